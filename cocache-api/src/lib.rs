@@ -1,0 +1,48 @@
+//! The contracts of CoCache, a two-level coherent cache: traits and value types, nothing else.
+//!
+//! Applications use `cocache-core`, which re-exports all of this. Depend on this crate directly to
+//! write a part of your own, and check that part with `cocache-tck`.
+//!
+//! | to provide | implement |
+//! | --- | --- |
+//! | a shared tier | [`CacheStore`] and [`DistributedCache`] |
+//! | a local tier | [`ClientSideCache`] |
+//! | a bus | [`CacheEvictedEventBus`] |
+//! | a shared tier and a bus as one | [`Backend`] |
+//! | the data behind the cache | [`CacheSource`] |
+//!
+//! These traits are dyn-compatible. Their asynchronous methods are spelled with one lifetime per
+//! reference, which is the form that `#[async_trait]` expands to: put that attribute on your `impl`
+//! and write `async fn`.
+
+mod backend;
+mod bus;
+mod cache;
+mod error;
+mod event;
+mod join;
+mod key;
+mod local;
+mod source;
+mod store;
+mod ttl;
+mod value;
+
+pub use backend::Backend;
+pub use bus::{CacheEvictedEventBus, CacheEvictedSubscriber, WeakSubscriber};
+pub use cache::{Cache, CacheGetter, CacheSetter, NamedCache, WriteOutcome};
+pub use error::{BoxError, Error, ErrorKind};
+pub use event::{CacheEvictedEvent, ClientId};
+pub use join::{JoinCache, JoinKeyExtractor, JoinValue};
+pub use key::{KeyConverter, KeyFilter};
+pub use local::{ClientSideCache, LocalCopy};
+pub use source::{CacheSource, Loaded};
+pub use store::{
+    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Partition, StoreWrite,
+    Token,
+};
+pub use ttl::TtlAt;
+pub use value::CacheValue;
+
+/// The future that the methods of dyn-compatible traits return.
+pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

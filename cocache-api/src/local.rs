@@ -1,0 +1,68 @@
+use std::time::Instant;
+
+use crate::CacheValue;
+
+/// An entry as the local tier holds it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LocalCopy<V> {
+    entry: CacheValue<V>,
+    deadline: Instant,
+}
+
+impl<V> LocalCopy<V> {
+    /// A copy of `entry` that may be served until `deadline`.
+    pub fn new(entry: CacheValue<V>, deadline: Instant) -> Self {
+        Self { entry, deadline }
+    }
+
+    /// The entry, with its own expiry.
+    pub fn entry(&self) -> &CacheValue<V> {
+        &self.entry
+    }
+
+    /// The entry, with its own expiry.
+    pub fn into_entry(self) -> CacheValue<V> {
+        self.entry
+    }
+
+    /// When the cache stops serving this copy, which is never after the entry expires. It is on the
+    /// monotonic clock, so that setting the system's time back cannot prolong it.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+}
+
+impl<V> Clone for LocalCopy<V> {
+    fn clone(&self) -> Self {
+        Self::new(self.entry.clone(), self.deadline)
+    }
+}
+
+/// The local tier of one cache: a bounded, concurrent map in this process.
+///
+/// An implementor guarantees that:
+///
+/// - once `set`, `evict` or `clear` has returned, no `get` that starts on any thread sees what it
+///   replaced or removed;
+/// - its memory stays bounded. It may drop any copy at any time, and may decline to keep one;
+/// - no method waits for I/O or calls back into the cache, which holds a lock around `set` and
+///   `evict`.
+///
+/// It needs no clock: the cache checks each copy's [`deadline`](LocalCopy::deadline) itself, and
+/// evicts where it would store an expired value.
+pub trait ClientSideCache<V>: Send + Sync {
+    /// The copy under `key`. This is the hit path, and should not allocate.
+    fn get(&self, key: &str) -> Option<LocalCopy<V>>;
+
+    /// Replaces the copy under `key`.
+    fn set(&self, key: &str, copy: LocalCopy<V>);
+
+    /// Removes the copy under `key`, if there is one.
+    fn evict(&self, key: &str);
+
+    /// How many copies it holds. This is exact while nothing else is going on.
+    fn size(&self) -> usize;
+
+    /// Removes every copy.
+    fn clear(&self);
+}
