@@ -1,0 +1,82 @@
+use std::sync::Arc;
+
+use cocache_api::{CacheValue, Error};
+use foldhash::HashMap;
+
+use super::{CoherentCache, read::Probe};
+use crate::{AsKey, protocol::StorageKey};
+
+/// A batch after the local tier has answered what it can.
+pub(crate) struct Batch<V> {
+    /// For each key as asked: its entry, or its place among the misses.
+    asked: Vec<Result<CacheValue<V>, usize>>,
+    /// The distinct keys that are left.
+    pub(crate) misses: Vec<StorageKey>,
+    /// For each miss, the position at which it was first asked for.
+    pub(crate) positions: Vec<usize>,
+}
+
+impl<V> Batch<V> {
+    pub(crate) fn new(
+        probes: impl Iterator<Item = Result<Probe<V>, Error>>,
+    ) -> Result<Self, Error> {
+        let mut batch = Self {
+            asked: Vec::with_capacity(probes.size_hint().0),
+            misses: Vec::new(),
+            positions: Vec::new(),
+        };
+        let mut places = HashMap::default();
+        for (position, probe) in probes.enumerate() {
+            let asked = match probe? {
+                Probe::Answered(entry) => Ok(entry),
+                Probe::Miss(key) => Err(*places.entry(key).or_insert_with_key(|key| {
+                    batch.misses.push(Arc::clone(key));
+                    batch.positions.push(position);
+                    batch.misses.len() - 1
+                })),
+            };
+            batch.asked.push(asked);
+        }
+        Ok(batch)
+    }
+
+    /// The entries in the order asked, given one for each miss.
+    pub(crate) fn complete(
+        self,
+        read: &[Option<CacheValue<V>>],
+    ) -> impl Iterator<Item = Option<CacheValue<V>>> {
+        self.asked.into_iter().map(|asked| asked.map_or_else(|miss| read[miss].clone(), Some))
+    }
+}
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
+    /// One answer of [`get`](Self::get) for each key, in the same order and with the same
+    /// guarantees. Keys may repeat.
+    ///
+    /// What the local tier lacks is read from the shared tier in chunks, and what that lacks is
+    /// loaded with one call of the [`batch_source`](crate::CacheBuilder::batch_source). Keys that
+    /// another reader is loading are waited for.
+    ///
+    /// # Errors
+    ///
+    /// As for `get`. One failure fails the batch.
+    pub fn get_many<'k, Q: AsKey<K> + ?Sized + 'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Result<Vec<Option<Arc<V>>>, Error>> + Send {
+        let keys = keys.into_iter().collect();
+        async move {
+            Ok(self.read_many(keys).await?.into_iter().map(|entry| entry?.into_value()).collect())
+        }
+    }
+
+    pub(super) async fn read_many<Q: AsKey<K> + ?Sized>(
+        &self,
+        keys: Vec<&Q>,
+    ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
+        let batch = Batch::new(keys.iter().map(|key| self.probe(*key)))?;
+        let owned = batch.positions.iter().map(|&position| keys[position].to_key()).collect();
+        let read = self.read_sources(owned, &batch.misses).await?;
+        Ok(batch.complete(&read).collect())
+    }
+}

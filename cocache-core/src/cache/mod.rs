@@ -1,0 +1,130 @@
+//! The handle that users hold. It turns their keys into storage keys and calls the protocol.
+
+mod batch;
+mod builder;
+mod guard;
+mod read;
+mod source;
+mod traits;
+mod write;
+
+use std::{fmt, sync::Arc};
+
+use cocache_api::{Error, KeyConverter, KeyFilter};
+
+use self::source::Sources;
+pub use self::{builder::CacheBuilder, guard::WriteGuard, read::LoadError};
+use crate::{
+    AsKey, CacheKey, CloseError, Stats,
+    key::{KeyFormat, with_buffer},
+    protocol::{Engine, StorageKey},
+};
+
+/// One instance of a cache. Clones are cheap handles to the same instance.
+///
+/// A read tries the local tier, the key filter, the shared tier and the source, in that order. A
+/// change reaches this instance before it returns, and the others when its event arrives. When the
+/// store or the bus fails, reads go to the source and changes are queued.
+///
+/// # Cancellation
+///
+/// Every future may be dropped at any point. A change that has begun finishes in the background,
+/// and so does a load from the cache's own source.
+///
+/// Dropping the last handle [closes](Self::close) the cache in the background.
+pub struct CoherentCache<K, V: Send + Sync + 'static> {
+    inner: Arc<Inner<K, V>>,
+}
+
+struct Inner<K, V: Send + Sync + 'static> {
+    engine: Arc<Engine<V>>,
+    format: KeyFormat<K>,
+    filter: Option<Box<dyn KeyFilter<K>>>,
+    sources: Option<Sources<K, V>>,
+}
+
+impl<K, V: Send + Sync + 'static> Drop for Inner<K, V> {
+    fn drop(&mut self) {
+        self.engine.close().detach();
+    }
+}
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
+    /// Starts to build a cache. Caches of one `name` on one backend are instances of each other.
+    pub fn builder(name: impl Into<String>) -> CacheBuilder<K, V>
+    where
+        K: CacheKey,
+    {
+        CacheBuilder::new(name.into(), KeyFormat::Natural(K::write_key), |cache| cache)
+    }
+
+    /// [`builder`](Self::builder) for keys that are not [`CacheKey`]s, or that need another text.
+    ///
+    /// ```
+    /// # use cocache_core::{CoherentCache, DisplayKeys};
+    /// # use std::net::IpAddr;
+    /// CoherentCache::<IpAddr, String>::builder_with_keys("country", DisplayKeys);
+    /// CoherentCache::<[u8; 2], String>::builder_with_keys("code", |key: &[u8; 2], out: &mut String| {
+    ///     out.push_str(&format!("{:02x}{:02x}", key[0], key[1]));
+    /// });
+    /// ```
+    pub fn builder_with_keys(
+        name: impl Into<String>,
+        converter: impl KeyConverter<K> + 'static,
+    ) -> CacheBuilder<K, V> {
+        CacheBuilder::new(name.into(), KeyFormat::Custom(Box::new(converter)), |cache| cache)
+    }
+
+    /// What this instance has done, and how it is now.
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
+    }
+
+    /// Closes this instance for all its handles. Later calls give the same result.
+    ///
+    /// It waits up to `close_timeout` for queued and delayed evictions, tries the rest at once,
+    /// leaves the bus and closes its store. Other caches on the same connection go on. From the
+    /// start, reads go straight to the source; later changes are tried once and not retried.
+    ///
+    /// # Errors
+    ///
+    /// Lists the evictions that could not be delivered.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        self.engine().close().await
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine<V>> {
+        &self.inner.engine
+    }
+
+    #[inline]
+    fn with_storage_key<Q: AsKey<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        work: impl FnOnce(&str) -> R,
+    ) -> R {
+        with_buffer(|text| {
+            text.push_str(&self.inner.engine.prefix);
+            key.write(&self.inner.format, text);
+            work(text)
+        })
+    }
+
+    pub(crate) fn storage_key<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<StorageKey, Error> {
+        self.with_storage_key(key, |text| self.engine().admit(text))
+    }
+}
+
+impl<K, V: Send + Sync + 'static> Clone for CoherentCache<K, V> {
+    fn clone(&self) -> Self {
+        Self { inner: Arc::clone(&self.inner) }
+    }
+}
+
+impl<K, V: Send + Sync + 'static> fmt::Debug for CoherentCache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CoherentCache")
+            .field("name", &self.inner.engine.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+use std::{fmt, sync::Arc};
+
+use cocache_api::{BoxFuture, CacheValue, Error, ErrorKind, Loaded, TtlAt};
+use parking_lot::Mutex;
+
+use super::CoherentCache;
+use crate::{
+    AsKey,
+    observe::Count,
+    protocol::{Failure, Loads, Origin, StorageKey},
+};
+
+/// Why [`get_with`](CoherentCache::get_with) failed.
+#[derive(Clone, Debug)]
+pub enum LoadError<E> {
+    /// This caller's own loader failed.
+    Loader(E),
+    /// The cache failed, and the loader was not called.
+    Cache(Error),
+}
+
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loader(error) => error.fmt(f),
+            Self::Cache(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: std::error::Error> std::error::Error for LoadError<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Loader(error) => error.source(),
+            Self::Cache(error) => error.source(),
+        }
+    }
+}
+
+/// How far a read gets without waiting.
+pub(crate) enum Probe<V> {
+    Answered(CacheValue<V>),
+    Miss(StorageKey),
+}
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
+    /// The value for `key`, from the first tier that has it or else from the source.
+    ///
+    /// `None` means that the source has no value, or that there is no source and no tier has one.
+    /// Concurrent misses share one load, across the whole fleet if the store has leases.
+    ///
+    /// # Errors
+    ///
+    /// - [`Source`](ErrorKind::Source) or [`Timeout`](ErrorKind::Timeout) if the load fails;
+    /// - [`TooLarge`](ErrorKind::TooLarge) if the storage key is longer than 8 KiB;
+    /// - [`Reentrant`](ErrorKind::Reentrant) if a load asks for its own key;
+    /// - the store's error, only if the cache is [`strict`](crate::CacheBuilder::strict).
+    ///
+    /// # Panics
+    ///
+    /// If the source panics while it loads for this caller. Others who wait for that load retry.
+    pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
+        match self.probe(key)? {
+            Probe::Answered(entry) => Ok(entry.into_value()),
+            Probe::Miss(miss) => {
+                Ok(self.read_source(key.to_key(), miss).await?.and_then(CacheValue::into_value))
+            }
+        }
+    }
+
+    /// [`get`](Self::get) with the expiry, and with a missing entry told from a miss.
+    ///
+    /// # Errors
+    ///
+    /// As for `get`.
+    pub async fn get_cache<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+    ) -> Result<Option<CacheValue<V>>, Error> {
+        match self.probe(key)? {
+            Probe::Answered(entry) => Ok(Some(entry)),
+            Probe::Miss(miss) => self.read_source(key.to_key(), miss).await,
+        }
+    }
+
+    /// When the entry for `key` expires. It loads as [`get`](Self::get) does.
+    ///
+    /// # Errors
+    ///
+    /// As for `get`.
+    pub async fn get_ttl_at<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<TtlAt>, Error> {
+        Ok(self.get_cache(key).await?.map(|entry| entry.ttl_at()))
+    }
+
+    /// [`get`](Self::get) with a loader in place of the cache's source.
+    ///
+    /// The loader may borrow. It runs in this task with no timeout, and ends if this future is
+    /// dropped; a waiting caller then takes over with its own. If it fails, only this caller gets
+    /// the error: those who waited elect one more loader, and after that each runs its own.
+    ///
+    /// # Errors
+    ///
+    /// The loader's error, or the cache's as for `get`.
+    pub async fn get_with<Q, F, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> F + Send,
+    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    where
+        Q: AsKey<K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>> + Send,
+        E: Send,
+    {
+        match self.probe(key).map_err(LoadError::Cache)? {
+            Probe::Answered(entry) => Ok(entry.into_value()),
+            Probe::Miss(miss) => {
+                Box::pin(self.read_with(miss, || async { Ok(loader().await?.map(Arc::new)) })).await
+            }
+        }
+    }
+
+    /// Asks the local tier, and then the key filter.
+    #[inline]
+    pub(crate) fn probe<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
+        let engine = self.engine();
+        self.with_storage_key(key, |text| match engine.local_hit(text) {
+            Some(entry) => Ok(Probe::Answered(entry)),
+            None => self.probe_filter(key, text),
+        })
+    }
+
+    #[inline(never)]
+    fn probe_filter<Q: AsKey<K> + ?Sized>(&self, key: &Q, text: &str) -> Result<Probe<V>, Error> {
+        let engine = self.engine();
+        let storage_key = engine.admit(text)?;
+        if self.inner.filter.as_ref().is_some_and(|filter| filter.not_exist(&key.to_key())) {
+            engine.monitor.add(Count::FilteredReads, 1);
+            return Ok(Probe::Answered(engine.entry(None, None)));
+        }
+        Ok(Probe::Miss(storage_key))
+    }
+
+    /// Boxed, so that a hit does not pay for the size of this future.
+    fn read_source(
+        &self,
+        key: K,
+        miss: StorageKey,
+    ) -> BoxFuture<'_, Result<Option<CacheValue<V>>, Error>> {
+        Box::pin(async move { Ok(self.read_sources(vec![key], &[miss]).await?.pop().flatten()) })
+    }
+
+    /// Reads `misses`, which are the storage keys of `keys`.
+    pub(super) async fn read_sources(
+        &self,
+        keys: Vec<K>,
+        misses: &[StorageKey],
+    ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
+        let origin =
+            self.inner.sources.as_ref().map_or(Origin::Nowhere, |sources| sources.origin(keys));
+        self.engine().read(misses, &origin).await.map_err(|failure| self.shared_error(failure))
+    }
+
+    pub(crate) async fn read_with<F, E>(
+        &self,
+        miss: StorageKey,
+        loader: impl FnOnce() -> F + Send,
+    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    where
+        F: Future<Output = Result<Option<Arc<V>>, E>> + Send,
+        E: Send,
+    {
+        let (loader, kept) = (Mutex::new(Some(loader)), Mutex::new(None));
+        let load = |_| -> BoxFuture<'_, Loads<V>> {
+            let (loader, kept) = (loader.lock().take(), &kept);
+            Box::pin(async move {
+                // The read of one key ends with its first load, so there is no second call.
+                let loaded = loader.ok_or(Failure::Kept)?().await;
+                loaded
+                    .map(|value| vec![value.map(Loaded::new)])
+                    .map_err(|error| Failure::keep(error, kept))
+            })
+        };
+        match self.engine().read(&[miss], &Origin::Caller(&load)).await {
+            Ok(mut entries) => Ok(entries.pop().flatten().and_then(CacheValue::into_value)),
+            Err(failure) => Err(kept
+                .lock()
+                .take()
+                .map_or_else(|| LoadError::Cache(self.shared_error(failure)), LoadError::Loader)),
+        }
+    }
+
+    fn shared_error(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Shared(error) => error,
+            Failure::Kept => self.engine().error(ErrorKind::Source, "the loader failed"),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use cocache_api::{CacheValue, Error, WriteOutcome};
+
+use super::{CoherentCache, WriteGuard};
+use crate::{AsKey, protocol::StorageKey};
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
+    /// Drops `key` from every tier and instance. Call it after the source has changed.
+    ///
+    /// If the process may die between the commit and this call, use [`update`](Self::update).
+    ///
+    /// # Errors
+    ///
+    /// Only if the storage key is too long. A store or bus that fails gives
+    /// [`Queued`](WriteOutcome::Queued).
+    pub async fn evict<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<WriteOutcome, Error> {
+        Ok(self.engine().evict(vec![self.storage_key(key)?]).await)
+    }
+
+    /// [`evict`](Self::evict) for many keys, in chunks.
+    ///
+    /// # Errors
+    ///
+    /// If a storage key is too long. The other keys are evicted all the same.
+    pub fn evict_many<'k, Q: AsKey<K> + ?Sized + 'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
+        let (keys, too_long) = self.distinct(keys.into_iter().map(|key| (key, ())));
+        async move {
+            let outcome = self.engine().evict(keys.into_keys().collect()).await;
+            too_long.map_or(Ok(outcome), Err)
+        }
+    }
+
+    /// Evicts `key` after `delay`, as the second half of a delayed double delete. It returns at
+    /// once, and [`close`](Self::close) does not forget it.
+    ///
+    /// # Errors
+    ///
+    /// If the storage key is too long, or the cache is [`Closed`](crate::ErrorKind::Closed).
+    pub fn evict_after<Q: AsKey<K> + ?Sized>(&self, key: &Q, delay: Duration) -> Result<(), Error> {
+        let (engine, key) = (self.engine(), self.storage_key(key)?);
+        if engine.is_closed() {
+            return Err(engine.error(crate::ErrorKind::Closed, "a closed cache has no timer"));
+        }
+        engine.evict_after([key], delay);
+        Ok(())
+    }
+
+    /// Caches `value` for the cache's `ttl`, and makes every instance drop its copy.
+    ///
+    /// When it races another write of the key, the last to arrive wins, whatever the source holds.
+    /// [`write_through`](Self::write_through) is the safe form. Under a fence it only evicts.
+    ///
+    /// # Errors
+    ///
+    /// If the storage key is too long, or the value is too large or cannot be encoded; the old
+    /// value is then evicted. A store or bus that fails gives [`Queued`](WriteOutcome::Queued),
+    /// and what is queued is an eviction.
+    pub async fn set<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        value: impl Into<Arc<V>>,
+    ) -> Result<WriteOutcome, Error> {
+        self.set_cache(key, self.engine().entry(Some(value.into()), None)).await
+    }
+
+    /// [`set`](Self::set) for exactly `ttl`. Zero evicts, and `Duration::MAX` never expires.
+    ///
+    /// # Errors
+    ///
+    /// As for `set`.
+    pub async fn set_with_ttl<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        value: impl Into<Arc<V>>,
+        ttl: Duration,
+    ) -> Result<WriteOutcome, Error> {
+        self.set_cache(key, self.engine().entry(Some(value.into()), Some(ttl))).await
+    }
+
+    /// [`set`](Self::set) for an entry, which may be a missing one. An expired entry evicts.
+    ///
+    /// # Errors
+    ///
+    /// As for `set`.
+    pub async fn set_cache<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        entry: CacheValue<V>,
+    ) -> Result<WriteOutcome, Error> {
+        self.engine().set(vec![(self.storage_key(key)?, entry)]).await
+    }
+
+    /// [`set`](Self::set) for many keys, in chunks. If a key repeats, its last value counts.
+    ///
+    /// # Errors
+    ///
+    /// As for `set`. The other keys are set all the same.
+    pub fn set_many<Q: AsKey<K>>(
+        &self,
+        values: impl IntoIterator<Item = (Q, impl Into<Arc<V>>)>,
+    ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
+        let values: Vec<_> = values.into_iter().map(|(key, value)| (key, value.into())).collect();
+        let (entries, too_long) = self.distinct(
+            values
+                .iter()
+                .map(|(key, value)| (key, self.engine().entry(Some(Arc::clone(value)), None))),
+        );
+        async move {
+            let outcome = self.engine().set(entries.into_iter().collect()).await?;
+            too_long.map_or(Ok(outcome), Err)
+        }
+    }
+
+    /// Runs `write`, which changes `key` in the source and commits, behind a fence, and returns its
+    /// result unchanged.
+    ///
+    /// The old value is gone before `write` starts, and no instance caches the key until it has
+    /// ended. So nothing stale is left even if this future is dropped or the process dies, provided
+    /// that the commit lands within `fence_ttl`. A store that fails does not stop the write; see
+    /// [`Stats::queued_writes`](crate::Stats::queued_writes).
+    ///
+    /// # Errors
+    ///
+    /// Only those of `write`. Since it may have committed regardless, the key is evicted now and
+    /// again after `fence_ttl`.
+    pub async fn update<Q: AsKey<K> + ?Sized, T, E>(
+        &self,
+        key: &Q,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.begin_write([key]).await.around(write, |_| None).await
+    }
+
+    /// [`update`](Self::update) that also caches the value that `write` returns, unless another
+    /// write of the key overlapped it or `replica_lag` is set. `T` is `V` or `Arc<V>`.
+    ///
+    /// # Errors
+    ///
+    /// As for `update`.
+    pub async fn write_through<Q, T, E>(
+        &self,
+        key: &Q,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E>
+    where
+        Q: AsKey<K> + ?Sized,
+        T: Clone + Into<Arc<V>>,
+    {
+        let saved = |saved: &T| Some(self.engine().entry(Some(saved.clone().into()), None));
+        self.begin_write([key]).await.around(write, saved).await
+    }
+
+    /// Fences `keys` for a transaction. Call it before the commit, and
+    /// [`finish`](WriteGuard::finish) the guard after it.
+    ///
+    /// It cannot fail: a key that is too long is never cached, and a store that fails has its
+    /// evictions queued.
+    pub fn begin_write<'k, Q: AsKey<K> + ?Sized + 'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = WriteGuard<K, V>> + Send {
+        let (keys, _) = self.distinct(keys.into_iter().map(|key| (key, ())));
+        WriteGuard::begin(self, keys.into_keys().collect())
+    }
+
+    /// Drops this instance's local copies, and nothing else.
+    pub fn clear_local(&self) {
+        self.engine().clear_local();
+    }
+
+    /// Evicts every key under this cache's prefix, on every instance. No load that began before it
+    /// can fill after it, if the store has leases. It takes as long as the store needs to go
+    /// through its keys.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::ErrorKind::Config) if the prefix is empty, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the store or the bus cannot clear.
+    pub async fn clear(&self) -> Result<WriteOutcome, Error> {
+        self.engine().clear().await
+    }
+
+    /// The last item for each storage key, and the error of a key that was left out.
+    fn distinct<'k, Q: AsKey<K> + ?Sized + 'k, T>(
+        &self,
+        items: impl Iterator<Item = (&'k Q, T)>,
+    ) -> (BTreeMap<StorageKey, T>, Option<Error>) {
+        let (mut distinct, mut too_long) = (BTreeMap::new(), None);
+        for (key, item) in items {
+            match self.storage_key(key) {
+                Ok(key) => drop(distinct.insert(key, item)),
+                Err(error) => too_long = Some(error),
+            }
+        }
+        (distinct, too_long)
+    }
+}

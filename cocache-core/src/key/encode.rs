@@ -1,0 +1,134 @@
+use std::{borrow::Cow, sync::Arc};
+
+/// A type that can be a key. Its text follows the cache's prefix in the storage key.
+///
+/// | type | text |
+/// | --- | --- |
+/// | strings, `char` | as they are |
+/// | integers, `bool`, `Uuid` (feature `uuid`) | as they display |
+/// | `()` | nothing |
+/// | `Option` | `-`, or `+` and the value |
+/// | tuples | the parts joined by `:`, with a `\` before each `:` and `\` inside a part |
+///
+/// Equal keys must give equal text and different keys different text, on every instance and in
+/// every release of the application. For a type of your own, delegate to its fields:
+///
+/// ```
+/// use cocache_core::CacheKey;
+///
+/// #[derive(Clone)]
+/// struct OrderKey { shop: String, number: u64 }
+///
+/// impl CacheKey for OrderKey {
+///     fn write_key(&self, out: &mut String) {
+///         (&self.shop, self.number).write_key(out);
+///     }
+/// }
+/// ```
+///
+/// For a foreign type, see [`builder_with_keys`](crate::CoherentCache::builder_with_keys).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a cache key",
+    label = "not a `CacheKey`",
+    note = "use an integer, a string or a tuple of keys, or implement `cocache_core::CacheKey` for your type",
+    note = "`Uuid` needs the `uuid` feature of cocache-core"
+)]
+pub trait CacheKey {
+    /// Appends this key's text to `out`.
+    fn write_key(&self, out: &mut String);
+}
+
+/// Implements the trait for each of the types with one body.
+macro_rules! keys {
+    ($($type:ty),+ => |$key:pat_param, $out:pat_param| $write:expr) => {$(
+        impl CacheKey for $type {
+            #[inline]
+            fn write_key(&self, out: &mut String) {
+                let ($key, $out) = (self, out);
+                $write;
+            }
+        }
+    )+};
+}
+
+keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |key, out| out.push_str(itoa::Buffer::new().format(*key)));
+keys!(str, String, Cow<'_, str> => |key, out| out.push_str(key));
+keys!(char => |key, out| out.push(*key));
+keys!(bool => |key, out| out.push_str(if *key { "true" } else { "false" }));
+#[cfg(feature = "uuid")]
+keys!(uuid::Uuid => |key, out| out.push_str(key.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())));
+
+impl CacheKey for () {
+    fn write_key(&self, _: &mut String) {}
+}
+
+macro_rules! pointer_keys {
+    ($($pointer:ty),+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<K: CacheKey + ?Sized> CacheKey for $pointer {
+            #[inline]
+            fn write_key(&self, out: &mut String) {
+                K::write_key(self, out);
+            }
+        }
+    )+};
+}
+
+pointer_keys!(&K, Box<K>, Arc<K>);
+
+impl<K: CacheKey> CacheKey for Option<K> {
+    fn write_key(&self, out: &mut String) {
+        out.push(if self.is_some() { '+' } else { '-' });
+        if let Some(key) = self {
+            key.write_key(out);
+        }
+    }
+}
+
+macro_rules! tuple_keys {
+    ($(($($Part:ident $position:tt),+))+) => {$(
+        impl<A: CacheKey, $($Part: CacheKey),+> CacheKey for (A, $($Part),+) {
+            #[inline]
+            fn write_key(&self, out: &mut String) {
+                write_part(&self.0, out);
+                $(
+                    out.push(':');
+                    write_part(&self.$position, out);
+                )+
+            }
+        }
+    )+};
+}
+
+tuple_keys! {
+    (B 1)
+    (B 1, C 2)
+    (B 1, C 2, D 3)
+    (B 1, C 2, D 3, E 4)
+    (B 1, C 2, D 3, E 4, F 5)
+    (B 1, C 2, D 3, E 4, F 5, G 6)
+    (B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+#[inline]
+fn write_part(part: &impl CacheKey, out: &mut String) {
+    let start = out.len();
+    part.write_key(out);
+    if out.as_bytes()[start..].iter().any(|byte| matches!(byte, b':' | b'\\')) {
+        escape_from(start, out);
+    }
+}
+
+/// Appends the escaped text and then removes the plain one, which needs no second buffer.
+fn escape_from(start: usize, out: &mut String) {
+    let end = out.len();
+    let mut at = start;
+    while let Some(character) = out[at..end].chars().next() {
+        if matches!(character, ':' | '\\') {
+            out.push('\\');
+        }
+        out.push(character);
+        at += character.len_utf8();
+    }
+    out.drain(start..end);
+}

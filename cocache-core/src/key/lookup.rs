@@ -1,0 +1,67 @@
+use cocache_api::KeyConverter;
+
+use super::CacheKey;
+
+/// How one cache writes its keys. Users cannot name it, which seals [`AsKey`].
+#[expect(missing_debug_implementations, reason = "not reachable by name")]
+pub enum KeyFormat<K> {
+    /// By [`CacheKey`], whose text is the same for the borrowed forms of a key.
+    Natural(fn(&K, &mut String)),
+    Custom(Box<dyn KeyConverter<K>>),
+}
+
+/// A key of type `K`, or a borrowed form of one: `&str` for `String`, also as a part of a pair.
+///
+/// A borrowed key is only copied when it has to be loaded. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "this cache's keys are `{K}`, not `{Self}`",
+    label = "expected `&{K}`"
+)]
+pub trait AsKey<K>: Sync {
+    #[doc(hidden)]
+    fn write(&self, format: &KeyFormat<K>, out: &mut String);
+
+    #[doc(hidden)]
+    fn to_key(&self) -> K;
+}
+
+impl<K: Clone + Sync> AsKey<K> for K {
+    #[inline]
+    fn write(&self, format: &KeyFormat<K>, out: &mut String) {
+        match format {
+            KeyFormat::Natural(write) => write(self, out),
+            KeyFormat::Custom(converter) => converter.write_key(self, out),
+        }
+    }
+
+    fn to_key(&self) -> K {
+        self.clone()
+    }
+}
+
+macro_rules! borrowed_keys {
+    ($(<$($Other:ident)?> $Borrowed:ty => $Owned:ty, |$key:ident| $to_key:expr;)+) => {$(
+        impl<$($Other: CacheKey + Clone + Sync)?> AsKey<$Owned> for $Borrowed {
+            #[inline]
+            fn write(&self, format: &KeyFormat<$Owned>, out: &mut String) {
+                match format {
+                    KeyFormat::Natural(_) => self.write_key(out),
+                    KeyFormat::Custom(converter) => converter.write_key(&AsKey::<$Owned>::to_key(self), out),
+                }
+            }
+
+            fn to_key(&self) -> $Owned {
+                let $key = self;
+                $to_key
+            }
+        }
+    )+};
+}
+
+borrowed_keys! {
+    <> str => String, |key| key.to_owned();
+    <> &str => String, |key| (*key).to_owned();
+    <> (&str, &str) => (String, String), |key| (key.0.to_owned(), key.1.to_owned());
+    <B> (&str, B) => (String, B), |key| (key.0.to_owned(), key.1.clone());
+    <A> (A, &str) => (A, String), |key| (key.0.clone(), key.1.to_owned());
+}

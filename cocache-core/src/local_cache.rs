@@ -1,0 +1,87 @@
+use std::{fmt, sync::Arc};
+
+use cocache_api::{ClientSideCache, LocalCopy};
+use quick_cache::{Weighter, sync::Cache};
+
+type Weigh<V> = dyn Fn(&str, Option<&V>) -> u64 + Send + Sync;
+
+/// The default local tier. It keeps what is read often in preference to what was read once.
+///
+/// A cache builds its own from [`local_max_size`](crate::CacheBuilder::local_max_size). Make one
+/// yourself to bound it by weight.
+pub struct LocalCache<V> {
+    copies: Cache<Box<str>, LocalCopy<V>, Scale<V>>,
+}
+
+impl<V> LocalCache<V> {
+    /// Holds up to `max_size` copies.
+    pub fn new(max_size: usize) -> Self {
+        Self { copies: Cache::with_weighter(max_size, max_size as u64, Scale(None)) }
+    }
+
+    /// Holds copies up to a total of `max_weight`, which is expected to be about `expected_size`
+    /// copies. `weigher` gets the storage key and the value, which is `None` for a missing entry.
+    ///
+    /// Every copy weighs at least 1. The weight is split evenly over a few shards for each core,
+    /// and a copy that is too heavy for its shard is not kept.
+    pub fn weighted(
+        max_weight: u64,
+        expected_size: usize,
+        weigher: impl Fn(&str, Option<&V>) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            copies: Cache::with_weighter(expected_size, max_weight, Scale(Some(Arc::new(weigher)))),
+        }
+    }
+
+    /// Allocates room for `copies` now, instead of growing as it fills.
+    #[must_use]
+    pub fn with_initial_capacity(self, copies: usize) -> Self {
+        self.copies.reserve(copies);
+        self
+    }
+}
+
+impl<V: Send + Sync> ClientSideCache<V> for LocalCache<V> {
+    #[inline]
+    fn get(&self, key: &str) -> Option<LocalCopy<V>> {
+        self.copies.get(key)
+    }
+
+    fn set(&self, key: &str, copy: LocalCopy<V>) {
+        self.copies.insert(key.into(), copy);
+    }
+
+    fn evict(&self, key: &str) {
+        self.copies.remove(key);
+    }
+
+    fn size(&self) -> usize {
+        self.copies.len()
+    }
+
+    fn clear(&self) {
+        self.copies.clear();
+    }
+}
+
+impl<V> fmt::Debug for LocalCache<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalCache").field("size", &self.copies.len()).finish_non_exhaustive()
+    }
+}
+
+struct Scale<V>(Option<Arc<Weigh<V>>>);
+
+impl<V> Clone for Scale<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V> Weighter<Box<str>, LocalCopy<V>> for Scale<V> {
+    fn weight(&self, key: &Box<str>, copy: &LocalCopy<V>) -> u64 {
+        // A copy of weight 0 would never be evicted.
+        self.0.as_ref().map_or(1, |weigh| weigh(key, copy.entry().value()).max(1))
+    }
+}

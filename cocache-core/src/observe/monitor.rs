@@ -1,0 +1,162 @@
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use cocache_api::{Error, ErrorKind};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Count, Stats, striped::HitCounter};
+
+/// A lasting fault is logged again this often: seldom enough not to flood, and never forgotten.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Lets one message of a kind through per [`LOG_INTERVAL`].
+#[derive(Default)]
+struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let allowed = last.is_none_or(|last| last.elapsed() >= LOG_INTERVAL);
+        if allowed {
+            *last = Some(Instant::now());
+        }
+        allowed
+    }
+}
+
+#[derive(Default)]
+struct Throttles {
+    store: Throttle,
+    bus: Throttle,
+    recovery: Throttle,
+    decoding: Throttle,
+    encoding: Throttle,
+    overflow: Throttle,
+    sink: Throttle,
+}
+
+/// One cache's counters and log. Neither keys nor values are ever logged.
+pub(crate) struct Monitor {
+    name: Arc<str>,
+    local_hits: HitCounter,
+    counts: [AtomicU64; Count::ALL],
+    load_micros: AtomicU64,
+    last_error: Mutex<Option<Error>>,
+    throttles: Throttles,
+}
+
+impl Monitor {
+    pub(crate) fn new(name: Arc<str>) -> Self {
+        Self {
+            name,
+            local_hits: HitCounter::default(),
+            counts: Default::default(),
+            load_micros: AtomicU64::new(0),
+            last_error: Mutex::new(None),
+            throttles: Throttles::default(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> Arc<str> {
+        Arc::clone(&self.name)
+    }
+
+    pub(crate) fn named(&self, error: Error) -> Error {
+        error.in_cache(self.name())
+    }
+
+    pub(crate) fn add(&self, count: Count, amount: usize) {
+        self.counts[count as usize].fetch_add(amount as u64, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn local_hit(&self, missing: bool) {
+        self.local_hits.count(missing);
+    }
+
+    pub(crate) fn shared_hit(&self, missing: bool) {
+        self.add(Count::SharedHits, 1);
+        if missing {
+            self.add(Count::MissingHits, 1);
+        }
+    }
+
+    pub(crate) fn loaded(&self, keys: usize, took: Duration, succeeded: bool) {
+        self.add(Count::SourceLoads, keys);
+        self.add(Count::LoadErrors, if succeeded { 0 } else { keys });
+        self.load_micros.fetch_add(u64::try_from(took.as_micros()).unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub(crate) fn store_failed(&self, error: Error) -> Error {
+        self.add(Count::StoreErrors, 1);
+        let error = self.warn(&self.throttles.store, error, "the shared tier failed");
+        self.last_error.lock().insert(error).clone()
+    }
+
+    pub(crate) fn bus_failed(&self, error: Error) -> Error {
+        self.add(Count::BusErrors, 1);
+        let error = self.warn(&self.throttles.bus, error, "the bus failed");
+        self.last_error.lock().insert(error).clone()
+    }
+
+    pub(crate) fn undecodable(&self, error: Error) -> Error {
+        self.warn(&self.throttles.decoding, error, "an unreadable entry is treated as a miss")
+    }
+
+    pub(crate) fn replaced_garbage(&self) {
+        self.add(Count::DecodeFailures, 1);
+        self.undecodable(Error::undecodable(
+            "the key held something that is not a value of this cache",
+        ));
+    }
+
+    pub(crate) fn uncacheable(&self, error: Error) -> Error {
+        self.add(Count::UncacheableValues, 1);
+        self.warn(&self.throttles.encoding, error, "a value cannot be cached")
+    }
+
+    pub(crate) fn overflowed(&self) {
+        if self.throttles.overflow.allows() {
+            tracing::warn!(
+                cache = &*self.name,
+                "more than `max_queued_evictions` keys are queued: the shared tier is bypassed until it is cleared"
+            );
+        }
+    }
+
+    /// Only the kind is logged, because a database's message may quote the values.
+    pub(crate) fn sink_failed(&self, kind: ErrorKind, updates: usize) {
+        if self.throttles.sink.allows() {
+            tracing::warn!(cache = &*self.name, error = %kind, updates, "a write-behind batch failed, and will be retried");
+        }
+    }
+
+    pub(crate) fn recovered(&self, part: &str) {
+        if self.throttles.recovery.allows() {
+            tracing::info!(cache = &*self.name, "{part} is back");
+        }
+    }
+
+    pub(crate) fn snapshot(&self) -> Stats {
+        let mut stats = Stats::from_counts(|count| self.counts[count as usize].load(Relaxed));
+        let missing = self.local_hits.sum(true);
+        stats.local_hits = self.local_hits.sum(false) + missing;
+        stats.missing_hits += missing;
+        stats.load_time = Duration::from_micros(self.load_micros.load(Relaxed));
+        stats.last_error.clone_from(&self.last_error.lock());
+        stats
+    }
+
+    fn warn(&self, throttle: &Throttle, error: Error, message: &str) -> Error {
+        if throttle.allows() {
+            tracing::warn!(cache = &*self.name, %error, "{message}");
+        }
+        self.named(error)
+    }
+}

@@ -1,0 +1,192 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use cocache_api::{BoxFuture, CacheValue, Error, NamedCache, TtlAt, WriteOutcome};
+use parking_lot::Mutex;
+
+use crate::{
+    CloseError, Stats,
+    protocol::{Engine, StorageKey},
+    settings::require,
+};
+
+type ByName = BTreeMap<Arc<str>, Weak<dyn Managed>>;
+
+/// A process's caches by name, for admin endpoints and for shutdown.
+///
+/// A cache joins through [`CacheBuilder::registry`](crate::CacheBuilder::registry), and leaves when
+/// it is closed or dropped. Clones share one list.
+#[derive(Clone, Debug, Default)]
+pub struct CacheRegistry {
+    caches: Arc<Mutex<ByName>>,
+}
+
+impl CacheRegistry {
+    /// An empty registry.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The open caches, in the order of their names.
+    pub fn caches(&self) -> Vec<RegisteredCache> {
+        self.caches.lock().values().filter_map(RegisteredCache::open).collect()
+    }
+
+    /// The open cache of that name.
+    pub fn get(&self, name: &str) -> Option<RegisteredCache> {
+        self.caches.lock().get(name).and_then(RegisteredCache::open)
+    }
+
+    pub(crate) fn add<V: Send + Sync + 'static>(
+        &self,
+        engine: &Arc<Engine<V>>,
+    ) -> Result<(), Error> {
+        let mut caches = self.caches.lock();
+        caches.retain(|_, cache| RegisteredCache::open(cache).is_some());
+        require(
+            !caches.contains_key(&engine.name),
+            "the `registry` already has a cache of this name",
+        )?;
+        caches.insert(Arc::clone(&engine.name), Arc::<Engine<V>>::downgrade(engine));
+        Ok(())
+    }
+}
+
+/// A cache whose key and value types are not known here.
+///
+/// Its methods take a key as text, the way it stands after the prefix in the storage key: `7` for
+/// the integer 7, and `acme:7` for `("acme", 7)`.
+#[derive(Clone)]
+pub struct RegisteredCache(Arc<dyn Managed>);
+
+impl RegisteredCache {
+    fn open(cache: &Weak<dyn Managed>) -> Option<Self> {
+        cache.upgrade().filter(|cache| !cache.closed()).map(Self)
+    }
+
+    /// The cache's name.
+    pub fn name(&self) -> &str {
+        self.0.cache_name()
+    }
+
+    /// See [`CoherentCache::stats`](crate::CoherentCache::stats).
+    pub fn stats(&self) -> Stats {
+        self.0.snapshot()
+    }
+
+    /// What each tier holds for `key`. It loads nothing, and does not reveal the value.
+    ///
+    /// # Errors
+    ///
+    /// If the key is too long, the store fails, or the shared entry cannot be decoded.
+    pub async fn inspect(&self, key: &str) -> Result<Inspection, Error> {
+        self.0.inspect(self.0.storage_key(key)?).await
+    }
+
+    /// See [`CoherentCache::evict`](crate::CoherentCache::evict).
+    ///
+    /// # Errors
+    ///
+    /// If the key is too long.
+    pub async fn evict(&self, key: &str) -> Result<WriteOutcome, Error> {
+        Ok(Arc::clone(&self.0).evict_key(self.0.storage_key(key)?).await)
+    }
+
+    /// See [`CoherentCache::clear`](crate::CoherentCache::clear).
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub async fn clear(&self) -> Result<WriteOutcome, Error> {
+        Arc::clone(&self.0).clear_all().await
+    }
+
+    /// See [`CoherentCache::close`](crate::CoherentCache::close).
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        Arc::clone(&self.0).shut().await
+    }
+}
+
+impl fmt::Debug for RegisteredCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RegisteredCache").field(&self.name()).finish()
+    }
+}
+
+/// What the tiers hold for one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The key in the store.
+    pub storage_key: String,
+    /// This instance's copy.
+    pub local: Option<EntryInfo>,
+    /// The shared entry. A lease or a fence shows as `None`.
+    pub shared: Option<EntryInfo>,
+}
+
+/// An entry without its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntryInfo {
+    /// Whether it records that the source has no value.
+    pub missing: bool,
+    /// When it expires.
+    pub ttl_at: TtlAt,
+}
+
+/// An [`Engine`] without its value type.
+trait Managed: NamedCache + Send + Sync {
+    fn closed(&self) -> bool;
+    fn snapshot(&self) -> Stats;
+    fn storage_key(&self, key: &str) -> Result<StorageKey, Error>;
+    fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>>;
+    fn evict_key(self: Arc<Self>, key: StorageKey) -> BoxFuture<'static, WriteOutcome>;
+    fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>>;
+    fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>>;
+}
+
+impl<V: Send + Sync + 'static> Managed for Engine<V> {
+    fn closed(&self) -> bool {
+        self.is_closed()
+    }
+
+    fn snapshot(&self) -> Stats {
+        self.stats()
+    }
+
+    fn storage_key(&self, key: &str) -> Result<StorageKey, Error> {
+        self.admit(&format!("{}{key}", self.prefix))
+    }
+
+    fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>> {
+        let describe = |entry: CacheValue<V>| EntryInfo {
+            missing: entry.value().is_none(),
+            ttl_at: entry.ttl_at(),
+        };
+        Box::pin(async move {
+            let storage_key = key.to_string();
+            let [local, shared] = self.peek(key).await?.map(|entry| entry.map(describe));
+            Ok(Inspection { storage_key, local, shared })
+        })
+    }
+
+    fn evict_key(self: Arc<Self>, key: StorageKey) -> BoxFuture<'static, WriteOutcome> {
+        Box::pin(async move { self.evict(vec![key]).await })
+    }
+
+    fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>> {
+        Box::pin(async move { self.clear().await })
+    }
+
+    fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>> {
+        Box::pin(async move { self.close().await })
+    }
+}

@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use cocache_api::Error;
+
+/// Declares each counter once: as a variant of `Count`, a field of `Stats`, and a metric.
+macro_rules! counters {
+    ($($(#[$doc:meta])* $field:ident = $variant:ident,)*) => {
+        #[derive(Clone, Copy)]
+        pub(crate) enum Count {
+            $($variant,)*
+        }
+
+        impl Count {
+            pub(super) const ALL: usize = [$(Self::$variant,)*].len();
+        }
+
+        /// What one instance of a cache has done since it was built, and how it is now.
+        ///
+        /// Reads are counted by key, so a batch of 100 counts 100 times.
+        #[derive(Clone, Debug, Default)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $field: u64,)*
+            /// Time spent waiting for the source and for loaders.
+            pub load_time: Duration,
+            /// Copies in the local tier now.
+            pub local_size: usize,
+            /// Keys that wait now for the store or the bus to come back.
+            pub queued_evictions: usize,
+            /// Evictions that are due later.
+            pub delayed_evictions: usize,
+            /// Whether the store or the bus is out of reach now, or evictions are queued.
+            pub degraded: bool,
+            /// The latest failure of the store or the bus, which may have healed since.
+            pub last_error: Option<Error>,
+        }
+
+        impl Stats {
+            pub(super) fn from_counts(read: impl Fn(Count) -> u64) -> Self {
+                Self { $($field: read(Count::$variant),)* ..Self::default() }
+            }
+
+            #[cfg(feature = "metrics")]
+            pub(super) fn counters(&self) -> [(&'static str, u64); Count::ALL] {
+                [$((concat!("cocache_", stringify!($field), "_total"), self.$field),)*]
+            }
+        }
+    };
+}
+
+counters! {
+    /// Reads answered by the local tier.
+    local_hits = LocalHits,
+    /// Reads answered by the shared tier.
+    shared_hits = SharedHits,
+    /// Those of the local and shared hits that found a missing entry.
+    missing_hits = MissingHits,
+    /// Reads answered by another read of the same key that was already under way.
+    coalesced_reads = CoalescedReads,
+    /// Reads that the key filter ended.
+    filtered_reads = FilteredReads,
+    /// Keys asked of the source or of a loader.
+    source_loads = SourceLoads,
+    /// Those of the source loads that failed or timed out.
+    load_errors = LoadErrors,
+    /// Loads that a tier did not keep, because the key was being written or had changed meanwhile.
+    refused_fills = RefusedFills,
+    /// Entries in the shared tier that could not be read, and were treated as misses.
+    decode_failures = DecodeFailures,
+    /// Values that were too large to store or could not be encoded.
+    uncacheable_values = UncacheableValues,
+    /// Evictions announced to the other instances.
+    events_published = EventsPublished,
+    /// Evictions heard from the other instances.
+    events_received = EventsReceived,
+    /// Times that the bus made this instance drop its local tier, the first subscription included.
+    resets = Resets,
+    /// Changes that could not be applied at once. Each end of a fenced write is one change.
+    queued_writes = QueuedWrites,
+    /// Requests for a key that the store failed or did not answer in time, probes included.
+    store_errors = StoreErrors,
+    /// Failures to publish or to subscribe.
+    bus_errors = BusErrors,
+}

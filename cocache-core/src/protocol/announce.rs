@@ -1,0 +1,84 @@
+//! The bus behind its guards: chunks, a timeout for each, and no waiting once it has failed.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use cocache_api::{BoxFuture, CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind};
+use tokio::time::timeout;
+
+use super::StorageKey;
+use crate::observe::{Count, Monitor};
+
+const EVENTS_PER_REQUEST: usize = 256;
+
+pub(super) struct Announcer {
+    bus: Arc<dyn CacheEvictedEventBus>,
+    client_id: ClientId,
+    timeout: Duration,
+    failing: AtomicBool,
+    monitor: Arc<Monitor>,
+}
+
+impl Announcer {
+    pub(super) fn new(
+        bus: Arc<dyn CacheEvictedEventBus>,
+        client_id: ClientId,
+        timeout: Duration,
+        monitor: Arc<Monitor>,
+    ) -> Self {
+        Self { bus, client_id, timeout, failing: AtomicBool::new(false), monitor }
+    }
+
+    pub(super) fn bus(&self) -> &dyn CacheEvictedEventBus {
+        &*self.bus
+    }
+
+    pub(super) fn client_id(&self) -> &ClientId {
+        &self.client_id
+    }
+
+    /// Whether the last request failed. Its keys are then queued, and their retry is the probe.
+    pub(super) fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+
+    /// Returns how many of `keys`, from the first on, were published.
+    pub(super) async fn publish(&self, keys: &[StorageKey]) -> usize {
+        let event = |key: &StorageKey| {
+            CacheEvictedEvent::new(self.monitor.name(), Arc::clone(key), self.client_id.clone())
+        };
+        let mut published = 0;
+        for keys in keys.chunks(EVENTS_PER_REQUEST) {
+            let events: Vec<_> = keys.iter().map(event).collect();
+            if self.send(self.bus.publish(&events)).await.is_err() {
+                break;
+            }
+            published += keys.len();
+        }
+        self.monitor.add(Count::EventsPublished, published);
+        published
+    }
+
+    pub(super) async fn publish_clear(&self) -> Result<(), Error> {
+        self.send(self.bus.publish_clear(&self.monitor.name(), &self.client_id)).await
+    }
+
+    async fn send(&self, request: BoxFuture<'_, Result<(), Error>>) -> Result<(), Error> {
+        let sent = timeout(self.timeout, request).await.unwrap_or_else(|_| {
+            Err(Error::new(
+                ErrorKind::Timeout,
+                format!("the bus took longer than `store_timeout` ({:?})", self.timeout),
+            ))
+        });
+        self.failing.store(
+            sent.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unsupported),
+            Relaxed,
+        );
+        sent.map_err(|error| self.monitor.bus_failed(error))
+    }
+}

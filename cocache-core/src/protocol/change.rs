@@ -1,0 +1,201 @@
+//! The write path. Every change takes the same four steps: invalidate locally, change the shared
+//! tier, invalidate locally again, publish. Once begun, they finish.
+
+use std::sync::Arc;
+
+use cocache_api::{CacheValue, Error, StoreWrite, WriteOutcome};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{Engine, StorageKey, shared::is_uncacheable, stamps::Stamp};
+use crate::{observe::Count, unstoppable::Unstoppable};
+
+/// Writes to distinct keys.
+pub(super) type Writes<V> = Vec<(StorageKey, StoreWrite<V>)>;
+
+/// Who makes a change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Author {
+    /// A caller, who should not wait for a bus that is known to fail.
+    Caller,
+    /// The timer, whose evictions are themselves the repeats.
+    Timer,
+    /// The retry queue, which has to find out whether the bus is back.
+    Retry,
+}
+
+pub(super) struct Changed {
+    pub(super) outcome: WriteOutcome,
+    /// Whether the shared tier acknowledged every write.
+    pub(super) acknowledged: bool,
+    /// Why a value could not be stored. Its key was evicted instead.
+    pub(super) rejected: Option<Error>,
+    /// The last key's stamp after the second invalidation.
+    pub(super) stamp: Option<Stamp>,
+}
+
+impl<V: Send + Sync + 'static> Engine<V> {
+    pub(crate) async fn evict(self: &Arc<Self>, keys: Vec<StorageKey>) -> WriteOutcome {
+        self.change(evictions(keys), Author::Caller).await.outcome
+    }
+
+    pub(crate) async fn set(
+        self: &Arc<Self>,
+        entries: Vec<(StorageKey, CacheValue<V>)>,
+    ) -> Result<WriteOutcome, Error> {
+        let writes =
+            entries.into_iter().map(|(key, entry)| (key, StoreWrite::Set(entry))).collect();
+        let changed = self.change(writes, Author::Caller).await;
+        changed.rejected.map_or(Ok(changed.outcome), Err)
+    }
+
+    pub(super) fn change(
+        self: &Arc<Self>,
+        writes: Writes<V>,
+        author: Author,
+    ) -> Unstoppable<'_, Changed> {
+        self.change_since(writes, author, None)
+    }
+
+    /// With no shared tier, a value is kept only if its key's stamp is still `expected`.
+    pub(super) fn change_since(
+        self: &Arc<Self>,
+        writes: Writes<V>,
+        author: Author,
+        expected: Option<Stamp>,
+    ) -> Unstoppable<'_, Changed> {
+        let span = tracing::debug_span!("cocache.change", cache = &*self.name, keys = writes.len());
+        self.unstoppable(move |engine| {
+            async move { engine.four_steps(writes, author, expected).await }.instrument(span)
+        })
+    }
+
+    async fn four_steps(
+        &self,
+        writes: Writes<V>,
+        author: Author,
+        expected: Option<Stamp>,
+    ) -> Changed {
+        let mut changed = Changed {
+            outcome: WriteOutcome::Applied,
+            acknowledged: true,
+            rejected: None,
+            stamp: None,
+        };
+        let stored = if self.shared.is_some() {
+            self.change_both_tiers(&writes, author, &mut changed).await
+        } else {
+            self.change_local_tier(&writes, expected, &mut changed)
+        };
+
+        // Announcing a change that the store lacks would only make peers copy the old value again.
+        let keys: Vec<_> = writes
+            .iter()
+            .zip(&stored)
+            .filter(|(_, stored)| **stored)
+            .map(|((key, _), _)| Arc::clone(key))
+            .collect();
+        let hopeless = author != Author::Retry
+            && self.announcer.is_failing()
+            && !self.retries.is_empty()
+            && !self.local.is_closed();
+        let published = if hopeless { 0 } else { self.announcer.publish(&keys).await };
+        self.queue(&keys[published..]);
+
+        if author == Author::Caller {
+            self.repeat_after_replica_lag(&writes, &stored);
+        }
+        if published < writes.len() {
+            changed.outcome = self.unfinished();
+            self.monitor.add(Count::QueuedWrites, usize::from(author == Author::Caller));
+        }
+        changed
+    }
+
+    /// Returns, for each write, whether the shared tier took it.
+    async fn change_both_tiers(
+        &self,
+        writes: &Writes<V>,
+        author: Author,
+        changed: &mut Changed,
+    ) -> Vec<bool> {
+        let Some(shared) = &self.shared else { return Vec::new() };
+        for (key, _) in writes {
+            self.local.invalidate(key);
+        }
+        if author != Author::Retry {
+            // Noted before it is sent, so that a failover in between cannot miss it.
+            self.recent.note(writes.iter().map(|(key, _)| key));
+        }
+        let mut results = shared.write(writes).await;
+
+        // A value that cannot be stored must not leave the old one in its place.
+        let unstorable: Vec<_> = (0..writes.len())
+            .filter(|&at| results[at].as_ref().is_err_and(is_uncacheable))
+            .collect();
+        let instead: Writes<V> = unstorable
+            .iter()
+            .map(|&at| (Arc::clone(&writes[at].0), without_value(&writes[at].1)))
+            .collect();
+        for (at, result) in unstorable.into_iter().zip(shared.write(&instead).await) {
+            changed.rejected = std::mem::replace(&mut results[at], result).err();
+        }
+
+        // Queued first: from the second invalidation on, readers have to keep off the shared tier.
+        let failed: Vec<_> = writes
+            .iter()
+            .zip(&results)
+            .filter(|(_, result)| result.is_err())
+            .map(|((key, _), _)| Arc::clone(key))
+            .collect();
+        self.queue(&failed);
+        changed.acknowledged = failed.is_empty();
+
+        // A reader may have copied the old shared value meanwhile, and this instance ignores its
+        // own event.
+        for (key, _) in writes {
+            self.local.invalidate(key);
+        }
+        results.iter().map(Result::is_ok).collect()
+    }
+
+    fn change_local_tier(
+        &self,
+        writes: &Writes<V>,
+        expected: Option<Stamp>,
+        changed: &mut Changed,
+    ) -> Vec<bool> {
+        for (key, write) in writes {
+            match write {
+                StoreWrite::Set(entry) => {
+                    self.local.replace(key, expected, entry, self.sighting(Instant::now(), false));
+                }
+                _ => changed.stamp = Some(self.local.invalidate(key)),
+            }
+        }
+        vec![true; writes.len()]
+    }
+
+    /// A key that is left empty and unfenced could be filled from a replica that lags.
+    fn repeat_after_replica_lag(&self, writes: &Writes<V>, stored: &[bool]) {
+        let lag = self.settings.replica_lag;
+        if !lag.is_zero() {
+            let exposed = writes
+                .iter()
+                .zip(stored)
+                .filter(|((_, write), stored)| matches!(write, StoreWrite::Evict) || !**stored);
+            self.evict_after(exposed.map(|((key, _), _)| Arc::clone(key)), lag);
+        }
+    }
+}
+
+pub(super) fn evictions<V>(keys: impl IntoIterator<Item = StorageKey>) -> Writes<V> {
+    keys.into_iter().map(|key| (key, StoreWrite::Evict)).collect()
+}
+
+fn without_value<V>(write: &StoreWrite<V>) -> StoreWrite<V> {
+    match write {
+        StoreWrite::Unfence(token, _) => StoreWrite::Unfence(*token, None),
+        _ => StoreWrite::Evict,
+    }
+}

@@ -1,0 +1,84 @@
+//! A fenced write: one change before the source is touched, and one after.
+
+use std::sync::Arc;
+
+use cocache_api::{CacheValue, StoreWrite, Token, WriteOutcome};
+
+use super::{
+    Engine, StorageKey,
+    change::{Author, Writes, evictions},
+    stamps::Stamp,
+};
+
+/// A write in progress. Dropping it treats the write's fate as unknown.
+pub(crate) struct Fence<V: Send + Sync + 'static> {
+    engine: Arc<Engine<V>>,
+    keys: Vec<StorageKey>,
+    /// `None` where there are no fences: both ends are then plain evictions.
+    token: Option<Token>,
+    acknowledged: bool,
+    /// With no shared tier, the stamp does the fence's job of noticing other writers.
+    stamp: Option<Stamp>,
+}
+
+impl<V: Send + Sync + 'static> Fence<V> {
+    /// Fences `keys`, which are distinct. A store that is out of reach never holds up the write.
+    pub(crate) async fn begin(engine: &Arc<Engine<V>>, keys: Vec<StorageKey>) -> Self {
+        let fences = engine.shared.as_ref().is_some_and(|shared| shared.capabilities().fences());
+        let token = fences.then(|| engine.entropy.token());
+        let mut fence =
+            Self { engine: Arc::clone(engine), keys, token, acknowledged: false, stamp: None };
+        let life = engine.settings.fence_life();
+        let writes =
+            fence.writes(token.map_or(StoreWrite::Evict, |token| StoreWrite::Fence(token, life)));
+        let begun = engine.change(writes, Author::Caller).await;
+        (fence.acknowledged, fence.stamp) =
+            (begun.acknowledged, begun.stamp.filter(|_| fence.keys.len() == 1));
+        fence
+    }
+
+    /// Ends a write whose fate is known. `saved` is cached if nothing else touched the key.
+    pub(crate) async fn finish(mut self, saved: Option<CacheValue<V>>) -> WriteOutcome {
+        let lag = self.engine.settings.replica_lag;
+        // An unacknowledged fence may have landed after the commit, and after a newer write.
+        let saved = saved.filter(|_| self.acknowledged && lag.is_zero());
+        let write = match (self.token, saved) {
+            (Some(token), _) if !lag.is_zero() => StoreWrite::Hold(token, lag),
+            (Some(token), saved) => StoreWrite::Unfence(token, saved),
+            (None, Some(saved)) if self.stamp.is_some() => StoreWrite::Set(saved),
+            (None, _) => StoreWrite::Evict,
+        };
+        let writes = self.writes(write);
+        self.keys.clear();
+        self.engine.change_since(writes, Author::Caller, self.stamp).await.outcome
+    }
+
+    /// Ends a write that returned an error, whose commit may still be on its way.
+    pub(crate) async fn fail(self) -> WriteOutcome {
+        self.evict_again_later();
+        self.finish(None).await
+    }
+
+    fn evict_again_later(&self) {
+        self.engine.evict_after(self.keys.iter().cloned(), self.engine.settings.fence_life());
+    }
+
+    fn writes(&self, write: StoreWrite<V>) -> Writes<V> {
+        let writes = std::iter::repeat_n(write, self.keys.len());
+        self.keys.iter().cloned().zip(writes).collect()
+    }
+}
+
+impl<V: Send + Sync + 'static> Drop for Fence<V> {
+    /// The fence stays until it expires, since the commit may be on its way.
+    fn drop(&mut self) {
+        if self.keys.is_empty() {
+            return;
+        }
+        for key in &self.keys {
+            self.engine.local.invalidate(key);
+        }
+        self.evict_again_later();
+        self.engine.change(evictions(self.keys.drain(..)), Author::Caller).detach();
+    }
+}

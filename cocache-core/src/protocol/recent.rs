@@ -1,0 +1,71 @@
+//! The latest changes, which a new master may not have seen.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::StorageKey;
+
+const WINDOW: Duration = Duration::from_secs(30);
+
+pub(super) struct RecentChanges {
+    log: Mutex<Log>,
+    limit: usize,
+}
+
+#[derive(Default)]
+struct Log {
+    keys: VecDeque<(Instant, StorageKey)>,
+    clear: Option<Instant>,
+    /// The window stands still during an outage. What a dead master never replicated is what it
+    /// took last, and electing the next one can take longer than the window.
+    outage: Option<Instant>,
+}
+
+impl Log {
+    fn is_recent(&self, at: Instant, now: Instant) -> bool {
+        self.outage.unwrap_or(now).duration_since(at) <= WINDOW
+    }
+}
+
+impl RecentChanges {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { log: Mutex::default(), limit }
+    }
+
+    pub(super) fn note<'k>(&self, changed: impl Iterator<Item = &'k StorageKey>) {
+        let mut log = self.log.lock();
+        let now = Instant::now();
+        for key in changed {
+            while log.keys.len() >= self.limit
+                || log.keys.front().is_some_and(|(at, _)| !log.is_recent(*at, now))
+            {
+                log.keys.pop_front();
+            }
+            log.keys.push_back((now, Arc::clone(key)));
+        }
+    }
+
+    pub(super) fn note_clear(&self) {
+        self.log.lock().clear = Some(Instant::now());
+    }
+
+    pub(super) fn outage_began(&self) {
+        self.log.lock().outage.get_or_insert_with(Instant::now);
+    }
+
+    pub(super) fn outage_ended(&self) {
+        self.log.lock().outage = None;
+    }
+
+    /// The keys, newest first since those are the likeliest to be lost, and whether there was a clear.
+    pub(super) fn changes(&self) -> (Vec<StorageKey>, bool) {
+        let (log, now) = (self.log.lock(), Instant::now());
+        let keys = log.keys.iter().rev().take_while(|(at, _)| log.is_recent(*at, now));
+        (
+            keys.map(|(_, key)| Arc::clone(key)).collect(),
+            log.clear.is_some_and(|at| log.is_recent(at, now)),
+        )
+    }
+}

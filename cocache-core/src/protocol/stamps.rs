@@ -1,0 +1,101 @@
+//! Stamps tell a reader whether its key may have been invalidated since it began.
+
+use std::{
+    hash::BuildHasher,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+use foldhash::fast::FixedState;
+use parking_lot::Mutex;
+
+const STRIPES: usize = 4096;
+
+/// How often a key's stripe had been invalidated at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stamp(u64);
+
+/// A fixed number of counters, picked by a hash of the key. Keys that share one cost each other a
+/// skipped fill now and then, and never a wrong value.
+pub(super) struct InvalidationStamps {
+    stripes: Box<[Stripe]>,
+    hasher: FixedState,
+}
+
+#[derive(Default)]
+struct Stripe {
+    lock: Mutex<()>,
+    count: AtomicU64,
+}
+
+impl InvalidationStamps {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            stripes: (0..STRIPES).map(|_| Stripe::default()).collect(),
+            hasher: FixedState::with_seed(seed),
+        }
+    }
+
+    pub(super) fn take(&self, key: &str) -> Stamp {
+        Stamp(self.stripe(key).count.load(SeqCst))
+    }
+
+    /// Moves the key's stamp and runs `then` with the stamp that it replaced, as one step.
+    pub(super) fn bump(&self, key: &str, then: impl FnOnce(Stamp)) -> Stamp {
+        let stripe = self.stripe(key);
+        let _locked = stripe.lock.lock();
+        let before = stripe.count.fetch_add(1, SeqCst);
+        then(Stamp(before));
+        Stamp(before + 1)
+    }
+
+    pub(super) fn bump_all(&self) {
+        for stripe in &self.stripes {
+            // The lock waits out a fill that has passed its check and has yet to write.
+            let _locked = stripe.lock.lock();
+            stripe.count.fetch_add(1, SeqCst);
+        }
+    }
+
+    /// Runs `write` if the key's stamp is still `stamp`, as one step.
+    ///
+    /// To check, write and check again is not enough: a whole eviction can pass between the first
+    /// two, and a reader would then see the old value before the second check removes it.
+    pub(super) fn if_unchanged(&self, key: &str, stamp: Stamp, write: impl FnOnce()) -> bool {
+        let stripe = self.stripe(key);
+        let _locked = stripe.lock.lock();
+        let unchanged = stripe.count.load(SeqCst) == stamp.0;
+        if unchanged {
+            write();
+        }
+        unchanged
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the stripe")]
+    fn stripe(&self, key: &str) -> &Stripe {
+        &self.stripes[self.hasher.hash_one(key) as usize % STRIPES]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With both steps under one lock, no eviction fits between a fill's check and its write.
+    #[test]
+    fn own_write_is_not_hidden_by_a_late_local_fill() {
+        let stamps = InvalidationStamps::new(1);
+        let excludes_others = || assert!(stamps.stripe("k").lock.is_locked());
+        let before = stamps.take("k");
+        assert!(stamps.if_unchanged("k", before, excludes_others));
+        stamps.bump("k", |_| excludes_others());
+        assert!(!stamps.if_unchanged("k", before, || panic!("filled after an invalidation")));
+    }
+
+    #[test]
+    fn one_invalidation_leaves_most_other_keys_alone() {
+        let stamps = InvalidationStamps::new(1);
+        stamps.bump("k", |_| ());
+        let moved = (0..1000).filter(|key| stamps.take(&key.to_string()) != Stamp(0)).count();
+        assert!(moved < 5, "{moved} of 1,000 stamps moved");
+    }
+}

@@ -1,0 +1,93 @@
+use std::time::Duration;
+
+use cocache_api::{Error, ErrorKind};
+
+/// The settings that the protocol reads. [`CacheBuilder`](crate::CacheBuilder) documents each.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) ttl: Duration,
+    pub(crate) ttl_amplitude: Option<Duration>,
+    pub(crate) missing_ttl: Duration,
+    pub(crate) local_ttl: Duration,
+    pub(crate) degraded_ttl: Duration,
+    pub(crate) lease_wait: Duration,
+    pub(crate) lease_ttl: Duration,
+    pub(crate) load_timeout: Duration,
+    pub(crate) fence_ttl: Duration,
+    pub(crate) replica_lag: Duration,
+    pub(crate) store_timeout: Duration,
+    pub(crate) close_timeout: Duration,
+    pub(crate) max_queued_evictions: usize,
+    pub(crate) strict: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::from_secs(3600),
+            ttl_amplitude: None,
+            missing_ttl: Duration::from_secs(60),
+            local_ttl: Duration::from_secs(300),
+            degraded_ttl: Duration::from_secs(1),
+            lease_wait: Duration::from_secs(1),
+            lease_ttl: Duration::from_secs(60),
+            load_timeout: Duration::from_secs(30),
+            fence_ttl: Duration::from_secs(10),
+            replica_lag: Duration::ZERO,
+            store_timeout: Duration::from_millis(500),
+            close_timeout: Duration::from_secs(5),
+            max_queued_evictions: 100_000,
+            strict: false,
+        }
+    }
+}
+
+impl Settings {
+    /// The jitter for an entry that lives `ttl`.
+    pub(crate) fn amplitude(&self) -> Duration {
+        self.ttl_amplitude.unwrap_or_else(|| Duration::from_secs(60).min(self.ttl / 10))
+    }
+
+    /// How long an entry can live unless it was given its own TTL.
+    pub(crate) fn longest_life(&self) -> Duration {
+        self.ttl.saturating_add(self.amplitude()).max(self.missing_ttl)
+    }
+
+    /// How long a fence lasts, and how long a commit of unknown fate may take to show.
+    pub(crate) fn fence_life(&self) -> Duration {
+        self.fence_ttl.saturating_add(self.replica_lag)
+    }
+
+    /// Longer than any load from the cache's own source can keep a flight going.
+    pub(crate) fn longest_flight(&self) -> Duration {
+        self.load_timeout
+            .saturating_add(self.lease_wait)
+            .saturating_add(self.store_timeout.saturating_mul(4))
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        for (name, value) in [
+            ("ttl", self.ttl),
+            ("lease_ttl", self.lease_ttl),
+            ("load_timeout", self.load_timeout),
+            ("fence_ttl", self.fence_ttl),
+            ("store_timeout", self.store_timeout),
+        ] {
+            require(
+                value >= Duration::from_millis(1),
+                format_args!("`{name}` must be at least 1 ms"),
+            )?;
+        }
+        require(self.amplitude() < self.ttl, "`ttl_amplitude` must be shorter than `ttl`")?;
+        require(
+            self.lease_wait <= self.lease_ttl,
+            "`lease_wait` must not be longer than `lease_ttl`",
+        )?;
+        require(self.max_queued_evictions > 0, "`max_queued_evictions` must be at least 1")
+    }
+}
+
+/// A [`Config`](ErrorKind::Config) error that states `rule`, unless it holds.
+pub(crate) fn require(holds: bool, rule: impl std::fmt::Display) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::new(ErrorKind::Config, rule.to_string())) }
+}
