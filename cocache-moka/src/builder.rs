@@ -1,0 +1,61 @@
+use std::{fmt, marker::PhantomData, time::Duration};
+
+use cocache_api::{Error, ErrorKind};
+
+use crate::MokaCache;
+
+/// Builds a [`MokaCache`]. Each setting names its default.
+#[must_use = "call `build`"]
+pub struct MokaCacheBuilder<V> {
+    max_size: usize,
+    initial_capacity: usize,
+    idle_limit: Option<Duration>,
+    value: PhantomData<fn() -> V>,
+}
+
+impl<V: Send + Sync + 'static> MokaCacheBuilder<V> {
+    pub(crate) fn new() -> Self {
+        Self { max_size: 10_000, initial_capacity: 0, idle_limit: None, value: PhantomData }
+    }
+
+    /// How many copies it holds: 10,000.
+    pub fn max_size(self, copies: usize) -> Self {
+        Self { max_size: copies, ..self }
+    }
+
+    /// How many copies it has room for from the start: none.
+    pub fn initial_capacity(self, copies: usize) -> Self {
+        Self { initial_capacity: copies, ..self }
+    }
+
+    /// Stops serving a copy that has not been read or written for this long: never. Its memory is
+    /// freed when it is next asked for, when its place is needed, or when the size is read.
+    pub fn expire_after_access(self, duration: Duration) -> Self {
+        Self { idle_limit: Some(duration), ..self }
+    }
+
+    /// Builds the local tier.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ErrorKind::Config), naming the setting.
+    pub fn build(self) -> Result<MokaCache<V>, Error> {
+        let fault = match self {
+            Self { max_size: 0, .. } => "`max_size` must be at least 1",
+            Self { idle_limit: Some(Duration::ZERO), .. } => {
+                "`expire_after_access` must not be zero"
+            }
+            _ if self.initial_capacity > self.max_size => {
+                "`initial_capacity` must not exceed `max_size`"
+            }
+            _ => return Ok(MokaCache::new(self.max_size, self.initial_capacity, self.idle_limit)),
+        };
+        Err(Error::new(ErrorKind::Config, fault))
+    }
+}
+
+impl<V> fmt::Debug for MokaCacheBuilder<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MokaCacheBuilder").field("max_size", &self.max_size).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,127 @@
+use std::{fmt, sync::Arc};
+
+use cocache_api::{Backend, CacheEvictedEventBus, DistributedCache, Error};
+
+use crate::{
+    Codec, Json, RedisConfig, bus::RedisBus, connection::Router, format::value::ValueFormat,
+    store::RedisStore,
+};
+
+/// A Redis deployment as the [`Backend`] of any number of caches, with the codec `C`.
+///
+/// Make one for the process. It, its clones and what its `with_` methods return all share one
+/// connection for commands and one for events to each master. These close when the last handle and
+/// the last cache on them are gone.
+pub struct Redis<C = Json> {
+    router: Arc<Router>,
+    bus: Arc<RedisBus>,
+    format: ValueFormat<C>,
+    markers: bool,
+}
+
+impl Redis {
+    /// Connects, and checks that commands and subscriptions work.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](cocache_api::ErrorKind::Config) for a bad URL or setting,
+    /// [`Unavailable`](cocache_api::ErrorKind::Unavailable) or
+    /// [`Timeout`](cocache_api::ErrorKind::Timeout) if Redis does not answer, and
+    /// [`Denied`](cocache_api::ErrorKind::Denied) for a wrong password or a missing right. A cache
+    /// whose own channel is denied fails to build.
+    pub async fn connect(config: impl Into<RedisConfig>) -> Result<Self, Error> {
+        let redis = Self::start(&config.into(), false)?;
+        redis.bus.check().await?;
+        Ok(redis)
+    }
+
+    /// Connects in the background. Until that succeeds, caches serve from their sources, and show
+    /// the cause in their logs and statistics.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](cocache_api::ErrorKind::Config) for a bad URL or setting, or outside a tokio
+    /// runtime.
+    pub fn connect_lazy(config: impl Into<RedisConfig>) -> Result<Self, Error> {
+        Self::start(&config.into(), true)
+    }
+
+    fn start(config: &RedisConfig, lazy: bool) -> Result<Self, Error> {
+        let router = Arc::new(Router::start(config)?);
+        let bus = Arc::new(RedisBus::start(Arc::clone(&router), config, lazy));
+        let format = ValueFormat {
+            codec: Arc::new(Json),
+            sentinel: b"_nil_".as_slice().into(),
+            max_size: 16 << 20,
+        };
+        Ok(Self { router, bus, format, markers: true })
+    }
+}
+
+impl<C> Redis<C> {
+    /// The same connections with another codec.
+    #[must_use]
+    pub fn with_codec<D>(&self, codec: D) -> Redis<D> {
+        let Self { router, bus, format: ValueFormat { sentinel, max_size, .. }, markers } =
+            self.clone();
+        Redis {
+            router,
+            bus,
+            format: ValueFormat { codec: Arc::new(codec), sentinel, max_size },
+            markers,
+        }
+    }
+
+    /// The same connections with other bytes than `_nil_` for a missing entry. Every instance of a
+    /// cache must agree on them.
+    #[must_use]
+    pub fn with_missing_sentinel(&self, sentinel: impl AsRef<[u8]>) -> Self {
+        let mut redis = self.clone();
+        redis.format.sentinel = sentinel.as_ref().into();
+        redis
+    }
+
+    /// The same connections with another limit than 16 MiB for an encoded value. A larger load is
+    /// returned uncached, and a larger `set` is an error.
+    #[must_use]
+    pub fn with_max_value_size(&self, bytes: usize) -> Self {
+        let mut redis = self.clone();
+        redis.format.max_size = bytes;
+        redis
+    }
+
+    /// The same connections without leases and fences, so that keys only ever hold strings and no
+    /// script runs. It is for fleets with other clients that fail on a key of another type, and
+    /// gives up the promises that rest on leases and fences.
+    #[must_use]
+    pub fn without_leases(&self) -> Self {
+        Self { markers: false, ..self.clone() }
+    }
+}
+
+impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
+    fn store(&self) -> Arc<dyn DistributedCache<V>> {
+        Arc::new(RedisStore::new(Arc::clone(&self.router), self.format.clone(), self.markers))
+    }
+
+    fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
+        self.bus.clone()
+    }
+}
+
+impl<C> Clone for Redis<C> {
+    fn clone(&self) -> Self {
+        Self {
+            router: Arc::clone(&self.router),
+            bus: Arc::clone(&self.bus),
+            format: self.format.clone(),
+            markers: self.markers,
+        }
+    }
+}
+
+impl<C> fmt::Debug for Redis<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis").field("leases", &self.markers).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! The subscribers of one process, and which session each is hearing its events through.
+//!
+//! One task makes all the calls to them, so they come in order, and it holds no lock meanwhile.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use cocache_api::{CacheEvictedSubscriber, Error, NamedCache, WeakSubscriber};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use crate::format::event::CLEAR_CHANNEL;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// One connection's lifetime.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct SessionId(u64);
+
+type Verdict = oneshot::Sender<Result<(), Error>>;
+
+struct Member {
+    subscriber: WeakSubscriber,
+    session: Option<SessionId>,
+    /// For `register`, until the first attempt to subscribe has ended.
+    verdict: Option<Verdict>,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    members: Mutex<BTreeMap<Arc<str>, Vec<Member>>>,
+    changes: watch::Sender<()>,
+    sessions: AtomicU64,
+    logged_unreadable: Mutex<Option<Instant>>,
+}
+
+impl Roster {
+    pub(super) fn new_session(&self) -> SessionId {
+        SessionId(self.sessions.fetch_add(1, Relaxed))
+    }
+
+    pub(super) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub(super) fn add(&self, subscriber: WeakSubscriber) -> oneshot::Receiver<Result<(), Error>> {
+        let (verdict, receiver) = oneshot::channel();
+        let name = subscriber.cache_name().into();
+        self.members.lock().entry(name).or_default().push(Member {
+            subscriber,
+            session: None,
+            verdict: Some(verdict),
+        });
+        self.changes.send_replace(());
+        receiver
+    }
+
+    pub(super) fn remove(&self, subscriber: &WeakSubscriber) {
+        self.members.lock().retain(|_, members| {
+            members.retain(|member| member.subscriber != *subscriber);
+            !members.is_empty()
+        });
+        self.changes.send_replace(());
+    }
+
+    /// Under the lock, so that it cannot overtake the reset of a confirmation.
+    pub(super) fn give_up_waiting(&self, subscriber: &WeakSubscriber, cause: &Error) {
+        let alive = subscriber.upgrade();
+        let members = self.members.lock();
+        let mut same_name = members.get(subscriber.cache_name()).into_iter().flatten();
+        if same_name.any(|member| member.subscriber == *subscriber && member.session.is_none())
+            && let Some(alive) = &alive
+        {
+            alive.on_disconnected(cause);
+        }
+    }
+
+    pub(super) fn names(&self) -> BTreeSet<Arc<str>> {
+        self.members.lock().keys().cloned().collect()
+    }
+
+    pub(super) fn awaits(&self, name: &str, session: SessionId) -> bool {
+        self.members
+            .lock()
+            .get(name)
+            .into_iter()
+            .flatten()
+            .any(|member| member.session != Some(session))
+    }
+
+    pub(super) fn subscribers(&self, name: &str) -> Vec<Arc<dyn CacheEvictedSubscriber>> {
+        self.members
+            .lock()
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter_map(|member| member.subscriber.upgrade())
+            .collect()
+    }
+
+    /// The server has confirmed that `session` hears `name`.
+    pub(super) fn confirm(&self, name: &str, session: SessionId) {
+        for (subscriber, verdict) in
+            self.reassign(Some(session), |other, current| other == name && current != Some(session))
+        {
+            // A connection that had to be made again may lead to another server.
+            if verdict.is_none() {
+                subscriber.on_failover();
+            }
+            subscriber.on_reset();
+            let _ = verdict.map(|verdict| verdict.send(Ok(())));
+        }
+    }
+
+    /// Tells those that `affected` picks, by name and session, that they hear nothing.
+    pub(super) fn lose(&self, cause: &Error, affected: impl Fn(&str, Option<SessionId>) -> bool) {
+        for (subscriber, verdict) in self.reassign(None, affected) {
+            subscriber.on_disconnected(cause);
+            let _ = verdict.map(|verdict| verdict.send(Err(cause.clone())));
+        }
+    }
+
+    /// A message on `channel` could not be read, so any key of the caches it concerns may be stale.
+    pub(super) fn unreadable(&self, session: SessionId, channel: &str) {
+        let mut logged = self.logged_unreadable.lock();
+        if logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *logged = Some(Instant::now());
+            tracing::warn!(channel, "a malformed event resets the local tier");
+        }
+        drop(logged);
+        let concerned = |name: &str, current| {
+            current == Some(session) && (channel == name || channel == CLEAR_CHANNEL)
+        };
+        for (subscriber, _) in self.reassign(Some(session), concerned) {
+            subscriber.on_reset();
+        }
+    }
+
+    fn reassign(
+        &self,
+        session: Option<SessionId>,
+        affected: impl Fn(&str, Option<SessionId>) -> bool,
+    ) -> Vec<(Arc<dyn CacheEvictedSubscriber>, Option<Verdict>)> {
+        let mut moved = Vec::new();
+        for (name, members) in self.members.lock().iter_mut() {
+            for member in members.iter_mut().filter(|member| affected(name, member.session)) {
+                member.session = session;
+                moved.extend(
+                    member
+                        .subscriber
+                        .upgrade()
+                        .map(|subscriber| (subscriber, member.verdict.take())),
+                );
+            }
+        }
+        moved
+    }
+}

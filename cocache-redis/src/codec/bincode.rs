@@ -1,0 +1,60 @@
+use bincode::{config, error::DecodeError};
+use cocache_api::BoxError;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Codec;
+
+/// Neither JSON nor UTF-8 can begin with this byte.
+const MAGIC: u8 = 0xBC;
+
+/// Without a limit, a corrupt length makes bincode allocate until the process aborts.
+const DECODE_LIMIT: usize = 512 << 20;
+
+/// Compact and fast, and blind to changes of the type. **Raise the schema version with every change
+/// to `V`**: swapped fields or a new enum variant would otherwise be misread without an error.
+/// Entries of another version are misses.
+///
+/// It cannot carry `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`, and
+/// does not limit nesting, so use JSON for recursive types.
+#[derive(Clone, Copy, Debug)]
+pub struct Bincode {
+    schema_version: u32,
+}
+
+impl Bincode {
+    /// The codec for this version of your type.
+    pub const fn new(schema_version: u32) -> Self {
+        Self { schema_version }
+    }
+
+    fn header(self) -> [u8; 5] {
+        let [a, b, c, d] = self.schema_version.to_be_bytes();
+        [MAGIC, a, b, c, d]
+    }
+}
+
+impl<V: Serialize + DeserializeOwned> Codec<V> for Bincode {
+    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        let mut bytes = self.header().to_vec();
+        bincode::serde::encode_into_std_write(value, &mut bytes, config::standard())?;
+        Ok(bytes)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+        let Some(body) = bytes.strip_prefix(&self.header()) else {
+            return Err(format!("not bincode of schema version {}", self.schema_version).into());
+        };
+        match bincode::serde::decode_from_slice(
+            body,
+            config::standard().with_limit::<DECODE_LIMIT>(),
+        ) {
+            Ok((value, read)) if read == body.len() => Ok(value),
+            Err(DecodeError::Serde(unsupported)) => {
+                Err(format!("bincode cannot carry this type: {unsupported:?}").into())
+            }
+            // Other messages may quote the data.
+            _ => Err("bincode of another shape; did the type change without a new schema version?"
+                .into()),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+use bytes::Bytes;
+use cocache_api::BoxError;
+
+use super::Codec;
+
+/// A `String` as its UTF-8 bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Text;
+
+impl Codec<String> for Text {
+    fn encode(&self, value: &String) -> Result<Vec<u8>, BoxError> {
+        Ok(value.as_bytes().to_vec())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<String, BoxError> {
+        Ok(str::from_utf8(bytes)?.to_owned())
+    }
+}
+
+/// A `Vec<u8>` or a `bytes::Bytes` as it is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RawBytes;
+
+impl Codec<Vec<u8>> for RawBytes {
+    fn encode(&self, value: &Vec<u8>) -> Result<Vec<u8>, BoxError> {
+        Ok(value.clone())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
+        Ok(bytes.to_vec())
+    }
+}
+
+impl Codec<Bytes> for RawBytes {
+    fn encode(&self, value: &Bytes) -> Result<Vec<u8>, BoxError> {
+        Ok(value.to_vec())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Bytes, BoxError> {
+        Ok(Bytes::copy_from_slice(bytes))
+    }
+}

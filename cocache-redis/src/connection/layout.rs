@@ -1,0 +1,92 @@
+//! Which master has which keys.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use cocache_api::Error;
+
+use super::Node;
+
+const SLOTS: u16 = 16_384;
+
+/// The layout, why there is none, or `None` until the first attempt to find it has ended.
+pub(crate) type Known = Option<Result<Arc<Layout>, Error>>;
+
+pub(crate) struct Layout {
+    /// Never empty, and in the order of their addresses.
+    masters: Vec<Arc<Node>>,
+    /// In order, each with the index of its master. Empty outside a cluster.
+    slots: Vec<(RangeInclusive<u16>, usize)>,
+}
+
+impl Layout {
+    pub(super) fn single(master: Arc<Node>) -> Self {
+        Self { masters: vec![master], slots: Vec::new() }
+    }
+
+    pub(super) fn cluster(mut ranges: Vec<(RangeInclusive<u16>, Arc<Node>)>) -> Option<Self> {
+        let mut masters: Vec<_> = ranges.iter().map(|(_, master)| Arc::clone(master)).collect();
+        masters.sort_by(|a, b| a.address().cmp(b.address()));
+        masters.dedup_by(|a, b| a.address() == b.address());
+        ranges.sort_by_key(|(range, _)| *range.start());
+        let index =
+            |master: &Node| masters.partition_point(|other| other.address() < master.address());
+        let slots = ranges.into_iter().map(|(range, master)| (range, index(&master))).collect();
+        (!masters.is_empty()).then_some(Self { masters, slots })
+    }
+
+    pub(crate) fn masters(&self) -> &[Arc<Node>] {
+        &self.masters
+    }
+
+    /// The index of the master for a key or a channel. A slot that nobody serves goes to a
+    /// neighbour, which then says so.
+    pub(crate) fn shard(&self, key: &[u8]) -> usize {
+        if self.masters.len() == 1 {
+            return 0;
+        }
+        let slot = slot_of(key);
+        self.slots
+            .get(self.slots.partition_point(|(range, _)| *range.end() < slot))
+            .map_or(0, |(_, master)| *master)
+    }
+
+    pub(crate) fn master(&self, key: &[u8]) -> &Arc<Node> {
+        &self.masters[self.shard(key)]
+    }
+
+    pub(crate) fn has_masters_of(&self, other: &Self) -> bool {
+        self.masters
+            .iter()
+            .map(|master| master.address())
+            .eq(other.masters.iter().map(|master| master.address()))
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.has_masters_of(other) && self.slots == other.slots
+    }
+}
+
+/// A key's slot comes from the text in its first `{}`, or from all of it if there is no such text.
+fn slot_of(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|byte| *byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        Some(&rest[..rest.iter().position(|byte| *byte == b'}')?])
+    });
+    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key))
+        % SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn slots_are_those_that_redis_computes() {
+        let server = testbed::RedisServer::with_args(&["--cluster-enabled", "yes"]);
+        for key in ["", "123456789", "{user}:7", "a{}b{c}", "a{{b}}", "}{", "{a", "caf\u{e9}"] {
+            assert_eq!(
+                super::slot_of(key.as_bytes()),
+                server.query::<u16>(&["CLUSTER", "KEYSLOT", key]),
+                "{key}"
+            );
+        }
+    }
+}

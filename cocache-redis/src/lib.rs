@@ -1,0 +1,35 @@
+//! The Redis backend of CoCache: a shared tier with leases and fences, and a Pub/Sub bus.
+//!
+//! ```no_run
+//! use cocache_core::CoherentCache;
+//! use cocache_redis::Redis;
+//!
+//! # async fn example() -> Result<(), cocache_core::Error> {
+//! let redis = Redis::connect("redis://127.0.0.1").await?; // one for the whole process
+//! let names = CoherentCache::<u64, String>::builder("name").backend(&redis).build().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`RedisConfig`] covers Sentinel, Cluster and TLS.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `tls` | `rediss://` URLs, through rustls |
+//! | `bincode` | the `Bincode` codec |
+
+mod backend;
+mod bus;
+mod codec;
+mod config;
+mod connection;
+mod format;
+mod store;
+
+#[cfg(feature = "bincode")]
+pub use crate::codec::Bincode;
+pub use crate::{
+    backend::Redis,
+    codec::{Codec, Json, RawBytes, Text},
+    config::RedisConfig,
+};

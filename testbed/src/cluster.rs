@@ -1,0 +1,130 @@
+use crate::{RedisServer, wait::block_until};
+
+const SLOTS: usize = 16_384;
+const MASTERS: usize = 3;
+
+/// A Redis Cluster of three masters, which keeps serving when one of them is gone.
+#[derive(Debug)]
+pub struct Cluster {
+    /// The three first masters, and then any replicas.
+    pub nodes: Vec<RedisServer>,
+}
+
+impl Cluster {
+    /// Starts the masters, each with a third of the slots.
+    pub fn start() -> Self {
+        let mut cluster = Self { nodes: Vec::new() };
+        for shard in 0..MASTERS {
+            let node = Self::node();
+            let slots: Vec<_> = (0..SLOTS)
+                .filter(|slot| slot * MASTERS / SLOTS == shard)
+                .map(|slot| slot.to_string())
+                .collect();
+            node.run(
+                &["CLUSTER", "ADDSLOTS"]
+                    .into_iter()
+                    .chain(slots.iter().map(String::as_str))
+                    .collect::<Vec<_>>(),
+            );
+            node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(shard + 1).to_string()]);
+            cluster.join(node);
+        }
+        cluster.settle();
+        cluster
+    }
+
+    /// Adds a replica of `nodes[master]`, waits until it is in sync, and returns its index.
+    pub fn add_replica(&mut self, master: usize) -> usize {
+        self.join(Self::node());
+        self.settle();
+        let index = self.nodes.len() - 1;
+        self.nodes[index].run(&["CLUSTER", "REPLICATE", &self.id(master)]);
+        block_until("the replica is in sync", || {
+            self.nodes[index].info("master_link_status").as_deref() == Some("up")
+        });
+        for node in &self.nodes {
+            block_until("all know the replica", || {
+                node.query::<String>(&["CLUSTER", "NODES"])
+                    .contains(&format!("slave {}", self.id(master)))
+            });
+        }
+        index
+    }
+
+    /// The nodes' URLs.
+    pub fn urls(&self) -> Vec<String> {
+        self.nodes.iter().map(RedisServer::url).collect()
+    }
+
+    /// The index of the master that a key or a channel belonged to at the start.
+    pub fn first_owner(&self, key: &str) -> usize {
+        self.slot(key) * MASTERS / SLOTS
+    }
+
+    /// Moves the keys in `key`'s slot to `nodes[to]`. Until [`finish_move`](Self::finish_move),
+    /// clients are redirected with ASK.
+    pub fn begin_move(&self, key: &str, to: usize) {
+        let (slot, from) = (self.slot(key).to_string(), self.first_owner(key));
+        self.nodes[to].run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &self.id(from)]);
+        self.nodes[from].run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &self.id(to)]);
+        for key in
+            self.nodes[from].query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "100000"])
+        {
+            self.nodes[from].run(&[
+                "MIGRATE",
+                "127.0.0.1",
+                &self.nodes[to].port().to_string(),
+                &key,
+                "0",
+                "5000",
+                "REPLACE",
+            ]);
+        }
+    }
+
+    /// Gives `key`'s slot to `nodes[to]`.
+    pub fn finish_move(&self, key: &str, to: usize) {
+        let (slot, id) = (self.slot(key).to_string(), self.id(to));
+        for node in std::iter::once(&self.nodes[to]).chain(&self.nodes[..MASTERS]) {
+            node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
+        }
+    }
+
+    fn node() -> RedisServer {
+        RedisServer::with_args(&[
+            "--cluster-enabled",
+            "yes",
+            "--cluster-node-timeout",
+            "3000",
+            "--cluster-require-full-coverage",
+            "no",
+        ])
+    }
+
+    fn join(&mut self, node: RedisServer) {
+        for other in &self.nodes {
+            node.run(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string()]);
+        }
+        self.nodes.push(node);
+    }
+
+    fn settle(&self) {
+        let expected = ["cluster_state:ok".to_owned(), format!("cluster_slots_ok:{SLOTS}")];
+        let ids: Vec<_> = (0..self.nodes.len()).map(|index| self.id(index)).collect();
+        for node in &self.nodes {
+            block_until("the cluster has formed", || {
+                let view = node.query::<String>(&["CLUSTER", "INFO"])
+                    + &node.query::<String>(&["CLUSTER", "NODES"]);
+                expected.iter().chain(&ids).all(|text| view.contains(text))
+            });
+        }
+    }
+
+    fn id(&self, index: usize) -> String {
+        self.nodes[index].query(&["CLUSTER", "MYID"])
+    }
+
+    fn slot(&self, key: &str) -> usize {
+        self.nodes[0].query(&["CLUSTER", "KEYSLOT", key])
+    }
+}

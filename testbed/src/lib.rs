@@ -1,0 +1,30 @@
+//! Private servers for tests, on loopback. Each is stopped when it is dropped.
+//!
+//! A server that cannot be started fails the test with a message that says what is missing.
+#![allow(clippy::missing_panics_doc, reason = "every failure here is meant to fail the test")]
+
+mod cluster;
+#[cfg(feature = "containers")]
+mod container;
+mod port;
+mod postgres;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+mod tls;
+mod wait;
+
+#[cfg(feature = "containers")]
+pub use crate::container::RedisContainer;
+pub use crate::{
+    cluster::Cluster,
+    port::Port,
+    postgres::Postgres,
+    process::Process,
+    proxy::{Proxy, Traffic},
+    sentinel::Sentinel,
+    server::RedisServer,
+    tls::TlsServer,
+    wait::{eventually, within},
+};

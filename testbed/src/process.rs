@@ -1,0 +1,43 @@
+use std::process::{Child, Command, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A child process that is killed when this is dropped.
+#[derive(Debug)]
+pub struct Process(Child);
+
+impl Process {
+    /// Starts `command`, or fails with `hint` on how to get the program.
+    pub fn spawn(command: &mut Command, hint: &str) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| {
+            panic!("cannot start {}: {error}. {hint}", command.get_program().display())
+        }))
+    }
+
+    /// The child, for its pipes.
+    pub fn child(&mut self) -> &mut Child {
+        &mut self.0
+    }
+
+    /// How it ended, if it has.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().expect("waiting for a child")
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).expect("signalling a child");
+    }
+}
+
+impl Drop for Process {
+    /// Sends SIGKILL.
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,59 @@
+use std::fs;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::{Port, RedisServer};
+
+/// A Redis that also speaks TLS, under a certificate authority of its own, and asks clients for a
+/// certificate from that authority.
+#[derive(Debug)]
+pub struct TlsServer {
+    /// The server, whose plain port is for the test's own commands.
+    pub server: RedisServer,
+    /// The authority's certificate, in PEM.
+    pub root_certificate: String,
+    /// A certificate and its key for a client, in PEM.
+    pub client_identity: (String, String),
+    port: Port,
+}
+
+impl TlsServer {
+    /// Makes the certificates and starts the server.
+    pub fn start() -> Self {
+        let key = || KeyPair::generate().expect("a key");
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "testbed authority");
+        let authority = CertifiedIssuer::self_signed(authority, key()).expect("an authority");
+        let issue = || {
+            let (key, params) =
+                (key(), CertificateParams::new(["127.0.0.1".to_owned()]).expect("a name"));
+            (params.signed_by(&key, &authority).expect("a certificate").pem(), key.serialize_pem())
+        };
+
+        let port = Port::reserve();
+        let number = port.number().to_string();
+        let mut server = RedisServer::stopped(
+            &[
+                ["--tls-port", &number],
+                ["--tls-cert-file", "cert.pem"],
+                ["--tls-key-file", "key.pem"],
+                ["--tls-ca-cert-file", "ca.pem"],
+            ]
+            .concat(),
+        );
+        let (certificate, key) = issue();
+        for (name, pem) in
+            [("cert.pem", certificate), ("key.pem", key), ("ca.pem", authority.pem())]
+        {
+            fs::write(server.dir().join(name), pem).expect("writing a certificate");
+        }
+        server.restart();
+        Self { server, root_certificate: authority.pem(), client_identity: issue(), port }
+    }
+
+    /// Its `rediss://` URL.
+    pub fn url(&self) -> String {
+        format!("rediss://127.0.0.1:{}", self.port.number())
+    }
+}
