@@ -66,3 +66,25 @@ pub trait ClientSideCache<V>: Send + Sync {
     /// Removes every copy.
     fn clear(&self);
 }
+
+impl<V, C: ClientSideCache<V> + ?Sized> ClientSideCache<V> for Box<C> {
+    fn get(&self, key: &str) -> Option<LocalCopy<V>> {
+        C::get(self, key)
+    }
+
+    fn set(&self, key: &str, copy: LocalCopy<V>) {
+        C::set(self, key, copy);
+    }
+
+    fn evict(&self, key: &str) {
+        C::evict(self, key);
+    }
+
+    fn size(&self) -> usize {
+        C::size(self)
+    }
+
+    fn clear(&self) {
+        C::clear(self);
+    }
+}

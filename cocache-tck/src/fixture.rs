@@ -1,0 +1,80 @@
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
+
+/// Something optional that a fixture claims, which turns on the cases that need it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Capability {
+    /// The store has leases.
+    Leases,
+    /// The store has fences.
+    Fences,
+    /// The store can clear a prefix, and the bus can announce that.
+    Clear,
+    /// The fixture implements [`StoreFixture::corrupt`].
+    Corrupt,
+    /// The fixture implements `set_deaf`.
+    Deafen,
+}
+
+/// Makes the store under test. Each case starts its own fixture, and drops it at the end.
+pub trait StoreFixture: Sized + 'static {
+    /// How long a case waits for something that has to happen soon, before it fails.
+    const PATIENCE: Duration = Duration::from_secs(20);
+
+    /// Sets up whatever the stores need, such as a server.
+    fn start() -> impl Future<Output = Self>;
+
+    /// A store as another process would have it. All stores of one fixture share their entries.
+    fn store(&self) -> impl Future<Output = Arc<dyn DistributedCache<String>>>;
+
+    /// A bus as another process would have it. With `None`, instances share a `LocalBus`.
+    fn bus(&self) -> impl Future<Output = Option<Arc<dyn CacheEvictedEventBus>>> {
+        async { None }
+    }
+
+    /// An empty local tier with room for 10,000 copies. With `None`, caches use the default one.
+    fn local(&self) -> Option<Box<dyn ClientSideCache<String>>> {
+        None
+    }
+
+    /// For [`Capability::Corrupt`]: puts something under `key` that the store cannot decode.
+    fn corrupt(&self, key: &str) -> impl Future<Output = ()> {
+        async move { panic!("the fixture claims `Corrupt`, so it has to implement `corrupt` for {key}") }
+    }
+
+    /// For [`Capability::Deafen`]: as [`BusFixture::set_deaf`].
+    fn set_deaf(&self, deaf: bool) -> impl Future<Output = ()> {
+        no_set_deaf(deaf)
+    }
+}
+
+/// Makes the bus under test. Each case starts its own fixture, and drops it at the end.
+pub trait BusFixture: Sized + 'static {
+    /// How long a case waits for something that has to happen soon, before it fails.
+    const PATIENCE: Duration = Duration::from_secs(20);
+
+    /// Sets up whatever the buses need, such as a server.
+    fn start() -> impl Future<Output = Self>;
+
+    /// A bus as another process would have it. All buses of one fixture hear each other.
+    fn bus(&self) -> impl Future<Output = Arc<dyn CacheEvictedEventBus>>;
+
+    /// For [`Capability::Deafen`]: `true` breaks the subscriptions of all the fixture's buses, and
+    /// keeps them from subscribing again until `false`. Publishing has to go on working.
+    fn set_deaf(&self, deaf: bool) -> impl Future<Output = ()> {
+        no_set_deaf(deaf)
+    }
+}
+
+/// Makes the local tier under test.
+pub trait LocalFixture {
+    /// An empty local tier for `max_size` copies.
+    fn local(max_size: usize) -> Box<dyn ClientSideCache<String>>;
+}
+
+#[expect(clippy::unused_async, reason = "it stands in for an asynchronous method")]
+async fn no_set_deaf(deaf: bool) {
+    panic!("the fixture claims `Deafen`, so it has to implement `set_deaf({deaf})`")
+}

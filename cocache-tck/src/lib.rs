@@ -1,0 +1,59 @@
+//! Checks a store, a bus or a local tier against CoCache's contracts.
+//!
+//! Write a fixture that makes your part, and one macro line gives a named `#[test]` for each case.
+//!
+//! ```
+//! use cocache_core::{DistributedCache, MemoryStore};
+//! use cocache_tck::StoreFixture;
+//!
+//! struct Memory(MemoryStore<String>);
+//!
+//! impl StoreFixture for Memory {
+//!     async fn start() -> Self {
+//!         Self(MemoryStore::new())
+//!     }
+//!
+//!     async fn store(&self) -> std::sync::Arc<dyn DistributedCache<String>> {
+//!         std::sync::Arc::new(self.0.clone())
+//!     }
+//! }
+//!
+//! cocache_tck::distributed_cache_spec!(store, Memory, [Leases, Fences, Clear]);
+//! cocache_tck::coherent_cache_spec!(cache, Memory, [Leases, Fences, Clear]);
+//! cocache_tck::multiple_instance_sync_spec!(fleet, Memory, [Leases, Fences, Clear]);
+//! # fn main() {}
+//! ```
+//!
+//! The arguments are a name for the module of tests, the fixture, and the [`Capability`]s that it
+//! claims, if any. Cases that need another capability show as ignored.
+//!
+//! | macro | fixture | checks |
+//! | --- | --- | --- |
+//! | [`distributed_cache_spec!`] | [`StoreFixture`] | a store, method by method and against a model |
+//! | [`coherent_cache_spec!`] | [`StoreFixture`] | one cache on that store |
+//! | [`multiple_instance_sync_spec!`] | [`StoreFixture`] | several instances on it, with races forced |
+//! | [`event_bus_spec!`] | [`BusFixture`] | a bus |
+//! | [`client_side_cache_spec!`] | [`LocalFixture`] | a local tier |
+//!
+//! Each case uses keys and names of its own, so fixtures may share a server. A later release may
+//! add cases, but only for what the contracts already ask.
+
+#[macro_use]
+mod spec;
+
+mod bus;
+mod coherent;
+mod fixture;
+mod harness;
+mod local;
+mod store;
+mod sync;
+
+pub use crate::{
+    bus::EventBusSpec,
+    coherent::CoherentCacheSpec,
+    fixture::{BusFixture, Capability, LocalFixture, StoreFixture},
+    local::ClientSideCacheSpec,
+    store::DistributedCacheSpec,
+    sync::MultipleInstanceSyncSpec,
+};

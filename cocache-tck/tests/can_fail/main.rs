@@ -1,0 +1,128 @@
+//! The kit can fail: each deliberately broken part is rejected by a named case, which passes on the
+//! same part without the fault.
+
+mod bus;
+mod local;
+mod store;
+
+use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
+
+use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache, MemoryStore};
+use cocache_tck::{
+    BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
+    EventBusSpec, LocalFixture, MultipleInstanceSyncSpec, StoreFixture,
+};
+
+use self::{bus::BrokenBus, local::BrokenLocal, store::BrokenStore};
+
+thread_local! {
+    /// A case starts its fixture on the thread that calls it.
+    static FAULT: Cell<Option<Fault>> = const { Cell::new(None) };
+}
+
+/// Declares the faults, each with the case that has to reject it.
+macro_rules! rejections {
+    ($($test:ident: $fault:ident => $Spec:ident::$case:ident,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        enum Fault {
+            $($fault,)+
+        }
+
+        $(#[test]
+        fn $test() {
+            let case = || $Spec::<Broken>::$case(&[Capability::Leases, Capability::Fences, Capability::Clear]);
+            case();
+            FAULT.set(Some(Fault::$fault));
+            assert!(catch_unwind(case).is_err(), "the case passed a broken part");
+        })+
+    };
+}
+
+rejections! {
+    evict_does_nothing: EvictDoesNothing => DistributedCacheSpec::evict_removes_only_its_key,
+    ttl_is_ignored: TtlIgnored => DistributedCacheSpec::entries_expire,
+    expired_set_keeps_the_old_value: ExpiredSetSkipped => DistributedCacheSpec::storing_an_expired_entry_evicts,
+    missing_is_read_as_a_miss: MissingIsMiss => DistributedCacheSpec::a_missing_entry_is_not_a_miss,
+    nil_is_read_as_missing: NilIsMissing => DistributedCacheSpec::no_value_is_taken_for_missing,
+    keys_ignore_case: KeysIgnoreCase => DistributedCacheSpec::keys_are_compared_exactly,
+    a_capability_is_not_reported: HidesCapabilities => DistributedCacheSpec::the_claims_are_what_the_store_reports,
+    batch_answers_are_out_of_order: BatchReversed => DistributedCacheSpec::get_many_answers_each_key_in_order,
+    fill_ignores_the_lease: FillIgnoresLease => MultipleInstanceSyncSpec::a_slow_load_that_lands_after_a_peers_evict_is_kept_nowhere,
+    every_lease_is_granted: LeaseAlwaysGranted => DistributedCacheSpec::only_one_of_many_racing_leases_is_granted,
+    leases_never_expire: LeaseNeverExpires => DistributedCacheSpec::a_lease_expires,
+    release_ignores_the_token: ReleaseIgnoresToken => DistributedCacheSpec::any_sequence_of_operations_matches_the_model,
+    release_does_nothing: ReleaseDoesNothing => CoherentCacheSpec::a_source_error_reaches_every_caller_and_is_not_cached,
+    a_fence_is_only_an_eviction: FenceOnlyEvicts => MultipleInstanceSyncSpec::a_writer_that_dies_after_its_commit_leaves_nothing_old,
+    a_fence_keeps_only_its_last_writer: FenceForgetsWriters => MultipleInstanceSyncSpec::a_fence_outlasts_the_writer_that_ends_first,
+    evict_removes_a_fence: EvictRemovesFence => DistributedCacheSpec::evict_leaves_a_fence_contended,
+    a_contended_writer_stores: UnfenceAlwaysStores => MultipleInstanceSyncSpec::two_write_throughs_that_cross_leave_the_later_commit,
+    fences_never_expire: FenceNeverExpires => DistributedCacheSpec::a_fence_expires_with_its_dead_writer,
+    hold_ends_the_fence: HoldEndsFence => MultipleInstanceSyncSpec::replica_lag_keeps_the_fence_up_after_the_write,
+    a_prefix_is_a_pattern: PrefixIsPattern => DistributedCacheSpec::a_prefix_is_text_and_not_a_pattern,
+    clear_stops_after_one_step: ClearStopsEarly => DistributedCacheSpec::clear_removes_every_key_under_the_prefix,
+    no_reset_on_register: NoResetOnRegister => EventBusSpec::every_register_resets_before_it_returns,
+    no_reset_after_reconnect: NoResetAfterReconnect => MultipleInstanceSyncSpec::an_event_lost_with_the_subscription_leaves_nothing_old,
+    a_loss_is_not_reported: SilentLoss => EventBusSpec::a_lost_subscription_is_reported_and_then_reset,
+    split_at_the_first_separator: SplitsAtFirst => EventBusSpec::any_key_arrives_unchanged,
+    events_go_to_every_name: IgnoresNames => EventBusSpec::events_go_only_to_their_own_name,
+    unregister_drops_the_whole_name: UnregistersName => EventBusSpec::unregister_silences_one_subscriber_and_not_its_namesake,
+    a_subscriber_is_kept_alive: KeepsSubscriber => EventBusSpec::a_dropped_subscriber_is_not_kept_alive,
+    a_clear_is_not_announced: DropsClears => MultipleInstanceSyncSpec::clear_reaches_every_instance_and_no_other_cache,
+    a_local_tier_is_unbounded: Unbounded => ClientSideCacheSpec::the_size_stays_bounded,
+    a_local_set_does_not_replace: SetKeepsOld => ClientSideCacheSpec::a_copy_comes_back_as_it_was_set,
+    a_local_clear_does_nothing: ClearDoesNothing => ClientSideCacheSpec::clear_removes_even_what_was_just_set,
+    evictions_use_up_local_capacity: LosesCapacity => ClientSideCacheSpec::the_capacity_survives_churn,
+}
+
+/// Short, because a rejection often has to wait it out.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+struct Broken {
+    store: Arc<BrokenStore>,
+    bus: Arc<BrokenBus>,
+}
+
+impl StoreFixture for Broken {
+    const PATIENCE: Duration = PATIENCE;
+
+    async fn start() -> Self {
+        Self {
+            store: Arc::new(BrokenStore::new(MemoryStore::new(), FAULT.get())),
+            bus: Arc::new(BrokenBus::new(FAULT.get())),
+        }
+    }
+
+    async fn store(&self) -> Arc<dyn DistributedCache<String>> {
+        self.store.clone()
+    }
+
+    async fn bus(&self) -> Option<Arc<dyn CacheEvictedEventBus>> {
+        Some(self.bus.clone())
+    }
+
+    async fn set_deaf(&self, deaf: bool) {
+        self.bus.set_deaf(deaf);
+    }
+}
+
+impl BusFixture for Broken {
+    const PATIENCE: Duration = PATIENCE;
+
+    async fn start() -> Self {
+        <Self as StoreFixture>::start().await
+    }
+
+    async fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
+        self.bus.clone()
+    }
+
+    async fn set_deaf(&self, deaf: bool) {
+        self.bus.set_deaf(deaf);
+    }
+}
+
+impl LocalFixture for Broken {
+    fn local(max_size: usize) -> Box<dyn ClientSideCache<String>> {
+        Box::new(BrokenLocal::new(max_size, FAULT.get()))
+    }
+}
