@@ -28,6 +28,10 @@
 //! | `uuid` | `uuid::Uuid` as a key |
 //! | `metrics` | every cache reports its [`Stats`] to the `metrics` recorder once a second |
 
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+#[path = "repo/mod.rs"]
+pub mod __support;
 mod bloom;
 mod bus;
 mod cache;
@@ -43,7 +47,57 @@ mod unstoppable;
 mod write_behind;
 
 pub use cocache_api::*;
+/// Caches a repository trait: it generates `Cached{Trait}<T>`, which implements the trait over any
+/// other implementation `T`.
+///
+/// ```
+/// use std::{collections::HashMap, io::Result};
+///
+/// #[derive(Clone)]
+/// struct User { id: u64, name: String }
+///
+/// #[cocache_core::cocache(name = "user", value = User, ttl = "1h", local(max_size = 50_000))]
+/// trait UserRepo {
+///     #[cache(get)]
+///     async fn find(&self, id: u64) -> Result<Option<User>>;
+///
+///     #[cache(get_many(id in ids))]
+///     async fn find_many(&self, ids: &[u64]) -> Result<HashMap<u64, User>>;
+///
+///     #[cache(evict, key = user.id)]
+///     async fn save(&self, user: &User) -> Result<()>;
+///
+///     #[cache(put, key = id)]
+///     async fn rename(&self, id: u64, name: &str) -> Result<User>;
+/// }
+///
+/// async fn cached(inner: impl UserRepo + 'static) -> impl UserRepo {
+///     CachedUserRepo::builder(inner).build().await.unwrap()
+/// }
+/// ```
+///
+/// The options are `name` and `value`, and the defaults `key_prefix`, `ttl`, `ttl_amplitude`,
+/// `missing_ttl` and `local(max_size, initial_capacity)`, which the builder can override.
+///
+/// | `#[cache(...)]` | the method |
+/// | --- | --- |
+/// | `get` | is read through the cache |
+/// | `get_many(id in ids)` | is called with the ids that no tier has |
+/// | `evict`, `evict(id in ids)` | is a fenced write; `result` in a key is what it returned |
+/// | `put` | is a fenced write, and what it returns is cached |
+/// | `join(a = self.find(id), other.find(a.key))` | gets a body that pairs two reads |
+/// | `compose` | runs its default body on the wrapper |
+/// | `forward`, or none | calls the inner value |
+///
+/// A key is all the arguments, or `key = expression`; a write may have several. A write must commit
+/// before it returns. On any failure of the cache, a method calls through.
+///
+#[cfg(feature = "macros")]
+pub use cocache_macros::cocache;
 
+#[cfg(feature = "macros")]
+#[doc(inline)]
+pub use crate::__support::RepoKey;
 pub use crate::{
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},

@@ -13,6 +13,8 @@ use std::{fmt, sync::Arc};
 use cocache_api::{Error, KeyConverter, KeyFilter};
 
 use self::source::Sources;
+#[cfg(feature = "macros")]
+pub(crate) use self::{batch::Batch, read::Probe};
 pub use self::{builder::CacheBuilder, guard::WriteGuard, read::LoadError};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,

@@ -1,0 +1,137 @@
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    hash::{BuildHasher, Hash},
+    sync::Arc,
+};
+
+use cocache_api::{BoxFuture, Error, Loaded};
+use parking_lot::Mutex;
+
+use super::Cache;
+use crate::{
+    CacheKey,
+    cache::{self, Probe},
+    protocol::{Failure, Loads, Origin},
+};
+
+/// `V` or `Arc<V>`.
+pub trait Held<V> {
+    fn into_arc(self) -> Arc<V>;
+
+    fn from_arc(value: Arc<V>) -> Self;
+}
+
+impl<V: Clone> Held<V> for V {
+    fn into_arc(self) -> Arc<V> {
+        Arc::new(self)
+    }
+
+    fn from_arc(value: Arc<V>) -> Self {
+        Arc::unwrap_or_clone(value)
+    }
+}
+
+impl<V> Held<V> for Arc<V> {
+    fn into_arc(self) -> Arc<V> {
+        self
+    }
+
+    fn from_arc(value: Arc<V>) -> Self {
+        value
+    }
+}
+
+/// A return type that carries values of `V` by their ids.
+#[diagnostic::on_unimplemented(
+    message = "a batch read of `{V}` by `{Id}` cannot return `{Self}`",
+    label = "write `Result<HashMap<{Id}, {V}>, E>`, so that each value comes with its id"
+)]
+pub trait ReadMany<Id, V>: Sized {
+    type Error: Send;
+
+    fn split(self) -> Result<HashMap<Id, Arc<V>>, Self::Error>;
+
+    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, Self::Error>) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Id: Eq + Hash, V, T: Held<V>, M, E: Send> ReadMany<Id, V> for Result<M, E>
+where
+    M: IntoIterator<Item = (Id, T)> + FromIterator<(Id, T)>,
+{
+    type Error = E;
+
+    fn split(self) -> Result<HashMap<Id, Arc<V>>, E> {
+        Ok(self?.into_iter().map(|(id, value)| (id, value.into_arc())).collect())
+    }
+
+    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, E>) -> Self {
+        Ok(found?.map(|(id, value)| (id, T::from_arc(value))).collect())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Id: Eq + Hash, V, T: Held<V>, S: BuildHasher + Default> ReadMany<Id, V> for HashMap<Id, T, S> {
+    type Error = Infallible;
+
+    fn split(self) -> Result<HashMap<Id, Arc<V>>, Infallible> {
+        Ok::<_, Infallible>(self).split()
+    }
+
+    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, Infallible>) -> Self {
+        let Ok(map) = Result::rebuild(found);
+        map
+    }
+}
+
+/// The ids of one batch read, each with how far the local tier got.
+pub struct Batch<'c, Id, V: Send + Sync + 'static> {
+    cache: &'c Cache<V>,
+    ids: Vec<Id>,
+    probes: Vec<Result<Probe<V>, Error>>,
+}
+
+impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c, Id, V> {
+    pub fn new(cache: &'c Cache<V>) -> Self {
+        Self { cache, ids: Vec::new(), probes: Vec::new() }
+    }
+
+    pub fn add(&mut self, id: &Id, key: &(impl CacheKey + Sync)) {
+        self.ids.push(id.clone());
+        self.probes.push(self.cache.probe(key));
+    }
+
+    /// On any failure of the cache, it calls through with all the ids.
+    pub async fn read<R: ReadMany<Id, V>, F: Future<Output = R> + Send>(
+        self,
+        call: impl Fn(Vec<Id>) -> F + Send + Sync,
+    ) -> R {
+        let Self { cache, ids, probes } = self;
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
+        let kept = Mutex::new(None);
+        let read = {
+            let load = |misses: Vec<usize>| -> BoxFuture<'_, Loads<V>> {
+                let wanted: Vec<_> =
+                    misses.into_iter().map(|miss| &ids[batch.positions[miss]]).collect();
+                let (call, kept) = (&call, &kept);
+                Box::pin(async move {
+                    let load = call(wanted.iter().copied().cloned().collect());
+                    let mut found =
+                        load.await.split().map_err(|error| Failure::keep(error, kept))?;
+                    Ok(wanted.into_iter().map(|id| found.remove(id).map(Loaded::new)).collect())
+                })
+            };
+            cache.engine().read(&batch.misses, &Origin::Caller(&load)).await
+        };
+        let read = match (read, kept.into_inner()) {
+            (Ok(read), _) => Ok(read),
+            (Err(_), Some(error)) => Err(error),
+            (Err(_), None) => return call(ids).await,
+        };
+        R::rebuild(read.map(|read| {
+            let entries: Vec<_> = batch.complete(&read).collect();
+            ids.into_iter().zip(entries).filter_map(|(id, entry)| Some((id, entry?.into_value()?)))
+        }))
+    }
+}

@@ -1,0 +1,146 @@
+use std::{convert::Infallible, sync::Arc};
+
+use cocache_api::BoxFuture;
+
+use super::{Cache, Write};
+use crate::{CacheKey, LoadError, cache::Probe, protocol::StorageKey};
+
+/// A read that the local tier has not answered. It has no key if the key cannot be cached.
+pub struct Miss(Option<StorageKey>);
+
+/// A return type that carries one value of `V`.
+#[diagnostic::on_unimplemented(
+    message = "a method of a cache of `{V}` cannot return `{Self}`",
+    label = "write `Result<Option<{V}>, E>`, `Result<{V}, E>` or `Option<{V}>`",
+    note = "the value has to be `Clone`, or else wrapped: `Arc<{V}>`"
+)]
+pub trait Read<V: Send + Sync + 'static>: Sized + Send {
+    type Error: Send;
+
+    fn split(self) -> Result<Option<Arc<V>>, Self::Error>;
+
+    /// `None` if this type cannot say "missing".
+    fn found(value: Option<Arc<V>>) -> Option<Self>;
+
+    fn failed(error: Self::Error) -> Self;
+
+    /// The inverse of `split`.
+    fn rebuild(parts: Result<Option<Arc<V>>, Self::Error>) -> Self {
+        parts.map_or_else(Self::failed, |value| {
+            Self::found(value).expect("a type that cannot be missing has not been")
+        })
+    }
+
+    #[inline]
+    fn probe(cache: &Cache<V>, key: &(impl CacheKey + Sync)) -> Result<Self, Miss> {
+        match cache.probe(key) {
+            Ok(Probe::Answered(entry)) => {
+                Self::found(entry.into_value()).ok_or_else(|| Miss(cache.storage_key(key).ok()))
+            }
+            Ok(Probe::Miss(key)) => Err(Miss(Some(key))),
+            Err(_) => Err(Miss(None)),
+        }
+    }
+
+    /// On any failure of the cache, it calls through.
+    fn load<'a, F>(
+        cache: &'a Cache<V>,
+        Miss(key): Miss,
+        call: impl FnOnce() -> F + Send + 'a,
+    ) -> BoxFuture<'a, Self>
+    where
+        F: Future<Output = Self> + Send + 'a,
+        Self: 'a,
+    {
+        Box::pin(async move {
+            let Some(key) = key else { return call().await };
+            let mut call = Some(call);
+            let mut call_once = || call.take().expect("a read that has loaded has its answer")();
+            let outdated = match cache
+                .read_with(Arc::clone(&key), || async { call_once().await.split() })
+                .await
+            {
+                Ok(value) => match Self::found(value) {
+                    Some(found) => return found,
+                    None => vec![key],
+                },
+                Err(LoadError::Loader(error)) => return Self::failed(error),
+                Err(LoadError::Cache(_)) => Vec::new(),
+            };
+            // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
+            let parts = call_once().await.split();
+            if parts.is_ok() && !outdated.is_empty() {
+                cache.engine().evict(outdated).await;
+            }
+            Self::rebuild(parts)
+        })
+    }
+
+    /// `None` from a write may mean that its condition did not match, so it is not cached.
+    fn put(write: Write<V>, returned: Self) -> impl Future<Output = Self> + Send {
+        async move { Self::rebuild(write.put(returned.split()).await) }
+    }
+}
+
+macro_rules! reads {
+    ($($Value:ty $(where V: $Clone:ident)?, $into_arc:expr, $from_arc:expr;)+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<V: Send + Sync + 'static $(+ $Clone)?, E: Send> Read<V> for Result<Option<$Value>, E> {
+            type Error = E;
+
+            fn split(self) -> Result<Option<Arc<V>>, E> {
+                Ok(self?.map($into_arc))
+            }
+
+            #[inline]
+            fn found(value: Option<Arc<V>>) -> Option<Self> {
+                Some(Ok(value.map($from_arc)))
+            }
+
+            fn failed(error: E) -> Self {
+                Err(error)
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<V: Send + Sync + 'static $(+ $Clone)?, E: Send> Read<V> for Result<$Value, E> {
+            type Error = E;
+
+            fn split(self) -> Result<Option<Arc<V>>, E> {
+                self.map($into_arc).map(Some)
+            }
+
+            #[inline]
+            fn found(value: Option<Arc<V>>) -> Option<Self> {
+                value.map($from_arc).map(Ok)
+            }
+
+            fn failed(error: E) -> Self {
+                Err(error)
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<V: Send + Sync + 'static $(+ $Clone)?> Read<V> for Option<$Value> {
+            type Error = Infallible;
+
+            fn split(self) -> Result<Option<Arc<V>>, Infallible> {
+                Ok(self.map($into_arc))
+            }
+
+            #[inline]
+            fn found(value: Option<Arc<V>>) -> Option<Self> {
+                Some(value.map($from_arc))
+            }
+
+            fn failed(error: Infallible) -> Self {
+                match error {}
+            }
+        }
+    )+};
+}
+
+reads! {
+    V where V: Clone, Arc::new, Arc::unwrap_or_clone;
+    Arc<V>, std::convert::identity, std::convert::identity;
+}

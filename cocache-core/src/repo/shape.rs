@@ -1,0 +1,89 @@
+//! Compile-time checks on keys. Nothing here runs.
+
+use std::{borrow::Cow, marker::PhantomData, sync::Arc};
+
+use crate::CacheKey;
+
+/// Makes a type that is no key an error at the expression.
+#[inline]
+pub fn part<K: CacheKey + ?Sized>(part: &K) -> &K {
+    part
+}
+
+/// Has `check` compiled.
+#[inline]
+pub fn never(_check: impl FnOnce()) {}
+
+pub fn imagine<T>() -> T {
+    unreachable!("only called inside `never`")
+}
+
+pub fn imagine_item<I: Iterator>(_: I) -> I::Item {
+    imagine()
+}
+
+/// The type of a part of a key. `peel` takes off what makes no difference to its text: the inherent
+/// methods apply where they can, and the trait's everywhere else.
+pub struct Shape<T: ?Sized>(PhantomData<T>);
+
+impl<T: ?Sized> Shape<T> {
+    pub fn of(_: &T) -> Self {
+        imagine()
+    }
+}
+
+macro_rules! peel {
+    ($(<$($T:ident)?> $Outer:ty => $Inner:ty;)+) => {$(
+        impl<$($T: ?Sized)?> Shape<$Outer> {
+            #[must_use]
+            pub fn peel(self) -> Shape<$Inner> {
+                imagine()
+            }
+        }
+    )+};
+}
+
+peel! {
+    <T> &T => T;
+    <T> Box<T> => T;
+    <T> Arc<T> => T;
+    <> String => str;
+    <> Cow<'_, str> => str;
+}
+
+pub trait Peel: Sized {
+    #[must_use]
+    fn peel(self) -> Self {
+        self
+    }
+}
+
+impl<T: ?Sized> Peel for Shape<T> {}
+
+#[diagnostic::on_unimplemented(
+    message = "this part of the key is `{Self}`, but the first read of these entries has `{Read}` in its place",
+    label = "write an expression of type `{Read}`",
+    note = "keys of another kind need a tag: `key = (\"email\", email)`"
+)]
+pub trait SameKey<Read: ?Sized> {}
+
+impl<T: ?Sized> SameKey<T> for T {}
+
+/// Takes both as one value, or the compiler would infer the second from the first.
+pub fn same<T: SameKey<Read> + ?Sized, Read: ?Sized>(_: (Shape<T>, Shape<Read>)) {}
+
+#[diagnostic::on_unimplemented(
+    message = "a key that begins with `{Self}` could be taken for one of this trait's tagged keys",
+    label = "give this key a tag too: `key = (\"id\", id)`"
+)]
+pub trait NotText {}
+
+macro_rules! not_text {
+    ($($Type:ty),+) => { $(#[diagnostic::do_not_recommend] impl NotText for $Type {})+ };
+}
+
+not_text!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+#[cfg(feature = "uuid")]
+not_text!(uuid::Uuid);
+
+pub fn not_text<T: NotText + ?Sized>(_: Shape<T>) {}

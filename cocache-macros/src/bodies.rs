@@ -1,0 +1,255 @@
+//! The bodies of the generated methods.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Expr, GenericParam, Ident, Type, spanned::Spanned};
+
+use crate::{
+    attribute::{Each, JoinCalls, Role},
+    keys::{Key, at},
+    method::Method,
+    rules,
+    wrapper::Wrapper,
+};
+
+/// A variable that the user's expressions cannot see.
+fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+impl Wrapper<'_> {
+    /// `None` leaves the method to its default body.
+    pub(crate) fn body(&self, method: &Method) -> Option<TokenStream> {
+        let this = method.signature.receiver().map(|receiver| receiver.self_token);
+        let cache = quote!(&#this.cache);
+        match &method.role {
+            Role::Get => Some(self.get(method, &cache)),
+            Role::GetMany(each) => Some(self.get_many(method, each, &cache)),
+            Role::Evict(_) | Role::Put => Some(self.write(method, &cache)),
+            Role::Forward => {
+                let (call, unsafety) =
+                    (self.call(method, |name, _| quote!(#name)), method.signature.unsafety);
+                let wait = method.signature.asyncness.map(|_| quote!(.await));
+                Some(if unsafety.is_some() {
+                    quote!(unsafe { #call #wait })
+                } else {
+                    quote!(#call #wait)
+                })
+            }
+            Role::Join(_) | Role::Compose => None,
+        }
+    }
+
+    pub(crate) fn join(
+        &self,
+        method: &Method,
+        JoinCalls { name, first, second }: &JoinCalls,
+    ) -> TokenStream {
+        let (support, output) = (&self.support, method.output());
+        let (started, found) = (hidden("started"), hidden("found"));
+        let joined = quote_spanned!(output.span()=> <#output as #support::Joined>);
+        let read =
+            |function: TokenStream, call: &Expr| at(call.span(), &function, &quote!(#call.await));
+        let (first, second) =
+            (read(quote!(#joined::first), first), read(quote!(#joined::second), second));
+        quote! {
+            let #started = #first;
+            let #name = match #started {
+                ::core::ops::ControlFlow::Continue(#found) => #found,
+                ::core::ops::ControlFlow::Break(#found) => return #found,
+            };
+            let #found = #second;
+            #joined::pair(#name, #found)
+        }
+    }
+
+    fn get(&self, method: &Method, cache: &TokenStream) -> TokenStream {
+        let (support, value, output) = (&self.support, &self.options.value, method.output());
+        let (probed, found) = (hidden("probed"), hidden("found"));
+        let (key, call) =
+            (self.key(method, &method.keys[0]), self.call(method, |name, _| quote!(#name)));
+        let read = quote_spanned!(output.span()=> <#output as #support::Read<#value>>);
+        quote! {
+            let #probed = #read::probe(#cache, #key);
+            match #probed {
+                ::core::result::Result::Ok(#found) => #found,
+                ::core::result::Result::Err(#found) => #read::load(#cache, #found, || #call).await,
+            }
+        }
+    }
+
+    fn get_many(
+        &self,
+        method: &Method,
+        Each { item, collection }: &Each,
+        cache: &TokenStream,
+    ) -> TokenStream {
+        let (support, output) = (&self.support, method.output());
+        let (batch, some) = (hidden("batch"), hidden("some"));
+        let key = self.key(method, &method.keys[0]);
+        // The inner method may be called again, for keys whose other loader gave up.
+        let call = self.call(method, |name, kind| match kind {
+            _ if name != collection => quote!(::core::clone::Clone::clone(#name)),
+            Type::Reference(reference) if matches!(*reference.elem, Type::Slice(_)) => {
+                quote!(&#some)
+            }
+            Type::Reference(_) => quote!(&::core::iter::FromIterator::from_iter(#some)),
+            _ => quote!(::core::iter::FromIterator::from_iter(#some)),
+        });
+        let others =
+            method.arguments.iter().map(|(name, _)| name).filter(|name| *name != collection);
+        let read = at(
+            output.span(),
+            &quote!(#support::Batch::read),
+            &quote!(#batch, |#some| async move { #call.await }),
+        );
+        quote! {
+            let mut #batch = #support::Batch::new(#cache);
+            for #item in #collection.iter() {
+                #batch.add(#item, #key);
+            }
+            #(let #others = &#others;)*
+            #read.await
+        }
+    }
+
+    fn write(&self, method: &Method, cache: &TokenStream) -> TokenStream {
+        let (support, output) = (&self.support, method.output());
+        let (keys, write, returned, success) =
+            (hidden("keys"), hidden("write"), hidden("returned"), hidden("success"));
+        let add = |key: &Key| {
+            let tokens = self.key(method, key);
+            match method.each_of(key) {
+                Some(Each { item, collection }) => {
+                    quote!(for #item in #collection.iter() { #keys.add(#tokens); })
+                }
+                None => quote!(#keys.add(#tokens);),
+            }
+        };
+        let (after, before): (Vec<_>, Vec<_>) =
+            method.keys.iter().partition(|key| method.result_in(key).is_some());
+        let call = self.call(method, |name, _| {
+            let needed_after = after.iter().any(|key| {
+                key.mention(&name.to_string()).is_some()
+                    || method.each_of(key).is_some_and(|each| each.collection == *name)
+            });
+            if needed_after { quote!(::core::clone::Clone::clone(&#name)) } else { quote!(#name) }
+        });
+        let result = after
+            .first()
+            .and_then(|key| method.result_in(key))
+            .map_or_else(|| quote!(_), ToTokens::into_token_stream);
+        let (before, after) = (before.into_iter().map(add), after.iter().copied().map(add));
+        let rest = if matches!(method.role, Role::Put) {
+            let value = &self.options.value;
+            quote_spanned!(output.span()=> <#output as #support::Read<#value>>::put(#write, #returned).await)
+        } else {
+            quote! {
+                let mut #keys = #support::Keys::new(#cache);
+                let #success = {
+                    use #support::AlwaysSucceeds as _;
+                    #support::Returned(&#returned).success().map(|#result| { #(#after)* }).is_some()
+                };
+                #write.end(#success, #keys).await;
+                #returned
+            }
+        };
+        quote! {
+            let mut #keys = #support::Keys::new(#cache);
+            #(#before)*
+            let #write = #keys.fence().await;
+            let #returned = #call.await;
+            #rest
+        }
+    }
+
+    /// The call of the inner value's method.
+    fn call(
+        &self,
+        method: &Method,
+        argument: impl Fn(&Ident, &Type) -> TokenStream,
+    ) -> TokenStream {
+        let (inner, trait_name, name) = (&self.inner, &self.item.ident, method.name());
+        let receiver = method.signature.receiver().map(|receiver| {
+            let (this, borrow) = (
+                receiver.self_token,
+                receiver.reference.as_ref().map(|(and, _)| (and, receiver.mutability)),
+            );
+            borrow.map_or_else(
+                || quote!(#this.inner),
+                |(and, mutability)| quote!(#and #mutability #this.inner),
+            )
+        });
+        let arguments = receiver
+            .into_iter()
+            .chain(method.arguments.iter().map(|(name, kind)| argument(name, kind)));
+        let generics =
+            method.signature.generics.params.iter().filter_map(|parameter| match parameter {
+                GenericParam::Type(parameter) => Some(&parameter.ident),
+                GenericParam::Const(parameter) => Some(&parameter.ident),
+                GenericParam::Lifetime(_) => None,
+            });
+        quote!(<#inner as #trait_name>::#name::<#(#generics),*>(#(#arguments),*))
+    }
+
+    /// The key, behind a closure that is never called and makes the compiler compare its parts with
+    /// those of the first read of the same entries.
+    fn key(&self, method: &Method, key: &Key) -> TokenStream {
+        let (support, borrowed) = (&self.support, key.borrowed(&self.support));
+        let shape = |part: &Expr| {
+            let whole = at(part.span(), &quote!(#support::Shape::of), &quote!(&#part));
+            quote_spanned!(part.span()=> #whole.peel().peel().peel())
+        };
+        let has_tags =
+            self.methods.iter().flat_map(|method| &method.keys).any(|key| key.tag().is_some());
+        let check = match (rules::first_read(key, self.methods), key.parts.first()) {
+            (Some((read, _)), Some(part))
+                if std::ptr::eq(read, method) && has_tags && key.tag().is_none() =>
+            {
+                let check = at(part.span(), &quote!(#support::not_text), &shape(part));
+                quote!(#check;)
+            }
+            (Some((read, other)), _)
+                if !std::ptr::eq(read, method) && has_plain_arguments(read) =>
+            {
+                let own: Vec<_> = key
+                    .parts
+                    .iter()
+                    .enumerate()
+                    .map(|(position, part)| {
+                        Ident::new(
+                            &format!("part{position}"),
+                            Span::mixed_site().located_at(part.span()),
+                        )
+                    })
+                    .collect();
+                let (shapes, cfgs) = (key.parts.iter().map(shape), &read.cfgs);
+                let arguments = read
+                    .arguments
+                    .iter()
+                    .map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
+                let item = read.each().map(|Each { item, collection }| quote!(let #item = #support::imagine_item(#collection.iter());));
+                let checks = own.iter().zip(&other.parts).map(|(own, part)| {
+                    let theirs = shape(part);
+                    let compare = at(own.span(), &quote!(#support::same), &quote!(#own));
+                    quote!(let #own = (#own, #theirs); #compare)
+                });
+                quote!(#(let #own = #shapes;)* #(#cfgs)* { #(#arguments)* #item #(#checks;)* })
+            }
+            _ => return borrowed,
+        };
+        quote!((#support::never(|| { use #support::Peel as _; #check }), #borrowed).1)
+    }
+}
+
+/// Whether its argument types can be named from another method.
+fn has_plain_arguments(method: &Method) -> bool {
+    let is_opaque = |kind: &Type| {
+        kind.to_token_stream()
+            .to_string()
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|word| word == "impl")
+    };
+    method.signature.generics.params.is_empty()
+        && !method.arguments.iter().any(|(_, kind)| is_opaque(kind))
+}

@@ -1,0 +1,224 @@
+//! One method of the trait, and the mistakes that show in it alone.
+
+use proc_macro2::Span;
+use quote::{ToTokens, format_ident};
+use syn::{
+    Attribute, Block, Error, FnArg, Ident, Pat, Result, Signature, TraitItemFn, Type, parse_quote,
+    spanned::Spanned,
+};
+
+use crate::{
+    attribute::{CacheAttribute, Each, Role},
+    keys::Key,
+};
+
+/// The variable by which a write's key refers to what the write returned.
+pub(crate) const RESULT: &str = "result";
+
+pub(crate) struct Method {
+    pub(crate) role: Role,
+    /// Whether it has a `#[cache]` attribute.
+    pub(crate) annotated: bool,
+    pub(crate) keys: Vec<Key>,
+    /// With every argument as a plain name.
+    pub(crate) signature: Signature,
+    pub(crate) arguments: Vec<(Ident, Type)>,
+    pub(crate) cfgs: Vec<Attribute>,
+    pub(crate) default_body: Option<Block>,
+}
+
+impl Method {
+    /// Removes the `#[cache]` attribute from `function`, even if it is wrong.
+    pub(crate) fn take_from(function: &mut TraitItemFn) -> Result<Self> {
+        let attributes: Vec<_> =
+            function.attrs.extract_if(.., |attribute| attribute.path().is_ident("cache")).collect();
+        let mut signature = function.sig.clone();
+        let arguments = name_arguments(&mut signature);
+        let cfgs = function
+            .attrs
+            .iter()
+            .filter(|attribute| attribute.path().is_ident("cfg"))
+            .cloned()
+            .collect();
+        let mut method = Self {
+            role: Role::Forward,
+            annotated: !attributes.is_empty(),
+            keys: Vec::new(),
+            signature,
+            arguments,
+            cfgs,
+            default_body: function.default.clone(),
+        };
+        if let Some(receiver) =
+            method.signature.receiver().filter(|receiver| receiver.colon_token.is_some())
+        {
+            return Err(Error::new_spanned(
+                receiver,
+                "the wrapper cannot pass this receiver on; write `&self`",
+            ));
+        }
+        match &attributes[..] {
+            [] => {}
+            [attribute] => method.apply(attribute.parse_args()?)?,
+            [_, second, ..] => {
+                return Err(Error::new_spanned(
+                    second,
+                    "a method has one `#[cache]`; for more keys, write `#[cache(evict, key = a, key = b)]`",
+                ));
+            }
+        }
+        Ok(method)
+    }
+
+    pub(crate) fn name(&self) -> &Ident {
+        &self.signature.ident
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        matches!(self.role, Role::Get | Role::GetMany(_))
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.role, Role::Evict(_) | Role::Put)
+    }
+
+    pub(crate) fn each(&self) -> Option<&Each> {
+        match &self.role {
+            Role::GetMany(each) | Role::Evict(Some(each)) => Some(each),
+            _ => None,
+        }
+    }
+
+    /// The loop that `key` stands in.
+    pub(crate) fn each_of(&self, key: &Key) -> Option<&Each> {
+        self.each().filter(|each| key.mention(&each.item.to_string()).is_some())
+    }
+
+    /// The use of `result` through which `key` depends on what the method returns.
+    pub(crate) fn result_in(&self, key: &Key) -> Option<Ident> {
+        let collection = self
+            .each_of(key)
+            .map(|each| each.collection.clone())
+            .filter(|collection| collection == RESULT);
+        collection.or_else(|| key.mention(RESULT)).filter(|_| self.argument(RESULT).is_none())
+    }
+
+    pub(crate) fn argument(&self, name: &str) -> Option<&Type> {
+        self.arguments.iter().find(|(argument, _)| argument == name).map(|(_, kind)| kind)
+    }
+
+    pub(crate) fn output(&self) -> Type {
+        match &self.signature.output {
+            syn::ReturnType::Type(_, output) => (**output).clone(),
+            syn::ReturnType::Default => syn::parse_quote_spanned!(self.name().span()=> ()),
+        }
+    }
+
+    fn apply(&mut self, CacheAttribute { word, role, keys }: CacheAttribute) -> Result<()> {
+        self.role = role;
+        self.keys = keys.into_iter().map(Key::written).collect();
+        let keyed = self.is_read() || self.is_write();
+        if keyed || matches!(self.role, Role::Join(_)) {
+            self.check_signature()?;
+        }
+        if keyed && self.keys.is_empty() {
+            let each = self.each();
+            let names = self.arguments.iter().map(|(name, _)| {
+                each.filter(|each| each.collection == *name).map_or(name, |each| &each.item)
+            });
+            self.keys = vec![Key::of_arguments(names, &word)];
+        }
+        match (&self.role, &self.keys[..], &self.default_body) {
+            (_, [key, ..], _) if !keyed => {
+                Err(Error::new_spanned(&key.origin, format!("`{word}` has no key; remove it")))
+            }
+            (Role::Get | Role::GetMany(_), [_, key, ..], _) => Err(Error::new_spanned(
+                &key.origin,
+                "a read has one key; for several parts, write a tuple: `key = (a, b)`",
+            )),
+            (Role::Join(_), _, Some(body)) => Err(Error::new_spanned(
+                body,
+                "`join` writes this method's body; end the signature with `;`",
+            )),
+            (Role::Compose, _, None) => Err(Error::new(
+                word.span(),
+                "`compose` runs the method's default body on the wrapper; give it one",
+            )),
+            _ => self.check_variables(),
+        }
+    }
+
+    fn check_signature(&self) -> Result<()> {
+        let Signature { asyncness, generics, fn_token, .. } = &self.signature;
+        if generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait") {
+            return Err(Error::new(self.name().span(), "put `#[cocache]` above `#[async_trait]`"));
+        }
+        if asyncness.is_none() {
+            return Err(Error::new(
+                fn_token.span(),
+                "a cached method waits for the cache; write `async fn`",
+            ));
+        }
+        match self.signature.receiver() {
+            Some(receiver) if receiver.reference.is_some() && receiver.mutability.is_none() => {
+                Ok(())
+            }
+            receiver => Err(Error::new_spanned(
+                receiver.map_or_else(|| self.name().to_token_stream(), ToTokens::to_token_stream),
+                "a cached method takes `&self`",
+            )),
+        }
+    }
+
+    fn check_variables(&self) -> Result<()> {
+        if let Some(Each { item, collection }) = self.each() {
+            if self.argument(&collection.to_string()).is_none()
+                && !(self.is_write() && collection == RESULT)
+            {
+                return Err(Error::new(
+                    collection.span(),
+                    format!(
+                        "`{}` has no argument `{collection}`; name the one that holds the ids",
+                        self.name()
+                    ),
+                ));
+            }
+            if self.keys.iter().all(|key| self.each_of(key).is_none()) {
+                return Err(Error::new(
+                    item.span(),
+                    format!("no key uses `{item}`; write `key = {item}`, or a key that holds it"),
+                ));
+            }
+        }
+        match self.keys.iter().find_map(|key| self.result_in(key)) {
+            Some(result) if self.is_read() => Err(Error::new(
+                result.span(),
+                "a read needs its key before it has a result; use the arguments",
+            )),
+            Some(result) if matches!(self.role, Role::Put) => Err(Error::new(
+                result.span(),
+                "a key from the result cannot be fenced, so its value cannot be cached; write `evict` instead of `put`",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn name_arguments(signature: &mut Signature) -> Vec<(Ident, Type)> {
+    let typed = signature
+        .inputs
+        .iter_mut()
+        .filter_map(|input| if let FnArg::Typed(typed) = input { Some(typed) } else { None });
+    let name = |(position, typed): (usize, &mut syn::PatType)| {
+        let name = match &*typed.pat {
+            Pat::Ident(pattern) => pattern.ident.clone(),
+            pattern => format_ident!(
+                "argument{position}",
+                span = Span::mixed_site().located_at(pattern.span())
+            ),
+        };
+        *typed.pat = parse_quote!(#name);
+        (name, (*typed.ty).clone())
+    };
+    typed.enumerate().map(name).collect()
+}

@@ -1,0 +1,74 @@
+//! What stands inside `#[cocache(...)]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::{
+    Error, Expr, LitStr, Result, Type,
+    meta::ParseNestedMeta,
+    parse::{Parse, ParseStream, Parser},
+};
+
+pub(crate) struct Options {
+    pub(crate) name: LitStr,
+    pub(crate) value: Type,
+    /// Calls on the builder.
+    pub(crate) defaults: Vec<TokenStream>,
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let (mut name, mut value, mut defaults, mut seen) = (None, None, Vec::new(), Vec::new());
+        let parser = syn::meta::parser(|meta| {
+            let option = meta.path.require_ident()?.clone();
+            if seen.contains(&option) {
+                return Err(meta.error(format!("`{option}` is given twice; remove one")));
+            }
+            match option.to_string().as_str() {
+                "name" => name = Some(meta.value()?.parse()?),
+                "value" => value = Some(meta.value()?.parse()?),
+                "key_prefix" => {
+                    let prefix: LitStr = meta.value()?.parse()?;
+                    defaults.push(quote!(.key_prefix(#prefix)));
+                }
+                "ttl" | "ttl_amplitude" | "missing_ttl" => {
+                    let duration = duration(&meta)?;
+                    defaults.push(quote!(.#option(#duration)));
+                }
+                "local" => meta.parse_nested_meta(|meta| local(&meta).map(|call| defaults.push(call)))?,
+                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl` or `local(...)`, and set the rest on the builder")),
+            }
+            seen.push(option);
+            Ok(())
+        });
+        parser.parse2(input.parse()?)?;
+
+        let lacking = |hint| Error::new(Span::call_site(), hint);
+        Ok(Self {
+            name: name.ok_or_else(|| lacking("the cache needs a name; add `name = \"user\"`"))?,
+            value: value.ok_or_else(|| {
+                lacking("the cache needs the type of its values; add `value = User`")
+            })?,
+            defaults,
+        })
+    }
+}
+
+fn local(meta: &ParseNestedMeta<'_>) -> Result<TokenStream> {
+    let setter = match meta.path.require_ident()?.to_string().as_str() {
+        "max_size" => quote!(local_max_size),
+        "initial_capacity" => quote!(local_initial_capacity),
+        _ => return Err(meta.error("unknown option; write `max_size` or `initial_capacity`")),
+    };
+    let size: Expr = meta.value()?.parse()?;
+    Ok(quote!(.#setter(#size)))
+}
+
+fn duration(meta: &ParseNestedMeta<'_>) -> Result<TokenStream> {
+    const HINT: &str =
+        "write a duration with its unit, in quotes: \"500ms\", \"60s\", \"10m\" or \"1h\"";
+    let text: LitStr = meta.value()?.parse().map_err(|error| Error::new(error.span(), HINT))?;
+    let duration =
+        humantime::parse_duration(&text.value()).map_err(|_| Error::new(text.span(), HINT))?;
+    let (secs, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    Ok(quote!(::core::time::Duration::new(#secs, #nanos)))
+}

@@ -1,0 +1,121 @@
+//! Mistakes that show only in the trait as a whole. Most would leave stale or wrong values behind.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::{Attribute, Error, ItemTrait, Meta};
+
+use crate::{attribute::Role, keys::Key, method::Method};
+
+pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
+    let mut errors = Vec::new();
+    if !item.generics.params.is_empty() {
+        errors.push(Error::new_spanned(&item.generics, "a cached trait cannot be generic, since all its uses would share one cache; write one trait for each type"));
+    }
+    if let Some(attribute) =
+        async_trait(item).filter(|attribute| matches!(attribute.meta, Meta::List(_)))
+    {
+        errors.push(Error::new_spanned(
+            attribute,
+            "a cached trait needs `Send` futures; write `#[async_trait]`",
+        ));
+    }
+    for (position, method) in methods.iter().enumerate() {
+        errors.extend(method.keys.iter().filter_map(|key| check_key(key, methods)));
+        errors
+            .extend(methods[..position].iter().find_map(|earlier| check_sharing(earlier, method)));
+        errors.extend(check_default_body(method, methods));
+    }
+    errors
+}
+
+pub(crate) fn async_trait(item: &ItemTrait) -> Option<&Attribute> {
+    item.attrs.iter().find(|attribute| {
+        attribute.path().segments.last().is_some_and(|last| last.ident == "async_trait")
+    })
+}
+
+/// The first read with `key`'s tag, which sets the shape of all keys with that tag.
+pub(crate) fn first_read<'m>(key: &Key, methods: &'m [Method]) -> Option<(&'m Method, &'m Key)> {
+    let reads = methods.iter().filter(|method| method.is_read());
+    reads
+        .filter_map(|read| Some((read, read.keys.first()?)))
+        .find(|(_, other)| other.tag() == key.tag())
+}
+
+fn check_key(key: &Key, methods: &[Method]) -> Option<Error> {
+    let is_word = |tag: &str| {
+        tag.starts_with(|first: char| first.is_alphabetic()) && !tag.contains([':', '\\'])
+    };
+    if let Some(tag) = key.tag_literal().filter(|tag| !is_word(&tag.value())) {
+        return Some(Error::new(
+            tag.span(),
+            "a key's tag begins with a letter and has no `:` or `\\`; write a word such as \"email\"",
+        ));
+    }
+    let fault = match first_read(key, methods) {
+        Some((read, other)) if other.parts.len() != key.parts.len() => format!(
+            "the key `{}` does not match `{}`, by which `{}` reads; write a key with the same parts, or tag another kind of read: `key = (\"email\", email)`",
+            key.text(),
+            other.text(),
+            read.name()
+        ),
+        None if methods.iter().any(Method::is_read) => format!(
+            "no read has a key like `{}`; write the key of a read, with its tag if it has one",
+            key.text()
+        ),
+        _ => return None,
+    };
+    Some(Error::new_spanned(&key.origin, fault))
+}
+
+/// Two reads may share keys if both say so, or if one is plainly the batch form of the other.
+fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
+    let (first, second) = (earlier.keys.first()?, later.keys.first()?);
+    let same_family = earlier.is_read()
+        && later.is_read()
+        && first.tag() == second.tag()
+        && first.parts.len() == second.parts.len();
+    let batch_form = matches!(earlier.role, Role::Get) != matches!(later.role, Role::Get)
+        && first.text() == second.text();
+    let intended =
+        batch_form || (first.explicit && second.explicit) || earlier.name() == later.name();
+    (same_family && !intended).then(|| {
+        let (earlier, later) = (earlier.name(), later.name());
+        let parts = second.text();
+        let parts = parts.strip_prefix('(').and_then(|parts| parts.strip_suffix(')')).unwrap_or(&parts);
+        let fault = format!("`{later}` would share storage keys with `{earlier}`; set it apart with `key = (\"{later}\", {parts})`, or write `key = ...` on both if they read the same entries");
+        Error::new_spanned(&second.origin, fault)
+    })
+}
+
+/// On the inner value, such a body would write behind the cache's back. On the wrapper, it would
+/// pass over an override. Only the user knows which is right.
+fn check_default_body(method: &Method, methods: &[Method]) -> Option<Error> {
+    let body = method.default_body.as_ref().filter(|_| !method.annotated)?;
+    let writes =
+        methods.iter().filter(|other| other.is_write() || matches!(other.role, Role::Compose));
+    let call = writes.filter_map(|write| find_call(body.to_token_stream(), write)).next()?;
+    let fault = format!(
+        "forwarded to the inner value, this call would not reach the cache; put `#[cache(compose)]` on `{}` to run its body on the wrapper, or give it `#[cache(evict, key = ...)]` of its own",
+        method.name()
+    );
+    Some(Error::new(call.span(), fault))
+}
+
+/// Finds `self.method` or `Self::method`.
+fn find_call(tokens: TokenStream, method: &Method) -> Option<syn::Ident> {
+    let mut after_self = false;
+    tokens.into_iter().find_map(|token| match token {
+        TokenTree::Ident(ident) if after_self && ident == *method.name() => Some(ident),
+        TokenTree::Punct(punct) if matches!(punct.as_char(), '.' | ':') => None,
+        other => {
+            after_self =
+                matches!(&other, TokenTree::Ident(ident) if ident == "self" || ident == "Self");
+            if let TokenTree::Group(group) = other {
+                find_call(group.stream(), method)
+            } else {
+                None
+            }
+        }
+    })
+}

@@ -1,0 +1,7 @@
+//! What the generated wrappers do. These tests are linted with clippy's pedantic set, and with them
+//! the generated code.
+
+mod forms;
+mod reads;
+mod users;
+mod writes;
