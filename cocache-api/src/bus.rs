@@ -49,6 +49,11 @@ impl WeakSubscriber {
     pub fn upgrade(&self) -> Option<Arc<dyn CacheEvictedSubscriber>> {
         self.subscriber.upgrade()
     }
+
+    /// Whether the subscriber has been dropped, so that the bus can forget it.
+    pub fn is_dropped(&self) -> bool {
+        self.subscriber.strong_count() == 0
+    }
 }
 
 impl NamedCache for WeakSubscriber {

@@ -30,7 +30,7 @@ impl<K: CacheKey> BloomKeyFilter<K> {
             false_positive_rate > 0.0 && false_positive_rate < 1.0,
             "`false_positive_rate` must be between 0 and 1",
         )?;
-        let expected_keys = expected_keys.max(1);
+        let expected_keys = expected_keys.clamp(1, usize::MAX >> 12);
         let bits = fastbloom::optimal_size(expected_keys, false_positive_rate);
         require(bits as u64 <= MAX_BITS, "`expected_keys` would need a filter of more than 1 GiB")?;
         let bits = AtomicBloomFilter::with_num_bits(bits).expected_items(expected_keys);

@@ -67,6 +67,11 @@ impl Lifecycle {
         self.worker.get_or_init(|| worker);
     }
 
+    /// Whether nothing will look at the timer again.
+    pub(super) fn has_ended(&self) -> bool {
+        self.closed.initialized()
+    }
+
     /// Wakes `close` to look again.
     pub(super) fn progressed(&self) {
         self.progress.notify_waiters();

@@ -37,6 +37,9 @@ impl DelayedEvictions {
 
 impl<V: Send + Sync + 'static> Engine<V> {
     pub(crate) fn evict_after(&self, keys: impl IntoIterator<Item = StorageKey>, delay: Duration) {
+        if self.lifecycle.has_ended() {
+            return;
+        }
         let at = later(Instant::now(), delay);
         let mut due = self.delayed.due.lock();
         if due.peek().is_none_or(|Reverse((next, _))| at < *next) {

@@ -1,11 +1,11 @@
 //! Misses on one key in one instance share a flight.
 
-use std::{collections::hash_map::Entry, hash::BuildHasher, sync::Arc};
+use std::{collections::hash_map::Entry, hash::BuildHasher, sync::Arc, time::Duration};
 
 use cocache_api::{CacheValue, Error};
 use foldhash::{HashMap, fast::RandomState};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::{sync::SetOnce, time::Instant};
 
 use super::{StorageKey, stamps::Stamp};
 
@@ -36,6 +36,7 @@ pub(super) struct Reader {
 
 pub(super) struct Flight<V> {
     stamp: Stamp,
+    began: Instant,
     leader: Reader,
     landing: SetOnce<Landing<V>>,
 }
@@ -71,18 +72,32 @@ impl<V> Flights<V> {
     ///
     /// A flight that began under an older stamp may have read the source before a write that has
     /// since returned. It goes on for those who are on it, and a new one takes its place.
-    pub(super) fn board(&self, key: &StorageKey, stamp: Stamp, reader: Reader) -> Seat<V> {
+    /// So it is with one that is older than `trust`, while stamps miss the writes of others.
+    pub(super) fn board(
+        &self,
+        key: &StorageKey,
+        stamp: Stamp,
+        reader: Reader,
+        trust: Option<Duration>,
+    ) -> Seat<V> {
         #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the shard")]
         let shard = &self.shards[self.hasher.hash_one(key) as usize % SHARDS];
         let mut flights = shard.lock();
         let slot = flights.entry(Arc::clone(key));
         if let Entry::Occupied(current) = &slot {
             let flight = current.get();
-            if flight.stamp >= stamp && (flight.leader.loads || !reader.loads) {
+            let fresh =
+                flight.stamp >= stamp && trust.is_none_or(|trust| flight.began.elapsed() < trust);
+            if fresh && (flight.leader.loads || !reader.loads) {
                 return Seat::Waiter(Arc::clone(flight));
             }
         }
-        let flight = Arc::new(Flight { stamp, leader: reader, landing: SetOnce::new() });
+        let flight = Arc::new(Flight {
+            stamp,
+            began: Instant::now(),
+            leader: reader,
+            landing: SetOnce::new(),
+        });
         slot.insert_entry(Arc::clone(&flight));
         Seat::Leader(Ticket {
             shard: Arc::clone(shard),

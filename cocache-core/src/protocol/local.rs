@@ -117,6 +117,11 @@ impl<V> LocalTier<V> {
         self.connected.load(SeqCst)
     }
 
+    /// For how long an unchanged stamp vouches for what was read under it.
+    pub(super) fn trust(&self) -> Option<Duration> {
+        (!self.is_connected()).then_some(self.degraded_ttl)
+    }
+
     pub(super) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
     }

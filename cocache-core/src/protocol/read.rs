@@ -95,12 +95,11 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
                 roles.alone.push(job(None));
                 continue;
             }
-            match engine.flights.board(key, stamp, self.reader) {
-                // The flight before this one may have landed since the local tier was asked.
+            match engine.flights.board(key, stamp, self.reader, engine.local.trust()) {
+                // The flight before this one may have landed since the local tier was asked. Its
+                // copy is not passed on to waiters, since it may be older than the stamp.
                 Seat::Leader(ticket) => match engine.local_hit(key) {
-                    Some(entry) => {
-                        self.entries[want.position] = job(Some(ticket)).answer(Some(entry)).1;
-                    }
+                    Some(entry) => self.entries[want.position] = Some(entry),
                     None => roles.leading.push(job(Some(ticket))),
                 },
                 Seat::Waiter(flight) if enclosing.includes(engine.address(), flight.leader()) => {

@@ -13,6 +13,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     Engine, StorageKey,
     change::{Author, evictions},
+    shared::SharedTier,
 };
 use crate::clock::{Backoff, later};
 
@@ -189,14 +190,24 @@ impl<V: Send + Sync + 'static> Engine<V> {
 
     async fn retry_clear(&self) -> bool {
         let Some((_, since)) = self.retries.everything() else { return false };
-        if self.shared.as_ref().is_some_and(super::shared::SharedTier::is_impaired) {
+        // While only the bus is down, each attempt would empty the shared tier for the whole fleet.
+        if self.announcer.is_failing() {
+            let _ = self.announcer.publish_clear().await;
+        }
+        if self.announcer.is_failing() || self.shared.as_ref().is_some_and(SharedTier::is_impaired)
+        {
             return false;
         }
         let generation = self.retries.state.lock().generation;
         let cleared = match self.try_clear().await {
             Ok(()) => true,
             // Where nothing can be cleared, every stale entry has to expire.
-            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Unsupported | ErrorKind::Config | ErrorKind::Denied
+                ) =>
+            {
                 if Instant::now() < later(since, self.settings.longest_life()) {
                     return false;
                 }

@@ -156,11 +156,15 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
+    /// With a harmless request that carries no value. To read the key again would keep the circuit
+    /// open for good if it was the size of its value that took too long.
     async fn probe(&self, partition: Partition, key: StorageKey) {
-        match timeout(self.timeout, self.store.get(&key))
-            .await
-            .unwrap_or_else(|_| Err(self.timed_out()))
-        {
+        let request = if self.capabilities.leases() {
+            self.store.release(&key, Token(0))
+        } else {
+            self.store.evict(&key)
+        };
+        match timeout(self.timeout, request).await.unwrap_or_else(|_| Err(self.timed_out())) {
             Err(error) if is_outage(&error) => {
                 self.breaker.trip(partition, key, self.monitor.store_failed(error));
             }

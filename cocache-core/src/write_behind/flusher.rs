@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     Rejected, Unwritten,
-    pending::{Merge, Pending},
+    pending::{Merge, Pending, Serial},
 };
 use crate::{
     CoherentCache, WriteGuard,
@@ -127,7 +127,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         let mut turn = Arc::clone(&self.turn).lock_owned().await;
         while self.state.lock().pending.has_up_to(serial) {
             let written;
-            (turn, written) = self.write_batch(turn).await;
+            // Its own updates only: newer ones that get through would put off giving up for ever.
+            (turn, written) = self.write_batch(turn, serial).await;
             let Err(cause) = written else {
                 (failures, backoff) = (0, Backoff::for_outage());
                 continue;
@@ -159,7 +160,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         let mut backoff = Backoff::for_outage();
         while self.wait_for_batch().await {
             let turn = Arc::clone(&self.turn).lock_owned().await;
-            if self.write_batch(turn).await.1.is_ok() {
+            if self.write_batch(turn, Serial::MAX).await.1.is_ok() {
                 backoff = Backoff::for_outage();
             } else {
                 backoff.pause().await;
@@ -191,10 +192,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         }
     }
 
-    fn write_batch(self: &Arc<Self>, mut turn: Turn) -> Unstoppable<'_, (Turn, Result<(), Error>)> {
+    fn write_batch(
+        self: &Arc<Self>,
+        mut turn: Turn,
+        up_to: Serial,
+    ) -> Unstoppable<'_, (Turn, Result<(), Error>)> {
         let this = Arc::clone(self);
         Unstoppable::new(&self.cache.engine().runtime, async move {
-            let (keys, batch) = this.state.lock().pending.begin_batch(*turn);
+            let (keys, batch) = this.state.lock().pending.begin_batch(*turn, up_to);
             let size = batch.len();
             if size == 0 {
                 return (turn, Ok(()));

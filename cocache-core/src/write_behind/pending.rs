@@ -80,8 +80,21 @@ impl<K: Clone, U: Clone> Pending<K, U> {
         }
     }
 
-    pub(super) fn begin_batch(&mut self, size: usize) -> (Vec<StorageKey>, Vec<(K, U)>) {
-        let keys: Vec<_> = self.order.drain(..size.min(self.order.len())).collect();
+    /// Takes the next `size` updates of those that were put up to `serial`.
+    pub(super) fn begin_batch(
+        &mut self,
+        size: usize,
+        serial: Serial,
+    ) -> (Vec<StorageKey>, Vec<(K, U)>) {
+        let (mut keys, mut newer) = (Vec::new(), Vec::new());
+        while keys.len() < size
+            && let Some(key) = self.order.pop_front()
+        {
+            if self.queued[&key].serial <= serial { &mut keys } else { &mut newer }.push(key);
+        }
+        for key in newer.into_iter().rev() {
+            self.order.push_front(key);
+        }
         self.writing.extend(keys.iter().filter_map(|key| self.queued.remove_entry(key)));
         let batch = keys
             .iter()

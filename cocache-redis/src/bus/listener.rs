@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use cocache_api::Error;
+use cocache_api::{Error, ErrorKind};
 use futures_util::future::join_all;
 use tokio::{
     sync::watch,
@@ -19,11 +19,22 @@ use crate::connection::{Known, Layout, Node};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+/// A cache can outlive the runtime that its listener ran on, and must not go on trusting its copies.
+struct Farewell(Arc<Roster>);
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        let cause = Error::new(ErrorKind::Closed, "the runtime that connected to Redis has ended");
+        self.0.lose(&cause, |_, _| true);
+    }
+}
+
 pub(super) async fn follow_masters(
     mut known: watch::Receiver<Known>,
     roster: Arc<Roster>,
     heartbeat: Heartbeat,
 ) {
+    let _farewell = Farewell(Arc::clone(&roster));
     let mut members = roster.changes();
     loop {
         let current = known.borrow_and_update().clone();

@@ -63,7 +63,10 @@ impl Roster {
 
     pub(super) fn remove(&self, subscriber: &WeakSubscriber) {
         self.members.lock().retain(|_, members| {
-            members.retain(|member| member.subscriber != *subscriber);
+            // A cache whose build was cancelled has left without a word.
+            members.retain(|member| {
+                member.subscriber != *subscriber && !member.subscriber.is_dropped()
+            });
             !members.is_empty()
         });
         self.changes.send_replace(());
