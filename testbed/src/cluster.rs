@@ -85,9 +85,19 @@ impl Cluster {
     /// Gives `key`'s slot to `nodes[to]`.
     pub fn finish_move(&self, key: &str, to: usize) {
         let (slot, id) = (self.slot(key).to_string(), self.id(to));
-        for node in std::iter::once(&self.nodes[to]).chain(&self.nodes[..MASTERS]) {
-            node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
-        }
+        // Gossip that is still under way can give the slot back, so this repeats until all agree.
+        block_until("the cluster agrees on the move", || {
+            for node in std::iter::once(&self.nodes[to]).chain(&self.nodes[..MASTERS]) {
+                node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
+            }
+            let epoch = |node: &RedisServer| {
+                let info: String = node.query(&["CLUSTER", "INFO"]);
+                info.lines()
+                    .find(|line| line.starts_with("cluster_current_epoch"))
+                    .map(str::to_owned)
+            };
+            self.nodes.iter().all(|node| epoch(node) == epoch(&self.nodes[to]))
+        });
     }
 
     fn node() -> RedisServer {

@@ -6,6 +6,7 @@
 mod cluster;
 #[cfg(feature = "containers")]
 mod container;
+mod logs;
 mod port;
 mod postgres;
 mod process;
@@ -19,6 +20,7 @@ mod wait;
 pub use crate::container::RedisContainer;
 pub use crate::{
     cluster::Cluster,
+    logs::Logs,
     port::Port,
     postgres::Postgres,
     process::Process,

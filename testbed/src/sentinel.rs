@@ -50,6 +50,13 @@ impl Sentinel {
         }
     }
 
+    /// Starts a failover although the master is up.
+    pub fn fail_over(&self) {
+        block_until("a sentinel accepts the replica", || {
+            self.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", Self::MASTER_NAME]).is_ok()
+        });
+    }
+
     /// The sentinels' URLs.
     pub fn urls(&self) -> Vec<String> {
         self.sentinels.iter().map(RedisServer::url).collect()

@@ -132,12 +132,11 @@ impl RedisServer {
             .unwrap_or(0)
     }
 
-    /// How many clients are connected, not counting the one that asks.
+    /// How many clients are connected, not counting replication, sentinels and the one that asks.
     pub fn clients(&self) -> usize {
-        self.info("connected_clients")
-            .and_then(|clients| clients.parse::<usize>().ok())
-            .expect("a count of clients")
-            - 1
+        let others = [" flags=S ", " flags=M ", " name=sentinel-", " cmd=client"];
+        let list: String = self.query(&["CLIENT", "LIST"]);
+        list.lines().filter(|line| !others.iter().any(|other| line.contains(other))).count()
     }
 
     /// A blocking connection as the default user, for commands with binary arguments.
@@ -152,7 +151,7 @@ impl RedisServer {
         Ok(connection)
     }
 
-    fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
+    pub(crate) fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
         redis::Cmd::new().arg(command).query(&mut self.connection()?)
     }
 }

@@ -1,0 +1,190 @@
+use std::time::Duration;
+
+use cocache_core::{CoherentCache, Error, ErrorKind, WriteOutcome};
+use cocache_redis::{Redis, RedisConfig, Text};
+use testbed::{Cluster, Logs, RedisServer, eventually};
+
+use crate::{cache, named, start};
+
+#[track_caller]
+fn assert_names(error: &Error, kind: ErrorKind, cause: &str) {
+    let text = format!("{error} {error:?}");
+    assert_eq!(error.kind(), kind, "{text}");
+    assert!(text.contains(cause) && !text.contains("s3cret"), "{text}");
+}
+
+async fn refusal(config: impl Into<RedisConfig>) -> Error {
+    Redis::connect(config).await.unwrap_err()
+}
+
+fn with_login(server: &RedisServer, login: &str) -> String {
+    server.url().replace("://", &format!("://{login}@"))
+}
+
+#[tokio::test]
+async fn a_bad_url_or_setting_is_named() {
+    let stopped = RedisServer::stopped(&[]);
+    let url = || RedisConfig::new(stopped.url());
+    let second = Duration::from_secs(1);
+    for (config, cause) in [
+        (RedisConfig::new("http://:s3cret@127.0.0.1"), "bad Redis URL"),
+        (RedisConfig::new("redis://:s3cret@127.0.0.1:port"), "bad Redis URL"),
+        (RedisConfig::new("redis://:s3cret@127.0.0.1/first"), "bad Redis URL"),
+        (RedisConfig::new(""), "bad Redis URL"),
+        (RedisConfig::cluster(Vec::<String>::new()), "list of servers is empty"),
+        (RedisConfig::cluster([stopped.url() + "/1"]), "only database 0"),
+        (url().heartbeat(second, second), "`heartbeat`"),
+        (url().connect_timeout(Duration::ZERO), "`connect_timeout`"),
+    ] {
+        assert!(!format!("{config:?}").contains("s3cret"));
+        assert_names(&Redis::connect_lazy(config.clone()).unwrap_err(), ErrorKind::Config, cause);
+        assert_names(&refusal(config).await, ErrorKind::Config, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_or_silent_is_named() {
+    let mut server = RedisServer::stopped(&[]);
+    assert_names(&refusal(with_login(&server, ":s3cret")).await, ErrorKind::Unavailable, "refused");
+
+    server.restart();
+    server.freeze();
+    let config = RedisConfig::new(server.url()).connect_timeout(Duration::from_millis(50));
+    assert_names(&refusal(config).await, ErrorKind::Timeout, &server.port().to_string());
+}
+
+#[tokio::test]
+async fn a_wrong_or_absent_password_is_denied() {
+    let server = RedisServer::with_args(&["--requirepass", "right"]);
+    assert_names(&refusal(with_login(&server, ":s3cret")).await, ErrorKind::Denied, "WRONGPASS");
+    assert_names(&refusal(server.url()).await, ErrorKind::Denied, "NOAUTH");
+}
+
+#[tokio::test]
+async fn a_channel_without_the_right_is_named() {
+    let server = RedisServer::start();
+    let url = with_login(&server, "app:s3cret");
+    server.run(&["ACL", "SETUSER", "app", "on", ">s3cret", "~*", "+@all", "resetchannels"]);
+    assert_names(&refusal(&url).await, ErrorKind::Denied, "cocache:clear");
+
+    server.run(&["ACL", "SETUSER", "app", "&cocache:clear", "&other"]);
+    let redis = Redis::connect(url).await.unwrap();
+    let other = cache::<u8>(&redis).name("other").build().await.unwrap();
+    assert_names(&cache::<u8>(&redis).build().await.unwrap_err(), ErrorKind::Denied, "\"user\"");
+    assert!(!other.stats().degraded);
+}
+
+#[tokio::test]
+async fn the_clear_channel_cannot_be_a_caches_name() {
+    let (_server, redis) = start().await;
+    let built = cache::<u8>(&redis).name("cocache:clear").key_prefix("p:").build().await;
+    assert_names(&built.unwrap_err(), ErrorKind::Config, "reserved");
+}
+
+#[tokio::test]
+async fn a_lazy_connection_serves_while_redis_is_down_and_joins_later() {
+    let mut server = RedisServer::stopped(&[]);
+    let redis = Redis::connect_lazy(server.url()).unwrap();
+    let names = cache(&redis).source(named).build().await.unwrap();
+    assert_eq!(*names.get(&7).await.unwrap().unwrap(), "7");
+    assert_eq!(names.evict(&7).await.unwrap(), WriteOutcome::Queued);
+    assert!(names.stats().degraded);
+
+    server.restart();
+    eventually("it joins", async || !names.stats().degraded).await;
+    names.get(&7).await.unwrap();
+    assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), "\"7\"");
+}
+
+#[tokio::test]
+async fn a_wrong_password_on_a_lazy_connection_stays_visible() {
+    let (server, logs) = (RedisServer::with_args(&["--requirepass", "right"]), Logs::capture());
+    let redis = Redis::connect_lazy(with_login(&server, ":s3cret")).unwrap();
+    let names = cache(&redis).source(named).build().await.unwrap();
+    assert_eq!(*names.get(&7).await.unwrap().unwrap(), "7");
+    eventually("it has tried again and again", async || names.stats().bus_errors > 3).await;
+
+    assert_names(&names.stats().last_error.unwrap(), ErrorKind::Denied, "WRONGPASS");
+    assert!(names.stats().degraded && logs.count("access denied") > 0, "{}", logs.text());
+    assert_eq!((logs.count("WARN"), logs.count("s3cret")), (2, 0), "{}", logs.text());
+}
+
+#[tokio::test]
+async fn a_missing_right_stays_visible() {
+    let (server, redis) = start().await;
+    server.run(&["ACL", "SETUSER", "default", "-zadd"]);
+    let names = cache(&redis).source(named).build().await.unwrap();
+    assert_eq!(*names.get(&7).await.unwrap().unwrap(), "7");
+    assert_names(&names.stats().last_error.unwrap(), ErrorKind::Denied, "Redis at");
+}
+
+#[tokio::test]
+async fn close_reports_an_eviction_that_could_not_reach_redis() {
+    let (mut server, redis) = start().await;
+    let names = cache::<u8>(&redis).close_timeout(Duration::from_millis(50)).build().await.unwrap();
+    server.stop();
+    assert_eq!(names.evict(&7).await.unwrap(), WriteOutcome::Queued);
+    assert_eq!(names.close().await.unwrap_err().keys().collect::<Vec<_>>(), ["cocache:user:7"]);
+}
+
+#[tokio::test]
+async fn all_caches_of_a_process_share_two_connections() {
+    let (server, redis) = start().await;
+    let mut caches = Vec::new();
+    for name in ["a", "b", "c"] {
+        caches.push(cache(&redis.with_codec(Text)).name(name).source(named).build().await.unwrap());
+        caches.last().unwrap().get(&7).await.unwrap();
+    }
+    eventually("two are open", async || server.clients() == 2).await;
+    drop((caches, redis));
+    eventually("none is open", async || server.clients() == 0).await;
+}
+
+#[test]
+fn a_cache_that_outlives_the_runtime_of_its_connection_is_degraded() {
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let (first, second) = (runtime(), runtime());
+    let (_server, redis) = first.block_on(start());
+    let names = second.block_on(cache::<u8>(&redis).build()).unwrap();
+    assert!(!names.stats().degraded);
+    drop(first);
+    assert_names(&names.stats().last_error.unwrap(), ErrorKind::Closed, "runtime");
+    assert!(names.stats().degraded);
+}
+
+#[tokio::test]
+async fn a_database_number_is_used() {
+    let server = RedisServer::start();
+    let redis = Redis::connect(format!(" {}/5\r\n", server.url())).await.unwrap();
+    cache::<u8>(&redis).build().await.unwrap().set(&7, 1).await.unwrap();
+    assert!(server.info("db5").is_some() && server.info("db0").is_none());
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_taken_for_one_server_says_so() {
+    let cluster = Cluster::start();
+    let elsewhere = (cluster.first_owner("cocache:user:7") + 1) % 3;
+    let redis = Redis::connect(cluster.nodes[elsewhere].url()).await.unwrap();
+    let strict = CoherentCache::<u64, u8>::builder("user").backend(&redis).strict(true);
+    let error = strict.build().await.unwrap().get(&7).await.unwrap_err();
+    assert_names(&error, ErrorKind::Unavailable, "`RedisConfig::cluster`");
+}
+
+#[cfg(feature = "tls")]
+#[tokio::test]
+async fn tls_refuses_a_server_of_another_authority_and_bad_settings() {
+    let (tls, other) = (testbed::TlsServer::start(), testbed::TlsServer::start());
+    let distrusting = RedisConfig::new(tls.url()).root_certificate(&*other.root_certificate);
+    assert_names(&refusal(distrusting).await, ErrorKind::Unavailable, "certificate");
+
+    let plain = RedisConfig::new(tls.server.url()).root_certificate(&*tls.root_certificate);
+    assert_names(&refusal(plain).await, ErrorKind::Config, "rediss://");
+    let broken = RedisConfig::new(tls.url()).client_certificate("not PEM", "s3cret");
+    assert_names(&refusal(broken).await, ErrorKind::Config, "bad certificate or key");
+}
+
+#[cfg(not(feature = "tls"))]
+#[tokio::test]
+async fn tls_without_its_feature_says_so() {
+    assert_names(&refusal("rediss://127.0.0.1").await, ErrorKind::Config, "`tls` feature");
+}

@@ -1,0 +1,83 @@
+//! How many round trips each operation takes, counted on the wire.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
+
+use cocache_core::CoherentCache;
+use cocache_redis::Redis;
+use testbed::{Proxy, RedisServer};
+
+use crate::{cache, named};
+
+struct Metered {
+    names: CoherentCache<u64, String>,
+    proxy: Proxy,
+    server: RedisServer,
+}
+
+impl Metered {
+    /// Redis already knows the script, and has the key 1.
+    async fn start() -> Self {
+        let server = RedisServer::start();
+        let proxy = Proxy::start(&server).await;
+        let redis = Redis::connect(proxy.url()).await.unwrap();
+        let names = cache(&redis).source(named).build().await.unwrap();
+        names.get(&1).await.unwrap();
+        Self { names, proxy, server }
+    }
+
+    async fn round_trips(&self, work: impl Future) -> usize {
+        let before = self.proxy.round_trips();
+        work.await;
+        self.proxy.round_trips() - before
+    }
+}
+
+#[tokio::test]
+async fn a_local_hit_takes_none_and_a_shared_hit_one_without_a_script() {
+    let meter = Metered::start().await;
+    assert_eq!(meter.round_trips(meter.names.get(&1)).await, 0);
+
+    meter.names.clear_local();
+    let scripts = meter.server.calls("evalsha");
+    assert_eq!(meter.round_trips(meter.names.get(&1)).await, 1);
+    assert_eq!(meter.server.calls("evalsha"), scripts);
+}
+
+#[tokio::test]
+async fn a_cold_miss_takes_three_alone_or_in_a_batch_and_publishes_nothing() {
+    let meter = Metered::start().await;
+    assert_eq!(meter.round_trips(meter.names.get(&2)).await, 3);
+    assert_eq!(meter.round_trips(meter.names.get_many(&[3, 4, 5, 6, 7, 8, 9, 0])).await, 3);
+    assert_eq!(meter.server.calls("publish"), 0);
+}
+
+#[tokio::test]
+async fn a_change_takes_two_and_a_fenced_write_four() {
+    let meter = Metered::start().await;
+    let names = &meter.names;
+    assert_eq!(meter.round_trips(names.evict(&1)).await, 2);
+    assert_eq!(meter.round_trips(names.evict_many(&[1, 2, 3])).await, 2);
+    assert_eq!(meter.round_trips(names.set(&1, String::new())).await, 2);
+    assert_eq!(meter.round_trips(names.update(&1, named(1))).await, 4);
+    let save = async { io::Result::Ok(String::new()) };
+    assert_eq!(meter.round_trips(names.write_through(&1, save)).await, 4);
+}
+
+#[tokio::test]
+async fn a_hundred_ids_with_fifty_cached_cost_one_call_with_fifty() {
+    let (meter, calls) = (Metered::start().await, Arc::new(Mutex::new(Vec::new())));
+    let ids: Vec<u64> = (1..=100).collect();
+    meter.names.get_many(&ids[..50]).await.unwrap();
+
+    let (redis, log) = (Redis::connect(meter.server.url()).await.unwrap(), Arc::clone(&calls));
+    let source = move |ids: Vec<u64>| {
+        log.lock().unwrap().push(ids.clone());
+        async { io::Result::Ok(ids.into_iter().map(|id| (id, id.to_string()))) }
+    };
+    let names = cache(&redis).batch_source(source).build().await.unwrap();
+    assert!(names.get_many(&ids).await.unwrap().iter().all(Option::is_some));
+    assert_eq!(*calls.lock().unwrap(), [&ids[50..]]);
+}

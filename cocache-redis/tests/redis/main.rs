@@ -1,0 +1,32 @@
+//! What the TCK cannot know about Redis: its bytes, its errors, its costs and its limits.
+
+mod codecs;
+mod connecting;
+mod costs;
+mod crash;
+mod format;
+mod scale;
+
+use std::{io, time::Duration};
+
+use cocache_core::{Backend, CacheBuilder, CoherentCache};
+use cocache_redis::Redis;
+use testbed::RedisServer;
+
+/// A server, and a connection to it.
+async fn start() -> (RedisServer, Redis) {
+    let server = RedisServer::start();
+    let redis = Redis::connect(server.url()).await.unwrap();
+    (server, redis)
+}
+
+/// The cache `user`, on which a busy machine is not mistaken for an outage.
+fn cache<V: Send + Sync + 'static>(backend: &impl Backend<V>) -> CacheBuilder<u64, V> {
+    let long = Duration::from_secs(60);
+    CoherentCache::builder("user").backend(backend).store_timeout(long).lease_wait(long)
+}
+
+/// A source in which each id is its own name, and 0 is absent.
+async fn named(id: u64) -> io::Result<Option<String>> {
+    Ok((id != 0).then(|| id.to_string()))
+}

@@ -1,0 +1,190 @@
+use std::{slice, sync::Arc};
+
+use cocache_api::{Backend, DistributedCache};
+use cocache_redis::{Redis, RedisConfig, Text};
+use testbed::{Cluster, RedisServer, Sentinel};
+
+use crate::fixture::Deployment;
+
+const USER: &str = "cache";
+
+/// Creates the user exactly as the manual does, with the TCK's channels and `more` rights.
+fn create_user(server: &RedisServer, more: &[&str]) {
+    let manual = include_str!("../../../docs/redis.md");
+    let command = manual[manual.find("ACL SETUSER cache").unwrap()..].split("```").next().unwrap();
+    let words = command.split_whitespace().chain(["&tck-*"]).chain(more.iter().copied());
+    server.run(&words.collect::<Vec<_>>());
+}
+
+fn as_user(url: &str) -> String {
+    url.replace("://", "://cache:secret@")
+}
+
+/// The part of a [`Deployment`] that all with one server have in common.
+macro_rules! one_server {
+    ($field:tt) => {
+        fn masters(&self) -> &[RedisServer] {
+            slice::from_ref(&self.$field)
+        }
+    };
+}
+
+pub struct Standalone(RedisServer);
+
+impl Deployment for Standalone {
+    one_server!(0);
+
+    fn start() -> Self {
+        Self(RedisServer::start())
+    }
+
+    fn config(&self) -> RedisConfig {
+        self.0.url().into()
+    }
+}
+
+pub struct WithoutLeases(RedisServer);
+
+impl Deployment for WithoutLeases {
+    one_server!(0);
+
+    fn start() -> Self {
+        let server = RedisServer::start();
+        server.run(&["ACL", "SETUSER", "default", "-@scripting"]);
+        Self(server)
+    }
+
+    fn config(&self) -> RedisConfig {
+        self.0.url().into()
+    }
+
+    fn store(redis: &Redis) -> Arc<dyn DistributedCache<String>> {
+        redis.without_leases().store()
+    }
+}
+
+/// It also has the text codec, with which a value can be the sentinel.
+pub struct Password(RedisServer);
+
+impl Deployment for Password {
+    one_server!(0);
+
+    fn start() -> Self {
+        Self(RedisServer::with_args(&["--requirepass", "p@ss/word"]))
+    }
+
+    fn config(&self) -> RedisConfig {
+        self.0.url().replace("://", "://:p%40ss%2Fword@").into()
+    }
+
+    fn store(redis: &Redis) -> Arc<dyn DistributedCache<String>> {
+        redis.with_codec(Text).store()
+    }
+}
+
+pub struct LeastRights(RedisServer);
+
+impl Deployment for LeastRights {
+    const USER: &str = USER;
+
+    one_server!(0);
+
+    fn start() -> Self {
+        let server = RedisServer::start();
+        create_user(&server, &[]);
+        Self(server)
+    }
+
+    fn config(&self) -> RedisConfig {
+        as_user(&self.0.url()).into()
+    }
+}
+
+pub struct UnixSocket(RedisServer);
+
+impl Deployment for UnixSocket {
+    const USER: &str = USER;
+    const DATABASE: u8 = 3;
+
+    one_server!(0);
+
+    fn start() -> Self {
+        let server = RedisServer::with_args(&["--unixsocket", "redis.sock"]);
+        create_user(&server, &["+select"]);
+        Self(server)
+    }
+
+    fn config(&self) -> RedisConfig {
+        let socket = self.0.dir().join("redis.sock");
+        format!("redis+unix://{}?db=3&user=cache&pass=secret", socket.display()).into()
+    }
+}
+
+/// It also has the bincode codec, if that is built.
+#[cfg(feature = "tls")]
+impl Deployment for testbed::TlsServer {
+    one_server!(server);
+
+    fn start() -> Self {
+        Self::start()
+    }
+
+    fn config(&self) -> RedisConfig {
+        let (certificate, key) = self.client_identity.clone();
+        RedisConfig::new(self.url())
+            .root_certificate(&*self.root_certificate)
+            .client_certificate(certificate, key)
+    }
+
+    #[cfg(feature = "bincode")]
+    fn store(redis: &Redis) -> Arc<dyn DistributedCache<String>> {
+        redis.with_codec(cocache_redis::Bincode::new(1)).store()
+    }
+}
+
+impl Deployment for Sentinel {
+    const USER: &str = USER;
+
+    fn start() -> Self {
+        let sentinel = Self::start();
+        create_user(&sentinel.servers[0], &[]);
+        for server in &sentinel.sentinels {
+            server.run(&["ACL", "SETUSER", USER, "on", ">secret", "+sentinel|master"]);
+            server.run(&["ACL", "SETUSER", USER, "+sentinel|get-master-addr-by-name"]);
+        }
+        sentinel
+    }
+
+    fn config(&self) -> RedisConfig {
+        let master = as_user(&format!("redis://{}", Self::MASTER_NAME));
+        RedisConfig::sentinel(self.urls().iter().map(|url| as_user(url)), master)
+    }
+
+    fn masters(&self) -> &[RedisServer] {
+        &self.servers[..1]
+    }
+}
+
+impl Deployment for Cluster {
+    const USER: &str = USER;
+
+    fn start() -> Self {
+        let cluster = Self::start();
+        for node in &cluster.nodes {
+            create_user(node, &["+cluster|slots", "+asking"]);
+        }
+        cluster
+    }
+
+    fn config(&self) -> RedisConfig {
+        RedisConfig::cluster([as_user(&self.nodes[0].url())])
+    }
+
+    fn masters(&self) -> &[RedisServer] {
+        &self.nodes
+    }
+
+    fn master_of(&self, key: &str) -> &RedisServer {
+        &self.nodes[self.first_owner(key)]
+    }
+}

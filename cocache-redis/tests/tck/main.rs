@@ -1,0 +1,32 @@
+//! The whole TCK, on every way of running Redis.
+
+mod deployments;
+mod fixture;
+
+use self::{deployments::*, fixture::On};
+
+macro_rules! whole_tck {
+    ($module:ident, $Deployment:ty, $claims:tt) => {
+        mod $module {
+            use super::*;
+
+            cocache_tck::distributed_cache_spec!(store, On<$Deployment>, $claims);
+            cocache_tck::coherent_cache_spec!(cache, On<$Deployment>, $claims);
+            cocache_tck::multiple_instance_sync_spec!(fleet, On<$Deployment>, $claims);
+            cocache_tck::event_bus_spec!(bus, On<$Deployment>, $claims);
+        }
+    };
+    ($module:ident, $Deployment:ty) => {
+        whole_tck!($module, $Deployment, [Leases, Fences, Clear, Corrupt, Deafen]);
+    };
+}
+
+whole_tck!(standalone, Standalone);
+whole_tck!(without_leases, WithoutLeases, [Clear, Corrupt, Deafen]);
+whole_tck!(password, Password, [Leases, Fences, Clear]);
+whole_tck!(least_rights, LeastRights);
+whole_tck!(unix_socket_and_database, UnixSocket);
+#[cfg(feature = "tls")]
+whole_tck!(tls, testbed::TlsServer);
+whole_tck!(sentinel, testbed::Sentinel);
+whole_tck!(cluster, testbed::Cluster);
