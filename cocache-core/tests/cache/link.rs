@@ -1,0 +1,199 @@
+//! One instance's way to the store and the bus, which a test can break.
+
+use std::{
+    future::pending,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use cocache_core::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, CacheValue,
+    Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error, ErrorKind, LocalBus,
+    Lookup, MemoryStore, Partition, StoreWrite, Token, WeakSubscriber,
+};
+use tokio::time::sleep;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Up,
+    Failing(ErrorKind),
+    Frozen,
+    /// Answers this long after it has applied the request.
+    Slow(Duration),
+}
+
+pub const DOWN: Health = Health::Failing(ErrorKind::Unavailable);
+
+#[derive(Default)]
+pub struct State {
+    pub store: Health,
+    /// For the keys that end in 9, if they are a partition of their own.
+    pub nines: Option<Health>,
+    /// On top of `store`, for reads alone.
+    pub reads: Health,
+    pub bus: Health,
+    pub capabilities: Option<Capabilities>,
+    pub bus_cannot_clear: bool,
+    /// The number of keys in each request to the store.
+    pub requests: Vec<usize>,
+    pub clears: usize,
+    pub closes: usize,
+    pub subscriber: Option<WeakSubscriber>,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub store: MemoryStore<u32>,
+    pub bus: LocalBus,
+    pub state: Arc<Mutex<State>>,
+}
+
+impl Link {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn subscriber(&self) -> Arc<dyn CacheEvictedSubscriber> {
+        self.state().subscriber.as_ref().unwrap().upgrade().unwrap()
+    }
+
+    pub fn disconnect(&self) {
+        self.bus.unregister(self.state().subscriber.as_ref().unwrap());
+        self.subscriber().on_disconnected(&Error::unavailable("cut"));
+    }
+
+    pub async fn reconnect(&self) {
+        let subscriber = self.state().subscriber.clone().unwrap();
+        self.bus.register(subscriber).await.unwrap();
+    }
+
+    async fn request<T>(
+        &self,
+        key: &str,
+        keys: usize,
+        request: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let health = {
+            let mut state = self.state();
+            state.requests.push(keys);
+            state.nines.filter(|_| key.ends_with('9')).unwrap_or(state.store)
+        };
+        through(health, request).await
+    }
+
+    async fn batch<T>(
+        &self,
+        key: &str,
+        keys: usize,
+        request: impl Future<Output = Vec<Result<T, Error>>>,
+    ) -> Vec<Result<T, Error>> {
+        let answers = self.request(key, keys, request).await;
+        answers.unwrap_or_else(|error| (0..keys).map(|_| Err(error.clone())).collect())
+    }
+}
+
+async fn through<T>(health: Health, request: impl Future<Output = T>) -> Result<T, Error> {
+    match health {
+        Health::Up => Ok(request.await),
+        Health::Failing(kind) => Err(Error::new(kind, "injected")),
+        Health::Frozen => pending().await,
+        Health::Slow(delay) => {
+            let answer = request.await;
+            sleep(delay).await;
+            Ok(answer)
+        }
+    }
+}
+
+#[async_trait]
+impl CacheStore<u32> for Link {
+    async fn get(&self, key: &str) -> Lookup<u32> {
+        self.get_many(&[key.into()]).await.remove(0)
+    }
+
+    async fn set(&self, key: &str, entry: CacheValue<u32>) -> Result<(), Error> {
+        self.request(key, 1, self.store.set(key, entry)).await?
+    }
+
+    async fn evict(&self, key: &str) -> Result<(), Error> {
+        self.request(key, 1, self.store.evict(key)).await?
+    }
+}
+
+#[async_trait]
+impl DistributedCache<u32> for Link {
+    fn capabilities(&self) -> Capabilities {
+        self.state().capabilities.unwrap_or(self.store.capabilities())
+    }
+
+    fn partition(&self, key: &str) -> Partition {
+        Partition(usize::from(key.ends_with('9') && self.state().nines.is_some()))
+    }
+
+    async fn release(&self, key: &str, token: Token) -> Result<(), Error> {
+        self.request(key, 1, self.store.release(key, token)).await?
+    }
+
+    async fn clear(
+        &self,
+        prefix: &str,
+        cursor: Option<ClearCursor>,
+    ) -> Result<Option<ClearCursor>, Error> {
+        self.state().clears += 1;
+        self.request(prefix, 0, self.store.clear(prefix, cursor)).await?
+    }
+
+    async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<u32>> {
+        let reads = self.state().reads;
+        let read = async {
+            through(reads, self.store.get_many(keys))
+                .await
+                .unwrap_or_else(|error| vec![Err(error); keys.len()])
+        };
+        self.batch(&keys[0], keys.len(), read).await
+    }
+
+    async fn lease_many(
+        &self,
+        keys: &[Arc<str>],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<u32>, Error>> {
+        self.batch(&keys[0], keys.len(), self.store.lease_many(keys, token, ttl)).await
+    }
+
+    async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<u32>)]) -> Vec<Result<bool, Error>> {
+        self.batch(&writes[0].0, writes.len(), self.store.write_many(writes)).await
+    }
+
+    async fn close(&self) {
+        self.state().closes += 1;
+    }
+}
+
+#[async_trait]
+impl CacheEvictedEventBus for Link {
+    async fn publish(&self, events: &[CacheEvictedEvent]) -> Result<(), Error> {
+        let health = self.state().bus;
+        through(health, self.bus.publish(events)).await?
+    }
+
+    async fn register(&self, subscriber: WeakSubscriber) -> Result<(), Error> {
+        self.state().subscriber = Some(subscriber.clone());
+        self.bus.register(subscriber).await
+    }
+
+    fn unregister(&self, subscriber: &WeakSubscriber) {
+        self.bus.unregister(subscriber);
+    }
+
+    async fn publish_clear(&self, name: &str, publisher: &ClientId) -> Result<(), Error> {
+        let health = match &*self.state() {
+            state if state.bus_cannot_clear => Health::Failing(ErrorKind::Unsupported),
+            state => state.bus,
+        };
+        through(health, self.bus.publish_clear(name, publisher)).await?
+    }
+}

@@ -1,0 +1,102 @@
+//! The local tier, and caches that have no other.
+
+use std::{io, sync::Arc};
+
+use cocache_core::{
+    CacheStore, CacheValue, DistributedCache, LocalBus, LocalCache, MemoryStore, Token, TtlAt,
+};
+
+use crate::world::{NEW, OLD, World, ms, pass};
+
+#[tokio::test(start_paused = true)]
+async fn local_ttl_bounds_a_copy_and_not_its_entry() {
+    let world = World::new();
+    let instance = world.instance().await;
+    let ttl_at = instance.get_ttl_at(&1).await.unwrap();
+    pass(299_999).await;
+    assert_eq!((instance.get_ttl_at(&1).await.unwrap(), instance.stats().shared_hits), (ttl_at, 0));
+    pass(1).await;
+    assert_eq!((instance.get_ttl_at(&1).await.unwrap(), instance.stats().shared_hits), (ttl_at, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn expiries_spread_over_the_amplitude() {
+    for (ttl, amplitude) in [(3_600_000, 60_000), (10_000, 1000)] {
+        let world = World::new();
+        let cache = world.local_builder().ttl(ms(ttl)).seed(1).build().await.unwrap();
+        let mut lives = Vec::new();
+        for key in 0..200 {
+            lives.push(
+                cache
+                    .get_ttl_at(&key)
+                    .await
+                    .unwrap()
+                    .unwrap()
+                    .remaining(world.clock.now())
+                    .unwrap(),
+            );
+        }
+        lives.sort_unstable();
+        assert!((ms(ttl - amplitude)..ms(ttl - amplitude / 2)).contains(&lives[0]));
+        assert!((ms(ttl + amplitude / 2)..=ms(ttl + amplitude)).contains(&lives[199]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_only_a_bus_a_set_stays_local_and_others_load_again() {
+    let (world, bus) = (World::new(), Arc::new(LocalBus::new()));
+    let build = async || world.local_builder().bus(bus.clone()).build().await.unwrap();
+    let (writer, peer) = (build().await, build().await);
+    peer.get(&1).await.unwrap();
+    writer.set(&1, NEW).await.unwrap();
+    assert_eq!((*writer.get(&1).await.unwrap().unwrap(), peer.stats().local_size), (NEW, 0));
+    peer.clear().await.unwrap();
+    assert_eq!(writer.stats().local_size, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_backend_a_write_through_is_kept_unless_it_was_contended() {
+    let cache = World::new().local_builder().build().await.unwrap();
+    cache.write_through(&1, async { io::Result::Ok(NEW) }).await.unwrap();
+    assert_eq!(*cache.get(&1).await.unwrap().unwrap(), NEW);
+    cache.write_through(&1, async { cache.evict(&1).await.map(|_| NEW) }).await.unwrap();
+    assert_eq!(*cache.get(&1).await.unwrap().unwrap(), OLD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_backend_a_load_that_an_evict_overtook_is_not_kept() {
+    let world = World::new();
+    let cache = world.local_builder().build().await.unwrap();
+    let load = || async { cache.evict(&1).await.map(|_| Some(OLD)) };
+    cache.get_with(&1, load).await.unwrap();
+    assert_eq!((cache.stats().local_size, cache.stats().refused_fills), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_is_too_heavy_does_not_leave_the_old_one() {
+    let local = LocalCache::weighted(100_000, 10, |_, value: Option<&u32>| {
+        value.map_or(0, |value| u64::from(*value))
+    });
+    let cache = World::new().local_builder().local_store(local).build().await.unwrap();
+    cache.set(&1, NEW).await.unwrap();
+    cache.set(&1, 1_000_000).await.unwrap();
+    assert_eq!(*cache.get(&1).await.unwrap().unwrap(), OLD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_memory_store_drops_what_expires_soonest_and_keeps_its_fences() {
+    let store = MemoryStore::new().with_max_size(2);
+    store.fence("fenced", Token(1), ms(60_000)).await.unwrap();
+    for (key, ttl) in [("a", 300_000), ("b", 100_000), ("c", 200_000)] {
+        store.set(key, CacheValue::new(Some(1), TtlAt::after(ms(ttl)))).await.unwrap();
+    }
+    store
+        .unfence("fenced", Token(1), Some(CacheValue::new(Some(1), TtlAt::FOREVER)))
+        .await
+        .unwrap();
+    let kept = store.get_many(&["a", "b", "c", "fenced"].map(Arc::from)).await;
+    assert_eq!(
+        kept.into_iter().map(|entry| entry.unwrap().is_some()).collect::<Vec<_>>(),
+        [true, false, false, true]
+    );
+}

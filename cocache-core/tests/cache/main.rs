@@ -1,0 +1,16 @@
+//! What the TCK does not reach: time, outages and the parts around the protocol. Time is virtual
+//! here, so a sleep is exact and takes none.
+
+mod closing;
+mod joins;
+mod keys;
+mod link;
+mod loads;
+mod local;
+mod observing;
+mod outages;
+mod queue;
+mod settings;
+mod world;
+mod write_behind;
+mod writes;

@@ -1,0 +1,144 @@
+//! A source, a store and a bus on virtual time, and instances on them.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    ops::Deref,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, SystemTime},
+};
+
+use cocache_core::{CacheBuilder, CacheStore, Clock, CoherentCache, LocalBus, MemoryStore};
+use tokio::time::{Instant, sleep};
+
+use crate::link::{Link, State};
+
+pub type Builder = CacheBuilder<u32, u32>;
+
+pub const OLD: u32 = 100;
+pub const NEW: u32 = 200;
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub async fn pass(millis: u64) {
+    sleep(ms(millis)).await;
+}
+
+/// The result, and the milliseconds that it took.
+pub async fn timed<T>(work: impl Future<Output = T>) -> (T, u128) {
+    let began = Instant::now();
+    (work.await, began.elapsed().as_millis())
+}
+
+#[derive(Default)]
+pub struct Source {
+    /// A key that is not here is [`OLD`].
+    pub rows: BTreeMap<u32, u32>,
+    /// The milliseconds between reading a row and returning it.
+    pub latency: u64,
+    pub failing: bool,
+    pub loads: usize,
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub store: MemoryStore<u32>,
+    pub clock: Clock,
+    bus: LocalBus,
+    source: Arc<Mutex<Source>>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
+        let store = MemoryStore::new().with_clock(clock);
+        Self { store, clock, bus: LocalBus::new(), source: Arc::default() }
+    }
+
+    pub fn source(&self) -> MutexGuard<'_, Source> {
+        self.source.lock().unwrap()
+    }
+
+    pub fn commit(&self, key: u32, value: u32) {
+        self.source().rows.insert(key, value);
+    }
+
+    pub async fn load(self, key: u32) -> io::Result<Option<u32>> {
+        let (row, latency, failing) = {
+            let mut source = self.source();
+            source.loads += 1;
+            (source.rows.get(&key).copied().unwrap_or(OLD), source.latency, source.failing)
+        };
+        if latency > 0 {
+            pass(latency).await;
+        }
+        if failing { Err(io::Error::other("the source is down")) } else { Ok(Some(row)) }
+    }
+
+    pub async fn shared(&self, key: u32) -> Option<u32> {
+        self.store.get(&format!("cocache:row:{key}")).await.unwrap()?.value().copied()
+    }
+
+    pub async fn instance(&self) -> Instance {
+        self.instance_with(|builder| builder).await
+    }
+
+    pub async fn instance_with(&self, configure: impl FnOnce(Builder) -> Builder) -> Instance {
+        self.instance_on(State::default(), configure).await
+    }
+
+    pub async fn instance_on(
+        &self,
+        state: State,
+        configure: impl FnOnce(Builder) -> Builder,
+    ) -> Instance {
+        let link = Link {
+            store: self.store.clone(),
+            bus: self.bus.clone(),
+            state: Arc::new(Mutex::new(state)),
+        };
+        let builder =
+            self.local_builder().store(Arc::new(link.clone())).bus(Arc::new(link.clone()));
+        Instance { cache: configure(builder).build().await.unwrap(), link }
+    }
+
+    /// For a cache with the source and no backend.
+    pub fn local_builder(&self) -> Builder {
+        let world = self.clone();
+        CoherentCache::builder("row").clock(self.clock).source(move |key| world.clone().load(key))
+    }
+
+    /// Two instances that have [`OLD`] for the key 1, whose row is [`NEW`] by now.
+    pub async fn outdated_pair(
+        &self,
+        configure: impl Fn(Builder) -> Builder,
+    ) -> (Instance, Instance) {
+        let pair = (self.instance_with(&configure).await, self.instance_with(&configure).await);
+        assert_eq!((pair.0.read(1).await, pair.1.read(1).await), (OLD, OLD));
+        self.commit(1, NEW);
+        pair
+    }
+}
+
+#[derive(Clone)]
+pub struct Instance {
+    pub cache: CoherentCache<u32, u32>,
+    pub link: Link,
+}
+
+impl Instance {
+    pub fn read(&self, key: u32) -> impl Future<Output = u32> + use<> {
+        let cache = self.cache.clone();
+        async move { *cache.get(&key).await.unwrap().unwrap() }
+    }
+}
+
+impl Deref for Instance {
+    type Target = CoherentCache<u32, u32>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.cache
+    }
+}

@@ -1,0 +1,179 @@
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
+
+use cocache_core::{ErrorKind, WriteBehind, WriteBehindBuilder};
+
+use crate::world::{NEW, OLD, World, ms, pass, timed};
+
+type Builder = WriteBehindBuilder<u32, u32, u32>;
+type Batch = Vec<(u32, u32)>;
+
+/// A key that the sink never takes, and one that makes it panic.
+const REFUSED: u32 = 13;
+const FATAL: u32 = 666;
+
+/// Commits each batch 100 ms after it got it, unless the source is failing.
+#[derive(Clone)]
+struct Sink {
+    world: World,
+    written: Arc<Mutex<Vec<Batch>>>,
+}
+
+impl Sink {
+    fn new() -> Self {
+        Self { world: World::new(), written: Arc::default() }
+    }
+
+    fn start(&self, builder: Builder) -> WriteBehind<u32, u32> {
+        let sink = self.clone();
+        builder.start(move |batch| sink.clone().write(batch)).unwrap()
+    }
+
+    async fn latest(&self, configure: impl FnOnce(Builder) -> Builder) -> WriteBehind<u32, u32> {
+        self.start(configure(WriteBehind::latest(&self.world.instance().await.cache)))
+    }
+
+    async fn write(self, batch: Batch) -> io::Result<()> {
+        pass(100).await;
+        assert!(batch.iter().all(|(key, _)| *key != FATAL), "the sink's own panic");
+        if self.world.source().failing || batch.iter().any(|(key, _)| *key == REFUSED) {
+            return Err(io::Error::other("refused"));
+        }
+        self.world.source().rows.extend(batch.iter().copied());
+        self.written.lock().unwrap().push(batch);
+        Ok(())
+    }
+
+    fn written(&self) -> Vec<Batch> {
+        std::mem::take(&mut self.written.lock().unwrap())
+    }
+}
+
+async fn put_all(queue: &WriteBehind<u32, u32>, updates: &[(u32, u32)]) {
+    for (key, update) in updates {
+        queue.put(key, *update).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_latest_wins_and_batches_leave_by_size_and_by_time() {
+    let sink = Sink::new();
+    let queue = sink.latest(|builder| builder.batch_size(2)).await;
+    put_all(&queue, &[(1, 1), (1, 2), (2, 3), (3, 4)]).await;
+    pass(101).await;
+    assert_eq!((sink.written(), queue.pending()), (vec![vec![(1, 2), (2, 3)]], 1));
+    pass(998).await;
+    assert!(sink.written().is_empty());
+    pass(2).await;
+    assert_eq!((sink.written(), queue.pending()), (vec![vec![(3, 4)]], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sum_survives_failures_and_updates_during_them() {
+    let sink = Sink::new();
+    let cache = sink.world.instance().await.cache;
+    let queue = sink.start(WriteBehind::merging(&cache, |sum, more| *sum += more).batch_size(1));
+    sink.world.source().failing = true;
+    for _ in 0..100 {
+        queue.put(&1, 1).await.unwrap();
+        pass(33).await;
+    }
+    sink.world.source().failing = false;
+    assert_eq!(*queue.get(&1).await.unwrap().unwrap(), OLD, "a sum is not a value");
+    queue.close().await.unwrap();
+    assert_eq!(sink.written().concat().iter().map(|(_, sum)| sum).sum::<u32>(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_pushes_back_but_still_merges() {
+    let sink = Sink::new();
+    let queue = sink.latest(|builder| builder.capacity(2)).await;
+    assert_eq!(timed(put_all(&queue, &[(1, 1), (2, 2), (2, 3)])).await.1, 0);
+    assert_eq!(timed(put_all(&queue, &[(3, 4)])).await.1, 100);
+    queue.close().await.unwrap();
+    assert_eq!(sink.written().concat(), [(1, 1), (2, 3), (3, 4)]);
+
+    let rejected = queue.put(&1, 5).await.unwrap_err();
+    assert_eq!((rejected.cause().kind(), rejected.into_update()), (ErrorKind::Closed, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_never_reads_an_older_value_and_the_store_never_holds_an_unwritten_one() {
+    let sink = Sink::new();
+    let (queue, peer) =
+        (sink.latest(|builder| builder.flush_interval(ms(30))).await, sink.world.instance().await);
+    for version in NEW..NEW + 20 {
+        queue.put(&1, version).await.unwrap();
+        let flush = queue.clone();
+        tokio::spawn(async move { flush.flush().await });
+        for _ in 0..version % 7 * 30 {
+            assert_eq!(*queue.get(&1).await.unwrap().unwrap(), version);
+            let row = sink.world.source().rows.get(&1).copied().unwrap_or(OLD);
+            assert_eq!(peer.read(1).await, row);
+            assert!(sink.world.shared(1).await.is_none_or(|shared| shared == row));
+            pass(1).await;
+        }
+    }
+    queue.flush().await.unwrap();
+    assert_eq!(peer.read(1).await, NEW + 19);
+}
+
+#[tokio::test(start_paused = true)]
+async fn flush_hands_back_only_what_cannot_be_written_even_while_more_is_put() {
+    let sink = Sink::new();
+    let queue = sink.latest(|builder| builder).await;
+    put_all(&queue, &[(1, 1), (REFUSED, 2), (3, 3), (4, 4)]).await;
+    let more = async {
+        for key in 1000..2000 {
+            queue.put(&key, 0).await.unwrap();
+            pass(100).await;
+        }
+    };
+    let unwritten = tokio::select! {
+        flushed = queue.flush() => flushed.unwrap_err(),
+        () = more => panic!("the flush does not end"),
+    };
+    assert_eq!(
+        (unwritten.cause().kind(), unwritten.into_updates()),
+        (ErrorKind::Source, vec![(REFUSED, 2)])
+    );
+    assert!([1, 3, 4].iter().all(|key| sink.world.source().rows[key] == *key));
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_hands_back_what_a_sink_that_hangs_or_panics_left() {
+    for (key, timeout, kind) in [(1, 50, ErrorKind::Timeout), (FATAL, 500, ErrorKind::Source)] {
+        let queue =
+            Sink::new().latest(|builder| builder.sink_timeout(ms(timeout)).attempts(2)).await;
+        queue.put(&key, 7).await.unwrap();
+        let unwritten = queue.close().await.unwrap_err();
+        assert_eq!(
+            (unwritten.cause().kind(), unwritten.updates(), queue.pending()),
+            (kind, &[(key, 7)][..], 0)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_flush_and_a_dropped_queue_lose_nothing() {
+    let sink = Sink::new();
+    let queue = sink.latest(|builder| builder).await;
+    queue.put(&1, 1).await.unwrap();
+    assert!(tokio::time::timeout(ms(50), queue.flush()).await.is_err());
+    queue.put(&2, 2).await.unwrap();
+    drop(queue);
+    pass(200).await;
+    assert_eq!(sink.written(), [[(1, 1)], [(2, 2)]]);
+}
+
+#[tokio::test]
+async fn a_setting_of_zero_is_named() {
+    let cache = World::new().instance().await.cache;
+    let error = WriteBehind::latest(&cache)
+        .capacity(0)
+        .start(|_| async { io::Result::Ok(()) })
+        .unwrap_err();
+    assert!(error.to_string().contains("`capacity`"), "{error}");
+}
