@@ -1,0 +1,153 @@
+//! The five promises, with their exceptions.
+
+use std::fmt;
+
+use crate::{
+    history::{Ending, History, Millis, Read, Write},
+    world::{DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Promise {
+    OwnWrites,
+    NoStaleFill,
+    BoundedStaleness,
+    CrashSafeWrites,
+    OneLoad,
+    /// Not one of the five: no read fails because of the cache, and every instance recovers.
+    KeepsServing,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    evidence: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is broken by {}", self.promise, self.evidence)
+    }
+}
+
+/// How often each of the five promises was put to the test.
+#[derive(Default)]
+pub struct Tally(pub [u64; 5]);
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        for (total, more) in self.0.iter_mut().zip(other.0) {
+            *total += more;
+        }
+    }
+
+    fn require(
+        &mut self,
+        promise: Promise,
+        holds: bool,
+        evidence: &impl fmt::Debug,
+    ) -> Result<(), Violation> {
+        self.0[promise as usize] += 1;
+        if holds { Ok(()) } else { Err(Violation { promise, evidence: format!("{evidence:#?}") }) }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [own, fills, bounded, crash, load] = self.0;
+        write!(
+            f,
+            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}"
+        )
+    }
+}
+
+pub fn check(history: &History) -> Result<Tally, Violation> {
+    if let Some(failure) = history.failures.first() {
+        return Err(Violation { promise: Promise::KeepsServing, evidence: failure.clone() });
+    }
+    let mut tally = Tally::default();
+    for fill in &history.fills {
+        tally.require(Promise::NoStaleFill, fill.loaded > fill.last_eviction, fill)?;
+    }
+    for stampede in &history.stampedes {
+        if history
+            .trouble
+            .iter()
+            .all(|(from, until)| *until < stampede.began || *from > stampede.ended)
+        {
+            tally.require(Promise::OneLoad, stampede.loads == 1, stampede)?;
+        }
+    }
+    for write in &history.writes {
+        check_write(history, write, &mut tally)?;
+    }
+    Ok(tally)
+}
+
+/// No read that a promise covers may give a version from before this write.
+fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<(), Violation> {
+    let Some((version, committed)) = write.commit else { return Ok(()) };
+    let lag = history.replica_lag;
+    // Where no event follows, a reader may still join a load that read the source earlier, and an
+    // instance without the store may still hold that load's result.
+    let settling = lag + LONGEST_FLIGHT + DEGRADED_TTL;
+    let announced =
+        announced(history, write, committed).map(|at| if lag == 0 { at } else { at + settling });
+    let protected = protected(history, write, committed).then_some(committed + settling);
+
+    let is_excused = |read: &Read| history.overtaken_sets.contains(&(read.key, read.version));
+    for read in history.reads.iter().filter(|read| read.key == write.key && !is_excused(read)) {
+        let mut require = |promise| tally.require(promise, read.version >= version, &(write, read));
+        let own =
+            read.instance == write.instance && write.returned.is_some_and(|at| at < read.began);
+        if own && lag == 0 {
+            require(Promise::OwnWrites)?;
+        }
+        if protected.is_some_and(|at| has_heard(history, read, write.fenced.unwrap_or(0), at)) {
+            require(Promise::CrashSafeWrites)?;
+        }
+        if announced.is_some_and(|at| has_heard(history, read, committed, at)) {
+            require(Promise::BoundedStaleness)?;
+        }
+    }
+    Ok(())
+}
+
+/// When the write's last eviction is known to have been stored and published. That is never if its
+/// instance died with it still queued or still to come.
+fn announced(history: &History, write: &Write, committed: Millis) -> Option<Millis> {
+    let ((ending, ended), lag) = (write.ending?, history.replica_lag);
+    let due = match ending {
+        Ending::Applied if lag == 0 => return Some(ended),
+        Ending::Queued if lag == 0 => ended,
+        Ending::UnknownFate if committed > ended + FENCE_TTL => return None,
+        // The timer makes one change at a time, so it may be busy with an earlier one.
+        Ending::UnknownFate => ended + FENCE_TTL + lag + 2 * LONGEST_CHANGE,
+        _ if lag == 0 => ended + LONGEST_CHANGE,
+        _ => ended + lag + 3 * LONGEST_CHANGE,
+    };
+    let idle = history.idle.iter().find(|(instance, at)| *instance == write.instance && *at > due);
+    idle.map(|(_, at)| *at)
+}
+
+/// Whether the commit landed behind its fence, which an error takes down.
+fn protected(history: &History, write: &Write, committed: Millis) -> bool {
+    write.fenced.is_some_and(|fenced| {
+        let lost = |(key, at): &(_, Millis)| *key == write.key && (fenced..=committed).contains(at);
+        committed < fenced + FENCE_TTL && !history.losses.iter().any(lost)
+    })
+}
+
+/// Whether the reader had to know of an event that was sent between `first` and `last`.
+fn has_heard(history: &History, read: &Read, first: Millis, last: Millis) -> bool {
+    let arrival = last + LONGEST_EVENT;
+    let gaps = history
+        .deafness
+        .iter()
+        .filter(|gap| gap.instance == read.instance && gap.began <= arrival && gap.ended >= first);
+    let deadline = gaps
+        .map(|gap| gap.noticed.max(last + DEGRADED_TTL).min(gap.ended))
+        .fold(arrival, Millis::max);
+    read.began.millis > deadline
+}

@@ -1,0 +1,91 @@
+//! What happened in one run.
+
+pub type Key = usize;
+pub type Millis = u64;
+/// Counts the commits of one key.
+pub type Version = usize;
+/// An instance that crashes comes back under a new number.
+pub type InstanceId = usize;
+
+/// A point in a run. Many steps happen in the same millisecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub millis: Millis,
+    pub step: u64,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct History {
+    pub replica_lag: Millis,
+    pub reads: Vec<Read>,
+    pub writes: Vec<Write>,
+    pub fills: Vec<Fill>,
+    pub stampedes: Vec<Stampede>,
+    pub deafness: Vec<Deafness>,
+    /// When an instance was seen alive with nothing queued.
+    pub idle: Vec<(InstanceId, Millis)>,
+    /// When the store dropped whatever a key held.
+    pub losses: Vec<(Key, Millis)>,
+    /// Values of a plain `set` that a newer commit had overtaken when they reached the store.
+    pub overtaken_sets: Vec<(Key, Version)>,
+    /// From when until when a request could fail, or a lease be taken away.
+    pub trouble: Vec<(Millis, Millis)>,
+    /// Failures that no fault explains.
+    pub failures: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Read {
+    pub instance: InstanceId,
+    pub key: Key,
+    pub began: Moment,
+    /// For "missing", the newest version that was a deletion.
+    pub version: Version,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Write {
+    pub instance: InstanceId,
+    pub key: Key,
+    /// When it asked for its fence, if that was then put in place and announced.
+    pub fenced: Option<Millis>,
+    pub commit: Option<(Version, Millis)>,
+    /// When the call returned, with the commit behind it.
+    pub returned: Option<Moment>,
+    pub ending: Option<(Ending, Millis)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Applied,
+    Queued,
+    /// The cache has begun the change, and nobody saw how it ended.
+    Unobserved,
+    /// A fenced write failed or was dropped.
+    UnknownFate,
+}
+
+/// A loaded value that the store accepted.
+#[derive(Debug, PartialEq)]
+pub struct Fill {
+    pub key: Key,
+    pub loaded: Moment,
+    pub last_eviction: Moment,
+}
+
+/// All instances missing at once on a key that is never written.
+#[derive(Debug, PartialEq)]
+pub struct Stampede {
+    pub began: Millis,
+    pub ended: Millis,
+    pub loads: usize,
+}
+
+/// A time in which an instance heard no events.
+#[derive(Debug, PartialEq)]
+pub struct Deafness {
+    pub instance: InstanceId,
+    pub began: Millis,
+    pub noticed: Millis,
+    pub ended: Millis,
+}

@@ -1,0 +1,184 @@
+//! What all instances share: the dice, the clock, the source and the store.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    ops::RangeInclusive,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use clap::ValueEnum;
+use cocache_core::{CacheStore, Clock, DistributedCache, Error, MemoryStore, Token};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    history::{History, Key, Millis, Moment, Version},
+    link::Link,
+};
+
+/// Few, so that operations collide. Higher keys are only ever read, by one stampede each.
+pub const KEYS: usize = 4;
+pub const PREFIX: &str = "cocache:row:";
+
+pub const DEGRADED_TTL: Millis = 1000;
+pub const FENCE_TTL: Millis = 4000;
+pub const HEARTBEAT_DEADLINE: Millis = 3000;
+pub const LONGEST_EVENT: Millis = 20;
+/// A request to the store and one to the bus, both timed out.
+pub const LONGEST_CHANGE: Millis = 1001;
+const LONGEST_LOAD: Millis = 2500;
+/// From reading the source until the flight lands: the load, and a fill that times out.
+pub const LONGEST_FLIGHT: Millis = LONGEST_LOAD + 501;
+
+/// A part of the protocol that lies with the backend.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Rule {
+    /// A fill needs its lease
+    Leases,
+    /// A reader is told of another's lease
+    Waiting,
+    /// A fence stands
+    Fences,
+    /// A new subscription resets the instance
+    Reset,
+    /// A lost subscription is noticed
+    Heartbeat,
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub version: Version,
+    pub loaded: Moment,
+}
+
+pub struct World {
+    pub clock: Clock,
+    pub store: MemoryStore<Row>,
+    pub without: Option<Rule>,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub dice: fastrand::Rng,
+    pub history: History,
+    pub links: Vec<Link>,
+    pub last_evictions: BTreeMap<Key, Moment>,
+    /// Every token that has fenced a key since it was last lost.
+    pub writers: BTreeMap<Key, Vec<Token>>,
+    pub loads: BTreeMap<Key, usize>,
+    /// For each version of each key, when it was committed and whether the row exists.
+    commits: [Vec<(Millis, bool)>; KEYS],
+    steps: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, without: Option<Rule>) -> Arc<Self> {
+        let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let replica_lag = if dice.u8(..5) == 0 { 300 } else { 0 };
+        let state = Mutex::new(State {
+            dice,
+            history: History { replica_lag, ..History::default() },
+            links: Vec::new(),
+            last_evictions: BTreeMap::new(),
+            writers: BTreeMap::new(),
+            loads: BTreeMap::new(),
+            commits: std::array::from_fn(|key| vec![(0, key > 0)]),
+            steps: 0,
+        });
+        let store = MemoryStore::new().with_clock(clock);
+        Arc::new(Self { clock, store, without, began: Instant::now(), state })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn millis(&self) -> Millis {
+        u64::try_from(self.began.elapsed().as_millis()).unwrap_or(Millis::MAX)
+    }
+
+    pub fn now(&self) -> Moment {
+        let mut state = self.state();
+        state.steps += 1;
+        Moment { millis: self.millis(), step: state.steps }
+    }
+
+    pub fn roll(&self, range: RangeInclusive<u64>) -> u64 {
+        self.state().dice.u64(range)
+    }
+
+    pub fn one_in(&self, chances: u64) -> bool {
+        self.roll(1..=chances) == 1
+    }
+
+    pub fn pick(&self, choices: usize) -> usize {
+        self.state().dice.usize(..choices)
+    }
+
+    pub async fn pause(&self, range: RangeInclusive<Millis>) {
+        pause(self.roll(range)).await;
+    }
+
+    /// Mostly a few milliseconds, and now and then up to `longest`.
+    pub fn latency(&self, longest: Millis) -> Millis {
+        self.roll(0..=if self.one_in(12) { longest } else { 30 })
+    }
+
+    pub fn replica_lag(&self) -> Millis {
+        self.state().history.replica_lag
+    }
+
+    pub fn commit(&self, key: Key, exists: bool) -> Version {
+        let commits = &mut self.state().commits[key];
+        commits.push((self.millis(), exists));
+        commits.len() - 1
+    }
+
+    pub fn latest(&self, key: Key) -> Version {
+        self.state().commits[key].len() - 1
+    }
+
+    pub fn latest_deletion(&self, key: Key) -> Option<Version> {
+        self.state().commits[key].iter().rposition(|(_, exists)| !exists)
+    }
+
+    /// Makes the store drop whatever the key holds, a fence too.
+    pub async fn lose(&self, key: Key) -> Result<(), Error> {
+        let (storage_key, writers) = (format!("{PREFIX}{key}"), self.state().writers.remove(&key));
+        for token in writers.unwrap_or_default() {
+            self.store.unfence(&storage_key, token, None).await?;
+        }
+        self.state().history.losses.push((key, self.millis()));
+        self.store.evict(&storage_key).await
+    }
+
+    /// Reads the rows, on a replica if there is one, and takes its time to return them.
+    pub async fn load(self: Arc<Self>, keys: Vec<Key>) -> io::Result<Vec<(Key, Row)>> {
+        let (loaded, behind) = (self.now(), self.roll(0..=self.replica_lag().saturating_sub(1)));
+        let mut rows = Vec::new();
+        for key in &keys {
+            let mut state = self.state();
+            *state.loads.entry(*key).or_default() += 1;
+            let commits = state.commits.get(*key).map_or(&[(0, true)][..], |commits| commits);
+            let version =
+                commits.iter().rposition(|(at, _)| at + behind <= loaded.millis).unwrap_or(0);
+            rows.extend(commits[version].1.then_some((*key, Row { version, loaded })));
+        }
+        let is_stampede = keys[0] >= KEYS;
+        pause(self.latency(if is_stampede { 300 } else { LONGEST_LOAD })).await;
+        if !is_stampede && self.one_in(30) { Err(io::Error::other("injected")) } else { Ok(rows) }
+    }
+}
+
+/// Zero still lets other tasks run.
+pub async fn pause(millis: Millis) {
+    if millis == 0 {
+        tokio::task::yield_now().await;
+    } else {
+        sleep(Duration::from_millis(millis)).await;
+    }
+}
