@@ -1,0 +1,34 @@
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+
+pub type Answer<T> = Result<T, Failure>;
+
+/// A status, and a message for the client.
+pub struct Failure(pub StatusCode, pub String);
+
+impl Failure {
+    pub fn no_such(thing: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, format!("no such {thing}"))
+    }
+
+    pub fn bad_request(cause: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.into())
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        tracing::error!(%error, "a request failed");
+        Self(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; see the log".to_owned())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
+    }
+}

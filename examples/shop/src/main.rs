@@ -1,0 +1,88 @@
+//! A service to copy: axum, sqlx and cached repositories, with a graceful shutdown.
+
+mod admin;
+mod api;
+mod database;
+mod error;
+mod orders;
+mod products;
+mod sellers;
+mod shop;
+mod views;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::Router;
+use clap::Parser;
+use cocache_redis::Redis;
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use crate::shop::Shop;
+
+/// A shop whose products, sellers, orders and view counts are cached.
+#[derive(Parser)]
+struct Args {
+    /// Where the shop listens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// Where the caches' admin endpoints listen. They ask for no login
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    admin: SocketAddr,
+    /// The Redis that several processes share [default: a backend in memory]
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// `sqlite://FILE` or `postgres://...` [default: a temporary SQLite file]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// A pause after each read and each commit of a product, which makes races easy to see
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    source_delay_ms: u64,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+
+    let scratch;
+    let url = if let Some(url) = args.database {
+        url
+    } else {
+        scratch = tempfile::tempdir()?;
+        format!("sqlite://{}/shop.db", scratch.path().display())
+    };
+    let pool = database::open(&url).await.context("cannot open the database")?;
+    // Lazily, so that the shop starts and serves while Redis is down.
+    let redis = args.redis.map(Redis::connect_lazy).transpose()?;
+    let delay = Duration::from_millis(args.source_delay_ms);
+    let shop = Arc::new(Shop::open(pool, redis, delay).await?);
+
+    tokio::try_join!(
+        serve("the shop", args.listen, api::routes(Arc::clone(&shop))),
+        serve("the admin endpoints", args.admin, admin::routes(shop.caches.clone(), metrics)),
+    )?;
+    shop.close().await
+}
+
+/// Serves until SIGINT or SIGTERM, and then finishes the requests that it has.
+async fn serve(name: &str, address: SocketAddr, routes: Router) -> Result<()> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot serve {name} on {address}"))?;
+    tracing::info!("serving {name} on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, routes).with_graceful_shutdown(stop).await?)
+}

@@ -1,0 +1,89 @@
+use std::{collections::HashMap, time::Duration};
+
+use cocache_core::{JoinValue, cocache};
+use serde::{Deserialize, Serialize};
+use sqlx::{AnyPool, AssertSqlSafe, FromRow, Result, query, query_as};
+
+use crate::sellers::{Seller, SellerRepo};
+
+#[derive(Clone, Serialize, Deserialize, FromRow)]
+pub struct Product {
+    pub id: i64,
+    pub name: String,
+    pub price_cents: i64,
+    pub seller_id: i64,
+}
+
+#[cocache(name = "product", value = Product)]
+pub trait ProductRepo {
+    #[cache(get)]
+    async fn find(&self, id: i64) -> Result<Option<Product>>;
+
+    #[cache(get_many(id in ids))]
+    async fn find_many(&self, ids: &[i64]) -> Result<HashMap<i64, Product>>;
+
+    #[cache(join(product = self.find(id), sellers.find(product.seller_id)))]
+    async fn with_seller(
+        &self,
+        id: i64,
+        sellers: &impl SellerRepo,
+    ) -> Result<Option<JoinValue<Product, Seller>>>;
+
+    #[cache(evict, key = product.id)]
+    async fn save(&self, product: &Product) -> Result<()>;
+
+    /// Returns whether there was one.
+    #[cache(evict)]
+    async fn delete(&self, id: i64) -> Result<bool>;
+}
+
+pub struct SqlProducts {
+    pub pool: AnyPool,
+    pub delay: Duration,
+}
+
+impl SqlProducts {
+    async fn linger<T>(&self, result: T) -> Result<T> {
+        if !self.delay.is_zero() {
+            tokio::time::sleep(self.delay).await;
+        }
+        Ok(result)
+    }
+}
+
+impl ProductRepo for SqlProducts {
+    async fn find(&self, id: i64) -> Result<Option<Product>> {
+        Ok(self.find_many(&[id]).await?.remove(&id))
+    }
+
+    async fn find_many(&self, ids: &[i64]) -> Result<HashMap<i64, Product>> {
+        let places: Vec<_> = (1..=ids.len()).map(|place| format!("${place}")).collect();
+        let select = format!(
+            "SELECT id, name, price_cents, seller_id FROM products WHERE id IN ({})",
+            places.join(", ")
+        );
+        let select = ids.iter().fold(query_as(AssertSqlSafe(select)), |select, id| select.bind(id));
+        let products: Vec<Product> = select.fetch_all(&self.pool).await?;
+        self.linger(products.into_iter().map(|product| (product.id, product)).collect()).await
+    }
+
+    async fn save(&self, product: &Product) -> Result<()> {
+        query(
+            "INSERT INTO products (id, name, price_cents, seller_id) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (id) DO UPDATE SET name = $2, price_cents = $3, seller_id = $4",
+        )
+        .bind(product.id)
+        .bind(&product.name)
+        .bind(product.price_cents)
+        .bind(product.seller_id)
+        .execute(&self.pool)
+        .await?;
+        self.linger(()).await
+    }
+
+    async fn delete(&self, id: i64) -> Result<bool> {
+        let deleted =
+            query("DELETE FROM products WHERE id = $1").bind(id).execute(&self.pool).await?;
+        self.linger(deleted.rows_affected() > 0).await
+    }
+}

@@ -1,0 +1,75 @@
+//! Puts the caches in front of the database, and takes them down again.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cocache_core::{CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend};
+use cocache_redis::Redis;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::AnyPool;
+
+use crate::{
+    orders::{CachedOrderRepo, SqlOrders},
+    products::{CachedProductRepo, SqlProducts},
+    sellers::{CachedSellerRepo, SqlSellers},
+    views::{self, Views},
+};
+
+pub struct Shop {
+    pub products: CachedProductRepo<SqlProducts>,
+    pub sellers: CachedSellerRepo<SqlSellers>,
+    pub orders: CachedOrderRepo<SqlOrders>,
+    pub views: Views,
+    pub caches: CacheRegistry,
+}
+
+impl Shop {
+    pub async fn open(pool: AnyPool, redis: Option<Redis>, delay: Duration) -> Result<Self> {
+        let wiring = Wiring { redis, caches: CacheRegistry::new() };
+        let source = pool.clone();
+        let load_views = move |id| views::load(source.clone(), id);
+        let (products, sellers, orders, views) = tokio::try_join!(
+            wiring
+                .connect(CachedProductRepo::builder(SqlProducts { pool: pool.clone(), delay }))
+                .build(),
+            wiring.connect(CachedSellerRepo::builder(SqlSellers(pool.clone()))).build(),
+            wiring.connect(CachedOrderRepo::builder(SqlOrders(pool.clone()))).build(),
+            wiring.connect(CoherentCache::builder("views")).source(load_views).build(),
+        )?;
+        Ok(Self {
+            products,
+            sellers,
+            orders,
+            views: views::queue(&views, pool)?,
+            caches: wiring.caches,
+        })
+    }
+
+    /// The queue goes first, because its last batch still needs its cache.
+    pub async fn close(&self) -> Result<()> {
+        let mut outcome = self.views.close().await.map_err(anyhow::Error::from);
+        for cache in self.caches.caches() {
+            outcome = outcome.and(cache.close().await.map_err(Into::into));
+        }
+        outcome
+    }
+}
+
+struct Wiring {
+    redis: Option<Redis>,
+    caches: CacheRegistry,
+}
+
+impl Wiring {
+    fn connect<K, V, T>(&self, builder: CacheBuilder<K, V, T>) -> CacheBuilder<K, V, T>
+    where
+        K: Clone + Send + Sync + 'static,
+        V: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        match &self.redis {
+            Some(redis) => builder.backend(redis),
+            None => builder.backend(&MemoryBackend::new()),
+        }
+        .registry(&self.caches)
+    }
+}
