@@ -3,7 +3,7 @@
 /// Equal keys must give equal text, on every instance and in every release of the application, and
 /// different keys must give different text. Closures implement it.
 pub trait KeyConverter<K>: Send + Sync {
-    /// Completes the storage key in `out`, which already holds the cache's prefix. Only append.
+    /// Appends the text to `out`. The storage key is the cache's prefix and then this text.
     fn write_key(&self, key: &K, out: &mut String);
 }
 

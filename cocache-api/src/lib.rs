@@ -35,7 +35,7 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvictedEvent, ClientId};
 pub use join::{JoinCache, JoinKeyExtractor, JoinValue};
 pub use key::{KeyConverter, KeyFilter};
-pub use local::{ClientSideCache, LocalCopy};
+pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
     CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Partition, StoreWrite,

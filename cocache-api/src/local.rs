@@ -1,17 +1,20 @@
-use std::time::Instant;
-
 use crate::CacheValue;
+
+/// A moment on one cache's monotonic clock, so that setting the system's time back cannot prolong a
+/// copy. It has half the size of an `Instant`, and a meaning only to that cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline(pub u64);
 
 /// An entry as the local tier holds it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LocalCopy<V> {
     entry: CacheValue<V>,
-    deadline: Instant,
+    deadline: Deadline,
 }
 
 impl<V> LocalCopy<V> {
     /// A copy of `entry` that may be served until `deadline`.
-    pub fn new(entry: CacheValue<V>, deadline: Instant) -> Self {
+    pub fn new(entry: CacheValue<V>, deadline: Deadline) -> Self {
         Self { entry, deadline }
     }
 
@@ -25,9 +28,8 @@ impl<V> LocalCopy<V> {
         self.entry
     }
 
-    /// When the cache stops serving this copy, which is never after the entry expires. It is on the
-    /// monotonic clock, so that setting the system's time back cannot prolong it.
-    pub fn deadline(&self) -> Instant {
+    /// When the cache stops serving this copy, which is never after the entry expires.
+    pub fn deadline(&self) -> Deadline {
         self.deadline
     }
 }
@@ -38,7 +40,8 @@ impl<V> Clone for LocalCopy<V> {
     }
 }
 
-/// The local tier of one cache: a bounded, concurrent map in this process.
+/// The local tier of one cache: a bounded, concurrent map in this process. Its keys are storage keys
+/// without the cache's prefix.
 ///
 /// An implementor guarantees that:
 ///

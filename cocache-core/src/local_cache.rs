@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use cocache_api::{ClientSideCache, LocalCopy};
+use ecow::EcoString;
 use quick_cache::{Weighter, sync::Cache};
 
 type Weigh<V> = dyn Fn(&str, Option<&V>) -> u64 + Send + Sync;
@@ -10,7 +11,8 @@ type Weigh<V> = dyn Fn(&str, Option<&V>) -> u64 + Send + Sync;
 /// A cache builds its own from [`local_max_size`](crate::CacheBuilder::local_max_size). Make one
 /// yourself to bound it by weight.
 pub struct LocalCache<V> {
-    copies: Cache<Box<str>, LocalCopy<V>, Scale<V>>,
+    /// Keys of up to 15 bytes are held in place, which saves a hit one pointer to follow.
+    copies: Cache<EcoString, LocalCopy<V>, Scale<V>>,
 }
 
 impl<V> LocalCache<V> {
@@ -20,7 +22,7 @@ impl<V> LocalCache<V> {
     }
 
     /// Holds copies up to a total of `max_weight`, which is expected to be about `expected_size`
-    /// copies. `weigher` gets the storage key and the value, which is `None` for a missing entry.
+    /// copies. `weigher` gets the key's text and the value, which is `None` for a missing entry.
     ///
     /// Every copy weighs at least 1. The weight is split evenly over a few shards for each core,
     /// and a copy that is too heavy for its shard is not kept.
@@ -79,8 +81,8 @@ impl<V> Clone for Scale<V> {
     }
 }
 
-impl<V> Weighter<Box<str>, LocalCopy<V>> for Scale<V> {
-    fn weight(&self, key: &Box<str>, copy: &LocalCopy<V>) -> u64 {
+impl<V> Weighter<EcoString, LocalCopy<V>> for Scale<V> {
+    fn weight(&self, key: &EcoString, copy: &LocalCopy<V>) -> u64 {
         // A copy of weight 0 would never be evicted.
         self.0.as_ref().map_or(1, |weigh| weigh(key, copy.entry().value()).max(1))
     }

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cocache_api::{CacheValue, ClientSideCache, DistributedCache, ErrorKind, LocalCopy, TtlAt};
+use cocache_api::{
+    CacheValue, ClientSideCache, Deadline, DistributedCache, ErrorKind, LocalCopy, TtlAt,
+};
 use cocache_core::MemoryStore;
 use cocache_moka::MokaCache;
 use cocache_tck::{LocalFixture, StoreFixture};
@@ -54,7 +56,7 @@ fn a_copy_that_is_not_read_expires_and_its_place_can_be_used_again() {
     let local =
         MokaCache::builder().expire_after_access(Duration::from_millis(500)).build().unwrap();
     let give_up = Instant::now() + Duration::from_secs(60);
-    let copy = LocalCopy::new(CacheValue::new(Some(1), TtlAt::FOREVER), give_up);
+    let copy = LocalCopy::new(CacheValue::new(Some(1), TtlAt::FOREVER), Deadline(7));
     local.set("idle", copy.clone());
     local.set("busy", copy.clone());
     while local.size() == 2 && Instant::now() < give_up {

@@ -95,25 +95,21 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         self.engine().close().await
     }
 
+    #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine<V>> {
         &self.inner.engine
     }
 
     #[inline]
-    fn with_storage_key<Q: AsKey<K> + ?Sized, R>(
-        &self,
-        key: &Q,
-        work: impl FnOnce(&str) -> R,
-    ) -> R {
+    fn with_bare_key<Q: AsKey<K> + ?Sized, R>(&self, key: &Q, work: impl FnOnce(&str) -> R) -> R {
         with_buffer(|text| {
-            text.push_str(&self.inner.engine.prefix);
             key.write(&self.inner.format, text);
             work(text)
         })
     }
 
     pub(crate) fn storage_key<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<StorageKey, Error> {
-        self.with_storage_key(key, |text| self.engine().admit(text))
+        self.with_bare_key(key, |text| self.engine().storage_key(text))
     }
 }
 

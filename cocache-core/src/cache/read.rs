@@ -60,12 +60,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the source panics while it loads for this caller. Others who wait for that load retry.
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
-        match self.probe(key)? {
-            Probe::Answered(entry) => Ok(entry.into_value()),
-            Probe::Miss(miss) => {
-                Ok(self.read_source(key.to_key(), miss).await?.and_then(CacheValue::into_value))
-            }
+        if let Some(entry) = self.local_hit(key) {
+            return Ok(entry.into_value());
         }
+        Ok(self.read_source(key).await?.and_then(CacheValue::into_value))
     }
 
     /// [`get`](Self::get) with the expiry, and with a missing entry told from a miss.
@@ -77,10 +75,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<CacheValue<V>>, Error> {
-        match self.probe(key)? {
-            Probe::Answered(entry) => Ok(Some(entry)),
-            Probe::Miss(miss) => self.read_source(key.to_key(), miss).await,
+        if let Some(entry) = self.local_hit(key) {
+            return Ok(Some(entry));
         }
+        self.read_source(key).await
     }
 
     /// When the entry for `key` expires. It loads as [`get`](Self::get) does.
@@ -111,7 +109,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         F: Future<Output = Result<Option<V>, E>> + Send,
         E: Send,
     {
-        match self.probe(key).map_err(LoadError::Cache)? {
+        if let Some(entry) = self.local_hit(key) {
+            return Ok(entry.into_value());
+        }
+        match self.probe_filter(key).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
             Probe::Miss(miss) => {
                 Box::pin(self.read_with(miss, || async { Ok(loader().await?.map(Arc::new)) })).await
@@ -119,20 +120,21 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         }
     }
 
-    /// Asks the local tier, and then the key filter.
+    /// The hit path. Its result is kept small, since a larger one costs a tenth more to hand back.
     #[inline]
+    pub(crate) fn local_hit<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Option<CacheValue<V>> {
+        self.with_bare_key(key, |text| self.engine().local_hit(text))
+    }
+
+    /// Asks the local tier, and then the key filter.
     pub(crate) fn probe<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
-        let engine = self.engine();
-        self.with_storage_key(key, |text| match engine.local_hit(text) {
-            Some(entry) => Ok(Probe::Answered(entry)),
-            None => self.probe_filter(key, text),
-        })
+        self.local_hit(key)
+            .map_or_else(|| self.probe_filter(key), |entry| Ok(Probe::Answered(entry)))
     }
 
     #[inline(never)]
-    fn probe_filter<Q: AsKey<K> + ?Sized>(&self, key: &Q, text: &str) -> Result<Probe<V>, Error> {
-        let engine = self.engine();
-        let storage_key = engine.admit(text)?;
+    pub(crate) fn probe_filter<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
+        let (engine, storage_key) = (self.engine(), self.storage_key(key)?);
         if self.inner.filter.as_ref().is_some_and(|filter| filter.not_exist(&key.to_key())) {
             engine.monitor.add(Count::FilteredReads, 1);
             return Ok(Probe::Answered(engine.entry(None, None)));
@@ -141,12 +143,18 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     /// Boxed, so that a hit does not pay for the size of this future.
-    fn read_source(
-        &self,
-        key: K,
-        miss: StorageKey,
-    ) -> BoxFuture<'_, Result<Option<CacheValue<V>>, Error>> {
-        Box::pin(async move { Ok(self.read_sources(vec![key], &[miss]).await?.pop().flatten()) })
+    fn read_source<'a, Q: AsKey<K> + ?Sized>(
+        &'a self,
+        key: &'a Q,
+    ) -> BoxFuture<'a, Result<Option<CacheValue<V>>, Error>> {
+        Box::pin(async move {
+            match self.probe_filter(key)? {
+                Probe::Answered(entry) => Ok(Some(entry)),
+                Probe::Miss(miss) => {
+                    Ok(self.read_sources(vec![key.to_key()], &[miss]).await?.pop().flatten())
+                }
+            }
+        })
     }
 
     /// Reads `misses`, which are the storage keys of `keys`.

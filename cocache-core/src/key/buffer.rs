@@ -1,21 +1,18 @@
-use std::cell::RefCell;
+use std::cell::Cell;
 
 /// One outsized key should not stay with the thread for good.
 const KEPT_CAPACITY: usize = 32 * 1024;
 
-/// Lends the thread's empty buffer, so that a hit does not allocate.
+/// Lends the thread's empty buffer, so that a hit does not allocate. A key converter that uses a
+/// cache itself finds it gone, and gets a new one.
 #[inline]
 pub(crate) fn with_buffer<R>(work: impl FnOnce(&mut String) -> R) -> R {
-    thread_local!(static BUFFER: RefCell<String> = const { RefCell::new(String::new()) });
-    BUFFER.with(|buffer| {
-        // Only a key converter that uses a cache itself finds the buffer taken.
-        let (mut lent, mut spare) = (buffer.try_borrow_mut(), String::new());
-        let buffer = lent.as_deref_mut().unwrap_or(&mut spare);
-        buffer.clear();
-        let result = work(buffer);
-        if buffer.capacity() > KEPT_CAPACITY {
-            *buffer = String::new();
-        }
-        result
-    })
+    thread_local!(static BUFFER: Cell<String> = const { Cell::new(String::new()) });
+    let mut buffer = BUFFER.take();
+    buffer.clear();
+    let result = work(&mut buffer);
+    if buffer.capacity() <= KEPT_CAPACITY {
+        BUFFER.set(buffer);
+    }
+    result
 }

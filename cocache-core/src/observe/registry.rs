@@ -163,7 +163,7 @@ impl<V: Send + Sync + 'static> Managed for Engine<V> {
     }
 
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error> {
-        self.admit(&format!("{}{key}", self.prefix))
+        Engine::storage_key(self, key)
     }
 
     fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>> {

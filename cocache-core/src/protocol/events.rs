@@ -14,7 +14,8 @@ impl<V> NamedCache for Engine<V> {
 #[warn(clippy::missing_trait_methods)]
 impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Engine<V> {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
-        if event.cache_name() == &*self.name && event.publisher_id() != self.announcer.client_id() {
+        let is_ours = event.cache_name() == &*self.name && event.key().starts_with(&self.prefix);
+        if is_ours && event.publisher_id() != self.announcer.client_id() {
             self.local.invalidate(event.key());
             self.monitor.add(Count::EventsReceived, 1);
         }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_api::{CacheValue, ClientSideCache, LocalCopy};
+use cocache_api::{CacheValue, ClientSideCache, Deadline, LocalCopy};
 use tokio::time::Instant;
 
 use super::stamps::{InvalidationStamps, Stamp};
@@ -23,7 +23,11 @@ pub(super) struct Sighting {
 }
 
 pub(super) struct LocalTier<V> {
+    /// By key without the prefix, which every hit would otherwise have to copy, hash and compare.
     store: Box<dyn ClientSideCache<V>>,
+    prefix_len: usize,
+    /// Deadlines are nanoseconds since this.
+    epoch: Instant,
     stamps: InvalidationStamps,
     connected: AtomicBool,
     closed: AtomicBool,
@@ -32,9 +36,16 @@ pub(super) struct LocalTier<V> {
 }
 
 impl<V> LocalTier<V> {
-    pub(super) fn new(store: Box<dyn ClientSideCache<V>>, settings: &Settings, seed: u64) -> Self {
+    pub(super) fn new(
+        store: Box<dyn ClientSideCache<V>>,
+        prefix: &str,
+        settings: &Settings,
+        seed: u64,
+    ) -> Self {
         Self {
             store,
+            prefix_len: prefix.len(),
+            epoch: Instant::now(),
             stamps: InvalidationStamps::new(seed),
             connected: AtomicBool::new(true),
             closed: AtomicBool::new(false),
@@ -43,11 +54,15 @@ impl<V> LocalTier<V> {
         }
     }
 
-    /// Takes no stripe lock.
+    /// Takes no stripe lock. This alone takes a key without the prefix.
     #[inline]
-    pub(super) fn get(&self, key: &str) -> Option<CacheValue<V>> {
-        let copy = self.store.get(key)?;
-        (Instant::now().into_std() < copy.deadline()).then(|| copy.into_entry())
+    pub(super) fn get(&self, bare_key: &str) -> Option<CacheValue<V>> {
+        let copy = self.store.get(bare_key)?;
+        (self.deadline(Instant::now()) < copy.deadline()).then(|| copy.into_entry())
+    }
+
+    pub(super) fn bare<'k>(&self, key: &'k str) -> &'k str {
+        &key[self.prefix_len..]
     }
 
     pub(super) fn stamp(&self, key: &str) -> Stamp {
@@ -67,7 +82,7 @@ impl<V> LocalTier<V> {
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
     pub(super) fn invalidate(&self, key: &str) -> Stamp {
-        self.stamps.bump(key, |_| self.store.evict(key))
+        self.stamps.bump(key, |_| self.store.evict(self.bare(key)))
     }
 
     /// Invalidates, and in the same step keeps `entry`, unless the stamp has moved from `expected`.
@@ -82,7 +97,7 @@ impl<V> LocalTier<V> {
             if expected.is_none_or(|expected| expected == before) {
                 self.write(key, entry, sighting);
             } else {
-                self.store.evict(key);
+                self.store.evict(self.bare(key));
             }
         });
     }
@@ -130,6 +145,11 @@ impl<V> LocalTier<V> {
         self.store.size()
     }
 
+    #[inline]
+    fn deadline(&self, at: Instant) -> Deadline {
+        Deadline(u64::try_from((at - self.epoch).as_nanos()).unwrap_or(u64::MAX))
+    }
+
     fn write(&self, key: &str, entry: &CacheValue<V>, sighting: Sighting) {
         let now = Instant::now();
         let life = entry.ttl_at().remaining(sighting.date).unwrap_or(Duration::MAX);
@@ -138,9 +158,9 @@ impl<V> LocalTier<V> {
             deadline = deadline.min(later(sighting.since, self.degraded_ttl));
         }
         if deadline > now && !self.is_closed() {
-            self.store.set(key, LocalCopy::new(entry.clone(), deadline.into_std()));
+            self.store.set(self.bare(key), LocalCopy::new(entry.clone(), self.deadline(deadline)));
         } else {
-            self.store.evict(key);
+            self.store.evict(self.bare(key));
         }
     }
 }

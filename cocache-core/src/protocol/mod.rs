@@ -67,7 +67,7 @@ pub(crate) struct Parts<V> {
 /// One instance of one cache.
 pub(crate) struct Engine<V> {
     pub(crate) name: Arc<str>,
-    pub(crate) prefix: String,
+    prefix: String,
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
     pub(crate) monitor: Arc<Monitor>,
@@ -94,7 +94,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
         let monitor = Arc::new(Monitor::new(Arc::clone(&name)));
         let entropy = Entropy::new(seed);
         let engine = Arc::new(Self {
-            local: LocalTier::new(local, &settings, entropy.random()),
+            local: LocalTier::new(local, &prefix, &settings, entropy.random()),
             flights: Flights::default(),
             shared: store
                 .map(|store| SharedTier::new(store, settings.store_timeout, Arc::clone(&monitor))),
@@ -133,27 +133,23 @@ impl<V: Send + Sync + 'static> Engine<V> {
         tokio::join!(probe, self.retry_forever(), self.evict_when_due_forever(), report);
     }
 
-    /// The hit path.
+    /// The hit path, by a key without the prefix.
     #[inline]
-    pub(crate) fn local_hit(&self, key: &str) -> Option<CacheValue<V>> {
-        if key.len() > MAX_KEY_BYTES {
-            return None;
-        }
-        let entry = self.local.get(key)?;
+    pub(crate) fn local_hit(&self, bare_key: &str) -> Option<CacheValue<V>> {
+        let entry = self.local.get(bare_key)?;
         self.monitor.local_hit(entry.value().is_none());
         Some(entry)
     }
 
-    /// Checks the length of a storage key.
-    pub(crate) fn admit(&self, key: &str) -> Result<StorageKey, Error> {
-        if key.len() > MAX_KEY_BYTES {
-            let cause = format!(
-                "the storage key has {} bytes, and the limit is {MAX_KEY_BYTES}",
-                key.len()
-            );
+    /// Puts the prefix in front, and checks the length.
+    pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {
+        let length = self.prefix.len() + bare_key.len();
+        if length > MAX_KEY_BYTES {
+            let cause =
+                format!("the storage key has {length} bytes, and the limit is {MAX_KEY_BYTES}");
             return Err(self.error(ErrorKind::TooLarge, cause));
         }
-        Ok(key.into())
+        Ok([&self.prefix, bare_key].concat().into())
     }
 
     /// An entry that expires after `ttl`, or else after the cache's usual time.
@@ -175,7 +171,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
 
     /// What each tier holds, with no load and no effect on the statistics of hits.
     pub(crate) async fn peek(&self, key: StorageKey) -> Result<[Option<CacheValue<V>>; 2], Error> {
-        let local = self.local.get(&key);
+        let local = self.local.get(self.local.bare(&key));
         let shared = match &self.shared {
             Some(shared) => shared.get(&[key]).await.pop().transpose()?.flatten(),
             None => None,

@@ -98,7 +98,7 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
             match engine.flights.board(key, stamp, self.reader, engine.local.trust()) {
                 // The flight before this one may have landed since the local tier was asked. Its
                 // copy is not passed on to waiters, since it may be older than the stamp.
-                Seat::Leader(ticket) => match engine.local_hit(key) {
+                Seat::Leader(ticket) => match engine.local_hit(engine.local.bare(key)) {
                     Some(entry) => self.entries[want.position] = Some(entry),
                     None => roles.leading.push(job(Some(ticket))),
                 },

@@ -33,9 +33,13 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
 
     #[inline]
     fn probe(cache: &Cache<V>, key: &(impl CacheKey + Sync)) -> Result<Self, Miss> {
-        match cache.probe(key) {
-            Ok(Probe::Answered(entry)) => {
-                Self::found(entry.into_value()).ok_or_else(|| Miss(cache.storage_key(key).ok()))
+        if let Some(found) = cache.local_hit(key).and_then(|entry| Self::found(entry.into_value()))
+        {
+            return Ok(found);
+        }
+        match cache.probe_filter(key) {
+            Ok(Probe::Answered(_)) => {
+                Self::found(None).ok_or_else(|| Miss(cache.storage_key(key).ok()))
             }
             Ok(Probe::Miss(key)) => Err(Miss(Some(key))),
             Err(_) => Err(Miss(None)),

@@ -59,7 +59,10 @@ impl Node {
     /// One reply for each command. Nothing is sent twice, even if the connection breaks.
     pub(super) async fn send(&self, commands: &Pipeline) -> Result<Vec<Value>, Error> {
         let link = self.link();
-        let mut connection = link.connection.clone().await.inspect_err(|_| self.retire(&link))?;
+        let mut connection = match link.connection.peek() {
+            Some(Ok(connection)) => connection.clone(),
+            _ => link.connection.clone().await.inspect_err(|_| self.retire(&link))?,
+        };
         let mut waiting = Waiting { link: &link, since: Some(Instant::now()) };
         let replies = connection.send_packed_commands(commands, 0, commands.len()).await;
         waiting.since = None;

@@ -3,7 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use cocache_api::Token;
-use redis::Pipeline;
+use redis::{Cmd, Pipeline};
 
 use crate::connection::{Request, Script};
 
@@ -28,7 +28,10 @@ impl Request<2> for Read<'_> {
     }
 
     fn write(&self, command: usize, _: Script, pipeline: &mut Pipeline) {
-        pipeline.cmd(["GET", "PTTL"][command]).arg(self.0);
+        let name = ["GET", "PTTL"][command];
+        let mut read = Cmd::with_capacity(2, name.len() + self.0.len());
+        read.arg(name).arg(self.0);
+        pipeline.add_command(read);
     }
 }
 

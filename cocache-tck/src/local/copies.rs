@@ -1,6 +1,6 @@
-use std::{thread, time::Instant};
+use std::thread;
 
-use cocache_api::{ClientSideCache, LocalCopy};
+use cocache_api::{ClientSideCache, Deadline, LocalCopy};
 
 use super::MAX_SIZE;
 use crate::harness::{AWKWARD, HOUR, lasting};
@@ -8,7 +8,7 @@ use crate::harness::{AWKWARD, HOUR, lasting};
 type Local<'a> = &'a dyn ClientSideCache<String>;
 
 fn copy(value: Option<&str>) -> LocalCopy<String> {
-    LocalCopy::new(lasting(value, HOUR * 2), Instant::now() + HOUR)
+    LocalCopy::new(lasting(value, HOUR * 2), Deadline(7))
 }
 
 pub(super) fn a_copy_comes_back_as_it_was_set(local: Local<'_>) {

@@ -1,0 +1,157 @@
+//! Hits in the local tier.
+
+use std::{
+    hint::black_box,
+    num::NonZero,
+    sync::{
+        Arc, Barrier,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::runtime::Handle;
+
+use super::{Case, growth::resident_bytes};
+use crate::{
+    contenders::{Amalgam, CoCache, CoCacheRepo, Contender, Moka, MultiTier, QuickCache},
+    report::Report,
+    source::{IDS, KEYS, Source},
+    timing::{Bench, Series, nanos_each},
+};
+
+const ROUND: Duration = Duration::from_millis(60);
+const EVICTIONS_PER_MILLISECOND: u64 = 20;
+
+pub async fn hits(bench: &Bench, report: &mut Report) -> Result<()> {
+    let mut series = Vec::new();
+    if bench.wants(Case::LocalHit) || bench.wants(Case::LocalHitThreads) {
+        series.extend(contender::<CoCache>(bench).await?);
+        series.extend(contender::<Amalgam>(bench).await?);
+        series.extend(contender::<MultiTier>(bench).await?);
+        series.extend(contender::<Moka>(bench).await?);
+        series.extend(contender::<QuickCache>(bench).await?);
+    }
+    let (url, source) = (bench.redis.url(), Source::default());
+    if bench.wants(Case::LocalHitMacro) {
+        series.push(on_threads(
+            "local_hit_macro",
+            CoCacheRepo::warm(&url, &source).await?,
+            1,
+            KEYS,
+        ));
+    }
+    bench.interleave(series, report).await?;
+    if bench.wants(Case::LocalHitEvictions) {
+        during_evictions(bench, report).await?;
+    }
+    Ok(())
+}
+
+async fn contender<C: Contender>(bench: &Bench) -> Result<Vec<Series<'static>>> {
+    let cache = C::warm(&bench.redis.url(), &Source::default()).await?;
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let all = [
+        (Case::LocalHit, "local_hit", 1, KEYS),
+        (Case::LocalHitThreads, "local_hit_threads", cores, KEYS),
+        (Case::LocalHitThreads, "local_hit_threads_hot_key", cores, 1),
+    ];
+    let wanted = all.into_iter().filter(|(case, ..)| bench.wants(*case));
+    Ok(wanted
+        .map(|(_, label, threads, keys)| on_threads(label, Arc::clone(&cache), threads, keys))
+        .collect())
+}
+
+/// All threads read the first `keys` ids, each from another place. The figure is the time that
+/// passes for each read of any of them.
+fn on_threads<C: Contender>(
+    label: &'static str,
+    cache: Arc<C>,
+    threads: usize,
+    keys: usize,
+) -> Series<'static> {
+    Series::new(label, C::NAME, move || {
+        let (start, runtime) = (Barrier::new(threads), Handle::current());
+        let rate = |thread: usize| {
+            let ids: Vec<_> = IDS[..keys]
+                .iter()
+                .copied()
+                .cycle()
+                .skip(thread * KEYS / threads)
+                .take(KEYS)
+                .collect();
+            start.wait();
+            runtime.block_on(read_for_a_round(&*cache, &ids)).map(f64::recip)
+        };
+        let total = thread::scope(|scope| {
+            let threads: Vec<_> =
+                (0..threads).map(|thread| scope.spawn(move || rate(thread))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a reader panicked"))
+                .sum::<Result<f64>>()
+        });
+        std::future::ready(total.map(f64::recip))
+    })
+}
+
+async fn read_for_a_round(cache: &impl Contender, ids: &[usize]) -> Result<f64> {
+    let (began, mut reads) = (Instant::now(), 0);
+    while began.elapsed() < ROUND {
+        for &id in ids {
+            black_box(cache.get(black_box(id)).await?);
+        }
+        reads += ids.len();
+    }
+    Ok(nanos_each(began.elapsed(), reads))
+}
+
+async fn during_evictions(bench: &Bench, report: &mut Report) -> Result<()> {
+    let cache = CoCache::warm(&bench.redis.url(), &Source::default()).await?;
+    let (stop, published) = (AtomicBool::new(false), AtomicU64::new(0));
+    let timed = |rounds| {
+        let runtime = Handle::current();
+        let read = || {
+            (0..rounds)
+                .map(|_| runtime.block_on(read_for_a_round(&*cache, &IDS)))
+                .collect::<Result<Vec<_>>>()
+        };
+        tokio::task::block_in_place(read)
+    };
+    let publish = || -> Result<()> {
+        let (mut connection, began) = (bench.redis.connection()?, Instant::now());
+        while !stop.load(Relaxed) {
+            let due = u64::try_from(began.elapsed().as_millis() + 1)? * EVICTIONS_PER_MILLISECOND;
+            let mut events = redis::pipe();
+            for other in published.swap(due, Relaxed)..due {
+                events.publish("item", format!("cocache:item:other-{other}@@peer")).ignore();
+            }
+            if !events.is_empty() {
+                events.exec(&mut connection)?;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    };
+
+    report.time("local_hit_no_evictions", CoCache::NAME, timed(bench.rounds)?);
+    let (samples, grown) = thread::scope(|scope| {
+        let publisher = scope.spawn(publish);
+        let measured = timed(bench.rounds).and_then(|_| {
+            let before = resident_bytes()?;
+            Ok((timed(bench.rounds * 10)?, resident_bytes()? - before))
+        });
+        stop.store(true, Relaxed);
+        publisher.join().expect("the publisher panicked").and(measured)
+    })?;
+    report.time("local_hit_evictions", CoCache::NAME, samples);
+    let heard = cache.0.stats().events_received;
+    report.figure(
+        "local_hit_evictions",
+        "memory",
+        format_args!("{grown:>+10.0} bytes, {heard} events heard"),
+    );
+    Ok(())
+}

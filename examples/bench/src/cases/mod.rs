@@ -1,0 +1,57 @@
+//! What is measured.
+
+mod correctness;
+mod growth;
+mod local;
+mod outage;
+mod shared;
+mod writes;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+pub use self::growth::print_row as print_growth_row;
+use crate::{report::Report, timing::Bench};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Case {
+    LocalHit,
+    LocalHitMacro,
+    LocalHitThreads,
+    LocalHitEvictions,
+    SharedHit,
+    #[value(name = "shared_hit_64")]
+    SharedHit64,
+    #[value(name = "batch_100")]
+    Batch100,
+    ColdMiss,
+    Evict,
+    FencedWrite,
+    Propagation,
+    RoundTrips,
+    Growth,
+    Fleet,
+    Correctness,
+    Outage,
+}
+
+/// Cases that are compared with each other take turns in one group.
+pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
+    local::hits(bench, report).await?;
+    shared::hits(bench, report).await?;
+    writes::changes(bench, report).await?;
+    for case in &bench.cases {
+        match case {
+            Case::ColdMiss => shared::cold_misses(bench, report).await?,
+            Case::Propagation => writes::propagation(bench, report).await?,
+            Case::RoundTrips => writes::round_trips(bench, report).await?,
+            Case::Growth => growth::by_entries(report)?,
+            Case::Fleet => growth::by_instances(report).await?,
+            Case::Correctness => Box::pin(correctness::run(report)).await?,
+            Case::Outage => outage::run(report).await?,
+            _ => {}
+        }
+    }
+    Ok(())
+}

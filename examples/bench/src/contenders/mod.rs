@@ -1,0 +1,55 @@
+//! Each cache behind the same few calls, statically dispatched.
+
+mod amalgam;
+mod bare;
+mod cocache;
+mod multi_tier;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use self::{
+    amalgam::{Amalgam, StrictAmalgam},
+    bare::{BareRedis, Moka, QuickCache},
+    cocache::{CoCache, CoCacheRepo},
+    multi_tier::MultiTier,
+};
+use crate::source::{IDS, KEYS, Source};
+
+pub trait Contender: Sized + Send + Sync + 'static {
+    const NAME: &str;
+
+    /// A new instance with connections of its own, as another process would have it.
+    fn connect(url: &str, source: &Source) -> impl Future<Output = Result<Self>> + Send;
+
+    /// The version of the item, which is loaded if need be.
+    fn get(&self, id: usize) -> impl Future<Output = Result<u64>> + Send;
+
+    /// An instance that has read every key.
+    async fn warm(url: &str, source: &Source) -> Result<Arc<Self>> {
+        let instance = Self::connect(url, source).await?;
+        for &id in IDS.iter() {
+            instance.get(id).await?;
+        }
+        Ok(Arc::new(instance))
+    }
+}
+
+/// A contender with a local tier, a shared tier and a bus.
+pub trait TwoLevel: Contender {
+    fn evict(&self, id: usize) -> impl Future<Output = Result<()>> + Send;
+
+    /// The safest way that it has to write the source. Without fences, that is to evict twice.
+    fn guarded_write(&self, id: usize) -> impl Future<Output = Result<()>> + Send {
+        async move {
+            self.evict(id).await?;
+            self.evict(id).await
+        }
+    }
+}
+
+/// Made beforehand, so that no peer pays for formatting them. One more is for warming a connection.
+fn ready_made_keys(prefix: &str) -> Vec<String> {
+    (0..=KEYS).map(|id| format!("{prefix}:item:{id}")).collect()
+}

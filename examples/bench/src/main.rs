@@ -1,0 +1,56 @@
+//! Measures CoCache beside its peers, in one run and on one Redis that it starts itself.
+
+mod cases;
+mod chart;
+mod contenders;
+mod report;
+mod source;
+mod timing;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use testbed::RedisServer;
+
+use crate::{cases::Case, report::Report, timing::Bench};
+
+/// Measures CoCache beside its peers. It needs `redis-server` on the PATH.
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: everything]
+    cases: Vec<Case>,
+    /// Prints `{case: {contender: nanoseconds per operation}}`, and the tables on standard error
+    #[arg(long)]
+    json: bool,
+    /// How often each contender is timed
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Draws the read cases as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Measures one size for `growth`, which needs a process that has freed nothing yet
+    #[arg(long, hide = true)]
+    entries: Option<u64>,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(entries) = args.entries {
+        return cases::print_growth_row(entries).await;
+    }
+    let cases = if args.cases.is_empty() { Case::value_variants().to_vec() } else { args.cases };
+    let bench = Bench { redis: RedisServer::start(), cases, rounds: args.rounds.into() };
+    let mut report = Report::new(args.json);
+    Box::pin(cases::run(&bench, &mut report)).await?;
+
+    if args.json {
+        println!("{}", report.json());
+    }
+    if let Some(path) = args.chart {
+        std::fs::write(&path, chart::draw(&report))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
