@@ -2,7 +2,17 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{ClientSideCache, LocalCopy};
 use ecow::EcoString;
-use quick_cache::{Weighter, sync::Cache};
+use quick_cache::{
+    DefaultHashBuilder, OptionsBuilder, Weighter,
+    sync::{Cache, DefaultLifecycle},
+};
+
+/// The room for copies that have been read again. With `quick_cache`'s own 97%, new keys have too
+/// little time to prove themselves: that cost three points of hit ratio on a database's trace.
+const PROVEN_SHARE: f64 = 0.7;
+
+/// How many dropped keys are remembered, for each copy. Each takes as much room as a copy's slot.
+const REMEMBERED_SHARE: f64 = 0.25;
 
 type Weigh<V> = dyn Fn(&str, Option<&V>) -> u64 + Send + Sync;
 
@@ -18,7 +28,7 @@ pub struct LocalCache<V> {
 impl<V> LocalCache<V> {
     /// Holds up to `max_size` copies.
     pub fn new(max_size: usize) -> Self {
-        Self { copies: Cache::with_weighter(max_size, max_size as u64, Scale(None)) }
+        Self::with_scale(max_size as u64, max_size, Scale(None))
     }
 
     /// Holds copies up to a total of `max_weight`, which is expected to be about `expected_size`
@@ -31,9 +41,7 @@ impl<V> LocalCache<V> {
         expected_size: usize,
         weigher: impl Fn(&str, Option<&V>) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        Self {
-            copies: Cache::with_weighter(expected_size, max_weight, Scale(Some(Arc::new(weigher)))),
-        }
+        Self::with_scale(max_weight, expected_size, Scale(Some(Arc::new(weigher))))
     }
 
     /// Allocates room for `copies` now, instead of growing as it fills.
@@ -41,6 +49,24 @@ impl<V> LocalCache<V> {
     pub fn with_initial_capacity(self, copies: usize) -> Self {
         self.copies.reserve(copies);
         self
+    }
+
+    fn with_scale(max_weight: u64, expected_size: usize, scale: Scale<V>) -> Self {
+        let options = OptionsBuilder::new()
+            .weight_capacity(max_weight)
+            .estimated_items_capacity(expected_size)
+            .hot_allocation(PROVEN_SHARE)
+            .ghost_allocation(REMEMBERED_SHARE)
+            .build()
+            .expect("both capacities are set");
+        Self {
+            copies: Cache::with_options(
+                options,
+                scale,
+                DefaultHashBuilder::default(),
+                DefaultLifecycle::default(),
+            ),
+        }
     }
 }
 

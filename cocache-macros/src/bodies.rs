@@ -119,11 +119,10 @@ impl Wrapper<'_> {
             (hidden("keys"), hidden("write"), hidden("returned"), hidden("success"));
         let add = |key: &Key| {
             let tokens = self.key(method, key);
+            let add = quote!(#keys.add(#tokens););
             match method.each_of(key) {
-                Some(Each { item, collection }) => {
-                    quote!(for #item in #collection.iter() { #keys.add(#tokens); })
-                }
-                None => quote!(#keys.add(#tokens);),
+                Some(Each { item, collection }) => quote!(for #item in #collection.iter() { #add }),
+                None => add,
             }
         };
         let (after, before): (Vec<_>, Vec<_>) =

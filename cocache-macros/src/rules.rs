@@ -94,7 +94,7 @@ fn check_default_body(method: &Method, methods: &[Method]) -> Option<Error> {
     let body = method.default_body.as_ref().filter(|_| !method.annotated)?;
     let writes =
         methods.iter().filter(|other| other.is_write() || matches!(other.role, Role::Compose));
-    let call = writes.filter_map(|write| find_call(body.to_token_stream(), write)).next()?;
+    let call = writes.find_map(|write| find_call(body.to_token_stream(), write))?;
     let fault = format!(
         "forwarded to the inner value, this call would not reach the cache; put `#[cache(compose)]` on `{}` to run its body on the wrapper, or give it `#[cache(evict, key = ...)]` of its own",
         method.name()

@@ -77,7 +77,8 @@ impl Client {
             4 => self.change(&some_keys, async |_| self.cache.evict_many(&some_keys).await).await,
             5 | 6 if !lags => self.set(key).await,
             7 if !lags && world.one_in(3) => {
-                self.change(&Vec::from_iter(0..KEYS), async |_| self.cache.clear().await).await
+                self.change(&(0..KEYS).collect::<Vec<_>>(), async |_| self.cache.clear().await)
+                    .await;
             }
             8..12 => self.fenced(&[key], Strategy::Update).await,
             12..17 => self.fenced(&[key], Strategy::WriteThrough).await,
@@ -123,7 +124,7 @@ impl Client {
                             version,
                         }),
                         None => {
-                            fail(format!("a read that found {key} missing, which it never was"))
+                            fail(format!("a read that found {key} missing, which it never was"));
                         }
                     }
                 }
@@ -160,7 +161,7 @@ impl Client {
         match tell(version).await {
             Ok(outcome) => attempt.returned(outcome == WriteOutcome::Applied),
             Err(error) => {
-                self.world.state().history.failures.push(format!("a change that failed: {error}"))
+                self.world.state().history.failures.push(format!("a change that failed: {error}"));
             }
         }
     }

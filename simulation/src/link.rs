@@ -239,7 +239,9 @@ impl CacheEvictedEventBus for Link {
     async fn publish(&self, events: &[CacheEvictedEvent]) -> Result<(), Error> {
         let events = events.to_vec();
         self.broadcast(move |subscriber| {
-            events.iter().for_each(|event| subscriber.on_evicted(event))
+            for event in &events {
+                subscriber.on_evicted(event);
+            }
         })
         .await
     }

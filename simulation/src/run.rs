@@ -78,7 +78,7 @@ impl Fleet {
             self.tick(1000).await;
         }
         for Instance { client, .. } in &self.instances {
-            client.read(&Vec::from_iter(0..KEYS)).await;
+            client.read(&(0..KEYS).collect::<Vec<_>>()).await;
             if client.cache.stats().degraded {
                 self.world
                     .state()

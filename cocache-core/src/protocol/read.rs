@@ -58,6 +58,9 @@ impl<V: Send + Sync + 'static> Engine<V> {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             let Roles { leading, waiting, alone, nested } = read.board(wanted)?;
             read.fetch(leading, Patience::LeaseWait).await?;
+            if waiting.is_empty() && alone.is_empty() && nested.is_empty() {
+                break;
+            }
             read.fetch(alone, Patience::None).await?;
             for job in nested {
                 read.fetch(vec![job], Patience::None).await?;
@@ -122,7 +125,8 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
                 async move { Fetch::new(&engine, &origin, reader).run(jobs, patience).await };
             Unstoppable::new(&self.engine.runtime, fetch).await?
         } else {
-            Fetch::new(self.engine, self.origin, reader).run(jobs, patience).await?
+            // Boxed like the other, which keeps a read small enough for the allocator's fast path.
+            Box::pin(Fetch::new(self.engine, self.origin, reader).run(jobs, patience)).await?
         };
         for (position, entry) in answers {
             self.entries[position] = entry;
@@ -136,9 +140,6 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         waiting: Vec<(Wanted, Arc<Flight<V>>)>,
     ) -> Result<Vec<Wanted>, Failure> {
         let mut again = Vec::new();
-        if waiting.is_empty() {
-            return Ok(again);
-        }
         // The deadline breaks a circle of loads in different tasks, which `Enclosing` cannot see.
         let deadline = later(Instant::now(), self.engine.settings.longest_flight());
         for (want, flight) in waiting {

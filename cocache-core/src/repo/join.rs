@@ -4,6 +4,8 @@ use cocache_api::JoinValue;
 
 use super::Read;
 
+type Pair<J> = JoinValue<<J as Joined>::First, <J as Joined>::Second>;
+
 /// The return type of a join.
 #[diagnostic::on_unimplemented(
     message = "a join cannot return `{Self}`",
@@ -14,7 +16,7 @@ pub trait Joined: Sized {
     type Second: Send + Sync + 'static;
     type Error;
 
-    fn assemble(pair: Result<Option<JoinValue<Self::First, Self::Second>>, Self::Error>) -> Self;
+    fn assemble(pair: Result<Option<Pair<Self>>, Self::Error>) -> Self;
 
     /// The first value, or what the join returns for want of it.
     fn first<R: Read<Self::First, Error: Into<Self::Error>>>(

@@ -184,7 +184,7 @@ async fn a_batch_goes_in_chunks_and_a_plain_source_takes_sixteen_keys_at_a_time(
             )
             .await;
         world.source().latency = 10;
-        assert_eq!(timed(instance.get_many(&Vec::from_iter(0..64))).await.1, 40);
+        assert_eq!(timed(instance.get_many(&(0..64).collect::<Vec<_>>())).await.1, 40);
         assert_eq!(instance.link.state().requests, requests);
     }
 }
@@ -197,7 +197,7 @@ async fn a_key_filter_spares_the_store_and_the_source() {
     assert_eq!((instance.stats().filtered_reads, instance.link.state().requests.len()), (1, 0));
 
     (0..1000).for_each(|key| filter.insert(&key));
-    let found = instance.get_many(&Vec::from_iter(0..11_000)).await.unwrap();
+    let found = instance.get_many(&(0..11_000).collect::<Vec<_>>()).await.unwrap();
     assert!(found[..1000].iter().all(Option::is_some));
     assert!(world.source().loads < 1300, "{} loads", world.source().loads);
     for (keys, rate) in [(1, 0.0), (1, 1.0), (1, f64::NAN), (usize::MAX, 0.01)] {

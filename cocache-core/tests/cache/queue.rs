@@ -193,7 +193,7 @@ async fn a_dead_partition_does_not_hold_up_the_queue_or_the_bus() {
 #[tokio::test(start_paused = true)]
 async fn a_long_queue_is_retried_in_full() {
     let world = World::new();
-    let (writer, keys) = (world.instance().await, Vec::from_iter(0..3000));
+    let (writer, keys) = (world.instance().await, (0..3000).collect::<Vec<_>>());
     writer.link.state().store = DOWN;
     writer.evict_many(&keys).await.unwrap();
     writer.link.state().store = Health::Up;

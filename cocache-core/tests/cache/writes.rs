@@ -42,7 +42,7 @@ async fn a_lagging_replica_is_cached_without_replica_lag_and_not_with_it() {
         assert_eq!(served_after_lag(State::default(), setting, evict).await, served);
     }
     let write_through = async |writer: &Instance| {
-        drop(writer.write_through(&1, async { io::Result::Ok(NEW) }).await)
+        drop(writer.write_through(&1, async { io::Result::Ok(NEW) }).await);
     };
     assert_eq!(served_after_lag(State::default(), 500, write_through).await, NEW);
     let double_delete = async |writer: &Instance| writer.evict_after(&1, ms(500)).unwrap();
@@ -66,7 +66,7 @@ async fn replica_lag_repeats_only_what_leaves_a_key_exposed() {
 #[tokio::test(start_paused = true)]
 async fn delayed_evictions_share_one_task_and_each_keeps_its_time() {
     let world = World::new();
-    let (instance, keys) = (world.instance().await, Vec::from_iter(1..=1000));
+    let (instance, keys) = (world.instance().await, (1..=1000).collect::<Vec<_>>());
     instance.get_many(&keys).await.unwrap();
     instance.evict_after(&0, ms(60_000)).unwrap();
     pass(1).await;
@@ -91,9 +91,9 @@ async fn a_write_of_unknown_fate_evicts_again_after_fence_ttl() {
         let (writer, peer) =
             (world.instance_on(without_fences(), |builder| builder).await, world.instance().await);
         if failed {
-            fail(&writer).await
+            fail(&writer).await;
         } else {
-            abandon(&writer).await
+            abandon(&writer).await;
         }
         pass(1).await;
         assert_eq!(peer.read(1).await, OLD);

@@ -131,13 +131,16 @@ impl Router {
             asking: false,
             script: Script::ByHash,
         };
-        let positions: Vec<_> = (0..requests.len()).collect();
-        let mut detours = self.attempt(&layout, &route, requests, &positions, &mut results).await;
+        let mut detours =
+            self.attempt(&layout, &route, requests, 0..requests.len(), &mut results).await;
         for _ in 1..ATTEMPTS {
+            if detours.is_empty() {
+                break;
+            }
             for (route, positions) in std::mem::take(&mut detours).into_values() {
-                for (key, (route, positions)) in
-                    self.attempt(&layout, &route, requests, &positions, &mut results).await
-                {
+                let again =
+                    self.attempt(&layout, &route, requests, positions.into_iter(), &mut results);
+                for (key, (route, positions)) in again.await {
                     detours.entry(key).or_insert((route, Vec::new())).1.extend(positions);
                 }
             }
@@ -150,11 +153,11 @@ impl Router {
         layout: &Layout,
         route: &Route,
         requests: &[impl Request<N>],
-        positions: &[usize],
+        positions: impl ExactSizeIterator<Item = usize> + Clone,
         results: &mut [Result<[Value; N], Error>],
     ) -> Detours {
         let mut pipeline = Pipeline::with_capacity(positions.len() * N);
-        for &position in positions {
+        for position in positions.clone() {
             for command in 0..N {
                 if route.asking {
                     pipeline.cmd("ASKING");
@@ -167,7 +170,7 @@ impl Router {
             Ok(replies) => replies,
             Err(error) => {
                 self.doubt.notify_one();
-                for &position in positions {
+                for position in positions {
                     results[position] = Err(error.clone());
                 }
                 return detours;
@@ -175,7 +178,7 @@ impl Router {
         };
         let asking = usize::from(route.asking);
         let mut replies = replies.into_iter().skip(asking).step_by(1 + asking);
-        for &position in positions {
+        for position in positions {
             let replies: [Value; N] = std::array::from_fn(|_| replies.next().unwrap_or(Value::Nil));
             let refusal = replies.iter().find_map(|reply| {
                 if let Value::ServerError(error) = reply { Some(error) } else { None }

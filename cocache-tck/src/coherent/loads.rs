@@ -93,9 +93,9 @@ async fn waiters_take_over(f: &Fleet, panics: bool) {
     )
     .await;
     if panics {
-        gate.open()
+        gate.open();
     } else {
-        leader.abort()
+        leader.abort();
     }
     assert!(leader.await.is_err());
     assert!(waiters.await.iter().all(|value| matches!(value, Ok(Some(value)) if **value == "one")));

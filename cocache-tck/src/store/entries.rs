@@ -8,7 +8,6 @@ use crate::{
     harness::{AWKWARD, BRIEF, HOUR, assert_close, lasting},
 };
 
-#[expect(clippy::unused_async, reason = "every case is asynchronous")]
 pub(super) async fn the_claims_are_what_the_store_reports(s: &Stores) {
     let reported = s.a.capabilities();
     for (capability, reported) in [

@@ -118,13 +118,12 @@ async fn apply(s: &Stores, key: &str, op: &Op, before: &Model) {
         Op::Release(mine) => s.a.release(key, token(mine)).await.expect("release"),
         Op::Fence(mine) => s.a.fence(key, token(mine), HOUR).await.expect("fence"),
         Op::Unfence(mine, value) => {
-            s.a.unfence(key, token(mine), value.as_ref().map(entry)).await.expect("unfence")
+            s.a.unfence(key, token(mine), value.as_ref().map(entry)).await.expect("unfence");
         }
         Op::Hold(mine) => s.a.hold(key, token(mine), HOUR).await.expect("hold"),
     }
 }
 
-#[expect(clippy::unused_async, reason = "every case is asynchronous")]
 pub(super) async fn any_sequence_of_operations_matches_the_model(s: &Stores) {
     let sequence = Cell::new(0);
     check_sequences(ops(s.a.capabilities()), async |ops| {

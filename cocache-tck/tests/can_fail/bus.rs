@@ -36,7 +36,7 @@ impl BrokenBus {
             match (deaf, self.fault) {
                 (true, Some(Fault::SilentLoss)) | (false, Some(Fault::NoResetAfterReconnect)) => {}
                 (true, _) => {
-                    subscriber.on_disconnected(&Error::unavailable("the subscription is lost"))
+                    subscriber.on_disconnected(&Error::unavailable("the subscription is lost"));
                 }
                 (false, _) => subscriber.on_reset(),
             }

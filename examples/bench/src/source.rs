@@ -15,7 +15,7 @@ const JSON_BYTES: usize = 250;
 
 /// Every id once, in no order.
 pub static IDS: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    let mut ids = Vec::from_iter(0..KEYS);
+    let mut ids = (0..KEYS).collect::<Vec<_>>();
     fastrand::Rng::with_seed(1).shuffle(&mut ids);
     ids
 });

@@ -26,12 +26,11 @@ struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    match Args::parse().redis {
-        Some(url) => show(&Redis::connect(&url).await?, &Redis::connect(&url).await?).await,
-        None => {
-            let backend = MemoryBackend::new();
-            show(&backend, &backend).await
-        }
+    if let Some(url) = Args::parse().redis {
+        show(&Redis::connect(&url).await?, &Redis::connect(&url).await?).await
+    } else {
+        let backend = MemoryBackend::new();
+        show(&backend, &backend).await
     }
 }
 

@@ -74,9 +74,9 @@ async fn serve(args: &Args, keys: trace::Keys, fleet: &Arc<Fleet>) -> Result<()>
         tasks.spawn(async move {
             while let Ok(Request { instance, key, is_write }) = queue.recv().await {
                 if is_write {
-                    fleet.write(instance, &key).await?
+                    fleet.write(instance, &key).await?;
                 } else {
-                    fleet.read(instance, &key).await?
+                    fleet.read(instance, &key).await?;
                 }
                 // A run of local hits never waits, and would keep the connections from their turn.
                 consume_budget().await;

@@ -62,7 +62,7 @@ impl ProductRepo for SqlProducts {
             "SELECT id, name, price_cents, seller_id FROM products WHERE id IN ({})",
             places.join(", ")
         );
-        let select = ids.iter().fold(query_as(AssertSqlSafe(select)), |select, id| select.bind(id));
+        let select = ids.iter().fold(query_as(AssertSqlSafe(select)), sqlx::query::QueryAs::bind);
         let products: Vec<Product> = select.fetch_all(&self.pool).await?;
         self.linger(products.into_iter().map(|product| (product.id, product)).collect()).await
     }

@@ -50,9 +50,9 @@ async fn outage(frozen: bool) -> Result<[Duration; 3]> {
     };
 
     if frozen {
-        server.freeze()
+        server.freeze();
     } else {
-        server.stop()
+        server.stop();
     }
     let (first, began, mut later) = (timed_miss(1).await?, Instant::now(), Duration::ZERO);
     let version = source.write();
@@ -62,9 +62,9 @@ async fn outage(frozen: bool) -> Result<[Duration; 3]> {
         sleep(Duration::from_millis(5)).await;
     }
     if frozen {
-        server.thaw()
+        server.thaw();
     } else {
-        server.restart()
+        server.restart();
     }
 
     let recovery = within(PATIENCE, "both recover", async || {

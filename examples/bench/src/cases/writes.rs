@@ -45,9 +45,9 @@ fn change<C: TwoLevel>(case: Case, label: &'static str) -> Series<'static> {
         let change_all = async move {
             for id in 0..CHANGES {
                 if case == Case::Evict {
-                    cache.evict(id).await?
+                    cache.evict(id).await?;
                 } else {
-                    cache.guarded_write(id).await?
+                    cache.guarded_write(id).await?;
                 }
             }
             Ok(())
