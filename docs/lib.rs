@@ -1,0 +1,17 @@
+//! Makes a test of each Rust example in the README and the manual.
+
+#[cfg(doctest)]
+mod pages {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("using.md")]
+    mod using {}
+    #[doc = include_str!("macro.md")]
+    mod the_macro {}
+    #[doc = include_str!("writes.md")]
+    mod writes {}
+    #[doc = include_str!("redis.md")]
+    mod redis {}
+    #[doc = include_str!("stores.md")]
+    mod stores {}
+}
