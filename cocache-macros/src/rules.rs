@@ -92,7 +92,7 @@ fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
 /// pass over an override. Only the user knows which is right.
 fn check_default_body(method: &Method, methods: &[Method]) -> Option<Error> {
     let body = method.default_body.as_ref().filter(|_| !method.annotated)?;
-    let writes =
+    let mut writes =
         methods.iter().filter(|other| other.is_write() || matches!(other.role, Role::Compose));
     let call = writes.find_map(|write| find_call(body.to_token_stream(), write))?;
     let fault = format!(
