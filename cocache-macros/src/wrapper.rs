@@ -46,21 +46,32 @@ impl<'a> Wrapper<'a> {
             name.value()
         );
         let cache = quote!(#core::CoherentCache<#core::RepoKey, #value>);
+        // Clones share the inner value, unless a method needs it to itself.
+        let mut receivers = self.methods.iter().filter_map(|method| method.signature.receiver());
+        let is_shared =
+            receivers.all(|receiver| receiver.reference.is_some() && receiver.mutability.is_none());
+        let held = if is_shared { quote!(::std::sync::Arc<T>) } else { quote!(T) };
         quote! {
             #emitted
 
             #[doc = #doc]
-            #[derive(::core::clone::Clone)]
             #vis struct #wrapper<T> {
-                inner: T,
+                inner: #held,
                 cache: #cache,
             }
 
-            #[allow(dead_code)]
+            #[automatically_derived]
+            impl<T> ::core::clone::Clone for #wrapper<T> where #held: ::core::clone::Clone {
+                fn clone(&self) -> Self {
+                    Self { inner: ::core::clone::Clone::clone(&self.inner), cache: ::core::clone::Clone::clone(&self.cache) }
+                }
+            }
+
+            #[allow(dead_code, clippy::useless_conversion)]
             impl<#inner: #trait_name + 'static> #wrapper<#inner> {
                 /// Starts to build one around `inner`, with the trait's options as defaults.
                 pub fn builder(inner: #inner) -> #core::CacheBuilder<#core::RepoKey, #value, Self> {
-                    #support::builder(#name, |cache| Self { inner, cache }) #(#defaults)*
+                    #support::builder(#name, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
                 }
 
                 /// The cache, for evictions, transactions, statistics and closing.

@@ -11,8 +11,7 @@ pub struct Miss(Option<StorageKey>);
 /// A return type that carries one value of `V`.
 #[diagnostic::on_unimplemented(
     message = "a method of a cache of `{V}` cannot return `{Self}`",
-    label = "write `Result<Option<{V}>, E>`, `Result<{V}, E>` or `Option<{V}>`",
-    note = "the value has to be `Clone`, or else wrapped: `Arc<{V}>`"
+    label = "write `Result<Option<{V}>, E>`, `Result<{V}, E>` or `Option<{V}>`, with `Arc<{V}>` unless `{V}` is `Clone`"
 )]
 pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     type Error: Send;

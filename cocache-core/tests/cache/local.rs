@@ -55,6 +55,17 @@ async fn with_only_a_bus_a_set_stays_local_and_others_load_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_under_another_prefix_is_ignored() {
+    let world = World::new();
+    let instance = world.instance().await;
+    instance.read(1).await;
+    for prefix in ["p:", "cocache:wor:"] {
+        world.instance_with(|builder| builder.key_prefix(prefix)).await.evict(&1).await.unwrap();
+    }
+    assert_eq!((instance.stats().events_received, instance.stats().local_size), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_no_backend_a_write_through_is_kept_unless_it_was_contended() {
     let cache = World::new().local_builder().build().await.unwrap();
     cache.write_through(&1, async { io::Result::Ok(NEW) }).await.unwrap();

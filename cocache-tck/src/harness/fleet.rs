@@ -4,7 +4,7 @@ use cocache_api::{Capabilities, WriteOutcome};
 use cocache_core::{CacheBuilder, CoherentCache, LocalBus};
 
 use super::{
-    Gate, Parts, Patience, Point, Source, Store,
+    Gate, Parts, Patience, Point, Source, Store, assert_claims,
     gate::Stopped,
     gated::{GatedBus, GatedStore, Gates},
     unique_name,
@@ -13,11 +13,12 @@ use crate::{Capability, StoreFixture};
 
 type Builder = CacheBuilder<String, String>;
 
-pub(crate) fn run_fleet<F: StoreFixture>(_: &[Capability], case: impl AsyncFnOnce(&Fleet)) {
+pub(crate) fn run_fleet<F: StoreFixture>(claims: &[Capability], case: impl AsyncFnOnce(&Fleet)) {
     let patience = Patience(F::PATIENCE);
     let start = async {
         let parts = Box::new(F::start().await);
         let store = Parts::store(&*parts).await;
+        assert_claims(claims, store.capabilities());
         Fleet {
             source: Source::default(),
             name: unique_name(),

@@ -7,7 +7,9 @@ mod source;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, TtlAt};
+use cocache_api::{
+    CacheEvictedEventBus, CacheValue, Capabilities, ClientSideCache, DistributedCache, TtlAt,
+};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use proptest::{
     strategy::Strategy,
@@ -21,7 +23,7 @@ pub(crate) use self::{
     gated::{Point, Step},
     source::Source,
 };
-use crate::StoreFixture;
+use crate::{Capability, StoreFixture};
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
@@ -103,6 +105,22 @@ pub(crate) fn assert_close(actual: TtlAt, expected: TtlAt) {
     assert!(
         actual.epoch_millis().abs_diff(expected.epoch_millis()) < 5000,
         "the expiry is {actual:?}, not {expected:?}"
+    );
+}
+
+/// A claim that is forgotten would skip its cases without anyone noticing. `Clear` is left out,
+/// since for a fleet it also depends on the bus.
+pub(crate) fn assert_claims(claims: &[Capability], reported: Capabilities) {
+    assert_claim(claims, Capability::Leases, reported.leases());
+    assert_claim(claims, Capability::Fences, reported.fences());
+}
+
+pub(crate) fn assert_claim(claims: &[Capability], capability: Capability, reported: bool) {
+    let fault =
+        if reported { "reports it: add it to" } else { "does not report it: take it out of" };
+    assert!(
+        claims.contains(&capability) == reported,
+        "{capability:?}: the store's `capabilities()` {fault} this macro's claims, as in `(module, Fixture, [{capability:?}])`"
     );
 }
 

@@ -5,22 +5,13 @@ use cocache_api::{CacheValue, ErrorKind, TtlAt};
 use super::Stores;
 use crate::{
     Capability,
-    harness::{AWKWARD, BRIEF, HOUR, assert_close, lasting},
+    harness::{AWKWARD, BRIEF, HOUR, assert_claim, assert_claims, assert_close, lasting},
 };
 
 pub(super) async fn the_claims_are_what_the_store_reports(s: &Stores) {
     let reported = s.a.capabilities();
-    for (capability, reported) in [
-        (Capability::Leases, reported.leases()),
-        (Capability::Fences, reported.fences()),
-        (Capability::Clear, reported.clear()),
-    ] {
-        assert_eq!(
-            s.claims.contains(&capability),
-            reported,
-            "the macro's claim of {capability:?} (left) and `capabilities()` (right)"
-        );
-    }
+    assert_claims(&s.claims, reported);
+    assert_claim(&s.claims, Capability::Clear, reported.clear());
 }
 
 pub(super) async fn an_unknown_key_is_a_miss(s: &Stores) {
