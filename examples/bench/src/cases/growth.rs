@@ -36,7 +36,8 @@ pub fn by_entries(report: &Report) -> Result<()> {
 /// Fills a local tier, and then sends four times as many other keys through it.
 pub async fn print_row(entries: u64) -> Result<()> {
     const FIRST: u64 = 10_000_000;
-    const KEY_AND_VALUE: usize = "cocache:item:10000000".len() + size_of::<u64>();
+    /// The local tier holds a key's text without the prefix.
+    const KEY_AND_VALUE: usize = "10000000".len() + size_of::<u64>();
     let build =
         async |size| CoherentCache::<u64, u64>::builder("item").local_max_size(size).build().await;
     let fill = async |cache: &CoherentCache<u64, u64>, keys: std::ops::Range<u64>| {

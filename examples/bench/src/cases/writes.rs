@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use hdrhistogram::Histogram;
 use testbed::{Proxy, RedisServer};
 use tokio::{task::yield_now, time::sleep};
 
@@ -15,7 +14,7 @@ use crate::{
     contenders::{Amalgam, BareRedis, CoCache, Contender, MultiTier, TwoLevel},
     report::Report,
     source::Source,
-    timing::{Bench, Series, float, time_tasks},
+    timing::{Bench, Series, float, nanos_each, time_tasks},
 };
 
 const CHANGES: usize = 500;
@@ -58,7 +57,7 @@ fn change<C: TwoLevel>(case: Case, label: &'static str) -> Series<'static> {
 }
 
 pub async fn propagation(bench: &Bench, report: &mut Report) -> Result<()> {
-    let (mut delays, server) = (Vec::new(), RedisServer::start());
+    let server = RedisServer::start();
     let url = server.url();
     let (ours, amalgam, multi_tier) = (
         Pair::<CoCache>::connect(&url).await?,
@@ -66,9 +65,8 @@ pub async fn propagation(bench: &Bench, report: &mut Report) -> Result<()> {
         Pair::<MultiTier>::connect(&url).await?,
     );
     let bare = Arc::new(BareRedis::connect(&url, &Source::default()).await?);
-    for name in [CoCache::NAME, Amalgam::NAME, MultiTier::NAME, BareRedis::NAME] {
-        delays.push((name, Histogram::<u64>::new(3)?));
-    }
+    let mut delays = [CoCache::NAME, Amalgam::NAME, MultiTier::NAME, BareRedis::NAME]
+        .map(|name| (name, Vec::new()));
     for _ in 0..bench.rounds * SAMPLES {
         let bare = Arc::clone(&bare);
         let round_trip = tokio::spawn(async move {
@@ -79,16 +77,15 @@ pub async fn propagation(bench: &Bench, report: &mut Report) -> Result<()> {
         let round_trip = round_trip.await??;
         let samples =
             [ours.delay().await?, amalgam.delay().await?, multi_tier.delay().await?, round_trip];
-        for ((_, histogram), delay) in delays.iter_mut().zip(samples) {
-            histogram.record(delay.as_nanos().try_into()?)?;
+        for ((_, nanos), delay) in delays.iter_mut().zip(samples) {
+            nanos.push(nanos_each(delay, 1));
         }
     }
-    for (name, histogram) in delays {
-        let at = |quantile| {
-            Duration::from_nanos(histogram.value_at_quantile(quantile)).as_secs_f64() * 1e9
-        };
-        report.time("propagation", name, vec![at(0.0), at(0.25), at(0.5), at(0.75)]);
-        report.time("propagation_p99", name, vec![at(0.99)]);
+    for (name, mut nanos) in delays {
+        nanos.sort_by(f64::total_cmp);
+        let p99 = nanos[nanos.len() * 99 / 100];
+        report.time("propagation", name, nanos);
+        report.time("propagation_p99", name, vec![p99]);
     }
     Ok(())
 }
