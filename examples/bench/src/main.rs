@@ -13,7 +13,11 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use testbed::RedisServer;
 
-use crate::{cases::Case, report::Report, timing::Bench};
+use crate::{
+    cases::{Case, GrowthRow},
+    report::Report,
+    timing::Bench,
+};
 
 /// Measures CoCache beside its peers. It needs `redis-server` on the PATH.
 #[derive(Parser)]
@@ -29,16 +33,16 @@ struct Args {
     /// Draws the read cases as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Measures one size for `growth`, which needs a process that has freed nothing yet
-    #[arg(long, hide = true)]
-    entries: Option<u64>,
+    #[command(flatten)]
+    row: GrowthRow,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    if let Some(entries) = args.entries {
-        return cases::print_growth_row(entries).await;
+    if let Some(figures) = args.row.measure().await {
+        println!("{}", figures?);
+        return Ok(());
     }
     let cases = if args.cases.is_empty() { Case::value_variants().to_vec() } else { args.cases };
     let bench = Bench { redis: RedisServer::start(), cases, rounds: args.rounds.into() };

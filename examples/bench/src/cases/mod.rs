@@ -10,7 +10,7 @@ mod writes;
 use anyhow::Result;
 use clap::ValueEnum;
 
-pub use self::growth::print_row as print_growth_row;
+pub use self::growth::Row as GrowthRow;
 use crate::{report::Report, timing::Bench};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -47,7 +47,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Propagation => writes::propagation(bench, report).await?,
             Case::RoundTrips => writes::round_trips(bench, report).await?,
             Case::Growth => growth::by_entries(report)?,
-            Case::Fleet => growth::by_instances(report).await?,
+            Case::Fleet => growth::by_instances(report)?,
             Case::Correctness => Box::pin(correctness::run(report)).await?,
             Case::Outage => outage::run(report).await?,
             _ => {}

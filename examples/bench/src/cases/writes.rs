@@ -119,6 +119,8 @@ impl<C: TwoLevel> Pair<C> {
                         return Ok(delay);
                     }
                     ensure!(delay < Duration::from_secs(5), "{} missed an eviction", C::NAME);
+                    // Without this, Redis can wait a whole time slice for the polling core.
+                    std::thread::yield_now();
                     yield_now().await;
                 }
             };
