@@ -129,15 +129,10 @@ impl Session<'_> {
                     trusted_until = unproven.take().map_or(trusted_until, |pinged| pinged + self.heartbeat.deadline);
                     expiry.as_mut().reset(trusted_until);
                 }
-                () = &mut expiry => {}
+                () = &mut expiry => return Err(self.lost(ErrorKind::Timeout, "missed its heartbeat deadline")),
             }
         }
-        let fault = if unproven.is_some() {
-            "has fallen behind its events"
-        } else {
-            "missed its heartbeat deadline"
-        };
-        Err(self.lost(ErrorKind::Timeout, fault))
+        Err(self.lost(ErrorKind::Timeout, "has fallen behind its events"))
     }
 
     /// Reports when each ping that was answered had been sent.
