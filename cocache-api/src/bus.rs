@@ -23,7 +23,8 @@ pub trait CacheEvictedSubscriber: NamedCache + Send + Sync {
     }
 
     /// The store's master may have changed, and the new one may lack the latest writes. The bus
-    /// calls it once new requests go to the new master.
+    /// calls it once no new request can go to the old master and, if it can tell, before any goes
+    /// to the new one.
     fn on_failover(&self) {}
 }
 

@@ -52,6 +52,7 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Engine<V> {
         if cleared {
             self.retries.push_everything();
         }
+        self.recent.note_failover();
         self.local.reset();
     }
 }

@@ -48,6 +48,8 @@ pub(super) struct Fetch<'a, 'o, V> {
     engine: &'a Arc<Engine<V>>,
     origin: &'a Origin<'o, V>,
     reader: u64,
+    /// How many there had been when this began.
+    failovers: u64,
     to_claim: Vec<Job<V>>,
     to_load: Vec<(Job<V>, Permit)>,
     answers: Answers<V>,
@@ -59,6 +61,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             engine,
             origin,
             reader,
+            failovers: engine.recent.failovers(),
             to_claim: Vec::new(),
             to_load: Vec::new(),
             answers: Vec::new(),
@@ -219,6 +222,10 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     }
 
     fn shared_hit(&mut self, job: Job<V>, entry: CacheValue<V>, since: Instant) {
+        // A new master may have answered, before the eviction that it missed was repeated.
+        if self.engine.recent.failovers() != self.failovers {
+            return self.to_load.push((job, Permit::Degraded));
+        }
         self.engine.monitor.shared_hit(entry.value().is_none());
         self.engine.local.fill(&job.key, job.stamp, &entry, self.engine.sighting(since, false));
         self.answers.push(job.answer(Some(entry)));

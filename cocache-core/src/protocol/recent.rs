@@ -1,6 +1,13 @@
 //! The latest changes, which a new master may not have seen.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,6 +19,7 @@ const WINDOW: Duration = Duration::from_secs(30);
 pub(super) struct RecentChanges {
     log: Mutex<Log>,
     limit: usize,
+    failovers: AtomicU64,
 }
 
 #[derive(Default)]
@@ -31,7 +39,7 @@ impl Log {
 
 impl RecentChanges {
     pub(super) fn new(limit: usize) -> Self {
-        Self { log: Mutex::default(), limit }
+        Self { log: Mutex::default(), limit, failovers: AtomicU64::new(0) }
     }
 
     pub(super) fn note<'k>(&self, changed: impl Iterator<Item = &'k StorageKey>) {
@@ -49,6 +57,15 @@ impl RecentChanges {
 
     pub(super) fn note_clear(&self) {
         self.log.lock().clear = Some(Instant::now());
+    }
+
+    /// Comes after the repeats are queued: a reader either finds them there, or sees the count move.
+    pub(super) fn note_failover(&self) {
+        self.failovers.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn failovers(&self) -> u64 {
+        self.failovers.load(SeqCst)
     }
 
     pub(super) fn outage_began(&self) {

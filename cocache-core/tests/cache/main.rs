@@ -2,6 +2,7 @@
 //! here, so a sleep is exact and takes none.
 
 mod closing;
+mod failover;
 mod joins;
 mod keys;
 mod link;

@@ -14,7 +14,7 @@ use super::{
     roster::Roster,
     session::{Heartbeat, Home, Session},
 };
-use crate::connection::{Known, Layout, Node};
+use crate::connection::{Handover, Known, Layout, Node};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -31,18 +31,21 @@ impl Drop for Farewell {
 
 pub(super) async fn follow_masters(
     mut known: watch::Receiver<Known>,
+    handover: Handover,
     roster: Arc<Roster>,
     heartbeat: Heartbeat,
 ) {
     let _farewell = Farewell(Arc::clone(&roster));
     let mut members = roster.changes();
     loop {
+        let untold = handover.hold().await;
         let current = known.borrow_and_update().clone();
         let changed = match current {
             Some(Ok(layout)) => {
                 listen_until_masters_change(&layout, &known, &roster, heartbeat).await
             }
             waiting => {
+                drop(untold);
                 if let Some(Err(cause)) = waiting {
                     roster.lose(&cause, |_, _| true);
                 }
@@ -71,7 +74,7 @@ async fn listen_until_masters_change(
         changed = newer.wait_for(|known| !matches!(known, Some(Ok(newer)) if newer.has_masters_of(layout))) => drop(changed?),
     }
     roster.lose(&Error::unavailable("the Redis master has changed"), |_, _| true);
-    // Not left to the resubscription, which may have to wait for another shard.
+    // Not left to the resubscription, which comes after the new master's first requests.
     for subscriber in roster.names().iter().flat_map(|name| roster.subscribers(name)) {
         subscriber.on_failover();
     }

@@ -41,6 +41,7 @@ impl RedisBus {
             Heartbeat { interval: config.heartbeat_interval, deadline: config.heartbeat_deadline };
         let listener = Task(tokio::spawn(listener::follow_masters(
             router.watch(),
+            router.handover(),
             Arc::clone(&roster),
             heartbeat,
         )));

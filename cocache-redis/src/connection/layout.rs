@@ -8,7 +8,8 @@ use super::Node;
 
 const SLOTS: u16 = 16_384;
 
-/// The layout, why there is none, or `None` until the first attempt to find it has ended.
+/// The layout, why there is none, or `None` while requests have to wait: until the first attempt to
+/// find it has ended, and between one set of masters and the next.
 pub(crate) type Known = Option<Result<Arc<Layout>, Error>>;
 
 pub(crate) struct Layout {
@@ -52,6 +53,10 @@ impl Layout {
 
     pub(crate) fn master(&self, key: &[u8]) -> &Arc<Node> {
         &self.masters[self.shard(key)]
+    }
+
+    pub(super) fn has_master(&self, node: &Node) -> bool {
+        self.masters.iter().any(|master| master.address() == node.address())
     }
 
     pub(crate) fn has_masters_of(&self, other: &Self) -> bool {

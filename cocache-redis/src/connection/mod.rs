@@ -10,12 +10,14 @@ mod errors;
 mod layout;
 mod node;
 mod router;
+mod watcher;
 
 pub(crate) use self::{
     errors::{from_client, unexpected},
     layout::{Known, Layout},
     node::Node,
     router::{Request, Router, Script},
+    watcher::Handover,
 };
 
 /// A background task that ends with its owner.

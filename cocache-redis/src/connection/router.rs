@@ -1,4 +1,4 @@
-//! Sends requests to the current master of their key, and keeps track of who that is.
+//! Sends requests to the current master of their key.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,22 +7,19 @@ use redis::{Pipeline, Value, cmd};
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
-    time::{sleep, timeout},
 };
 
 use super::{
-    Known, Layout, Node, Task,
+    Handover, Known, Layout, Node, Task,
     dialer::invalid,
     discovery::{Discovery, host_or_own},
     errors::{from_server, unexpected},
+    watcher::watch_masters,
 };
 use crate::RedisConfig;
 
 /// Enough for a stale layout, a slot in migration and an unknown script, one after the other.
 const ATTEMPTS: usize = 5;
-
-/// However many requests fail, the masters are not asked for more often than this.
-const SHORTEST_POLL: Duration = Duration::from_millis(50);
 
 /// How to name a script.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +52,7 @@ pub(crate) struct Router {
     discovery: Arc<Discovery>,
     layout: watch::Receiver<Known>,
     doubt: Arc<Notify>,
+    handover: Handover,
     _watcher: Task,
 }
 
@@ -71,18 +69,29 @@ impl Router {
         }
         let discovery = Arc::new(Discovery::new(config)?);
         let (sender, layout) = watch::channel(discovery.fixed().map(|layout| Ok(Arc::new(layout))));
-        let doubt = Arc::new(Notify::new());
-        let watch = watch_masters(Arc::clone(&discovery), sender, Arc::clone(&doubt), interval);
+        let (doubt, handover) = (Arc::new(Notify::new()), Handover::default());
+        let watch = watch_masters(
+            Arc::clone(&discovery),
+            sender,
+            Arc::clone(&doubt),
+            handover.clone(),
+            interval,
+        );
         Ok(Self {
             discovery,
             layout,
             doubt,
+            handover,
             _watcher: Task(Handle::try_current().map_err(invalid)?.spawn(watch)),
         })
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<Known> {
         self.layout.clone()
+    }
+
+    pub(crate) fn handover(&self) -> Handover {
+        self.handover.clone()
     }
 
     pub(crate) async fn layout(&self) -> Result<Arc<Layout>, Error> {
@@ -224,33 +233,15 @@ impl Router {
                     .discovery
                     .node(Some(layout), host_or_own(host, &route.node), port.parse().ok()?)
                     .ok()?;
-                Some(Route { node, asking: code == "ASK", script: route.script })
+                // A master that is not in the layout has to wait for its handover.
+                let asking = code == "ASK";
+                (asking || layout.has_master(&node)).then_some(Route {
+                    node,
+                    asking,
+                    script: route.script,
+                })
             }
             _ => None,
         }
-    }
-}
-
-/// A layout that was found stays in use until a newer one is, even if nobody can be asked.
-async fn watch_masters(
-    discovery: Arc<Discovery>,
-    layout: watch::Sender<Known>,
-    doubt: Arc<Notify>,
-    interval: Duration,
-) {
-    if discovery.fixed().is_some() {
-        return layout.closed().await;
-    }
-    for round in 0.. {
-        let known = layout.borrow().clone().and_then(Result::ok);
-        match (discovery.find(known.as_deref(), round).await, known) {
-            (Ok(found), Some(known)) if found.is_same(&known) => {}
-            (Err(error), Some(_)) => {
-                tracing::debug!(%error, "cannot ask who the Redis masters are");
-            }
-            (found, _) => drop(layout.send_replace(Some(found.map(Arc::new)))),
-        }
-        sleep(SHORTEST_POLL).await;
-        let _ = timeout(interval.saturating_sub(SHORTEST_POLL), doubt.notified()).await;
     }
 }

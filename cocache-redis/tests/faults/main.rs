@@ -3,6 +3,7 @@
 
 mod cluster;
 mod fleet;
+mod handover;
 mod network;
 mod sentinel;
 mod server;

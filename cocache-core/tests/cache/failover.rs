@@ -1,0 +1,68 @@
+//! A new master may lack the latest changes.
+
+use cocache_core::{CacheStore, CacheValue, TtlAt};
+
+use crate::{
+    link::Health,
+    world::{NEW, OLD, World, ms, pass},
+};
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_repeats_the_changes_of_the_last_thirty_seconds() {
+    let world = World::new();
+    let (writer, peer) = (world.instance().await, world.instance().await);
+    writer.evict(&1).await.unwrap();
+    pass(20_000).await;
+    writer.evict(&2).await.unwrap();
+    pass(10_001).await;
+    peer.get_many(&[1, 2]).await.unwrap();
+
+    // The window stands still while there is no master.
+    writer.link.disconnect();
+    pass(60_000).await;
+    writer.link.subscriber().on_failover();
+    writer.link.reconnect().await;
+    pass(1).await;
+    assert_eq!(
+        (world.shared(1).await, world.shared(2).await, peer.stats().local_size),
+        (Some(OLD), None, 1)
+    );
+
+    peer.read(2).await;
+    writer.link.subscriber().on_failover();
+    pass(1).await;
+    assert_eq!(world.shared(2).await, Some(OLD), "the window has moved on");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_repeats_a_recent_clear_and_no_more_keys_than_the_queue_holds() {
+    let world = World::new();
+    let writer = world.instance_with(|builder| builder.max_queued_evictions(2)).await;
+    for cleared in [false, true] {
+        if cleared {
+            writer.clear().await.unwrap();
+        }
+        writer.evict_many(&[1, 2, 3]).await.unwrap();
+        writer.get_many(&[1, 2, 3]).await.unwrap();
+        writer.link.subscriber().on_failover();
+        assert_eq!(writer.stats().local_size, 0);
+        pass(1).await;
+        let left = [world.shared(1).await, world.shared(2).await, world.shared(3).await];
+        assert_eq!(left, [(!cleared).then_some(OLD), None, None]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_spans_a_failover_does_not_hide_an_own_write() {
+    let world = World::new();
+    let (writer, _) = world.outdated_pair(|builder| builder).await;
+    writer.evict(&1).await.unwrap();
+    let forgotten = CacheValue::new(Some(OLD), TtlAt::FOREVER);
+    world.store.set("cocache:row:1", forgotten).await.unwrap();
+
+    writer.link.state().reads = Health::Slow(ms(100));
+    let read = tokio::spawn(writer.read(1));
+    pass(50).await;
+    writer.link.subscriber().on_failover();
+    assert_eq!(read.await.unwrap(), NEW);
+}
