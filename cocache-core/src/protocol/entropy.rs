@@ -37,3 +37,15 @@ impl Entropy {
         ClientId::new(&format!("{:016x}", self.seed))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_token_repeats_within_an_instance_or_across_them() {
+        let instances = [1, 2].map(|seed| Entropy::new(Some(seed)));
+        let tokens = instances.iter().flat_map(|entropy| [entropy.token(), entropy.token()]);
+        assert_eq!(tokens.collect::<std::collections::BTreeSet<_>>().len(), 4);
+    }
+}

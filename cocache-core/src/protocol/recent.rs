@@ -86,3 +86,15 @@ impl RecentChanges {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_newest_keys_are_kept() {
+        let recent = RecentChanges::new(2);
+        recent.note(["a", "b", "c"].map(StorageKey::from).iter());
+        assert_eq!(recent.changes().0, ["c", "b"].map(StorageKey::from));
+    }
+}

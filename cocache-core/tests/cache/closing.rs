@@ -110,3 +110,12 @@ async fn dropping_the_last_handle_closes_in_the_background() {
     pass(1).await;
     assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn close_reports_an_eviction_that_is_left_without_a_clear() {
+    let writer = World::new().instance().await;
+    writer.link.state().store = DOWN;
+    writer.evict(&1).await.unwrap();
+    let error = writer.close().await.unwrap_err();
+    assert_eq!((error.keys().len(), error.needs_clear()), (1, false));
+}

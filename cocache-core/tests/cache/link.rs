@@ -33,6 +33,10 @@ pub struct State {
     pub nines: Option<Health>,
     /// On top of `store`, for reads alone.
     pub reads: Health,
+    /// Whether reads come back with an answer too few.
+    pub short_answers: bool,
+    /// Whether every request that carries a value is turned away.
+    pub too_large: bool,
     pub bus: Health,
     pub capabilities: Option<Capabilities>,
     pub bus_cannot_clear: bool,
@@ -152,7 +156,9 @@ impl DistributedCache<u32> for Link {
                 .await
                 .unwrap_or_else(|error| vec![Err(error); keys.len()])
         };
-        self.batch(&keys[0], keys.len(), read).await
+        let mut answers = self.batch(&keys[0], keys.len(), read).await;
+        answers.truncate(keys.len() - usize::from(self.state().short_answers));
+        answers
     }
 
     async fn lease_many(
@@ -165,6 +171,13 @@ impl DistributedCache<u32> for Link {
     }
 
     async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<u32>)]) -> Vec<Result<bool, Error>> {
+        let has_value = matches!(
+            writes[0].1,
+            StoreWrite::Set(_) | StoreWrite::Fill(..) | StoreWrite::Unfence(_, Some(_))
+        );
+        if has_value && self.state().too_large {
+            return vec![Err(Error::new(ErrorKind::TooLarge, "injected")); writes.len()];
+        }
         self.batch(&writes[0].0, writes.len(), self.store.write_many(writes)).await
     }
 

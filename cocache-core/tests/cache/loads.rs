@@ -83,6 +83,17 @@ async fn waiters_elect_one_more_loader_and_then_each_runs_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_loader_that_never_ends_does_not_keep_its_waiters_for_good() {
+    let instance = World::new().instance().await;
+    let stuck = instance.get_with(&1, std::future::pending::<io::Result<Option<u32>>>);
+    tokio::select! {
+        biased;
+        _ = stuck => unreachable!(),
+        read = tokio::time::timeout(ms(600_000), instance.read(1)) => assert_eq!(read, Ok(OLD)),
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_with_a_loader_does_not_take_a_miss_or_an_error_from_another() {
     let world = World::new();
     (world.source().latency, world.source().failing) = (10, true);

@@ -12,6 +12,7 @@ mod observing;
 mod outages;
 mod queue;
 mod settings;
+mod values;
 mod world;
 mod write_behind;
 mod writes;

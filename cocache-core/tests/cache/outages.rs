@@ -167,3 +167,15 @@ async fn a_read_from_before_a_reset_is_not_kept() {
     deaf.link.reconnect().await;
     assert_eq!((read.await.unwrap(), deaf.read(1).await), (OLD, NEW));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_comes_back_refusing_writes_is_asked_again() {
+    let world = World::new();
+    let instance = world.instance().await;
+    instance.link.state().store = DOWN;
+    instance.read(1).await;
+    assert!(instance.stats().degraded);
+    instance.link.state().store = Health::Failing(ErrorKind::Refused);
+    pass(1000).await;
+    assert!(!instance.stats().degraded);
+}

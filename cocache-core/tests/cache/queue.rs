@@ -125,22 +125,25 @@ async fn an_overflow_keeps_off_the_shared_tier_until_a_clear() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overflow_during_the_clear_needs_another() {
-    let world = World::new();
-    let (writer, peer) = world.outdated_pair(tiny_queue).await;
-    writer.link.state().store = Health::Failing(ErrorKind::Refused);
-    writer.evict_many(&[1, 2, 3]).await.unwrap();
-    *writer.link.state() = State { bus: Health::Slow(ms(100)), ..State::default() };
-    pass(50).await;
+async fn what_is_queued_or_overflows_during_the_clear_outlasts_it() {
+    // The keys 2 and 3 fill the queue, so there is room for 2 alone.
+    for key in [2, 1] {
+        let world = World::new();
+        let (writer, peer) = (world.instance_with(tiny_queue).await, world.instance().await);
+        writer.link.state().store = Health::Failing(ErrorKind::Refused);
+        writer.evict_many(&[2, 3, 4]).await.unwrap();
+        *writer.link.state() = State { bus: Health::Slow(ms(100)), ..State::default() };
+        pass(50).await;
 
-    assert_eq!(peer.read(1).await, NEW);
-    world.commit(1, NEW + 1);
-    writer.link.state().store = Health::Failing(ErrorKind::Refused);
-    writer.evict_many(&[4, 5]).await.unwrap();
-    writer.evict(&1).await.unwrap();
-    writer.link.state().store = Health::Up;
-    pass(1000).await;
-    assert_eq!(peer.read(1).await, NEW + 1);
+        assert_eq!(peer.read(key).await, OLD);
+        assert_eq!(writer.link.state().clears, 1);
+        world.commit(key, NEW);
+        writer.link.state().store = Health::Failing(ErrorKind::Refused);
+        writer.evict(&key).await.unwrap();
+        writer.link.state().store = Health::Up;
+        pass(1000).await;
+        assert_eq!(peer.read(key).await, NEW);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -199,4 +202,25 @@ async fn a_long_queue_is_retried_in_full() {
     writer.link.state().store = Health::Up;
     pass(30).await;
     assert_eq!((writer.stats().queued_evictions, writer.stats().events_published), (0, 3000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_takes_the_keys_in_reach_and_leaves_the_others_their_copies() {
+    let world = World::new();
+    let (writer, peer) = world.outdated_pair(|builder| builder).await;
+    writer.link.state().nines = Some(DOWN);
+    writer.link.state().store = Health::Failing(ErrorKind::Refused);
+    writer.evict_many(&[1, 9]).await.unwrap();
+    writer.link.state().store = Health::Up;
+    writer.read(9).await;
+    pass(900).await;
+    assert_eq!((peer.read(1).await, writer.stats().local_size), (NEW, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clear_that_the_bus_cannot_announce_is_an_error_and_is_not_queued() {
+    let state = State { bus_cannot_clear: true, ..State::default() };
+    let writer = World::new().instance_on(state, |builder| builder).await;
+    assert_eq!(writer.clear().await.unwrap_err().kind(), ErrorKind::Unsupported);
+    assert!(!writer.stats().degraded);
 }
