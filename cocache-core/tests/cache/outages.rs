@@ -179,3 +179,13 @@ async fn a_store_that_comes_back_refusing_writes_is_asked_again() {
     pass(1000).await;
     assert!(!instance.stats().degraded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_alone_opens_the_circuit_of_its_own_partition() {
+    let state = State { nines: Some(Health::Frozen), ..State::default() };
+    let instance = World::new().instance_on(state, |builder| builder).await;
+    assert_eq!(timed(instance.read(9)).await, (OLD, 500));
+    pass(2000).await;
+    assert_eq!(timed(instance.read(19)).await, (OLD, 0));
+    assert_eq!((instance.read(1).await, instance.stats().degraded), (OLD, true));
+}
