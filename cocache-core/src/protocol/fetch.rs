@@ -48,7 +48,7 @@ pub(super) struct Fetch<'a, 'o, V> {
     engine: &'a Arc<Engine<V>>,
     origin: &'a Origin<'o, V>,
     reader: u64,
-    /// How many there had been when this began.
+    /// How many there had been when the shared tier was last looked at.
     failovers: u64,
     to_claim: Vec<Job<V>>,
     to_load: Vec<(Job<V>, Permit)>,
@@ -107,6 +107,21 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         Ok(())
     }
 
+    fn has_failed_over(&self) -> bool {
+        self.engine.recent.failovers() != self.failovers
+    }
+
+    /// A second look can be trusted: by now, each repeated eviction is either queued or stored.
+    async fn look_past_failovers(&mut self) -> Result<(), Failure> {
+        let Some(shared) = &self.engine.shared else { return Ok(()) };
+        while self.has_failed_over() {
+            self.failovers = self.engine.recent.failovers();
+            let jobs = std::mem::take(&mut self.to_claim);
+            self.look(shared, jobs).await?;
+        }
+        Ok(())
+    }
+
     /// Loads the keys that it may, and only then waits for those that others hold.
     async fn claim_and_load(&mut self, patience: Patience) -> Result<(), Failure> {
         let began = Instant::now();
@@ -116,6 +131,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         };
         let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(50));
         loop {
+            self.look_past_failovers().await?;
             let leases = self.claim(patience, began).await?;
             self.load(leases).await?;
             if self.to_claim.is_empty() {
@@ -223,8 +239,8 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
 
     fn shared_hit(&mut self, job: Job<V>, entry: CacheValue<V>, since: Instant) {
         // A new master may have answered, before the eviction that it missed was repeated.
-        if self.engine.recent.failovers() != self.failovers {
-            return self.to_load.push((job, Permit::Degraded));
+        if self.has_failed_over() {
+            return self.to_claim.push(job);
         }
         self.engine.monitor.shared_hit(entry.value().is_none());
         self.engine.local.fill(&job.key, job.stamp, &entry, self.engine.sighting(since, false));

@@ -1,9 +1,9 @@
 //! A new master may lack the latest changes.
 
-use cocache_core::{CacheStore, CacheValue, TtlAt};
+use cocache_core::{CacheStore, CacheValue, Capabilities, TtlAt};
 
 use crate::{
-    link::Health,
+    link::{Health, State},
     world::{NEW, OLD, World, ms, pass},
 };
 
@@ -65,4 +65,36 @@ async fn a_read_that_spans_a_failover_does_not_hide_an_own_write() {
     pass(50).await;
     writer.link.subscriber().on_failover();
     assert_eq!(read.await.unwrap(), NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_spans_a_failover_does_not_load_what_the_shared_tier_holds() {
+    let world = World::new();
+    let (reader, peer) = (world.instance().await, world.instance().await);
+    peer.read(1).await;
+    reader.evict(&2).await.unwrap();
+
+    reader.link.state().reads = Health::Slow(ms(100));
+    let read = tokio::spawn(reader.read(1));
+    pass(50).await;
+    reader.link.subscriber().on_failover();
+    assert_eq!(read.await.unwrap(), OLD);
+    assert_eq!((reader.stats().shared_hits, reader.stats().source_loads), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_without_leases_looks_again_after_each_failover() {
+    let world = World::new();
+    world.instance().await.read(1).await;
+    let (capabilities, reads) = (Some(Capabilities::BASIC), Health::Slow(ms(100)));
+    let state = State { capabilities, reads, ..State::default() };
+    let reader = world.instance_on(state, |builder| builder).await;
+
+    let read = tokio::spawn(reader.read(1));
+    for delay in [50, 100] {
+        pass(delay).await;
+        reader.link.subscriber().on_failover();
+    }
+    assert_eq!(read.await.unwrap(), OLD);
+    assert_eq!((reader.link.state().requests.len(), reader.stats().source_loads), (3, 0));
 }
