@@ -6,10 +6,9 @@ use std::{
 };
 
 use cocache_core::CoherentCache;
-use cocache_redis::Redis;
 use testbed::{Proxy, RedisServer};
 
-use crate::{cache, named};
+use crate::{cache, connect, named};
 
 struct Metered {
     names: CoherentCache<u64, String>,
@@ -22,7 +21,7 @@ impl Metered {
     async fn start() -> Self {
         let server = RedisServer::start();
         let proxy = Proxy::start(&server).await;
-        let redis = Redis::connect(proxy.url()).await.unwrap();
+        let redis = connect(proxy.url()).await;
         let names = cache(&redis).source(named).build().await.unwrap();
         names.get(&1).await.unwrap();
         Self { names, proxy, server }
@@ -72,7 +71,7 @@ async fn a_hundred_ids_with_fifty_cached_cost_one_call_with_fifty() {
     let ids: Vec<u64> = (1..=100).collect();
     meter.names.get_many(&ids[..50]).await.unwrap();
 
-    let (redis, log) = (Redis::connect(meter.server.url()).await.unwrap(), Arc::clone(&calls));
+    let (redis, log) = (connect(meter.server.url()).await, Arc::clone(&calls));
     let source = move |ids: Vec<u64>| {
         log.lock().unwrap().push(ids.clone());
         async { io::Result::Ok(ids.into_iter().map(|id| (id, id.to_string()))) }

@@ -10,14 +10,21 @@ mod scale;
 use std::{io, time::Duration};
 
 use cocache_core::{Backend, CacheBuilder, CoherentCache};
-use cocache_redis::Redis;
+use cocache_redis::{Redis, RedisConfig};
 use testbed::RedisServer;
 
 /// A server, and a connection to it.
 async fn start() -> (RedisServer, Redis) {
     let server = RedisServer::start();
-    let redis = Redis::connect(server.url()).await.unwrap();
+    let redis = connect(server.url()).await;
     (server, redis)
+}
+
+/// With a heartbeat that a busy machine cannot miss. A new subscription would empty the local tier
+/// and repeat the latest changes as evictions.
+async fn connect(url: String) -> Redis {
+    let config = RedisConfig::new(url).heartbeat(Duration::from_secs(1), Duration::from_secs(60));
+    Redis::connect(config).await.unwrap()
 }
 
 /// The cache `user`, on which a busy machine is not mistaken for an outage.

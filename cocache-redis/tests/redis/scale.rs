@@ -7,11 +7,10 @@ use std::{
 };
 
 use cocache_core::WriteOutcome;
-use cocache_redis::Redis;
 use testbed::eventually;
 use tokio::task::{JoinSet, yield_now};
 
-use crate::{cache, start};
+use crate::{cache, connect, start};
 
 #[tokio::test]
 async fn a_hundred_thousand_keys_are_read_set_evicted_and_cleared() {
@@ -47,7 +46,7 @@ async fn a_hundred_thousand_racing_write_throughs_leave_every_tier_true() {
     let rows: Arc<[AtomicU64; 10]> = Arc::default();
     let (mut instances, mut writers) = (Vec::new(), JoinSet::new());
     for instance in 0..INSTANCES {
-        let redis = Redis::connect(server.url()).await.unwrap();
+        let redis = connect(server.url()).await;
         let versions = cache::<u64>(&redis).build().await.unwrap();
         for task in 0..TASKS {
             let (versions, rows) = (versions.clone(), Arc::clone(&rows));
