@@ -87,7 +87,7 @@ async fn a_read_without_leases_looks_again_after_each_failover() {
     let world = World::new();
     world.instance().await.read(1).await;
     let (capabilities, reads) = (Some(Capabilities::BASIC), Health::Slow(ms(100)));
-    let state = State { capabilities, reads, ..State::default() };
+    let state = State { reads, capabilities, ..State::default() };
     let reader = world.instance_on(state, |builder| builder).await;
 
     let read = tokio::spawn(reader.read(1));
