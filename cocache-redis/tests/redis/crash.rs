@@ -7,10 +7,9 @@ use std::{
 };
 
 use cocache_core::CoherentCache;
-use cocache_redis::Redis;
 use testbed::{Process, RedisServer, eventually};
 
-use crate::cache;
+use crate::{cache, connect};
 
 const URL: &str = "COCACHE_TEST_WRITER_URL";
 const ROW: &str = "COCACHE_TEST_WRITER_ROW";
@@ -18,7 +17,7 @@ const ROW: &str = "COCACHE_TEST_WRITER_ROW";
 /// The source is one file.
 async fn instance(url: &str, row: PathBuf) -> CoherentCache<u64, String> {
     let source = move |_| std::future::ready(fs::read_to_string(&row).map(Some));
-    cache(&Redis::connect(url).await.unwrap()).source(source).build().await.unwrap()
+    cache(&connect(url.to_owned()).await).source(source).build().await.unwrap()
 }
 
 /// Waits behind its fence until it is told to commit, and then until it is killed.
