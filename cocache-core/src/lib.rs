@@ -32,18 +32,24 @@
 #[doc(hidden)]
 #[path = "repo/mod.rs"]
 pub mod __support;
+mod backlog;
 mod bloom;
 mod bus;
 mod cache;
 mod clock;
+mod entropy;
+mod expiry;
+mod instance;
 mod join;
 mod key;
-mod local_cache;
+mod local;
 mod memory;
 mod observe;
-mod protocol;
+mod read;
 mod settings;
-mod unstoppable;
+mod shared;
+mod tasks;
+mod write;
 mod write_behind;
 
 pub use cocache_api::*;
@@ -101,13 +107,16 @@ pub use crate::__support::RepoKey;
 pub use crate::{
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},
-    cache::{CacheBuilder, CoherentCache, LoadError, WriteGuard},
+    cache::{
+        CacheBuilder, CacheRegistry, CoherentCache, EntryInfo, Inspection, LoadError,
+        RegisteredCache, WriteGuard,
+    },
     clock::Clock,
+    instance::CloseError,
     join::Join,
     key::{AsKey, CacheKey, DisplayKeys},
-    local_cache::LocalCache,
+    local::LocalCache,
     memory::{MemoryBackend, MemoryStore},
-    observe::{CacheRegistry, EntryInfo, Inspection, RegisteredCache, Stats},
-    protocol::CloseError,
+    observe::Stats,
     write_behind::{Rejected, Unwritten, WriteBehind, WriteBehindBuilder},
 };

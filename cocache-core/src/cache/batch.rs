@@ -4,7 +4,7 @@ use cocache_api::{CacheValue, Error};
 use foldhash::HashMap;
 
 use super::{CoherentCache, read::Probe};
-use crate::{AsKey, protocol::StorageKey};
+use crate::{AsKey, key::StorageKey};
 
 /// A batch after the local tier has answered what it can.
 pub(crate) struct Batch<V> {

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     CacheRegistry, Clock, LocalCache, NoOpBus,
+    instance::{Config, Instance},
     key::KeyFormat,
-    protocol::{Engine, MAX_KEY_BYTES, Parts},
+    key::{KeySpace, MAX_KEY_BYTES},
     settings::{Settings, require},
 };
 
@@ -271,9 +272,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let default_local = || {
             LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
         };
-        let parts = Parts {
+        let config = Config {
             name: Arc::clone(&name),
-            prefix: self.prefix.unwrap_or_else(|| format!("cocache:{name}:")),
+            keys: KeySpace::new(&self.prefix.unwrap_or_else(|| format!("cocache:{name}:"))),
             settings: self.settings,
             clock: self.clock,
             seed: self.seed,
@@ -282,13 +283,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             bus: self.bus.unwrap_or_else(|| Arc::new(NoOpBus)),
         };
         let inner = Inner {
-            engine: Engine::start(parts).await.map_err(named)?,
+            instance: Instance::start(config).await.map_err(named)?,
             format: self.format,
             filter: self.filter,
             sources: Sources::new(Arc::clone(&name), self.source, self.batch_source),
         };
         if let Some(registry) = self.registry {
-            registry.add(&inner.engine).map_err(named)?;
+            registry.add(&inner.instance).map_err(named)?;
         }
         Ok((self.wrap)(CoherentCache { inner: Arc::new(inner) }))
     }

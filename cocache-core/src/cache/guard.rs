@@ -3,7 +3,7 @@ use std::fmt;
 use cocache_api::{CacheValue, WriteOutcome};
 
 use super::CoherentCache;
-use crate::protocol::{Fence, StorageKey};
+use crate::{key::StorageKey, write::Fence};
 
 /// Keeps keys uncached while a transaction changes them. See
 /// [`begin_write`](CoherentCache::begin_write).
@@ -19,7 +19,7 @@ pub struct WriteGuard<K, V: Send + Sync + 'static> {
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> WriteGuard<K, V> {
     pub(crate) async fn begin(cache: &CoherentCache<K, V>, keys: Vec<StorageKey>) -> Self {
-        Self { fence: Fence::begin(cache.engine(), keys).await, cache: cache.clone() }
+        Self { fence: Fence::begin(&cache.instance().writer, keys).await, cache: cache.clone() }
     }
 
     /// Ends the write, once the transaction is known to have committed or rolled back. The next

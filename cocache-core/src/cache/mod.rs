@@ -1,9 +1,10 @@
-//! The handle that users hold. It turns their keys into storage keys and calls the protocol.
+//! The handle that users hold. It turns their keys into storage keys and calls its instance.
 
 mod batch;
 mod builder;
 mod guard;
 mod read;
+mod registry;
 mod source;
 mod traits;
 mod write;
@@ -15,11 +16,17 @@ use cocache_api::{Error, KeyConverter, KeyFilter};
 use self::source::Sources;
 #[cfg(feature = "macros")]
 pub(crate) use self::{batch::Batch, read::Probe};
-pub use self::{builder::CacheBuilder, guard::WriteGuard, read::LoadError};
+pub use self::{
+    builder::CacheBuilder,
+    guard::WriteGuard,
+    read::LoadError,
+    registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
+};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,
+    instance::Instance,
+    key::StorageKey,
     key::{KeyFormat, with_buffer},
-    protocol::{Engine, StorageKey},
 };
 
 /// One instance of a cache. Clones are cheap handles to the same instance.
@@ -39,7 +46,7 @@ pub struct CoherentCache<K, V: Send + Sync + 'static> {
 }
 
 struct Inner<K, V: Send + Sync + 'static> {
-    engine: Arc<Engine<V>>,
+    instance: Arc<Instance<V>>,
     format: KeyFormat<K>,
     filter: Option<Box<dyn KeyFilter<K>>>,
     sources: Option<Sources<K, V>>,
@@ -47,7 +54,7 @@ struct Inner<K, V: Send + Sync + 'static> {
 
 impl<K, V: Send + Sync + 'static> Drop for Inner<K, V> {
     fn drop(&mut self) {
-        self.engine.close().detach();
+        self.instance.close().detach();
     }
 }
 
@@ -79,7 +86,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     /// What this instance has done, and how it is now.
     pub fn stats(&self) -> Stats {
-        self.engine().stats()
+        self.instance().stats()
     }
 
     /// Closes this instance for all its handles. Later calls give the same result.
@@ -92,12 +99,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// Lists the evictions that could not be delivered.
     pub async fn close(&self) -> Result<(), CloseError> {
-        self.engine().close().await
+        self.instance().close().await
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> &Arc<Engine<V>> {
-        &self.inner.engine
+    pub(crate) fn instance(&self) -> &Arc<Instance<V>> {
+        &self.inner.instance
     }
 
     #[inline]
@@ -109,7 +116,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     pub(crate) fn storage_key<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<StorageKey, Error> {
-        self.with_bare_key(key, |text| self.engine().storage_key(text))
+        self.with_bare_key(key, |text| self.instance().storage_key(text))
     }
 }
 
@@ -122,7 +129,7 @@ impl<K, V: Send + Sync + 'static> Clone for CoherentCache<K, V> {
 impl<K, V: Send + Sync + 'static> fmt::Debug for CoherentCache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CoherentCache")
-            .field("name", &self.inner.engine.name)
+            .field("name", self.inner.instance.monitor.name())
             .finish_non_exhaustive()
     }
 }

@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use super::CoherentCache;
 use crate::{
     AsKey,
+    key::StorageKey,
     observe::Count,
-    protocol::{Failure, Loads, Origin, StorageKey},
+    read::{Failure, Loads, Origin},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -123,7 +124,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// The hit path. Its result is kept small, since a larger one costs a tenth more to hand back.
     #[inline]
     pub(crate) fn local_hit<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Option<CacheValue<V>> {
-        self.with_bare_key(key, |text| self.engine().local_hit(text))
+        self.with_bare_key(key, |text| self.instance().local_hit(text))
     }
 
     /// Asks the local tier, and then the key filter.
@@ -134,10 +135,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     #[inline(never)]
     pub(crate) fn probe_filter<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
-        let (engine, storage_key) = (self.engine(), self.storage_key(key)?);
+        let (instance, storage_key) = (self.instance(), self.storage_key(key)?);
         if self.inner.filter.as_ref().is_some_and(|filter| filter.not_exist(&key.to_key())) {
-            engine.monitor.add(Count::FilteredReads, 1);
-            return Ok(Probe::Answered(engine.entry(None, None)));
+            instance.monitor.add(Count::FilteredReads, 1);
+            return Ok(Probe::Answered(instance.expiry.entry(None, None)));
         }
         Ok(Probe::Miss(storage_key))
     }
@@ -165,7 +166,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
         let origin =
             self.inner.sources.as_ref().map_or(Origin::Nowhere, |sources| sources.origin(keys));
-        self.engine().read(misses, &origin).await.map_err(|failure| self.shared_error(failure))
+        self.instance()
+            .reader
+            .read(misses, &origin)
+            .await
+            .map_err(|failure| self.shared_error(failure))
     }
 
     pub(crate) async fn read_with<F, E>(
@@ -188,7 +193,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                     .map_err(|error| Failure::keep(error, kept))
             })
         };
-        match self.engine().read(&[miss], &Origin::Caller(&load)).await {
+        match self.instance().reader.read(&[miss], &Origin::Caller(&load)).await {
             Ok(mut entries) => Ok(entries.pop().flatten().and_then(CacheValue::into_value)),
             Err(failure) => Err(kept
                 .lock()
@@ -200,7 +205,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     fn shared_error(&self, failure: Failure) -> Error {
         match failure {
             Failure::Shared(error) => error,
-            Failure::Kept => self.engine().error(ErrorKind::Source, "the loader failed"),
+            Failure::Kept => self.instance().monitor.error(ErrorKind::Source, "the loader failed"),
         }
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use cocache_api::{BoxError, CacheSource, Error, ErrorKind, Loaded};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
-use crate::protocol::{Failure, Loads, Origin};
+use crate::read::{Failure, Loads, Origin};
 
 /// How many keys of a batch are loaded side by side when there is no batch source.
 const CONCURRENT_LOADS: usize = 16;

@@ -8,7 +8,7 @@ use super::CoherentCache;
 
 impl<K, V: Send + Sync + 'static> NamedCache for CoherentCache<K, V> {
     fn cache_name(&self) -> &str {
-        &self.inner.engine.name
+        self.inner.instance.monitor.name()
     }
 }
 

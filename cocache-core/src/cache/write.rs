@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use cocache_api::{CacheValue, Error, WriteOutcome};
 
 use super::{CoherentCache, WriteGuard};
-use crate::{AsKey, protocol::StorageKey};
+use crate::{AsKey, key::StorageKey};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
     /// Drops `key` from every tier and instance. Call it after the source has changed.
@@ -15,7 +15,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// Only if the storage key is too long. A store or bus that fails gives
     /// [`Queued`](WriteOutcome::Queued).
     pub async fn evict<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<WriteOutcome, Error> {
-        Ok(self.engine().evict(vec![self.storage_key(key)?]).await)
+        Ok(self.instance().writer.evict(vec![self.storage_key(key)?]).await)
     }
 
     /// [`evict`](Self::evict) for many keys, in chunks.
@@ -29,7 +29,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
         let (keys, too_long) = self.distinct(keys.into_iter().map(|key| (key, ())));
         async move {
-            let outcome = self.engine().evict(keys.into_keys().collect()).await;
+            let outcome = self.instance().writer.evict(keys.into_keys().collect()).await;
             too_long.map_or(Ok(outcome), Err)
         }
     }
@@ -41,11 +41,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the storage key is too long, or the cache is [`Closed`](crate::ErrorKind::Closed).
     pub fn evict_after<Q: AsKey<K> + ?Sized>(&self, key: &Q, delay: Duration) -> Result<(), Error> {
-        let (engine, key) = (self.engine(), self.storage_key(key)?);
-        if engine.is_closed() {
-            return Err(engine.error(crate::ErrorKind::Closed, "a closed cache has no timer"));
+        let (instance, key) = (self.instance(), self.storage_key(key)?);
+        if instance.local.is_closed() {
+            return Err(instance
+                .monitor
+                .error(crate::ErrorKind::Closed, "a closed cache has no timer"));
         }
-        engine.evict_after([key], delay);
+        instance.backlog.evict_after([key], delay);
         Ok(())
     }
 
@@ -64,7 +66,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         value: impl Into<Arc<V>>,
     ) -> Result<WriteOutcome, Error> {
-        self.set_cache(key, self.engine().entry(Some(value.into()), None)).await
+        self.set_cache(key, self.instance().expiry.entry(Some(value.into()), None)).await
     }
 
     /// [`set`](Self::set) for exactly `ttl`. Zero evicts, and `Duration::MAX` never expires.
@@ -78,7 +80,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         value: impl Into<Arc<V>>,
         ttl: Duration,
     ) -> Result<WriteOutcome, Error> {
-        self.set_cache(key, self.engine().entry(Some(value.into()), Some(ttl))).await
+        self.set_cache(key, self.instance().expiry.entry(Some(value.into()), Some(ttl))).await
     }
 
     /// [`set`](Self::set) for an entry, which may be a missing one. An expired entry evicts.
@@ -91,7 +93,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         entry: CacheValue<V>,
     ) -> Result<WriteOutcome, Error> {
-        self.engine().set(vec![(self.storage_key(key)?, entry)]).await
+        self.instance().writer.set(vec![(self.storage_key(key)?, entry)]).await
     }
 
     /// [`set`](Self::set) for many keys, in chunks. If a key repeats, its last value counts.
@@ -104,13 +106,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         values: impl IntoIterator<Item = (Q, impl Into<Arc<V>>)>,
     ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
         let values: Vec<_> = values.into_iter().map(|(key, value)| (key, value.into())).collect();
-        let (entries, too_long) = self.distinct(
-            values
-                .iter()
-                .map(|(key, value)| (key, self.engine().entry(Some(Arc::clone(value)), None))),
-        );
+        let (entries, too_long) = self.distinct(values.iter().map(|(key, value)| {
+            (key, self.instance().expiry.entry(Some(Arc::clone(value)), None))
+        }));
         async move {
-            let outcome = self.engine().set(entries.into_iter().collect()).await?;
+            let outcome = self.instance().writer.set(entries.into_iter().collect()).await?;
             too_long.map_or(Ok(outcome), Err)
         }
     }
@@ -150,7 +150,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Q: AsKey<K> + ?Sized,
         T: Clone + Into<Arc<V>>,
     {
-        let saved = |saved: &T| Some(self.engine().entry(Some(saved.clone().into()), None));
+        let saved =
+            |saved: &T| Some(self.instance().expiry.entry(Some(saved.clone().into()), None));
         self.begin_write([key]).await.around(write, saved).await
     }
 
@@ -169,7 +170,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     /// Drops this instance's local copies, and nothing else.
     pub fn clear_local(&self) {
-        self.engine().clear_local();
+        self.instance().local.reset();
     }
 
     /// Evicts every key under this cache's prefix, on every instance. No load that began before it
@@ -181,7 +182,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [`Config`](crate::ErrorKind::Config) if the prefix is empty, and
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the store or the bus cannot clear.
     pub async fn clear(&self) -> Result<WriteOutcome, Error> {
-        self.engine().clear().await
+        self.instance().writer.clear().await
     }
 
     /// The last item for each storage key, and the error of a key that was left out.

@@ -3,12 +3,17 @@
 mod buffer;
 mod encode;
 mod lookup;
+mod space;
 
 use std::fmt::{Display, Write};
 
 use cocache_api::KeyConverter;
 
-pub(crate) use self::{buffer::with_buffer, lookup::KeyFormat};
+pub(crate) use self::{
+    buffer::with_buffer,
+    lookup::KeyFormat,
+    space::{KeySpace, MAX_KEY_BYTES, StorageKey},
+};
 pub use self::{encode::CacheKey, lookup::AsKey};
 
 /// Converts any key through its `Display`, for [`builder_with_keys`](crate::CoherentCache::builder_with_keys).

@@ -1,19 +1,15 @@
-//! Seeing what a cache does: counters, logs, metrics and the registry.
+//! Seeing what a cache does: counters, logs and metrics.
 
 #[cfg(feature = "metrics")]
 mod metrics;
 mod monitor;
-mod registry;
 mod stats;
 mod striped;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::metrics::report_forever;
+pub use self::stats::Stats;
 pub(crate) use self::{monitor::Monitor, stats::Count};
-pub use self::{
-    registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
-    stats::Stats,
-};
 
 #[cfg(not(feature = "metrics"))]
 pub(crate) fn report_forever(_: &str, _: impl Fn() -> Stats) -> std::future::Ready<()> {

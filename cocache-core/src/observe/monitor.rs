@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{Error, ErrorKind};
+use cocache_api::{BoxError, Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -63,12 +63,17 @@ impl Monitor {
         }
     }
 
-    pub(crate) fn name(&self) -> Arc<str> {
-        Arc::clone(&self.name)
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name
     }
 
     pub(crate) fn named(&self, error: Error) -> Error {
-        error.in_cache(self.name())
+        error.in_cache(Arc::clone(&self.name))
+    }
+
+    /// A new error that names this cache.
+    pub(crate) fn error(&self, kind: ErrorKind, cause: impl Into<BoxError>) -> Error {
+        self.named(Error::new(kind, cause))
     }
 
     pub(crate) fn add(&self, count: Count, amount: usize) {

@@ -12,7 +12,7 @@ use super::Cache;
 use crate::{
     CacheKey,
     cache::{self, Probe},
-    protocol::{Failure, Loads, Origin},
+    read::{Failure, Loads, Origin},
 };
 
 /// `V` or `Arc<V>`.
@@ -122,7 +122,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
                     Ok(wanted.into_iter().map(|id| found.remove(id).map(Loaded::new)).collect())
                 })
             };
-            cache.engine().read(&batch.misses, &Origin::Caller(&load)).await
+            cache.instance().reader.read(&batch.misses, &Origin::Caller(&load)).await
         };
         let read = match (read, kept.into_inner()) {
             (Ok(read), _) => Ok(read),

@@ -3,7 +3,7 @@ use std::{convert::Infallible, sync::Arc};
 use cocache_api::BoxFuture;
 
 use super::{Cache, Write};
-use crate::{CacheKey, LoadError, cache::Probe, protocol::StorageKey};
+use crate::{CacheKey, LoadError, cache::Probe, key::StorageKey};
 
 /// A read that the local tier has not answered. It has no key if the key cannot be cached.
 pub struct Miss(Option<StorageKey>);
@@ -73,7 +73,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
             // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
             let parts = call_once().await.split();
             if parts.is_ok() && !outdated.is_empty() {
-                cache.engine().evict(outdated).await;
+                cache.instance().writer.evict(outdated).await;
             }
             Self::rebuild(parts)
         })

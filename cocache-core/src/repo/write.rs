@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, future::ready, sync::Arc};
 
 use super::{Cache, RepoKey};
-use crate::{CacheKey, WriteGuard, protocol::StorageKey};
+use crate::{CacheKey, WriteGuard, key::StorageKey};
 
 /// The keys of one write.
 pub struct Keys<'c, V: Send + Sync + 'static> {
@@ -39,7 +39,7 @@ impl<V: Send + Sync + 'static> Write<V> {
         let unfence = self.guard.around(ready(if succeeded { Ok(()) } else { Err(()) }), |()| None);
         let _ = tokio::join!(
             unfence,
-            self.cache.engine().evict(from_result.keys.into_iter().collect())
+            self.cache.instance().writer.evict(from_result.keys.into_iter().collect())
         );
     }
 
@@ -47,10 +47,10 @@ impl<V: Send + Sync + 'static> Write<V> {
         self,
         saved: Result<Option<Arc<V>>, E>,
     ) -> Result<Option<Arc<V>>, E> {
-        let engine = self.cache.engine();
+        let instance = self.cache.instance();
         self.guard
             .around(ready(saved), |saved| {
-                saved.clone().map(|saved| engine.entry(Some(saved), None))
+                saved.clone().map(|saved| instance.expiry.entry(Some(saved), None))
             })
             .await
     }

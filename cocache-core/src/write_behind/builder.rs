@@ -30,7 +30,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             capacity: 10_000,
             batch_size: 100,
             flush_interval: Duration::from_secs(1),
-            sink_timeout: cache.engine().settings.fence_ttl,
+            sink_timeout: cache.instance().settings.fence_ttl,
             attempts: 8,
         };
         Self { cache: cache.clone(), merge, peek, limits }
@@ -88,7 +88,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             ("attempts", limits.attempts == 0),
         ] {
             require(!zero, format_args!("`{name}` must not be zero"))
-                .map_err(|error| cache.engine().monitor.named(error))?;
+                .map_err(|error| cache.instance().monitor.named(error))?;
         }
         let flusher = Flusher::start(
             cache,

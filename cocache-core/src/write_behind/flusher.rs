@@ -17,8 +17,8 @@ use super::{
 use crate::{
     CoherentCache, WriteGuard,
     clock::{Backoff, later},
-    protocol::StorageKey,
-    unstoppable::Unstoppable,
+    key::StorageKey,
+    tasks::Unstoppable,
 };
 
 type Sink<K, U> =
@@ -78,7 +78,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             work: Notify::new(),
             room: Notify::new(),
         });
-        flusher.cache.engine().runtime.spawn(Arc::clone(&flusher).write_until_closed());
+        flusher.cache.instance().tasks.spawn(Arc::clone(&flusher).write_until_closed());
         flusher
     }
 
@@ -103,7 +103,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
                 if state.closed {
                     let closed = self
                         .cache
-                        .engine()
+                        .instance()
+                        .monitor
                         .error(ErrorKind::Closed, "the write-behind queue is closed");
                     return Err(Rejected::new(closed, update));
                 }
@@ -198,7 +199,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         up_to: Serial,
     ) -> Unstoppable<'_, (Turn, Result<(), Error>)> {
         let this = Arc::clone(self);
-        Unstoppable::new(&self.cache.engine().runtime, async move {
+        self.cache.instance().tasks.unstoppable(async move {
             let (keys, batch) = this.state.lock().pending.begin_batch(*turn, up_to);
             let size = batch.len();
             if size == 0 {
@@ -209,7 +210,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
                 // Halving sets an update that the sink always refuses apart from the others.
                 *turn = size.div_ceil(2);
                 this.state.lock().pending.batch_failed();
-                this.cache.engine().monitor.sink_failed(error.kind(), size);
+                this.cache.instance().monitor.sink_failed(error.kind(), size);
                 this.work.notify_one();
             } else {
                 *turn = turn.saturating_mul(2).min(this.limits.batch_size);
@@ -221,14 +222,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     }
 
     async fn write_fenced(&self, keys: Vec<StorageKey>, batch: Vec<(K, U)>) -> Result<(), Error> {
-        let (engine, limit) = (self.cache.engine(), self.limits.sink_timeout);
+        let (instance, limit) = (self.cache.instance(), self.limits.sink_timeout);
         let guard = WriteGuard::begin(&self.cache, keys).await;
         let sink = AssertUnwindSafe(async { (self.sink)(batch).await }).catch_unwind();
         let write = async {
             match timeout(limit, sink).await {
-                Ok(Ok(written)) => written.map_err(|cause| engine.error(ErrorKind::Source, cause)),
-                Ok(Err(_)) => Err(engine.error(ErrorKind::Source, "the sink panicked")),
-                Err(_) => Err(engine.error(
+                Ok(Ok(written)) => {
+                    written.map_err(|cause| instance.monitor.error(ErrorKind::Source, cause))
+                }
+                Ok(Err(_)) => Err(instance.monitor.error(ErrorKind::Source, "the sink panicked")),
+                Err(_) => Err(instance.monitor.error(
                     ErrorKind::Timeout,
                     format!("the sink took longer than `sink_timeout` ({limit:?})"),
                 )),

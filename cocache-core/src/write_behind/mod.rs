@@ -62,10 +62,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
 {
     fn drop(&mut self) {
         let flusher = Arc::clone(&self.0);
-        self.0.cache.engine().runtime.spawn(async move {
+        self.0.cache.instance().tasks.spawn(async move {
             if let Err(lost) = flusher.close().await {
                 tracing::error!(
-                    cache = &*flusher.cache.engine().name,
+                    cache = &**flusher.cache.instance().monitor.name(),
                     updates = lost.updates().len(),
                     "a write-behind queue was dropped with updates that it could not write"
                 );

@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::protocol::StorageKey;
+use crate::key::StorageKey;
 
 /// Folds the newer update into the older.
 pub(super) type Merge<U> = Box<dyn Fn(&mut U, U) + Send + Sync>;

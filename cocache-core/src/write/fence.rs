@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use cocache_api::{CacheValue, StoreWrite, Token, WriteOutcome};
 
-use super::{
-    Engine, StorageKey,
-    change::{Author, Writes, evictions},
-    stamps::Stamp,
-};
+use super::{Author, Writer, Writes, evictions};
+use crate::{key::StorageKey, local::Stamp};
 
 /// A write in progress. Dropping it treats the write's fate as unknown.
 pub(crate) struct Fence<V: Send + Sync + 'static> {
-    engine: Arc<Engine<V>>,
+    writer: Arc<Writer<V>>,
     keys: Vec<StorageKey>,
     /// `None` where there are no fences: both ends are then plain evictions.
     token: Option<Token>,
@@ -23,15 +20,15 @@ pub(crate) struct Fence<V: Send + Sync + 'static> {
 
 impl<V: Send + Sync + 'static> Fence<V> {
     /// Fences `keys`, which are distinct. A store that is out of reach never holds up the write.
-    pub(crate) async fn begin(engine: &Arc<Engine<V>>, keys: Vec<StorageKey>) -> Self {
-        let fences = engine.shared.as_ref().is_some_and(|shared| shared.capabilities().fences());
-        let token = fences.then(|| engine.entropy.token());
+    pub(crate) async fn begin(writer: &Arc<Writer<V>>, keys: Vec<StorageKey>) -> Self {
+        let fences = writer.shared.as_ref().is_some_and(|shared| shared.capabilities().fences());
+        let token = fences.then(|| writer.entropy.token());
         let mut fence =
-            Self { engine: Arc::clone(engine), keys, token, acknowledged: false, stamp: None };
-        let life = engine.settings.fence_life();
+            Self { writer: Arc::clone(writer), keys, token, acknowledged: false, stamp: None };
+        let life = writer.settings.fence_life();
         let writes =
             fence.writes(token.map_or(StoreWrite::Evict, |token| StoreWrite::Fence(token, life)));
-        let begun = engine.change(writes, Author::Caller).await;
+        let begun = writer.change(writes, Author::Caller).await;
         (fence.acknowledged, fence.stamp) =
             (begun.acknowledged, begun.stamp.filter(|_| fence.keys.len() == 1));
         fence
@@ -39,7 +36,7 @@ impl<V: Send + Sync + 'static> Fence<V> {
 
     /// Ends a write whose fate is known. `saved` is cached if nothing else touched the key.
     pub(crate) async fn finish(mut self, saved: Option<CacheValue<V>>) -> WriteOutcome {
-        let lag = self.engine.settings.replica_lag;
+        let lag = self.writer.settings.replica_lag;
         // An unacknowledged fence may have landed after the commit, and after a newer write.
         let saved = saved.filter(|_| self.acknowledged && lag.is_zero());
         let write = match (self.token, saved) {
@@ -50,7 +47,7 @@ impl<V: Send + Sync + 'static> Fence<V> {
         };
         let writes = self.writes(write);
         self.keys.clear();
-        self.engine.change_since(writes, Author::Caller, self.stamp).await.outcome
+        self.writer.change_since(writes, Author::Caller, self.stamp).await.outcome
     }
 
     /// Ends a write that returned an error, whose commit may still be on its way.
@@ -60,7 +57,9 @@ impl<V: Send + Sync + 'static> Fence<V> {
     }
 
     fn evict_again_later(&self) {
-        self.engine.evict_after(self.keys.iter().cloned(), self.engine.settings.fence_life());
+        self.writer
+            .backlog
+            .evict_after(self.keys.iter().cloned(), self.writer.settings.fence_life());
     }
 
     fn writes(&self, write: StoreWrite<V>) -> Writes<V> {
@@ -76,9 +75,9 @@ impl<V: Send + Sync + 'static> Drop for Fence<V> {
             return;
         }
         for key in &self.keys {
-            self.engine.local.invalidate(key);
+            self.writer.local.invalidate(key);
         }
         self.evict_again_later();
-        self.engine.change(evictions(self.keys.drain(..)), Author::Caller).detach();
+        self.writer.change(evictions(self.keys.drain(..)), Author::Caller).detach();
     }
 }

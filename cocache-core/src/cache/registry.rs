@@ -4,14 +4,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use cocache_api::{BoxFuture, CacheValue, Error, NamedCache, TtlAt, WriteOutcome};
+use cocache_api::{BoxFuture, CacheValue, Error, TtlAt, WriteOutcome};
 use parking_lot::Mutex;
 
-use crate::{
-    CloseError, Stats,
-    protocol::{Engine, StorageKey},
-    settings::require,
-};
+use crate::{CloseError, Stats, instance::Instance, key::StorageKey, settings::require};
 
 type ByName = BTreeMap<Arc<str>, Weak<dyn Managed>>;
 
@@ -42,15 +38,15 @@ impl CacheRegistry {
 
     pub(crate) fn add<V: Send + Sync + 'static>(
         &self,
-        engine: &Arc<Engine<V>>,
+        instance: &Arc<Instance<V>>,
     ) -> Result<(), Error> {
         let mut caches = self.caches.lock();
         caches.retain(|_, cache| RegisteredCache::open(cache).is_some());
         require(
-            !caches.contains_key(&engine.name),
+            !caches.contains_key(instance.monitor.name()),
             "the `registry` already has a cache of this name",
         )?;
-        caches.insert(Arc::clone(&engine.name), Arc::<Engine<V>>::downgrade(engine));
+        caches.insert(Arc::clone(instance.monitor.name()), Arc::<Instance<V>>::downgrade(instance));
         Ok(())
     }
 }
@@ -69,7 +65,7 @@ impl RegisteredCache {
 
     /// The cache's name.
     pub fn name(&self) -> &str {
-        self.0.cache_name()
+        self.0.name()
     }
 
     /// See [`CoherentCache::stats`](crate::CoherentCache::stats).
@@ -142,8 +138,9 @@ pub struct EntryInfo {
     pub ttl_at: TtlAt,
 }
 
-/// An [`Engine`] without its value type.
-trait Managed: NamedCache + Send + Sync {
+/// An [`Instance`] without its value type.
+trait Managed: Send + Sync {
+    fn name(&self) -> &str;
     fn closed(&self) -> bool;
     fn snapshot(&self) -> Stats;
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error>;
@@ -153,9 +150,13 @@ trait Managed: NamedCache + Send + Sync {
     fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>>;
 }
 
-impl<V: Send + Sync + 'static> Managed for Engine<V> {
+impl<V: Send + Sync + 'static> Managed for Instance<V> {
+    fn name(&self) -> &str {
+        self.monitor.name()
+    }
+
     fn closed(&self) -> bool {
-        self.is_closed()
+        self.local.is_closed()
     }
 
     fn snapshot(&self) -> Stats {
@@ -163,7 +164,7 @@ impl<V: Send + Sync + 'static> Managed for Engine<V> {
     }
 
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error> {
-        Engine::storage_key(self, key)
+        Instance::storage_key(self, key)
     }
 
     fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>> {
@@ -179,11 +180,11 @@ impl<V: Send + Sync + 'static> Managed for Engine<V> {
     }
 
     fn evict_key(self: Arc<Self>, key: StorageKey) -> BoxFuture<'static, WriteOutcome> {
-        Box::pin(async move { self.evict(vec![key]).await })
+        Box::pin(async move { self.writer.evict(vec![key]).await })
     }
 
     fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>> {
-        Box::pin(async move { self.clear().await })
+        Box::pin(async move { self.writer.clear().await })
     }
 
     fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>> {

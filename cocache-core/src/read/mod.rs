@@ -1,18 +1,30 @@
 //! The read path after a local miss: lead a flight or wait for one, until every key has an answer.
 //! A single read is a batch of one.
 
+mod fetch;
+mod fill;
+mod flights;
+mod job;
+mod origin;
+mod reentry;
+
 use std::sync::Arc;
 
 use cocache_api::{CacheValue, ErrorKind};
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    Engine, Failure, Origin, StorageKey,
-    fetch::{Answers, Fetch, Job, Patience},
-    flights::{Flight, Landing, Reader, Seat},
+pub(crate) use self::{
+    fetch::Fetcher,
+    fill::Filler,
+    origin::{Failure, Loads, Origin},
+};
+use self::{
+    fetch::{Fetch, Patience},
+    flights::{Caller, Flight, Flights, Outcome, Role},
+    job::{Answers, Job},
     reentry::Enclosing,
 };
-use crate::{clock::later, observe::Count, unstoppable::Unstoppable};
+use crate::{clock::later, key::StorageKey, observe::Count};
 
 /// After this many failed leaders, each waiter loads for itself. Electing on and on would make the
 /// last of them wait for as many failures as there are waiters.
@@ -27,10 +39,11 @@ struct Wanted {
 
 /// One call of `read`.
 struct Read<'a, 'o, V> {
-    engine: &'a Arc<Engine<V>>,
+    flights: &'a Flights<V>,
+    fetcher: &'a Arc<Fetcher<V>>,
     keys: &'a [StorageKey],
     origin: &'a Origin<'o, V>,
-    reader: Reader,
+    caller: Caller,
     entries: Vec<Option<CacheValue<V>>>,
 }
 
@@ -43,20 +56,31 @@ struct Roles<V> {
     nested: Vec<Job<V>>,
 }
 
-impl<V: Send + Sync + 'static> Engine<V> {
+pub(crate) struct Reader<V> {
+    flights: Flights<V>,
+    fetcher: Arc<Fetcher<V>>,
+}
+
+impl<V: Send + Sync + 'static> Reader<V> {
+    pub(crate) fn new(fetcher: Fetcher<V>) -> Self {
+        Self { flights: Flights::default(), fetcher: Arc::new(fetcher) }
+    }
+
     /// One entry for each of `keys`, which are distinct.
     pub(crate) async fn read(
-        self: &Arc<Self>,
+        &self,
         keys: &[StorageKey],
         origin: &Origin<'_, V>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Failure> {
-        let reader = Reader { id: self.entropy.serial(), loads: origin.loads() };
-        let mut read = Read { engine: self, keys, origin, reader, entries: vec![None; keys.len()] };
+        let Self { flights, fetcher } = self;
+        let caller = Caller { id: fetcher.entropy.serial(), loads: origin.loads() };
+        let mut read =
+            Read { flights, fetcher, keys, origin, caller, entries: vec![None; keys.len()] };
         let mut wanted: Vec<_> =
             (0..keys.len()).map(|position| Wanted { position, failed_leaders: 0 }).collect();
         while !wanted.is_empty() {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
-            let Roles { leading, waiting, alone, nested } = read.board(wanted)?;
+            let Roles { leading, waiting, alone, nested } = read.join(wanted)?;
             read.fetch(leading, Patience::LeaseWait).await?;
             if waiting.is_empty() && alone.is_empty() && nested.is_empty() {
                 break;
@@ -69,15 +93,11 @@ impl<V: Send + Sync + 'static> Engine<V> {
         }
         Ok(read.entries)
     }
-
-    pub(super) fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
 }
 
 impl<V: Send + Sync + 'static> Read<'_, '_, V> {
-    fn board(&mut self, wanted: Vec<Wanted>) -> Result<Roles<V>, Failure> {
-        let engine = self.engine;
+    fn join(&mut self, wanted: Vec<Wanted>) -> Result<Roles<V>, Failure> {
+        let fetcher = self.fetcher;
         let enclosing = Enclosing::current();
         let mut roles = Roles {
             leading: Vec::new(),
@@ -87,28 +107,33 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         };
         for want in wanted {
             let key = &self.keys[want.position];
-            if enclosing.is_loading(engine.address(), key) {
+            if enclosing.is_loading(fetcher.address(), key) {
                 return Err(Failure::Shared(
-                    engine.error(ErrorKind::Reentrant, "a load asked for its own key"),
+                    fetcher.monitor.error(ErrorKind::Reentrant, "a load asked for its own key"),
                 ));
             }
-            let stamp = engine.local.stamp(key);
-            let job = |ticket| Job { position: want.position, key: Arc::clone(key), stamp, ticket };
+            let stamp = fetcher.local.stamp(key);
+            let job = |leader| Job { position: want.position, key: Arc::clone(key), stamp, leader };
             if want.failed_leaders >= ELECTIONS {
                 roles.alone.push(job(None));
                 continue;
             }
-            match engine.flights.board(key, stamp, self.reader, engine.local.trust()) {
-                // The flight before this one may have landed since the local tier was asked. Its
+            match self.flights.join(key, stamp, self.caller, fetcher.local.max_read_age()) {
+                // The flight before this one may have finished since the local tier was asked. Its
                 // copy is not passed on to waiters, since it may be older than the stamp.
-                Seat::Leader(ticket) => match engine.local_hit(engine.local.bare(key)) {
-                    Some(entry) => self.entries[want.position] = Some(entry),
-                    None => roles.leading.push(job(Some(ticket))),
+                Role::Leader(leader) => match fetcher.local.get(fetcher.local.bare(key)) {
+                    Some(entry) => {
+                        fetcher.monitor.local_hit(entry.value().is_none());
+                        self.entries[want.position] = Some(entry);
+                    }
+                    None => roles.leading.push(job(Some(leader))),
                 },
-                Seat::Waiter(flight) if enclosing.includes(engine.address(), flight.leader()) => {
+                Role::Waiter(flight)
+                    if enclosing.includes(fetcher.address(), flight.leader_id()) =>
+                {
                     roles.nested.push(job(None));
                 }
-                Seat::Waiter(flight) => roles.waiting.push((want, flight)),
+                Role::Waiter(flight) => roles.waiting.push((want, flight)),
             }
         }
         Ok(roles)
@@ -118,15 +143,15 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let reader = self.reader.id;
+        let caller = self.caller.id;
         let answers: Answers<V> = if let Origin::Source(load) = self.origin {
-            let (engine, origin) = (Arc::clone(self.engine), Origin::Source(Arc::clone(load)));
+            let (fetcher, origin) = (Arc::clone(self.fetcher), Origin::Source(Arc::clone(load)));
             let fetch =
-                async move { Fetch::new(&engine, &origin, reader).run(jobs, patience).await };
-            Unstoppable::new(&self.engine.runtime, fetch).await?
+                async move { Fetch::new(&fetcher, &origin, caller).run(jobs, patience).await };
+            self.fetcher.tasks.unstoppable(fetch).await?
         } else {
             // Boxed like the other, which keeps a read small enough for the allocator's fast path.
-            Box::pin(Fetch::new(self.engine, self.origin, reader).run(jobs, patience)).await?
+            Box::pin(Fetch::new(self.fetcher, self.origin, caller).run(jobs, patience)).await?
         };
         for (position, entry) in answers {
             self.entries[position] = entry;
@@ -141,20 +166,20 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
     ) -> Result<Vec<Wanted>, Failure> {
         let mut again = Vec::new();
         // The deadline breaks a circle of loads in different tasks, which `Enclosing` cannot see.
-        let deadline = later(Instant::now(), self.engine.settings.longest_flight());
+        let deadline = later(Instant::now(), self.fetcher.settings.longest_flight());
         for (want, flight) in waiting {
-            match timeout_at(deadline, flight.landing()).await {
-                Ok(Landing::Answered(entry)) => {
-                    self.engine.monitor.add(Count::CoalescedReads, 1);
+            match timeout_at(deadline, flight.outcome()).await {
+                Ok(Outcome::Answered(entry)) => {
+                    self.fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[want.position].clone_from(entry);
                 }
-                Ok(Landing::Failed(Some(error))) if matches!(self.origin, Origin::Source(_)) => {
+                Ok(Outcome::Failed(Some(error))) if matches!(self.origin, Origin::Source(_)) => {
                     return Err(Failure::Shared(error.clone()));
                 }
-                Ok(Landing::Failed(_)) => {
+                Ok(Outcome::Failed(_)) => {
                     again.push(Wanted { failed_leaders: want.failed_leaders + 1, ..want });
                 }
-                Ok(Landing::Abandoned) => again.push(want),
+                Ok(Outcome::Abandoned) => again.push(want),
                 Err(_) => again.push(Wanted { failed_leaders: ELECTIONS, ..want }),
             }
         }

@@ -1,4 +1,5 @@
-//! Misses on one key in one instance share a flight.
+//! Concurrent misses on one key in one instance share a flight: one of them leads and fetches the
+//! entry, and the others wait for its outcome.
 
 use std::{collections::hash_map::Entry, hash::BuildHasher, sync::Arc, time::Duration};
 
@@ -7,7 +8,7 @@ use foldhash::{HashMap, fast::RandomState};
 use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 
-use super::{StorageKey, stamps::Stamp};
+use crate::{key::StorageKey, local::Stamp};
 
 const SHARDS: usize = 16;
 /// A shard gives back the memory of a large batch once it is empty.
@@ -16,8 +17,8 @@ const IDLE_CAPACITY: usize = 256;
 type Shard<V> = Mutex<HashMap<StorageKey, Arc<Flight<V>>>>;
 
 /// How a flight ended.
-pub(super) enum Landing<V> {
-    /// `None` is a miss by a reader that has nothing to load from.
+pub(super) enum Outcome<V> {
+    /// `None` is a miss by a caller that has nothing to load from.
     Answered(Option<CacheValue<V>>),
     /// The error, unless the leader kept it or panicked.
     Failed(Option<Error>),
@@ -25,9 +26,9 @@ pub(super) enum Landing<V> {
     Abandoned,
 }
 
-/// A reader as it asks for a seat.
+/// Who asks to join a flight.
 #[derive(Clone, Copy)]
-pub(super) struct Reader {
+pub(super) struct Caller {
     /// The same for all keys of one batch.
     pub(super) id: u64,
     /// Whether it has a source or a loader.
@@ -37,22 +38,22 @@ pub(super) struct Reader {
 pub(super) struct Flight<V> {
     stamp: Stamp,
     began: Instant,
-    leader: Reader,
-    landing: SetOnce<Landing<V>>,
+    leader: Caller,
+    outcome: SetOnce<Outcome<V>>,
 }
 
 impl<V> Flight<V> {
-    pub(super) fn leader(&self) -> u64 {
+    pub(super) fn leader_id(&self) -> u64 {
         self.leader.id
     }
 
-    pub(super) async fn landing(&self) -> &Landing<V> {
-        self.landing.wait().await
+    pub(super) async fn outcome(&self) -> &Outcome<V> {
+        self.outcome.wait().await
     }
 }
 
-pub(super) enum Seat<V> {
-    Leader(Ticket<V>),
+pub(super) enum Role<V> {
+    Leader(Leader<V>),
     Waiter(Arc<Flight<V>>),
 }
 
@@ -71,15 +72,16 @@ impl<V> Flights<V> {
     /// Joins the key's flight, or leads a new one.
     ///
     /// A flight that began under an older stamp may have read the source before a write that has
-    /// since returned. It goes on for those who are on it, and a new one takes its place.
-    /// So it is with one that is older than `trust`, while stamps miss the writes of others.
-    pub(super) fn board(
+    /// since returned. It goes on for those who have joined it, and a new one takes its place.
+    /// While the bus is down, stamps do not move for other instances' writes, so a flight older
+    /// than `max_age` is not joined either.
+    pub(super) fn join(
         &self,
         key: &StorageKey,
         stamp: Stamp,
-        reader: Reader,
-        trust: Option<Duration>,
-    ) -> Seat<V> {
+        caller: Caller,
+        max_age: Option<Duration>,
+    ) -> Role<V> {
         #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the shard")]
         let shard = &self.shards[self.hasher.hash_one(key) as usize % SHARDS];
         let mut flights = shard.lock();
@@ -87,44 +89,44 @@ impl<V> Flights<V> {
         if let Entry::Occupied(current) = &slot {
             let flight = current.get();
             let fresh =
-                flight.stamp >= stamp && trust.is_none_or(|trust| flight.began.elapsed() < trust);
-            if fresh && (flight.leader.loads || !reader.loads) {
-                return Seat::Waiter(Arc::clone(flight));
+                flight.stamp >= stamp && max_age.is_none_or(|age| flight.began.elapsed() < age);
+            if fresh && (flight.leader.loads || !caller.loads) {
+                return Role::Waiter(Arc::clone(flight));
             }
         }
         let flight = Arc::new(Flight {
             stamp,
             began: Instant::now(),
-            leader: reader,
-            landing: SetOnce::new(),
+            leader: caller,
+            outcome: SetOnce::new(),
         });
         slot.insert_entry(Arc::clone(&flight));
-        Seat::Leader(Ticket {
+        Role::Leader(Leader {
             shard: Arc::clone(shard),
             key: Arc::clone(key),
             flight,
-            landing: None,
+            outcome: None,
         })
     }
 }
 
-/// The duty to land a flight. Dropping it lands the flight too, so no waiter is ever stranded.
-pub(super) struct Ticket<V> {
+/// The duty to finish a flight. Dropping it finishes the flight too, so no waiter is stranded.
+pub(super) struct Leader<V> {
     shard: Arc<Shard<V>>,
     key: StorageKey,
     flight: Arc<Flight<V>>,
-    landing: Option<Landing<V>>,
+    outcome: Option<Outcome<V>>,
 }
 
-impl<V> Ticket<V> {
-    pub(super) fn land(mut self, landing: Landing<V>) {
-        self.landing = Some(landing);
+impl<V> Leader<V> {
+    pub(super) fn finish(mut self, outcome: Outcome<V>) {
+        self.outcome = Some(outcome);
     }
 }
 
-impl<V> Drop for Ticket<V> {
+impl<V> Drop for Leader<V> {
     fn drop(&mut self) {
-        // Removed first, so that a waiter who boards again does not meet the same flight.
+        // Removed first, so that a waiter who tries again does not join the same flight.
         let mut flights = self.shard.lock();
         if flights.get(&self.key).is_some_and(|current| Arc::ptr_eq(current, &self.flight)) {
             flights.remove(&self.key);
@@ -135,7 +137,7 @@ impl<V> Drop for Ticket<V> {
         drop(flights);
 
         let unplanned =
-            || if std::thread::panicking() { Landing::Failed(None) } else { Landing::Abandoned };
-        let _ = self.flight.landing.set(self.landing.take().unwrap_or_else(unplanned));
+            || if std::thread::panicking() { Outcome::Failed(None) } else { Outcome::Abandoned };
+        let _ = self.flight.outcome.set(self.outcome.take().unwrap_or_else(unplanned));
     }
 }

@@ -1,5 +1,7 @@
 //! The shared tier behind its guards: chunks, a timeout for each, and a circuit breaker.
 
+mod breaker;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cocache_api::{
@@ -9,8 +11,8 @@ use cocache_api::{
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{StorageKey, breaker::Breaker};
-use crate::{clock::Backoff, observe::Monitor};
+use self::breaker::Breaker;
+use crate::{clock::Backoff, key::StorageKey, observe::Monitor};
 
 /// How many requests run side by side on a store that has no batches.
 const UNBATCHED_REQUESTS: usize = 8;
@@ -36,7 +38,7 @@ impl<V> Keyed for (StorageKey, StoreWrite<V>) {
 }
 
 /// Whether the fault lies with the value, so that no retry could store it.
-pub(super) fn is_uncacheable(error: &Error) -> bool {
+pub(crate) fn is_uncacheable(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::Unencodable)
 }
 
@@ -48,7 +50,7 @@ fn is_outage(error: &Error) -> bool {
     )
 }
 
-pub(super) struct SharedTier<V> {
+pub(crate) struct SharedTier<V> {
     store: Arc<dyn DistributedCache<V>>,
     capabilities: Capabilities,
     timeout: Duration,
@@ -57,7 +59,7 @@ pub(super) struct SharedTier<V> {
 }
 
 impl<V: Send + Sync + 'static> SharedTier<V> {
-    pub(super) fn new(
+    pub(crate) fn new(
         store: Arc<dyn DistributedCache<V>>,
         timeout: Duration,
         monitor: Arc<Monitor>,
@@ -71,23 +73,23 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
-    pub(super) fn capabilities(&self) -> Capabilities {
+    pub(crate) fn capabilities(&self) -> Capabilities {
         self.capabilities
     }
 
-    pub(super) fn is_impaired(&self) -> bool {
+    pub(crate) fn is_impaired(&self) -> bool {
         self.breaker.any_open()
     }
 
-    pub(super) fn reaches(&self, key: &str) -> bool {
+    pub(crate) fn reaches(&self, key: &str) -> bool {
         !self.is_impaired() || self.breaker.check(self.store.partition(key)).is_ok()
     }
 
-    pub(super) async fn get(&self, keys: &[StorageKey]) -> Vec<Lookup<V>> {
+    pub(crate) async fn get(&self, keys: &[StorageKey]) -> Vec<Lookup<V>> {
         self.send(keys, (), |store, keys, ()| store.get_many(keys)).await
     }
 
-    pub(super) async fn lease(
+    pub(crate) async fn lease(
         &self,
         keys: &[StorageKey],
         token: Token,
@@ -99,14 +101,14 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         .await
     }
 
-    pub(super) async fn write(
+    pub(crate) async fn write(
         &self,
         writes: &[(StorageKey, StoreWrite<V>)],
     ) -> Vec<Result<bool, Error>> {
         self.send(writes, (), |store, writes, ()| store.write_many(writes)).await
     }
 
-    pub(super) async fn clear(&self, prefix: &str) -> Result<(), Error> {
+    pub(crate) async fn clear(&self, prefix: &str) -> Result<(), Error> {
         if self.is_impaired() {
             return Err(self
                 .monitor
@@ -125,19 +127,19 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
     }
 
     /// Lets the next request through, whatever became of the last.
-    pub(super) fn close_circuits(&self) {
+    pub(crate) fn close_circuits(&self) {
         for (partition, _) in self.breaker.probes() {
             self.breaker.close(partition);
         }
     }
 
-    pub(super) async fn close(&self) {
+    pub(crate) async fn close(&self) {
         if timeout(self.timeout, self.store.close()).await.is_err() {
             self.monitor.store_failed(self.timed_out());
         }
     }
 
-    pub(super) async fn probe_forever(&self) {
+    pub(crate) async fn probe_forever(&self) {
         loop {
             self.breaker.tripped().await;
             let mut backoff = Backoff::for_outage();

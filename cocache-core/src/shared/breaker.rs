@@ -9,7 +9,7 @@ use cocache_api::{Error, Partition};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::StorageKey;
+use crate::key::StorageKey;
 
 /// One failure opens a partition's circuit. That is cheap to be wrong about, because the first
 /// probe follows at once, and no caller ever pays for a probe.

@@ -1,28 +1,44 @@
 //! What an instance does with what it hears on the bus.
 
+use std::sync::Arc;
+
 use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, ClientId, Error, NamedCache};
 
-use super::Engine;
-use crate::observe::Count;
+use crate::{
+    backlog::Backlog,
+    key::KeySpace,
+    local::LocalTier,
+    observe::{Count, Monitor},
+};
 
-impl<V> NamedCache for Engine<V> {
+pub(super) struct Listener<V> {
+    pub(super) keys: KeySpace,
+    /// This instance's own id, whose events it ignores.
+    pub(super) client_id: ClientId,
+    pub(super) local: Arc<LocalTier<V>>,
+    pub(super) backlog: Arc<Backlog>,
+    pub(super) monitor: Arc<Monitor>,
+}
+
+impl<V> NamedCache for Listener<V> {
     fn cache_name(&self) -> &str {
-        &self.name
+        self.monitor.name()
     }
 }
 
 #[warn(clippy::missing_trait_methods)]
-impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Engine<V> {
+impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
-        let is_ours = event.cache_name() == &*self.name && event.key().starts_with(&self.prefix);
-        if is_ours && event.publisher_id() != self.announcer.client_id() {
+        let is_ours =
+            event.cache_name() == self.cache_name() && event.key().starts_with(self.keys.prefix());
+        if is_ours && *event.publisher_id() != self.client_id {
             self.local.invalidate(event.key());
             self.monitor.add(Count::EventsReceived, 1);
         }
     }
 
     fn on_reset(&self) {
-        self.recent.outage_ended();
+        self.backlog.recent.outage_ended();
         if self.local.reconnect() {
             self.monitor.recovered("the bus");
         }
@@ -30,7 +46,7 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Engine<V> {
     }
 
     fn on_disconnected(&self, cause: &Error) {
-        self.recent.outage_began();
+        self.backlog.recent.outage_began();
         self.monitor.bus_failed(cause.clone());
         if self.local.disconnect() {
             self.monitor.add(Count::Resets, 1);
@@ -38,21 +54,14 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Engine<V> {
     }
 
     fn on_cleared(&self, publisher_id: &ClientId) {
-        if publisher_id != self.announcer.client_id() {
+        if *publisher_id != self.client_id {
             self.local.reset();
             self.monitor.add(Count::Resets, 1);
         }
     }
 
     fn on_failover(&self) {
-        // What does not fit is left out. Clearing instead would turn every failover of a busy cache
-        // into a stampede on the source.
-        let (keys, cleared) = self.recent.changes();
-        self.retries.offer(&keys);
-        if cleared {
-            self.retries.push_everything();
-        }
-        self.recent.note_failover();
+        self.backlog.repeat_recent_changes();
         self.local.reset();
     }
 }

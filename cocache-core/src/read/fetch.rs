@@ -7,33 +7,42 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
-    Engine, Failure, Loads, Origin, StorageKey,
-    fill::{Leases, Permit},
-    flights::{Landing, Ticket},
+    fill::{Filler, Leases, Permit},
+    flights::Outcome,
+    job::{Answers, Job},
+    origin::{Failure, Loads, Origin},
     reentry::Enclosing,
-    shared::SharedTier,
-    stamps::Stamp,
 };
-use crate::{clock::Backoff, observe::Count};
+use crate::{
+    backlog::Backlog,
+    clock::Backoff,
+    entropy::Entropy,
+    expiry::Expiry,
+    key::StorageKey,
+    local::{LocalTier, ReadContext},
+    observe::{Count, Monitor},
+    settings::Settings,
+    shared::SharedTier,
+    tasks::Tasks,
+};
 
-/// Entries, each with the position of its key in the read.
-pub(super) type Answers<V> = Vec<(usize, Option<CacheValue<V>>)>;
-
-/// One key to fetch.
-pub(super) struct Job<V> {
-    pub(super) position: usize,
-    pub(super) key: StorageKey,
-    /// Taken before the shared tier or the source is read.
-    pub(super) stamp: Stamp,
-    pub(super) ticket: Option<Ticket<V>>,
+/// The parts that a fetch uses.
+pub(crate) struct Fetcher<V> {
+    pub(crate) local: Arc<LocalTier<V>>,
+    pub(crate) shared: Option<Arc<SharedTier<V>>>,
+    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) filler: Arc<Filler<V>>,
+    pub(crate) expiry: Expiry,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) entropy: Arc<Entropy>,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) monitor: Arc<Monitor>,
 }
 
-impl<V> Job<V> {
-    pub(super) fn answer(self, entry: Option<CacheValue<V>>) -> (usize, Option<CacheValue<V>>) {
-        if let Some(ticket) = self.ticket {
-            ticket.land(Landing::Answered(entry.clone()));
-        }
-        (self.position, entry)
+impl<V> Fetcher<V> {
+    /// Tells this cache from all others in the process.
+    pub(super) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 }
 
@@ -45,10 +54,10 @@ pub(super) enum Patience {
 }
 
 pub(super) struct Fetch<'a, 'o, V> {
-    engine: &'a Arc<Engine<V>>,
+    fetcher: &'a Fetcher<V>,
     origin: &'a Origin<'o, V>,
-    reader: u64,
-    /// How many there had been when the shared tier was last looked at.
+    caller: u64,
+    /// The failover count at the last read of the shared tier.
     failovers: u64,
     to_claim: Vec<Job<V>>,
     to_load: Vec<(Job<V>, Permit)>,
@@ -56,12 +65,12 @@ pub(super) struct Fetch<'a, 'o, V> {
 }
 
 impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
-    pub(super) fn new(engine: &'a Arc<Engine<V>>, origin: &'a Origin<'o, V>, reader: u64) -> Self {
+    pub(super) fn new(fetcher: &'a Fetcher<V>, origin: &'a Origin<'o, V>, caller: u64) -> Self {
         Self {
-            engine,
+            fetcher,
             origin,
-            reader,
-            failovers: engine.recent.failovers(),
+            caller,
+            failovers: fetcher.backlog.failovers(),
             to_claim: Vec::new(),
             to_load: Vec::new(),
             answers: Vec::new(),
@@ -73,7 +82,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         jobs: Vec<Job<V>>,
         patience: Patience,
     ) -> Result<Answers<V>, Failure> {
-        match self.engine.shared.as_ref().filter(|_| !self.engine.local.is_closed()) {
+        match self.fetcher.shared.as_ref().filter(|_| !self.fetcher.local.is_closed()) {
             Some(shared) => self.look(shared, jobs).await?,
             None => self.to_load.extend(jobs.into_iter().map(|job| (job, Permit::Local))),
         }
@@ -86,7 +95,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
 
     async fn look(&mut self, shared: &SharedTier<V>, mut jobs: Vec<Job<V>>) -> Result<(), Failure> {
         // The shared tier may still hold what a queued eviction is meant to remove.
-        let queued = jobs.extract_if(.., |job| self.engine.retries.covers(&job.key));
+        let queued = jobs.extract_if(.., |job| self.fetcher.backlog.queue.covers(&job.key));
         self.to_load.extend(queued.map(|job| (job, Permit::Degraded)));
 
         let since = Instant::now();
@@ -99,7 +108,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
                 // Garbage is counted when the lease replaces it.
                 _ if leases => self.to_claim.push(job),
                 miss => {
-                    self.engine.monitor.add(Count::DecodeFailures, usize::from(miss.is_err()));
+                    self.fetcher.monitor.add(Count::DecodeFailures, usize::from(miss.is_err()));
                     self.to_load.push((job, Permit::Unleased));
                 }
             }
@@ -108,14 +117,14 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     }
 
     fn has_failed_over(&self) -> bool {
-        self.engine.recent.failovers() != self.failovers
+        self.fetcher.backlog.failovers() != self.failovers
     }
 
     /// A second look can be trusted: by now, each repeated eviction is either queued or stored.
     async fn look_past_failovers(&mut self) -> Result<(), Failure> {
-        let Some(shared) = &self.engine.shared else { return Ok(()) };
+        let Some(shared) = &self.fetcher.shared else { return Ok(()) };
         while self.has_failed_over() {
-            self.failovers = self.engine.recent.failovers();
+            self.failovers = self.fetcher.backlog.failovers();
             let jobs = std::mem::take(&mut self.to_claim);
             self.look(shared, jobs).await?;
         }
@@ -126,7 +135,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     async fn claim_and_load(&mut self, patience: Patience) -> Result<(), Failure> {
         let began = Instant::now();
         let patience = match patience {
-            Patience::LeaseWait => self.engine.settings.lease_wait,
+            Patience::LeaseWait => self.fetcher.settings.lease_wait,
             Patience::None => Duration::ZERO,
         };
         let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(50));
@@ -149,19 +158,19 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         let jobs = std::mem::take(&mut self.to_claim);
         let keys = keys_of(&jobs);
         // A fresh token for each round: one that was revoked must never come back.
-        let token = self.engine.entropy.token();
+        let token = self.fetcher.entropy.token();
         // Until the answer is in, any of the keys may hold the lease.
-        let mut leases = Leases { engine: self.engine, token, keys };
-        let Some(shared) = &self.engine.shared else { return Ok(leases) };
+        let mut leases = Leases { filler: &self.fetcher.filler, token, keys };
+        let Some(shared) = &self.fetcher.shared else { return Ok(leases) };
 
         let since = Instant::now();
-        let claims = shared.lease(&leases.keys, token, self.engine.settings.lease_ttl).await;
+        let claims = shared.lease(&leases.keys, token, self.fetcher.settings.lease_ttl).await;
         let mut granted = Vec::new();
         for (job, claim) in jobs.into_iter().zip(claims) {
             match claim {
                 Ok(claim @ (Claim::Granted | Claim::Replaced)) => {
                     if matches!(claim, Claim::Replaced) {
-                        self.engine.monitor.replaced_garbage();
+                        self.fetcher.monitor.replaced_garbage();
                     }
                     granted.push(Arc::clone(&job.key));
                     self.to_load.push((job, Permit::Lease(token)));
@@ -190,16 +199,16 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             self.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
             return Ok(());
         };
-        self.engine.monitor.loaded(jobs.len(), since.elapsed(), loads.is_ok());
+        self.fetcher.monitor.loaded(jobs.len(), since.elapsed(), loads.is_ok());
         match loads {
             Ok(values) => {
                 leases.hand_over();
                 let entries = values.into_iter().map(|loaded| {
                     let ttl = loaded.as_ref().and_then(Loaded::ttl);
-                    self.engine.entry(loaded.map(Loaded::into_value), ttl)
+                    self.fetcher.expiry.entry(loaded.map(Loaded::into_value), ttl)
                 });
                 let loaded = jobs.into_iter().zip(entries).collect();
-                self.answers.extend(self.engine.fill(loaded, since).await);
+                self.answers.extend(self.fetcher.filler.fill(loaded, since).await);
                 Ok(())
             }
             Err(failure) => {
@@ -207,8 +216,8 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
                     Failure::Shared(error) => Some(error),
                     Failure::Kept => None,
                 };
-                for ticket in jobs.into_iter().filter_map(|(job, _)| job.ticket) {
-                    ticket.land(Landing::Failed(error.cloned()));
+                for leader in jobs.into_iter().filter_map(|(job, _)| job.leader) {
+                    leader.finish(Outcome::Failed(error.cloned()));
                 }
                 Err(failure)
             }
@@ -216,25 +225,29 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     }
 
     async fn call_origin(&self, jobs: &[(Job<V>, Permit)]) -> Option<Loads<V>> {
-        let engine = self.engine;
+        let fetcher = self.fetcher;
         let positions = jobs.iter().map(|(job, _)| job.position).collect();
         let load = async {
             Some(match self.origin {
                 Origin::Nowhere => return None,
                 Origin::Caller(load) => load(positions).await,
                 Origin::Source(load) => {
-                    let limit = engine.settings.load_timeout;
+                    let limit = fetcher.settings.load_timeout;
                     timeout(limit, load(positions)).await.unwrap_or_else(|_| {
                         let cause =
                             format!("the source took longer than `load_timeout` ({limit:?})");
-                        Err(Failure::Shared(engine.error(ErrorKind::Timeout, cause)))
+                        Err(Failure::Shared(fetcher.monitor.error(ErrorKind::Timeout, cause)))
                     })
                 }
             })
         };
         let sole_key = if let [(job, _)] = jobs { Some(Arc::clone(&job.key)) } else { None };
-        let span = tracing::debug_span!("cocache.load", cache = &*engine.name, keys = jobs.len());
-        Enclosing::enter(engine.address(), self.reader, sole_key, load).instrument(span).await
+        let span = tracing::debug_span!(
+            "cocache.load",
+            cache = &**fetcher.monitor.name(),
+            keys = jobs.len()
+        );
+        Enclosing::enter(fetcher.address(), self.caller, sole_key, load).instrument(span).await
     }
 
     fn shared_hit(&mut self, job: Job<V>, entry: CacheValue<V>, since: Instant) {
@@ -242,16 +255,21 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         if self.has_failed_over() {
             return self.to_claim.push(job);
         }
-        self.engine.monitor.shared_hit(entry.value().is_none());
-        self.engine.local.fill(&job.key, job.stamp, &entry, self.engine.sighting(since, false));
+        self.fetcher.monitor.shared_hit(entry.value().is_none());
+        self.fetcher.local.fill(
+            &job.key,
+            job.stamp,
+            &entry,
+            ReadContext { began: since, degraded: false },
+        );
         self.answers.push(job.answer(Some(entry)));
     }
 
     /// A store that fails is a miss, unless the cache is strict.
     fn bypass(&mut self, job: Job<V>, error: Error) -> Result<(), Failure> {
-        if self.engine.settings.strict {
-            if let Some(ticket) = job.ticket {
-                ticket.land(Landing::Failed(Some(error.clone())));
+        if self.fetcher.settings.strict {
+            if let Some(leader) = job.leader {
+                leader.finish(Outcome::Failed(Some(error.clone())));
             }
             return Err(Failure::Shared(error));
         }

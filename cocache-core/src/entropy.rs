@@ -7,13 +7,13 @@ use std::{
 
 use cocache_api::{ClientId, Error, Token};
 
-pub(super) struct Entropy {
+pub(crate) struct Entropy {
     seed: u64,
     drawn: AtomicU64,
 }
 
 impl Entropy {
-    pub(super) fn new(seed: Option<u64>) -> Self {
+    pub(crate) fn new(seed: Option<u64>) -> Self {
         // The standard hasher is keyed by the operating system. A seed taken from the time could
         // be the same in two containers that start together.
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(()));
@@ -21,19 +21,19 @@ impl Entropy {
     }
 
     /// A number that this cache object has not handed out before.
-    pub(super) fn serial(&self) -> u64 {
+    pub(crate) fn serial(&self) -> u64 {
         self.drawn.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn random(&self) -> u64 {
+    pub(crate) fn random(&self) -> u64 {
         fastrand::Rng::with_seed(self.seed.wrapping_add(self.serial())).u64(..)
     }
 
-    pub(super) fn token(&self) -> Token {
+    pub(crate) fn token(&self) -> Token {
         Token((u128::from(self.seed) << 64) | u128::from(self.serial()))
     }
 
-    pub(super) fn client_id(&self) -> Result<ClientId, Error> {
+    pub(crate) fn client_id(&self) -> Result<ClientId, Error> {
         ClientId::new(&format!("{:016x}", self.seed))
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use cocache_api::{CacheValue, Error, StoreWrite, Token};
 use tokio::time::Instant;
 
-use super::{
-    Engine, StorageKey,
-    fetch::{Answers, Job},
-    local::Sighting,
-    shared::is_uncacheable,
+use super::job::{Answers, Job};
+use crate::{
+    key::StorageKey,
+    local::{LocalTier, ReadContext},
+    observe::{Count, Monitor},
+    shared::{SharedTier, is_uncacheable},
+    tasks::{Tasks, Unstoppable},
+    write::Writer,
 };
-use crate::{observe::Count, unstoppable::Unstoppable};
 
 /// What the shared tier said before a load, which decides what becomes of the result.
 #[derive(Clone, Copy)]
@@ -31,7 +33,7 @@ pub(super) enum Permit {
 /// Leases that no fill has taken over. Dropping them releases them, so that a load which fails,
 /// panics or is cancelled keeps nobody waiting.
 pub(super) struct Leases<'a, V: Send + Sync + 'static> {
-    pub(super) engine: &'a Arc<Engine<V>>,
+    pub(super) filler: &'a Filler<V>,
     pub(super) token: Token,
     pub(super) keys: Vec<StorageKey>,
 }
@@ -44,7 +46,7 @@ impl<V: Send + Sync + 'static> Leases<'_, V> {
 
 impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
     fn drop(&mut self) {
-        self.engine.release(
+        self.filler.release(
             self.keys.drain(..).map(|key| (key, StoreWrite::Release(self.token))).collect(),
         );
     }
@@ -52,21 +54,29 @@ impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
 
 type Fill<V> = ((Job<V>, Permit), CacheValue<V>);
 
-impl<V: Send + Sync + 'static> Engine<V> {
-    /// Caches what was loaded at or after `since`, and lands the flights.
+pub(crate) struct Filler<V> {
+    pub(crate) local: Arc<LocalTier<V>>,
+    pub(crate) shared: Option<Arc<SharedTier<V>>>,
+    pub(crate) writer: Arc<Writer<V>>,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) monitor: Arc<Monitor>,
+}
+
+impl<V: Send + Sync + 'static> Filler<V> {
+    /// Caches the results of a load that `began` then, and finishes the flights.
     ///
     /// It cannot be cancelled: without leases, leaving between the write and the second look at the
     /// stamp would leave an old value in the shared tier.
     pub(super) fn fill(
         self: &Arc<Self>,
         loaded: Vec<Fill<V>>,
-        since: Instant,
+        began: Instant,
     ) -> Unstoppable<'_, Answers<V>> {
-        let engine = Arc::clone(self);
-        Unstoppable::new(&self.runtime, async move { engine.fill_tiers(loaded, since).await })
+        let filler = Arc::clone(self);
+        self.tasks.unstoppable(async move { filler.fill_tiers(loaded, began).await })
     }
 
-    async fn fill_tiers(self: &Arc<Self>, loaded: Vec<Fill<V>>, since: Instant) -> Answers<V> {
+    async fn fill_tiers(&self, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
         let mut answers = Vec::with_capacity(loaded.len());
         let (mut sent, mut writes) = (Vec::new(), Vec::new());
         for ((job, permit), entry) in loaded {
@@ -82,7 +92,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
                 }
                 Permit::Local | Permit::Degraded => {
                     let degraded = matches!(permit, Permit::Degraded);
-                    self.fill_local(&job, &entry, self.sighting(since, degraded));
+                    self.fill_local(&job, &entry, ReadContext { began, degraded });
                     answers.push(job.answer(Some(entry)));
                     continue;
                 }
@@ -94,7 +104,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
 
         let (mut overtaken, mut unused) = (Vec::new(), Vec::new());
         for ((job, permit, entry), stored) in sent.iter().zip(shared.write(&writes).await) {
-            self.follow_shared_fill(job, entry, &stored, since);
+            self.follow_shared_fill(job, entry, &stored, began);
             match permit {
                 Permit::Lease(token) if stored.is_err() => {
                     unused.push((Arc::clone(&job.key), StoreWrite::Release(*token)));
@@ -108,7 +118,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
         }
         self.release(unused);
         if !overtaken.is_empty() {
-            self.evict(overtaken).await;
+            self.writer.evict(overtaken).await;
         }
         answers.extend(sent.into_iter().map(|(job, _, entry)| job.answer(Some(entry))));
         answers
@@ -119,36 +129,26 @@ impl<V: Send + Sync + 'static> Engine<V> {
         job: &Job<V>,
         entry: &CacheValue<V>,
         stored: &Result<bool, Error>,
-        since: Instant,
+        began: Instant,
     ) {
         match stored {
-            Ok(true) => self.fill_local(job, entry, self.sighting(since, false)),
+            Ok(true) => self.fill_local(job, entry, ReadContext { began, degraded: false }),
             Ok(false) => self.monitor.add(Count::RefusedFills, 1),
             Err(error) if is_uncacheable(error) => {}
-            Err(_) => self.fill_local(job, entry, self.sighting(since, true)),
+            Err(_) => self.fill_local(job, entry, ReadContext { began, degraded: true }),
         }
     }
 
-    fn fill_local(&self, job: &Job<V>, entry: &CacheValue<V>, sighting: Sighting) {
-        if !self.local.fill(&job.key, job.stamp, entry, sighting) {
+    fn fill_local(&self, job: &Job<V>, entry: &CacheValue<V>, read: ReadContext) {
+        if !self.local.fill(&job.key, job.stamp, entry, read) {
             self.monitor.add(Count::RefusedFills, 1);
         }
     }
 
     /// In the background, and only once: a lease that stays delays others by `lease_wait` at most.
-    fn release(self: &Arc<Self>, releases: Vec<(StorageKey, StoreWrite<V>)>) {
-        if releases.is_empty() {
-            return;
+    fn release(&self, releases: Vec<(StorageKey, StoreWrite<V>)>) {
+        if let Some(shared) = self.shared.clone().filter(|_| !releases.is_empty()) {
+            self.tasks.spawn(async move { shared.write(&releases).await });
         }
-        let engine = Arc::clone(self);
-        self.runtime.spawn(async move {
-            if let Some(shared) = &engine.shared {
-                shared.write(&releases).await;
-            }
-        });
-    }
-
-    pub(super) fn sighting(&self, since: Instant, degraded: bool) -> Sighting {
-        Sighting { date: self.clock.now(), since, degraded }
     }
 }

@@ -1,21 +1,35 @@
 //! The write path. Every change takes the same four steps: invalidate locally, change the shared
 //! tier, invalidate locally again, publish. Once begun, they finish.
 
+mod clear;
+mod fence;
+mod retry;
+
 use std::sync::Arc;
 
 use cocache_api::{CacheValue, Error, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Engine, StorageKey, shared::is_uncacheable, stamps::Stamp};
-use crate::{observe::Count, unstoppable::Unstoppable};
+pub(crate) use self::{fence::Fence, retry::Retrier};
+use crate::{
+    backlog::Backlog,
+    bus::Announcer,
+    entropy::Entropy,
+    key::{KeySpace, StorageKey},
+    local::{LocalTier, ReadContext, Stamp},
+    observe::{Count, Monitor},
+    settings::Settings,
+    shared::{SharedTier, is_uncacheable},
+    tasks::{Tasks, Unstoppable},
+};
 
 /// Writes to distinct keys.
-pub(super) type Writes<V> = Vec<(StorageKey, StoreWrite<V>)>;
+type Writes<V> = Vec<(StorageKey, StoreWrite<V>)>;
 
 /// Who makes a change.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Author {
+enum Author {
     /// A caller, who should not wait for a bus that is known to fail.
     Caller,
     /// The timer, whose evictions are themselves the repeats.
@@ -24,17 +38,29 @@ pub(super) enum Author {
     Retry,
 }
 
-pub(super) struct Changed {
-    pub(super) outcome: WriteOutcome,
+struct Changed {
+    outcome: WriteOutcome,
     /// Whether the shared tier acknowledged every write.
-    pub(super) acknowledged: bool,
+    acknowledged: bool,
     /// Why a value could not be stored. Its key was evicted instead.
-    pub(super) rejected: Option<Error>,
+    rejected: Option<Error>,
     /// The last key's stamp after the second invalidation.
-    pub(super) stamp: Option<Stamp>,
+    stamp: Option<Stamp>,
 }
 
-impl<V: Send + Sync + 'static> Engine<V> {
+pub(crate) struct Writer<V> {
+    pub(crate) keys: KeySpace,
+    pub(crate) local: Arc<LocalTier<V>>,
+    pub(crate) shared: Option<Arc<SharedTier<V>>>,
+    pub(crate) announcer: Announcer,
+    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) entropy: Arc<Entropy>,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) monitor: Arc<Monitor>,
+}
+
+impl<V: Send + Sync + 'static> Writer<V> {
     pub(crate) async fn evict(self: &Arc<Self>, keys: Vec<StorageKey>) -> WriteOutcome {
         self.change(evictions(keys), Author::Caller).await.outcome
     }
@@ -49,25 +75,21 @@ impl<V: Send + Sync + 'static> Engine<V> {
         changed.rejected.map_or(Ok(changed.outcome), Err)
     }
 
-    pub(super) fn change(
-        self: &Arc<Self>,
-        writes: Writes<V>,
-        author: Author,
-    ) -> Unstoppable<'_, Changed> {
+    fn change(self: &Arc<Self>, writes: Writes<V>, author: Author) -> Unstoppable<'_, Changed> {
         self.change_since(writes, author, None)
     }
 
     /// With no shared tier, a value is kept only if its key's stamp is still `expected`.
-    pub(super) fn change_since(
+    fn change_since(
         self: &Arc<Self>,
         writes: Writes<V>,
         author: Author,
         expected: Option<Stamp>,
     ) -> Unstoppable<'_, Changed> {
-        let span = tracing::debug_span!("cocache.change", cache = &*self.name, keys = writes.len());
-        self.unstoppable(move |engine| {
-            async move { engine.four_steps(writes, author, expected).await }.instrument(span)
-        })
+        let (writer, cache) = (Arc::clone(self), &**self.monitor.name());
+        let span = tracing::debug_span!("cocache.change", cache, keys = writes.len());
+        let steps = async move { writer.four_steps(writes, author, expected).await };
+        self.tasks.tracked(steps.instrument(span))
     }
 
     async fn four_steps(
@@ -95,18 +117,18 @@ impl<V: Send + Sync + 'static> Engine<V> {
             .filter(|(_, stored)| **stored)
             .map(|((key, _), _)| Arc::clone(key))
             .collect();
-        let hopeless = author != Author::Retry
+        let bus_is_down = author != Author::Retry
             && self.announcer.is_failing()
-            && !self.retries.is_empty()
+            && !self.backlog.queue.is_empty()
             && !self.local.is_closed();
-        let published = if hopeless { 0 } else { self.announcer.publish(&keys).await };
-        self.queue(&keys[published..]);
+        let published = if bus_is_down { 0 } else { self.announcer.publish(&keys).await };
+        self.backlog.evict_soon(&keys[published..]);
 
         if author == Author::Caller {
             self.repeat_after_replica_lag(&writes, &stored);
         }
         if published < writes.len() {
-            changed.outcome = self.unfinished();
+            changed.outcome = self.backlog.queued_outcome();
             self.monitor.add(Count::QueuedWrites, usize::from(author == Author::Caller));
         }
         changed
@@ -125,7 +147,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
         }
         if author != Author::Retry {
             // Noted before it is sent, so that a failover in between cannot miss it.
-            self.recent.note(writes.iter().map(|(key, _)| key));
+            self.backlog.recent.note(writes.iter().map(|(key, _)| key));
         }
         let mut results = shared.write(writes).await;
 
@@ -148,7 +170,7 @@ impl<V: Send + Sync + 'static> Engine<V> {
             .filter(|(_, result)| result.is_err())
             .map(|((key, _), _)| Arc::clone(key))
             .collect();
-        self.queue(&failed);
+        self.backlog.evict_soon(&failed);
         changed.acknowledged = failed.is_empty();
 
         // A reader may have copied the old shared value meanwhile, and this instance ignores its
@@ -168,7 +190,8 @@ impl<V: Send + Sync + 'static> Engine<V> {
         for (key, write) in writes {
             match write {
                 StoreWrite::Set(entry) => {
-                    self.local.replace(key, expected, entry, self.sighting(Instant::now(), false));
+                    let read = ReadContext { began: Instant::now(), degraded: false };
+                    self.local.replace(key, expected, entry, read);
                 }
                 _ => changed.stamp = Some(self.local.invalidate(key)),
             }
@@ -184,12 +207,12 @@ impl<V: Send + Sync + 'static> Engine<V> {
                 .iter()
                 .zip(stored)
                 .filter(|((_, write), stored)| matches!(write, StoreWrite::Evict) || !**stored);
-            self.evict_after(exposed.map(|((key, _), _)| Arc::clone(key)), lag);
+            self.backlog.evict_after(exposed.map(|((key, _), _)| Arc::clone(key)), lag);
         }
     }
 }
 
-pub(super) fn evictions<V>(keys: impl IntoIterator<Item = StorageKey>) -> Writes<V> {
+fn evictions<V>(keys: impl IntoIterator<Item = StorageKey>) -> Writes<V> {
     keys.into_iter().map(|key| (key, StoreWrite::Evict)).collect()
 }
 

@@ -1,25 +1,17 @@
 //! The latest changes, which a new master may not have seen.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::StorageKey;
+use crate::key::StorageKey;
 
 const WINDOW: Duration = Duration::from_secs(30);
 
-pub(super) struct RecentChanges {
+pub(crate) struct RecentChanges {
     log: Mutex<Log>,
     limit: usize,
-    failovers: AtomicU64,
 }
 
 #[derive(Default)]
@@ -38,11 +30,11 @@ impl Log {
 }
 
 impl RecentChanges {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { log: Mutex::default(), limit, failovers: AtomicU64::new(0) }
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { log: Mutex::default(), limit }
     }
 
-    pub(super) fn note<'k>(&self, changed: impl Iterator<Item = &'k StorageKey>) {
+    pub(crate) fn note<'k>(&self, changed: impl Iterator<Item = &'k StorageKey>) {
         let mut log = self.log.lock();
         let now = Instant::now();
         for key in changed {
@@ -55,29 +47,20 @@ impl RecentChanges {
         }
     }
 
-    pub(super) fn note_clear(&self) {
+    pub(crate) fn note_clear(&self) {
         self.log.lock().clear = Some(Instant::now());
     }
 
-    /// Comes after the repeats are queued: a reader either finds them there, or sees the count move.
-    pub(super) fn note_failover(&self) {
-        self.failovers.fetch_add(1, SeqCst);
-    }
-
-    pub(super) fn failovers(&self) -> u64 {
-        self.failovers.load(SeqCst)
-    }
-
-    pub(super) fn outage_began(&self) {
+    pub(crate) fn outage_began(&self) {
         self.log.lock().outage.get_or_insert_with(Instant::now);
     }
 
-    pub(super) fn outage_ended(&self) {
+    pub(crate) fn outage_ended(&self) {
         self.log.lock().outage = None;
     }
 
     /// The keys, newest first since those are the likeliest to be lost, and whether there was a clear.
-    pub(super) fn changes(&self) -> (Vec<StorageKey>, bool) {
+    pub(crate) fn changes(&self) -> (Vec<StorageKey>, bool) {
         let (log, now) = (self.log.lock(), Instant::now());
         let keys = log.keys.iter().rev().take_while(|(at, _)| log.is_recent(*at, now));
         (

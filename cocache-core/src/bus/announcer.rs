@@ -11,46 +11,49 @@ use std::{
 use cocache_api::{BoxFuture, CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind};
 use tokio::time::timeout;
 
-use super::StorageKey;
-use crate::observe::{Count, Monitor};
+use crate::{
+    key::StorageKey,
+    observe::{Count, Monitor},
+};
 
 const EVENTS_PER_REQUEST: usize = 256;
 
-pub(super) struct Announcer {
+pub(crate) struct Announcer {
     bus: Arc<dyn CacheEvictedEventBus>,
     client_id: ClientId,
     timeout: Duration,
     failing: AtomicBool,
+    /// Learnt from the first attempt, so that retries do not clear the store in vain.
+    cannot_clear: AtomicBool,
     monitor: Arc<Monitor>,
 }
 
 impl Announcer {
-    pub(super) fn new(
+    pub(crate) fn new(
         bus: Arc<dyn CacheEvictedEventBus>,
         client_id: ClientId,
         timeout: Duration,
         monitor: Arc<Monitor>,
     ) -> Self {
-        Self { bus, client_id, timeout, failing: AtomicBool::new(false), monitor }
+        let (failing, cannot_clear) = Default::default();
+        Self { bus, client_id, timeout, failing, cannot_clear, monitor }
     }
 
-    pub(super) fn bus(&self) -> &dyn CacheEvictedEventBus {
-        &*self.bus
-    }
-
-    pub(super) fn client_id(&self) -> &ClientId {
-        &self.client_id
+    /// Whether the bus has turned out to be unable to announce a clear.
+    pub(crate) fn cannot_clear(&self) -> bool {
+        self.cannot_clear.load(Relaxed)
     }
 
     /// Whether the last request failed. Its keys are then queued, and their retry is the probe.
-    pub(super) fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         self.failing.load(Relaxed)
     }
 
     /// Returns how many of `keys`, from the first on, were published.
-    pub(super) async fn publish(&self, keys: &[StorageKey]) -> usize {
+    pub(crate) async fn publish(&self, keys: &[StorageKey]) -> usize {
         let event = |key: &StorageKey| {
-            CacheEvictedEvent::new(self.monitor.name(), Arc::clone(key), self.client_id.clone())
+            let name = Arc::clone(self.monitor.name());
+            CacheEvictedEvent::new(name, Arc::clone(key), self.client_id.clone())
         };
         let mut published = 0;
         for keys in keys.chunks(EVENTS_PER_REQUEST) {
@@ -64,8 +67,12 @@ impl Announcer {
         published
     }
 
-    pub(super) async fn publish_clear(&self) -> Result<(), Error> {
-        self.send(self.bus.publish_clear(&self.monitor.name(), &self.client_id)).await
+    pub(crate) async fn publish_clear(&self) -> Result<(), Error> {
+        let sent = self.send(self.bus.publish_clear(self.monitor.name(), &self.client_id)).await;
+        if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+            self.cannot_clear.store(true, Relaxed);
+        }
+        sent
     }
 
     async fn send(&self, request: BoxFuture<'_, Result<(), Error>>) -> Result<(), Error> {

@@ -12,7 +12,7 @@ const STRIPES: usize = 4096;
 
 /// How often a key's stripe had been invalidated at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp(u64);
+pub(crate) struct Stamp(u64);
 
 /// A fixed number of counters, picked by a hash of the key. Keys that share one cost each other a
 /// skipped fill now and then, and never a wrong value.

@@ -1,0 +1,94 @@
+//! Closing: finish what is owed to the other instances, and report what could not be.
+
+use std::{fmt, sync::Arc};
+
+use cocache_api::WeakSubscriber;
+use tokio::time::timeout;
+
+use super::Instance;
+use crate::{key::StorageKey, tasks::Unstoppable, write::Retrier};
+
+/// The evictions that a cache could not deliver before it closed. Other instances may serve the old
+/// values of those keys until they expire.
+#[derive(Clone, Debug)]
+pub struct CloseError {
+    cache_name: Arc<str>,
+    keys: Vec<StorageKey>,
+    needs_clear: bool,
+}
+
+impl CloseError {
+    /// The storage keys that were not evicted.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.keys.iter().map(|key| &**key)
+    }
+
+    /// Whether a clear was pending, so that any key may be stale.
+    pub fn needs_clear(&self) -> bool {
+        self.needs_clear
+    }
+}
+
+impl fmt::Display for CloseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let clear = if self.needs_clear { " and a clear" } else { "" };
+        write!(
+            f,
+            "cache {:?} closed with {} eviction(s){clear} undelivered",
+            self.cache_name,
+            self.keys.len()
+        )
+    }
+}
+
+impl std::error::Error for CloseError {}
+
+impl<V: Send + Sync + 'static> Instance<V> {
+    pub(crate) fn close(self: &Arc<Self>) -> Unstoppable<'_, Result<(), CloseError>> {
+        self.local.close();
+        let this = Arc::clone(self);
+        self.tasks
+            .unstoppable(async move { this.closed.get_or_init(|| this.wind_down()).await.clone() })
+    }
+
+    async fn wind_down(&self) -> Result<(), CloseError> {
+        let Self { backlog, tasks, settings, .. } = self;
+        // In this order, because work moves from the timer to a change, and from there to the queue.
+        let idle = || backlog.timer.len() == 0 && tasks.is_idle() && backlog.queue.is_empty();
+        let finished = timeout(settings.close_timeout, tasks.wait_until(idle)).await.is_ok();
+
+        backlog.stop_retries();
+        if let Some(worker) = self.worker.get() {
+            worker.abort();
+        }
+        if !finished {
+            self.try_once_more().await;
+        }
+        self.bus.unregister(&WeakSubscriber::new(&self.listener));
+        if let Some(shared) = &self.shared {
+            shared.close().await;
+        }
+        backlog.timer.stop();
+
+        let (keys, needs_clear) = backlog.queue.remains();
+        if keys.is_empty() && !needs_clear {
+            return Ok(());
+        }
+        let error = CloseError { cache_name: Arc::clone(self.monitor.name()), keys, needs_clear };
+        tracing::error!(cache = &*error.cache_name, "{error}");
+        Err(error)
+    }
+
+    /// Sends everything that is left, even if it is not yet due or its circuit is open.
+    async fn try_once_more(&self) {
+        // A change makes at most three requests in a row.
+        let longest_change = self.settings.store_timeout.saturating_mul(3);
+        let _ = timeout(longest_change, self.tasks.wait_until(|| self.tasks.is_idle())).await;
+        if let Some(shared) = &self.shared {
+            shared.close_circuits();
+        }
+        let retrier = Retrier(&self.writer);
+        retrier.evict_due(None).await;
+        retrier.retry().await;
+    }
+}

@@ -1,0 +1,182 @@
+//! One instance of one cache: the place that wires the parts together, runs their background work
+//! and closes them.
+
+mod close;
+mod listener;
+
+use std::sync::{Arc, OnceLock};
+
+use cocache_api::{
+    CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, Error, WeakSubscriber,
+};
+use tokio::{sync::OnceCell, task::JoinHandle};
+
+pub use self::close::CloseError;
+use self::listener::Listener;
+use crate::{
+    backlog::Backlog,
+    bus::Announcer,
+    clock::Clock,
+    entropy::Entropy,
+    expiry::Expiry,
+    key::{KeySpace, StorageKey},
+    local::LocalTier,
+    observe::{Monitor, Stats, report_forever},
+    read::{Fetcher, Filler, Reader},
+    settings::Settings,
+    shared::SharedTier,
+    tasks::Tasks,
+    write::{Retrier, Writer},
+};
+
+/// What the builder has collected.
+pub(crate) struct Config<V> {
+    pub(crate) name: Arc<str>,
+    pub(crate) keys: KeySpace,
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+    pub(crate) seed: Option<u64>,
+    pub(crate) local: Box<dyn ClientSideCache<V>>,
+    pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
+    pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
+}
+
+pub(crate) struct Instance<V> {
+    pub(crate) keys: KeySpace,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) expiry: Expiry,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) local: Arc<LocalTier<V>>,
+    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) reader: Reader<V>,
+    pub(crate) writer: Arc<Writer<V>>,
+    shared: Option<Arc<SharedTier<V>>>,
+    bus: Arc<dyn CacheEvictedEventBus>,
+    listener: Arc<Listener<V>>,
+    worker: OnceLock<JoinHandle<()>>,
+    closed: OnceCell<Result<(), CloseError>>,
+}
+
+impl<V: Send + Sync + 'static> Instance<V> {
+    /// Subscribes, and starts the one background task that a cache has.
+    pub(crate) async fn start(config: Config<V>) -> Result<Arc<Self>, Error> {
+        let instance = Arc::new(Self::wire(config)?);
+        instance.bus.register(WeakSubscriber::new(&instance.listener)).await?;
+        let worker = instance.tasks.spawn(Arc::clone(&instance).work());
+        instance.worker.get_or_init(|| worker);
+        Ok(instance)
+    }
+
+    /// Makes the parts from the bottom up, and hands each one the parts that it uses.
+    fn wire(config: Config<V>) -> Result<Self, Error> {
+        let Config { name, keys, settings, clock, seed, local, store, bus } = config;
+        let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new()?));
+        let (monitor, entropy) = (Arc::new(Monitor::new(name)), Arc::new(Entropy::new(seed)));
+        let expiry = Expiry { settings: settings.clone(), clock, entropy: entropy.clone() };
+        let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
+
+        let local =
+            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random()));
+        let shared = store.map(|store| Arc::new(SharedTier::new(store, timeout, monitor.clone())));
+        let announcer = Announcer::new(bus.clone(), client_id.clone(), timeout, monitor.clone());
+        let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
+
+        let writer = Arc::new(Writer {
+            keys: keys.clone(),
+            local: local.clone(),
+            shared: shared.clone(),
+            announcer,
+            backlog: backlog.clone(),
+            settings: settings.clone(),
+            entropy: entropy.clone(),
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let filler = Arc::new(Filler {
+            local: local.clone(),
+            shared: shared.clone(),
+            writer: writer.clone(),
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let reader = Reader::new(Fetcher {
+            local: local.clone(),
+            shared: shared.clone(),
+            backlog: backlog.clone(),
+            filler,
+            expiry: expiry.clone(),
+            settings: settings.clone(),
+            entropy,
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let listener = Arc::new(Listener {
+            keys: keys.clone(),
+            client_id,
+            local: local.clone(),
+            backlog: backlog.clone(),
+            monitor: monitor.clone(),
+        });
+        Ok(Self {
+            keys,
+            settings,
+            expiry,
+            monitor,
+            tasks,
+            local,
+            backlog,
+            reader,
+            writer,
+            shared,
+            bus,
+            listener,
+            worker: OnceLock::new(),
+            closed: OnceCell::new(),
+        })
+    }
+
+    async fn work(self: Arc<Self>) {
+        let probe = async {
+            if let Some(shared) = &self.shared {
+                shared.probe_forever().await;
+            }
+        };
+        let report = report_forever(self.monitor.name(), || self.stats());
+        let retrier = Retrier(&self.writer);
+        tokio::join!(probe, retrier.retry_forever(), retrier.evict_when_due_forever(), report);
+    }
+
+    /// The hit path, by a key without the prefix.
+    #[inline]
+    pub(crate) fn local_hit(&self, bare_key: &str) -> Option<CacheValue<V>> {
+        let entry = self.local.get(bare_key)?;
+        self.monitor.local_hit(entry.value().is_none());
+        Some(entry)
+    }
+
+    pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {
+        self.keys.storage_key(bare_key).map_err(|error| self.monitor.named(error))
+    }
+
+    /// What each tier holds, with no load and no effect on the statistics of hits.
+    pub(crate) async fn peek(&self, key: StorageKey) -> Result<[Option<CacheValue<V>>; 2], Error> {
+        let local = self.local.get(self.keys.bare(&key));
+        let shared = match &self.shared {
+            Some(shared) => shared.get(&[key]).await.pop().transpose()?.flatten(),
+            None => None,
+        };
+        Ok([local, shared])
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let mut stats = self.monitor.snapshot();
+        stats.local_size = self.local.size();
+        stats.queued_evictions = self.backlog.queue.len();
+        stats.delayed_evictions = self.backlog.timer.len();
+        stats.degraded = !self.local.is_connected()
+            || !self.backlog.queue.is_empty()
+            || self.shared.as_ref().is_some_and(|shared| shared.is_impaired());
+        stats
+    }
+}

@@ -1,0 +1,42 @@
+//! Storage keys: a key's text behind its cache's prefix.
+
+use std::sync::Arc;
+
+use cocache_api::{Error, ErrorKind};
+
+/// A key with the cache's prefix, as stores and buses see it.
+pub(crate) type StorageKey = Arc<str>;
+
+pub(crate) const MAX_KEY_BYTES: usize = 8 * 1024;
+
+/// The storage keys of one cache.
+#[derive(Clone)]
+pub(crate) struct KeySpace {
+    prefix: Arc<str>,
+}
+
+impl KeySpace {
+    pub(crate) fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.into() }
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Puts the prefix in front, and checks the length.
+    pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {
+        let length = self.prefix.len() + bare_key.len();
+        if length > MAX_KEY_BYTES {
+            let cause =
+                format!("the storage key has {length} bytes, and the limit is {MAX_KEY_BYTES}");
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        Ok([&self.prefix, bare_key].concat().into())
+    }
+
+    /// Takes the prefix off one of this cache's storage keys.
+    pub(crate) fn bare<'k>(&self, key: &'k str) -> &'k str {
+        &key[self.prefix.len()..]
+    }
+}

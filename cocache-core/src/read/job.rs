@@ -1,0 +1,29 @@
+//! One key on its way from a miss to an answer.
+
+use cocache_api::CacheValue;
+
+use super::flights::{Leader, Outcome};
+use crate::{key::StorageKey, local::Stamp};
+
+/// Entries, each with the position of its key in the read.
+pub(super) type Answers<V> = Vec<(usize, Option<CacheValue<V>>)>;
+
+pub(super) struct Job<V> {
+    /// The key's position in the read.
+    pub(super) position: usize,
+    pub(super) key: StorageKey,
+    /// Taken before the shared tier or the source is read.
+    pub(super) stamp: Stamp,
+    /// `None` if the caller fetches for itself alone.
+    pub(super) leader: Option<Leader<V>>,
+}
+
+impl<V> Job<V> {
+    /// Hands `entry` to the waiters, and returns it for the caller.
+    pub(super) fn answer(self, entry: Option<CacheValue<V>>) -> (usize, Option<CacheValue<V>>) {
+        if let Some(leader) = self.leader {
+            leader.finish(Outcome::Answered(entry.clone()));
+        }
+        (self.position, entry)
+    }
+}
