@@ -1,4 +1,7 @@
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
 
 use crate::{BoxFuture, CacheEvictedEvent, ClientId, Error, ErrorKind, NamedCache};
 
@@ -26,6 +29,16 @@ pub trait CacheEvictedSubscriber: NamedCache + Send + Sync {
     /// calls it once no new request can go to the old master and, if it can tell, before any goes
     /// to the new one.
     fn on_failover(&self) {}
+
+    /// The subscription is known to be keeping up, and can be trusted `until` then.
+    ///
+    /// A bus that calls it takes the time, asks its server for a proof, delivers every event that
+    /// came before the answer, and passes the time that it took plus its deadline. The first call
+    /// comes before the first [`on_reset`](Self::on_reset). From then on a cache stops serving its
+    /// copies when `until` passes, even if the process was frozen and no task has run.
+    fn on_heartbeat(&self, until: Instant) {
+        let _ = until;
+    }
 }
 
 /// A subscriber as a bus holds it, which does not keep the cache alive.
@@ -120,5 +133,18 @@ pub trait CacheEvictedEventBus: Send + Sync {
         Box::pin(async {
             Err(Error::new(ErrorKind::Unsupported, "this bus cannot announce a clear"))
         })
+    }
+
+    /// This bus, as one that times its own publishing. See
+    /// [`DistributedCache::self_timed`](crate::DistributedCache::self_timed).
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn CacheEvictedEventBus>> {
+        let _ = limit;
+        None
+    }
+
+    /// Text without secrets that is equal only for buses that hear each other. It lets a cache
+    /// match this bus with a [`PublishingStore`](crate::PublishingStore).
+    fn address(&self) -> Option<&str> {
+        None
     }
 }

@@ -38,8 +38,8 @@ pub use key::{KeyConverter, KeyFilter};
 pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
-    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Partition, StoreWrite,
-    Token,
+    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Marker, MarkerStore,
+    Partition, PublishingStore, ServerState, ServerStates, StoreWrite, Token,
 };
 pub use ttl::TtlAt;
 pub use value::CacheValue;

@@ -21,6 +21,10 @@ impl Clock {
         Self { start: Some((start, Instant::now())) }
     }
 
+    pub(crate) fn is_system(&self) -> bool {
+        self.start.is_none()
+    }
+
     /// The current date.
     pub fn now(&self) -> SystemTime {
         self.start.map_or_else(SystemTime::now, |(date, instant)| date + instant.elapsed())
@@ -51,7 +55,11 @@ impl Backoff {
         Self::new(Duration::from_millis(20), Duration::from_millis(500))
     }
 
+    pub(crate) fn next_pause(&mut self) -> Duration {
+        self.pauses.next().unwrap_or(self.longest)
+    }
+
     pub(crate) async fn pause(&mut self) {
-        tokio::time::sleep(self.pauses.next().unwrap_or(self.longest)).await;
+        tokio::time::sleep(self.next_pause()).await;
     }
 }

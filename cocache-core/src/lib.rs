@@ -48,7 +48,9 @@ mod observe;
 mod read;
 mod settings;
 mod shared;
+mod sync;
 mod tasks;
+mod timeout;
 mod write;
 mod write_behind;
 

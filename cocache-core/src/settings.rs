@@ -19,6 +19,7 @@ pub(crate) struct Settings {
     pub(crate) close_timeout: Duration,
     pub(crate) max_queued_evictions: usize,
     pub(crate) strict: bool,
+    pub(crate) clear_after_restore: bool,
 }
 
 impl Default for Settings {
@@ -38,6 +39,7 @@ impl Default for Settings {
             close_timeout: Duration::from_secs(5),
             max_queued_evictions: 100_000,
             strict: false,
+            clear_after_restore: false,
         }
     }
 }

@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["backlog"],
     &["local", "shared", "bus"],
     &["expiry", "tasks"],
-    &["observe", "key", "settings", "entropy", "clock"],
+    &["observe", "key", "settings", "entropy", "clock", "timeout", "sync"],
 ];
 
 fn layer(module: &str) -> usize {

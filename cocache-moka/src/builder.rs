@@ -48,10 +48,21 @@ impl<V: Send + Sync + 'static> MokaCacheBuilder<V> {
             _ if self.initial_capacity > self.max_size => {
                 "`initial_capacity` must not exceed `max_size`"
             }
+            _ if !has_room_for(self.initial_capacity) => {
+                "`initial_capacity` needs more memory than this machine has"
+            }
             _ => return Ok(MokaCache::new(self.max_size, self.initial_capacity, self.idle_limit)),
         };
         Err(Error::new(ErrorKind::Config, fault))
     }
+}
+
+/// Asks the allocator, since the map aborts the process when it is refused.
+fn has_room_for(copies: usize) -> bool {
+    let mut slots = Vec::<[usize; 8]>::new();
+    let granted = slots.try_reserve_exact(copies).is_ok();
+    std::hint::black_box(slots);
+    granted
 }
 
 impl<V> fmt::Debug for MokaCacheBuilder<V> {

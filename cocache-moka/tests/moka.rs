@@ -74,6 +74,7 @@ fn a_nonsensical_setting_is_named() {
     for (builder, name) in [
         (builder().max_size(0), "`max_size`"),
         (builder().max_size(1).initial_capacity(2), "`initial_capacity`"),
+        (builder().max_size(usize::MAX).initial_capacity(1 << 40), "`initial_capacity`"),
         (builder().expire_after_access(Duration::ZERO), "`expire_after_access`"),
     ] {
         let error = builder.build().unwrap_err();

@@ -3,20 +3,23 @@ use std::{fmt, sync::Arc};
 use cocache_api::{Backend, CacheEvictedEventBus, DistributedCache, Error};
 
 use crate::{
-    Codec, Json, RedisConfig, bus::RedisBus, connection::Router, format::value::ValueFormat,
-    store::RedisStore,
+    Codec, Json, RedisConfig,
+    bus::RedisBus,
+    connection::Timeout,
+    format::value::ValueFormat,
+    store::{RedisStore, ValueReader},
 };
 
 /// A Redis deployment as the [`Backend`] of any number of caches, with the codec `C`.
 ///
-/// Make one for the process. It, its clones and what its `with_` methods return all share one
-/// connection for commands and one for events to each master. These close when the last handle and
-/// the last cache on them are gone.
+/// Make one for the process. It, its clones and what its `with_` methods return all share the
+/// same few connections to each master, and one background thread. These end when the last handle
+/// and the last cache on them are gone.
 pub struct Redis<C = Json> {
-    router: Arc<Router>,
     bus: Arc<RedisBus>,
+    reader: Arc<ValueReader>,
     format: ValueFormat<C>,
-    markers: bool,
+    leases: bool,
 }
 
 impl Redis {
@@ -40,21 +43,20 @@ impl Redis {
     ///
     /// # Errors
     ///
-    /// [`Config`](cocache_api::ErrorKind::Config) for a bad URL or setting, or outside a tokio
-    /// runtime.
+    /// [`Config`](cocache_api::ErrorKind::Config) for a bad URL or setting.
     pub fn connect_lazy(config: impl Into<RedisConfig>) -> Result<Self, Error> {
         Self::start(&config.into(), true)
     }
 
     fn start(config: &RedisConfig, lazy: bool) -> Result<Self, Error> {
-        let router = Arc::new(Router::start(config)?);
-        let bus = Arc::new(RedisBus::start(Arc::clone(&router), config, lazy));
+        let bus = Arc::new(RedisBus::start(config, lazy)?);
+        let reader = Arc::new(ValueReader::new(Arc::clone(&bus.router)));
         let format = ValueFormat {
             codec: Arc::new(Json),
             sentinel: b"_nil_".as_slice().into(),
             max_size: 16 << 20,
         };
-        Ok(Self { router, bus, format, markers: true })
+        Ok(Self { bus, reader, format, leases: true })
     }
 }
 
@@ -62,13 +64,13 @@ impl<C> Redis<C> {
     /// The same connections with another codec.
     #[must_use]
     pub fn with_codec<D>(&self, codec: D) -> Redis<D> {
-        let Self { router, bus, format: ValueFormat { sentinel, max_size, .. }, markers } =
+        let Self { bus, reader, format: ValueFormat { sentinel, max_size, .. }, leases } =
             self.clone();
         Redis {
-            router,
             bus,
+            reader,
             format: ValueFormat { codec: Arc::new(codec), sentinel, max_size },
-            markers,
+            leases,
         }
     }
 
@@ -95,13 +97,19 @@ impl<C> Redis<C> {
     /// gives up the promises that rest on leases and fences.
     #[must_use]
     pub fn without_leases(&self) -> Self {
-        Self { markers: false, ..self.clone() }
+        Self { leases: false, ..self.clone() }
     }
 }
 
 impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
     fn store(&self) -> Arc<dyn DistributedCache<V>> {
-        Arc::new(RedisStore::new(Arc::clone(&self.router), self.format.clone(), self.markers))
+        Arc::new(RedisStore {
+            router: Arc::clone(&self.bus.router),
+            reader: Arc::clone(&self.reader),
+            format: self.format.clone(),
+            leases: self.leases,
+            timeout: Timeout::NONE,
+        })
     }
 
     fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
@@ -112,16 +120,16 @@ impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
 impl<C> Clone for Redis<C> {
     fn clone(&self) -> Self {
         Self {
-            router: Arc::clone(&self.router),
+            reader: Arc::clone(&self.reader),
             bus: Arc::clone(&self.bus),
             format: self.format.clone(),
-            markers: self.markers,
+            leases: self.leases,
         }
     }
 }
 
 impl<C> fmt::Debug for Redis<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Redis").field("leases", &self.markers).finish_non_exhaustive()
+        f.debug_struct("Redis").field("leases", &self.leases).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,8 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
+
+use cocache_api::{BoxError, BoxFuture, Error};
+
+use crate::wire::invalid;
 
 /// Where Redis is and how to reach it. A URL converts into one.
 ///
@@ -9,10 +13,48 @@ use std::{fmt, time::Duration};
 pub struct RedisConfig {
     pub(crate) deployment: Deployment,
     pub(crate) connect_timeout: Duration,
-    pub(crate) heartbeat_interval: Duration,
-    pub(crate) heartbeat_deadline: Duration,
-    #[cfg(feature = "tls")]
-    pub(crate) certificates: redis::TlsCertificates,
+    pub(crate) heartbeat: Heartbeat,
+    pub(crate) credentials: Option<CredentialsCallback>,
+    #[cfg(feature = "tls-no-provider")]
+    pub(crate) certificates: Certificates,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Heartbeat {
+    pub(crate) interval: Duration,
+    pub(crate) deadline: Duration,
+}
+
+pub(crate) type CredentialsCallback =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + Send + Sync>;
+
+/// All in PEM.
+#[cfg(feature = "tls-no-provider")]
+#[derive(Clone, Default)]
+pub(crate) struct Certificates {
+    pub(crate) roots: Option<Vec<u8>>,
+    /// A certificate and its key.
+    pub(crate) client: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+/// A login, for [`RedisConfig::credentials`].
+#[derive(Clone)]
+pub struct Credentials {
+    pub(crate) user: Option<String>,
+    pub(crate) password: String,
+}
+
+impl Credentials {
+    /// A user's name and password. The default user's name is `default`.
+    pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), password: password.into() }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone)]
@@ -54,38 +96,66 @@ impl RedisConfig {
     /// How often the subscription is checked, and after how long without proof it counts as lost:
     /// 1 s and 3 s. Sentinel and Cluster are asked for their masters at the same interval.
     pub fn heartbeat(self, interval: Duration, deadline: Duration) -> Self {
-        Self { heartbeat_interval: interval, heartbeat_deadline: deadline, ..self }
+        Self { heartbeat: Heartbeat { interval, deadline }, ..self }
+    }
+
+    /// Asks `login` each time that a connection is opened, for passwords that expire. It replaces
+    /// the login in the URL, except on sentinels. It may run on a thread of this crate's own, and
+    /// its errors are logged.
+    pub fn credentials<F, E>(self, login: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let callback: CredentialsCallback = Arc::new(move || {
+            let login = login();
+            Box::pin(async move { login.await.map_err(Into::into) })
+        });
+        Self { credentials: Some(callback), ..self }
     }
 
     /// Trusts the certificate authorities in `pem` instead of the system's.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.certificates.root_cert = Some(pem.into());
+        self.certificates.roots = Some(pem.into());
         self
     }
 
     /// Presents this certificate and private key, both in PEM, to the server.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn client_certificate(
         mut self,
         certificate: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.certificates.client_tls = Some(redis::ClientTlsConfig {
-            client_cert: certificate.into(),
-            client_key: key.into(),
-        });
+        self.certificates.client = Some((certificate.into(), key.into()));
         self
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let Heartbeat { interval, deadline } = self.heartbeat;
+        if interval.is_zero() || deadline <= interval || deadline > Duration::from_secs(3600) {
+            return Err(invalid(
+                "the `heartbeat` needs an interval above zero, and a longer deadline of at most an hour",
+            ));
+        }
+        if self.connect_timeout.is_zero() {
+            return Err(invalid("`connect_timeout` must not be zero"));
+        }
+        Ok(())
     }
 
     fn of(deployment: Deployment) -> Self {
         Self {
             deployment,
             connect_timeout: Duration::from_secs(2),
-            heartbeat_interval: Duration::from_secs(1),
-            heartbeat_deadline: Duration::from_secs(3),
-            #[cfg(feature = "tls")]
-            certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
+            heartbeat: Heartbeat {
+                interval: Duration::from_secs(1),
+                deadline: Duration::from_secs(3),
+            },
+            credentials: None,
+            #[cfg(feature = "tls-no-provider")]
+            certificates: Certificates::default(),
         }
     }
 }

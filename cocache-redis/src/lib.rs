@@ -16,7 +16,9 @@
 //! | feature | adds |
 //! | --- | --- |
 //! | `tls` | `rediss://` URLs, through rustls |
+//! | `tls-no-provider` | the same, for a program that installs its own rustls crypto provider |
 //! | `bincode` | the `Bincode` codec |
+//! | `compression` | the `Compressed` codec |
 
 mod backend;
 mod bus;
@@ -25,11 +27,15 @@ mod config;
 mod connection;
 mod format;
 mod store;
+mod topology;
+mod wire;
 
 #[cfg(feature = "bincode")]
 pub use crate::codec::Bincode;
+#[cfg(feature = "compression")]
+pub use crate::codec::Compressed;
 pub use crate::{
     backend::Redis,
     codec::{Codec, Json, RawBytes, Text},
-    config::RedisConfig,
+    config::{Credentials, RedisConfig},
 };

@@ -16,6 +16,8 @@ pub enum Capability {
     Corrupt,
     /// The fixture implements `set_deaf`.
     Deafen,
+    /// The store keeps markers, by which a cache notices a restart from a snapshot.
+    Markers,
 }
 
 /// Makes the store under test. Each case starts its own fixture, and drops it at the end.

@@ -51,6 +51,7 @@ macro_rules! __case {
     (Clear [Clear $($claim:ident)*] $test:item) => { #[test] $test };
     (Corrupt [Corrupt $($claim:ident)*] $test:item) => { #[test] $test };
     (Deafen [Deafen $($claim:ident)*] $test:item) => { #[test] $test };
+    (Markers [Markers $($claim:ident)*] $test:item) => { #[test] $test };
     ($needs:ident [$other:ident $($claim:ident)*] $test:item) => { $crate::__case!($needs [$($claim)*] $test); };
     ($needs:ident [] $test:item) => { #[test] #[ignore = "the fixture does not claim the capability"] $test };
 }

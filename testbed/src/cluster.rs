@@ -51,6 +51,23 @@ impl Cluster {
         index
     }
 
+    /// Adds a master without slots, and returns its index.
+    pub fn add_master(&mut self) -> usize {
+        self.join(Self::node());
+        self.settle();
+        self.nodes.len() - 1
+    }
+
+    /// Makes a server with `--cluster-enabled yes` a whole cluster by itself.
+    pub fn of_one(node: &RedisServer) {
+        let slots: Vec<_> = (0..SLOTS).map(|slot| slot.to_string()).collect();
+        let slots = slots.iter().map(String::as_str);
+        node.run(&["CLUSTER", "ADDSLOTS"].into_iter().chain(slots).collect::<Vec<_>>());
+        block_until("the cluster has formed", || {
+            node.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+        });
+    }
+
     /// The nodes' URLs.
     pub fn urls(&self) -> Vec<String> {
         self.nodes.iter().map(RedisServer::url).collect()
@@ -61,12 +78,18 @@ impl Cluster {
         self.slot(key) * MASTERS / SLOTS
     }
 
-    /// Moves the keys in `key`'s slot to `nodes[to]`. Until [`finish_move`](Self::finish_move),
-    /// clients are redirected with ASK.
-    pub fn begin_move(&self, key: &str, to: usize) {
+    /// Marks `key`'s slot as on its way to `nodes[to]`, and moves no key yet.
+    pub fn announce_move(&self, key: &str, to: usize) {
         let (slot, from) = (self.slot(key).to_string(), self.first_owner(key));
         self.nodes[to].run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &self.id(from)]);
         self.nodes[from].run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &self.id(to)]);
+    }
+
+    /// Moves the keys in `key`'s slot to `nodes[to]`. Until [`finish_move`](Self::finish_move),
+    /// clients are redirected with ASK.
+    pub fn begin_move(&self, key: &str, to: usize) {
+        self.announce_move(key, to);
+        let (slot, from) = (self.slot(key).to_string(), self.first_owner(key));
         for key in
             self.nodes[from].query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "100000"])
         {

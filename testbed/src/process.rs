@@ -7,6 +7,16 @@ use rustix::process::{Pid, Signal, kill_process};
 pub struct Process(Child);
 
 impl Process {
+    /// Suspends it with SIGSTOP.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    /// Resumes it.
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
     /// Starts `command`, or fails with `hint` on how to get the program.
     pub fn spawn(command: &mut Command, hint: &str) -> Self {
         Self(command.spawn().unwrap_or_else(|error| {

@@ -6,7 +6,6 @@ use std::{
 };
 
 use redis::{FromRedisValue, RedisResult};
-use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::{Port, Process, wait::block_until};
@@ -47,7 +46,7 @@ impl RedisServer {
         }
     }
 
-    /// Starts it, empty, on the same port.
+    /// Starts it on the same port. It is empty, unless a test has made it `SAVE`.
     pub fn restart(&mut self) {
         self.stop();
         let log = self.dir().join("log");
@@ -85,12 +84,12 @@ impl RedisServer {
 
     /// Suspends it with SIGSTOP: connections stay open and nothing is answered.
     pub fn freeze(&self) {
-        self.process.as_ref().expect("a running server").signal(Signal::STOP);
+        self.process.as_ref().expect("a running server").freeze();
     }
 
     /// Resumes it.
     pub fn thaw(&self) {
-        self.process.as_ref().expect("a running server").signal(Signal::CONT);
+        self.process.as_ref().expect("a running server").thaw();
     }
 
     /// Its port on 127.0.0.1.
@@ -130,6 +129,13 @@ impl RedisServer {
         stats
             .and_then(|stats| stats.strip_prefix("calls=")?.split(',').next()?.parse().ok())
             .unwrap_or(0)
+    }
+
+    /// How many keys it holds, not counting those that caches keep for themselves.
+    pub fn entries(&self) -> usize {
+        // One script, so that no marker is written between the two counts.
+        let count = "return redis.call('DBSIZE') - #redis.call('KEYS', 'cocache::*')";
+        self.query(&["EVAL", count, "0"])
     }
 
     /// How many clients are connected, not counting replication, sentinels and the one that asks.

@@ -20,14 +20,18 @@ pub struct TlsServer {
 impl TlsServer {
     /// Makes the certificates and starts the server.
     pub fn start() -> Self {
+        Self::named("127.0.0.1", &[])
+    }
+
+    /// One whose certificate is for `host` alone, with more command-line arguments.
+    pub fn named(host: &str, args: &[&str]) -> Self {
         let key = || KeyPair::generate().expect("a key");
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "testbed authority");
         let authority = CertifiedIssuer::self_signed(authority, key()).expect("an authority");
         let issue = || {
-            let (key, params) =
-                (key(), CertificateParams::new(["127.0.0.1".to_owned()]).expect("a name"));
+            let (key, params) = (key(), CertificateParams::new([host.to_owned()]).expect("a name"));
             (params.signed_by(&key, &authority).expect("a certificate").pem(), key.serialize_pem())
         };
 
@@ -35,10 +39,11 @@ impl TlsServer {
         let number = port.number().to_string();
         let mut server = RedisServer::stopped(
             &[
-                ["--tls-port", &number],
-                ["--tls-cert-file", "cert.pem"],
-                ["--tls-key-file", "key.pem"],
-                ["--tls-ca-cert-file", "ca.pem"],
+                &["--tls-port", &number],
+                &["--tls-cert-file", "cert.pem"],
+                &["--tls-key-file", "key.pem"],
+                &["--tls-ca-cert-file", "ca.pem"],
+                args,
             ]
             .concat(),
         );

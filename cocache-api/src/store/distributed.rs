@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     BoxFuture, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error, ErrorKind, Lookup,
-    Partition, StoreWrite, Token,
+    MarkerStore, Partition, PublishingStore, StoreWrite, Token,
 };
 
 /// The shared tier of a cache.
@@ -30,6 +30,27 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
     fn partition(&self, key: &str) -> Partition {
         let _ = key;
         Partition::default()
+    }
+
+    /// This store, as one that times its own requests. The cache then uses that one, and waits for
+    /// it without a limit.
+    ///
+    /// It has to fail a request with [`Timeout`](ErrorKind::Timeout) once its server has been
+    /// silent for `limit`, and only then: a request that waits for its turn behind others is not
+    /// late. By default the cache counts from the call, and so takes a backlog for an outage.
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn DistributedCache<V>>> {
+        let _ = limit;
+        None
+    }
+
+    /// This store, if it can publish an event along with a write. The answer never changes.
+    fn publishing(&self) -> Option<&dyn PublishingStore<V>> {
+        None
+    }
+
+    /// This store, if it can go back in time and keeps markers. The answer never changes.
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        None
     }
 
     /// Puts a lease that lasts `ttl` under `key`, if the key holds nothing or something

@@ -3,11 +3,15 @@
 mod capabilities;
 mod distributed;
 mod lease;
+mod markers;
+mod publishing;
 mod write;
 
 pub use capabilities::{Capabilities, ClearCursor, Partition};
 pub use distributed::DistributedCache;
 pub use lease::{Claim, Token};
+pub use markers::{Marker, MarkerStore, ServerState, ServerStates};
+pub use publishing::PublishingStore;
 pub use write::StoreWrite;
 
 use crate::{BoxFuture, CacheValue, Error};

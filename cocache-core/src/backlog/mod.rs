@@ -16,7 +16,11 @@ use std::{
 
 use cocache_api::WriteOutcome;
 
-pub(crate) use self::{queue::RetryQueue, recent::RecentChanges, timer::Timer};
+pub(crate) use self::{
+    queue::RetryQueue,
+    recent::{REPEAT_WINDOW, RecentChanges},
+    timer::Timer,
+};
 use crate::{key::StorageKey, observe::Monitor};
 
 pub(crate) struct Backlog {
@@ -27,6 +31,8 @@ pub(crate) struct Backlog {
     /// Changes that a new master may not have seen.
     pub(crate) recent: RecentChanges,
     failovers: AtomicU64,
+    /// Whether a queued clear was given up, and its stale entries left to expire.
+    clear_given_up: AtomicBool,
     retries_stopped: AtomicBool,
     monitor: Arc<Monitor>,
 }
@@ -39,6 +45,7 @@ impl Backlog {
             timer: Timer::default(),
             recent: RecentChanges::new(limit),
             failovers: AtomicU64::new(0),
+            clear_given_up: AtomicBool::new(false),
             retries_stopped: AtomicBool::new(false),
             monitor,
         }
@@ -71,6 +78,20 @@ impl Backlog {
 
     pub(crate) fn failovers(&self) -> u64 {
         self.failovers.load(SeqCst)
+    }
+
+    pub(crate) fn note_clear_given_up(&self) {
+        self.clear_given_up.store(true, SeqCst);
+    }
+
+    /// An entry has turned up that lives longer than any seen so far. If a clear was given up, that
+    /// entry may date from before it, so the clear is queued again. Returns whether it was.
+    pub(crate) fn note_longer_ttl(&self) -> bool {
+        let given_up = self.clear_given_up.load(SeqCst);
+        if given_up {
+            self.queue.push_clear();
+        }
+        given_up
     }
 
     /// From now on, nothing will retry what is queued.

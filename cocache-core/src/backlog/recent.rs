@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use crate::key::StorageKey;
 
-const WINDOW: Duration = Duration::from_secs(30);
+/// How far back changes are repeated.
+pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(30);
 
 pub(crate) struct RecentChanges {
     log: Mutex<Log>,
@@ -25,7 +26,7 @@ struct Log {
 
 impl Log {
     fn is_recent(&self, at: Instant, now: Instant) -> bool {
-        self.outage.unwrap_or(now).duration_since(at) <= WINDOW
+        self.outage.unwrap_or(now).duration_since(at) <= REPEAT_WINDOW
     }
 }
 

@@ -9,11 +9,11 @@ use std::{
 };
 
 use cocache_api::{BoxFuture, CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind};
-use tokio::time::timeout;
 
 use crate::{
     key::StorageKey,
     observe::{Count, Monitor},
+    timeout::RequestTimeout,
 };
 
 const EVENTS_PER_REQUEST: usize = 256;
@@ -21,7 +21,7 @@ const EVENTS_PER_REQUEST: usize = 256;
 pub(crate) struct Announcer {
     bus: Arc<dyn CacheEvictedEventBus>,
     client_id: ClientId,
-    timeout: Duration,
+    timeout: RequestTimeout,
     failing: AtomicBool,
     /// Learnt from the first attempt, so that retries do not clear the store in vain.
     cannot_clear: AtomicBool,
@@ -32,11 +32,18 @@ impl Announcer {
     pub(crate) fn new(
         bus: Arc<dyn CacheEvictedEventBus>,
         client_id: ClientId,
-        timeout: Duration,
+        limit: Duration,
         monitor: Arc<Monitor>,
     ) -> Self {
+        let self_timed = bus.self_timed(limit);
+        let timeout = RequestTimeout { limit, delegated: self_timed.is_some() };
+        let bus = self_timed.unwrap_or(bus);
         let (failing, cannot_clear) = Default::default();
         Self { bus, client_id, timeout, failing, cannot_clear, monitor }
+    }
+
+    pub(crate) fn client_id(&self) -> &ClientId {
+        &self.client_id
     }
 
     /// Whether the bus has turned out to be unable to announce a clear.
@@ -76,12 +83,7 @@ impl Announcer {
     }
 
     async fn send(&self, request: BoxFuture<'_, Result<(), Error>>) -> Result<(), Error> {
-        let sent = timeout(self.timeout, request).await.unwrap_or_else(|_| {
-            Err(Error::new(
-                ErrorKind::Timeout,
-                format!("the bus took longer than `store_timeout` ({:?})", self.timeout),
-            ))
-        });
+        let sent = self.timeout.apply("bus", request).await.and_then(|sent| sent);
         self.failing.store(
             sent.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unsupported),
             Relaxed,

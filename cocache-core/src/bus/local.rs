@@ -32,7 +32,6 @@ impl LocalBus {
 }
 
 #[async_trait]
-#[warn(clippy::missing_trait_methods)]
 impl CacheEvictedEventBus for LocalBus {
     async fn publish(&self, events: &[CacheEvictedEvent]) -> Result<(), Error> {
         for event in events {

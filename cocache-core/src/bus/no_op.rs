@@ -8,7 +8,6 @@ use cocache_api::{CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, Weak
 pub struct NoOpBus;
 
 #[async_trait]
-#[warn(clippy::missing_trait_methods)]
 impl CacheEvictedEventBus for NoOpBus {
     async fn publish(&self, _: &[CacheEvictedEvent]) -> Result<(), Error> {
         Ok(())

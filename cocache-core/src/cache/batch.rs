@@ -59,7 +59,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// # Errors
     ///
-    /// As for `get`. One failure fails the batch.
+    /// As for `get`. One failure fails the batch, and what has been loaded by then is kept.
     pub fn get_many<'k, Q: AsKey<K> + ?Sized + 'k>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,

@@ -7,7 +7,7 @@ use cocache_api::{
 
 use super::{
     CoherentCache, Inner,
-    source::{BatchFn, KeyFn, Sources},
+    source::{BatchFn, BatchSource, KeyFn, Source, Sources},
 };
 use crate::{
     CacheRegistry, Clock, LocalCache, NoOpBus,
@@ -30,9 +30,12 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     local_initial_capacity: usize,
     store: Option<Arc<dyn DistributedCache<V>>>,
     bus: Option<Arc<dyn CacheEvictedEventBus>>,
-    source: Option<Arc<dyn CacheSource<K, V>>>,
-    batch_source: Option<Arc<dyn CacheSource<K, V>>>,
+    source: Option<Source<K, V>>,
+    batch_source: Option<Box<dyn BatchSource<K, V>>>,
     filter: Option<Box<dyn KeyFilter<K>>>,
+    /// Whether every entry can be loaded again, though there is no source.
+    reloadable: bool,
+    clear_after_restore: Option<bool>,
     registry: Option<CacheRegistry>,
     clock: Clock,
     seed: Option<u64>,
@@ -58,11 +61,18 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             source: None,
             batch_source: None,
             filter: None,
+            reloadable: false,
+            clear_after_restore: None,
             registry: None,
             clock: Clock::SYSTEM,
             seed: None,
             wrap: Box::new(wrap),
         }
+    }
+
+    #[cfg(feature = "macros")]
+    pub(crate) fn reloadable(self) -> Self {
+        Self { reloadable: true, ..self }
     }
 
     /// Sets the shared tier and the bus. With neither, the cache is local to this instance.
@@ -83,17 +93,21 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     }
 
     /// Loads a key that no tier has. `None` is cached as missing, and an error is never cached.
-    pub fn source<F, E>(self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
+    pub fn source<F, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<V>, E>> + Send,
         E: Into<BoxError>,
     {
-        self.custom_source(KeyFn(load))
+        self.source = Some(Source::Closure(Box::new(KeyFn(load))));
+        self
     }
 
     /// Loads all the keys of a batch that no tier has, in one call, and returns those that exist
     /// with their values. It also serves single reads if there is no [`source`](Self::source).
     /// Without it, a batch calls that source for 16 keys at a time.
+    ///
+    /// Return each row under the key that was asked for. A row under another key, as a column that
+    /// ignores case can give, keeps the keys without a row from being cached as missing.
     pub fn batch_source<F, M, E>(
         mut self,
         load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
@@ -104,13 +118,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         M: IntoIterator<Item = (K, V)>,
         E: Into<BoxError>,
     {
-        self.batch_source = Some(Arc::new(BatchFn(load)));
+        self.batch_source = Some(Box::new(BatchFn(load)));
         self
     }
 
     /// [`source`](Self::source) for a [`CacheSource`], which can give each value its own TTL.
     pub fn custom_source(mut self, source: impl CacheSource<K, V> + 'static) -> Self {
-        self.source = Some(Arc::new(source));
+        self.source = Some(Source::Custom(Box::new(source)));
         self
     }
 
@@ -215,7 +229,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// How long one request to the store or the bus may take, connecting included: 500 ms.
+    /// How long a request waits for a store or a bus that is silent, connecting included: 500 ms.
+    ///
+    /// With Redis, the time that a request waits behind others does not count.
     pub fn store_timeout(mut self, duration: Duration) -> Self {
         self.settings.store_timeout = duration;
         self
@@ -237,6 +253,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// Makes a read return the store's error instead of going to the source: off.
     pub fn strict(mut self, strict: bool) -> Self {
         self.settings.strict = strict;
+        self
+    }
+
+    /// Whether to clear the cache when the store's server turns out to have gone back in time, as
+    /// after a restart from a snapshot. If not, it logs a warning.
+    ///
+    /// It is on for a cache that can load its entries again: one with a source, or one that
+    /// `#[cocache]` makes. Any other may hold the only copy of what was `set`.
+    pub fn clear_after_restore(mut self, clear: bool) -> Self {
+        self.clear_after_restore = Some(clear);
         self
     }
 
@@ -264,11 +290,15 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// # Errors
     ///
     /// [`Config`](crate::ErrorKind::Config), naming the setting, or the bus's refusal to subscribe.
-    pub async fn build(self) -> Result<T, Error> {
+    pub async fn build(mut self) -> Result<T, Error> {
         let name: Arc<str> = self.name.as_str().into();
         let named = |error: Error| error.in_cache(Arc::clone(&name));
         self.validate().map_err(named)?;
 
+        let reloadable = self.reloadable || self.source.is_some() || self.batch_source.is_some();
+        self.settings.clear_after_restore =
+            self.clear_after_restore.unwrap_or(reloadable) && self.prefix.as_deref() != Some("");
+        let load_timeout = self.settings.load_timeout;
         let default_local = || {
             LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
         };
@@ -286,7 +316,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             instance: Instance::start(config).await.map_err(named)?,
             format: self.format,
             filter: self.filter,
-            sources: Sources::new(Arc::clone(&name), self.source, self.batch_source),
+            sources: Sources::new(Arc::clone(&name), load_timeout, self.source, self.batch_source),
         };
         if let Some(registry) = self.registry {
             registry.add(&inner.instance).map_err(named)?;
@@ -308,11 +338,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             self.store.is_none() || self.bus.is_some(),
             "a `store` needs a `bus`, or instances would not hear of changes; name `NoOpBus` to do without",
         )?;
+        require(
+            self.clear_after_restore != Some(true) || self.prefix.as_deref() != Some(""),
+            "`clear_after_restore` needs a `key_prefix`: an empty one matches every key in the store",
+        )?;
         if self.local.is_none() {
             require(self.local_max_size > 0, "`local_max_size` must be at least 1")?;
             require(
                 self.local_initial_capacity <= self.local_max_size,
                 "`local_initial_capacity` must not exceed `local_max_size`",
+            )?;
+            require(
+                LocalCache::<V>::has_room_for(self.local_initial_capacity),
+                "`local_initial_capacity` needs more memory than this machine has",
             )?;
         }
         self.settings.validate()

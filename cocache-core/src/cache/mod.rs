@@ -5,6 +5,7 @@ mod builder;
 mod guard;
 mod read;
 mod registry;
+mod rows;
 mod source;
 mod traits;
 mod write;
@@ -15,7 +16,7 @@ use cocache_api::{Error, KeyConverter, KeyFilter};
 
 use self::source::Sources;
 #[cfg(feature = "macros")]
-pub(crate) use self::{batch::Batch, read::Probe};
+pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows};
 pub use self::{
     builder::CacheBuilder,
     guard::WriteGuard,
@@ -38,7 +39,7 @@ use crate::{
 /// # Cancellation
 ///
 /// Every future may be dropped at any point. A change that has begun finishes in the background,
-/// and so does a load from the cache's own source.
+/// and so does a load from the cache's own source. A read of the shared tier does not.
 ///
 /// Dropping the last handle [closes](Self::close) the cache in the background.
 pub struct CoherentCache<K, V: Send + Sync + 'static> {
@@ -49,7 +50,7 @@ struct Inner<K, V: Send + Sync + 'static> {
     instance: Arc<Instance<V>>,
     format: KeyFormat<K>,
     filter: Option<Box<dyn KeyFilter<K>>>,
-    sources: Option<Sources<K, V>>,
+    sources: Option<Arc<Sources<K, V>>>,
 }
 
 impl<K, V: Send + Sync + 'static> Drop for Inner<K, V> {

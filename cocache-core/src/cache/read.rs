@@ -8,7 +8,7 @@ use crate::{
     AsKey,
     key::StorageKey,
     observe::Count,
-    read::{Failure, Loads, Origin},
+    read::{Failure, KeyLoad, Loads, Origin},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -189,7 +189,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                 // The read of one key ends with its first load, so there is no second call.
                 let loaded = loader.ok_or(Failure::Kept)?().await;
                 loaded
-                    .map(|value| vec![value.map(Loaded::new)])
+                    .map(|value| vec![KeyLoad::Done(value.map(Loaded::new))])
                     .map_err(|error| Failure::keep(error, kept))
             })
         };

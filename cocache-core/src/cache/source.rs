@@ -1,63 +1,155 @@
-//! The cache's own source, and the adapters that make one from a closure.
+//! The cache's own source: which of the user's functions a load calls, and for how long.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{BoxError, CacheSource, Error, ErrorKind, Loaded};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::timeout;
 
-use crate::read::{Failure, Loads, Origin};
+use super::rows::match_rows;
+use crate::{
+    key::StorageKey,
+    read::{Failure, KeyLoad, Loads, Origin},
+};
 
 /// How many keys of a batch are loaded side by side when there is no batch source.
 const CONCURRENT_LOADS: usize = 16;
 
-pub(super) struct Sources<K, V>(Arc<Routes<K, V>>);
+pub(super) enum Source<K, V> {
+    /// It loads one key a call.
+    Closure(Box<dyn CacheSource<K, V>>),
+    /// It may have a `load_many` of its own.
+    Custom(Box<dyn CacheSource<K, V>>),
+}
 
-struct Routes<K, V> {
+/// Loads many keys in one call. `keys` are the storage keys of `ids`.
+#[async_trait]
+pub(super) trait BatchSource<K, V>: Send + Sync {
+    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<Vec<KeyLoad<V>>, BoxError>;
+}
+
+pub(super) struct Sources<K, V> {
     cache_name: Arc<str>,
-    one: Arc<dyn CacheSource<K, V>>,
-    many: Arc<dyn CacheSource<K, V>>,
+    load_timeout: Duration,
+    single: Option<Source<K, V>>,
+    batch: Option<Box<dyn BatchSource<K, V>>>,
 }
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
-    /// Either source stands in for the other.
+    /// `None` if there is neither. Either one stands in for the other.
     pub(super) fn new(
         cache_name: Arc<str>,
-        one: Option<Arc<dyn CacheSource<K, V>>>,
-        many: Option<Arc<dyn CacheSource<K, V>>>,
-    ) -> Option<Self> {
-        let one = one.or_else(|| many.clone())?;
-        let many = many.unwrap_or_else(|| Arc::clone(&one));
-        Some(Self(Arc::new(Routes { cache_name, one, many })))
+        load_timeout: Duration,
+        single: Option<Source<K, V>>,
+        batch: Option<Box<dyn BatchSource<K, V>>>,
+    ) -> Option<Arc<Self>> {
+        (single.is_some() || batch.is_some())
+            .then(|| Arc::new(Self { cache_name, load_timeout, single, batch }))
     }
 
-    pub(super) fn origin(&self, keys: Vec<K>) -> Origin<'static, V> {
-        let routes = Arc::clone(&self.0);
-        Origin::Source(Arc::new(move |positions| {
-            let keys: Vec<K> =
-                positions.into_iter().map(|position| keys[position].clone()).collect();
-            let routes = Arc::clone(&routes);
-            Box::pin(async move { routes.load(&keys).await })
+    /// For a read of `ids`.
+    pub(super) fn origin(self: &Arc<Self>, ids: Vec<K>) -> Origin<'static, V> {
+        let sources = Arc::clone(self);
+        Origin::Source(Arc::new(move |wanted| {
+            let ids: Vec<K> = wanted.iter().map(|(position, _)| ids[*position].clone()).collect();
+            let sources = Arc::clone(&sources);
+            Box::pin(async move {
+                let keys: Vec<_> = wanted.iter().map(|(_, key)| key).collect();
+                sources.load(&ids, &keys).await
+            })
         }))
     }
-}
 
-impl<K: Sync, V: Send + Sync> Routes<K, V> {
-    async fn load(&self, keys: &[K]) -> Loads<V> {
-        let loaded = match keys {
-            [key] => self.one.load(key).await.map(|value| vec![value]),
-            _ => self.many.load_many(keys).await,
-        };
-        let cause = match loaded {
-            Ok(values) if values.len() == keys.len() => return Ok(values),
-            Ok(values) => {
-                format!("`load_many` gave {} answers for {} keys", values.len(), keys.len()).into()
+    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Loads<V> {
+        match (&self.single, &self.batch) {
+            (Some(Source::Closure(single) | Source::Custom(single)), _) if ids.len() == 1 => {
+                Ok(vec![self.load_one(&**single, &ids[0]).await])
             }
-            Err(cause) => cause,
+            (_, Some(batch)) => self.load_batch(&**batch, ids, keys).await,
+            (Some(Source::Custom(custom)), None) => self.load_many(&**custom, ids).await,
+            (Some(Source::Closure(single)), None) => {
+                Ok(self.load_each(&**single, ids, CONCURRENT_LOADS).await)
+            }
+            (None, None) => Ok(ids.iter().map(|_| KeyLoad::Unknown).collect()),
+        }
+    }
+
+    async fn load_one(&self, source: &dyn CacheSource<K, V>, id: &K) -> KeyLoad<V> {
+        self.call(source.load(id)).await.map_or_else(KeyLoad::Failed, KeyLoad::Done)
+    }
+
+    /// One call for each key, each with its own timeout. After a failure it starts no more.
+    async fn load_each(
+        &self,
+        source: &dyn CacheSource<K, V>,
+        ids: &[K],
+        concurrency: usize,
+    ) -> Vec<KeyLoad<V>> {
+        let mut loads: Vec<_> = ids.iter().map(|_| KeyLoad::Unknown).collect();
+        let (mut queued, mut running) = (ids.iter().enumerate(), FuturesUnordered::new());
+        loop {
+            for (position, id) in queued.by_ref().take(concurrency - running.len()) {
+                running.push(async move { (position, self.load_one(source, id).await) });
+            }
+            let Some((position, load)) = running.next().await else { return loads };
+            if matches!(load, KeyLoad::Failed(_)) {
+                queued = [].iter().enumerate();
+            }
+            loads[position] = load;
+        }
+    }
+
+    async fn load_batch(
+        &self,
+        batch: &dyn BatchSource<K, V>,
+        ids: &[K],
+        keys: &[&StorageKey],
+    ) -> Loads<V> {
+        let mut loads = self.call(batch.load(ids, keys)).await.map_err(Failure::Shared)?;
+        // Only a call for one key can say which row belongs to a key that is spelled differently.
+        if let Some(Source::Closure(single) | Source::Custom(single)) = &self.single {
+            let unknown: Vec<_> =
+                (0..ids.len()).filter(|&at| matches!(loads[at], KeyLoad::Unknown)).collect();
+            let ids: Vec<_> = unknown.iter().map(|&at| ids[at].clone()).collect();
+            let again = self.load_each(&**single, &ids, CONCURRENT_LOADS).await;
+            for (at, load) in unknown.into_iter().zip(again) {
+                loads[at] = load;
+            }
+        }
+        Ok(loads)
+    }
+
+    async fn load_many(&self, source: &dyn CacheSource<K, V>, ids: &[K]) -> Loads<V> {
+        match self.call(source.load_many(ids)).await {
+            Ok(values) if values.len() == ids.len() => {
+                Ok(values.into_iter().map(KeyLoad::Done).collect())
+            }
+            Ok(values) => {
+                let cause =
+                    format!("`load_many` gave {} answers for {} keys", values.len(), ids.len());
+                Err(Failure::Shared(self.error(ErrorKind::Source, cause)))
+            }
+            // The provided `load_many` is many calls in one, and would time out on every try.
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                Ok(self.load_each(source, ids, 1).await)
+            }
+            Err(error) => Err(Failure::Shared(error)),
+        }
+    }
+
+    /// One call of the user's code, within `load_timeout`.
+    async fn call<T>(&self, call: impl Future<Output = Result<T, BoxError>>) -> Result<T, Error> {
+        let limit = self.load_timeout;
+        let Ok(result) = timeout(limit, call).await else {
+            let cause = format!("the source took longer than `load_timeout` ({limit:?})");
+            return Err(self.error(ErrorKind::Timeout, cause));
         };
-        Err(Failure::Shared(
-            Error::new(ErrorKind::Source, cause).in_cache(Arc::clone(&self.cache_name)),
-        ))
+        result.map_err(|cause| self.error(ErrorKind::Source, cause))
+    }
+
+    fn error(&self, kind: ErrorKind, cause: impl Into<BoxError>) -> Error {
+        Error::new(kind, cause).in_cache(Arc::clone(&self.cache_name))
     }
 }
 
@@ -76,27 +168,13 @@ where
     async fn load(&self, key: &K) -> Result<Option<Loaded<V>>, BoxError> {
         Ok(self.0(key.clone()).await.map_err(Into::into)?.map(Loaded::new))
     }
-
-    async fn load_many(&self, keys: &[K]) -> Result<Vec<Option<Loaded<V>>>, BoxError> {
-        let mut values: Vec<_> = keys.iter().map(|_| None).collect();
-        let (mut queued, mut running) = (keys.iter().enumerate(), FuturesUnordered::new());
-        loop {
-            for (position, key) in queued.by_ref().take(CONCURRENT_LOADS - running.len()) {
-                running.push(async move { (position, self.load(key).await) });
-            }
-            match running.next().await {
-                Some((position, value)) => values[position] = value?,
-                None => return Ok(values),
-            }
-        }
-    }
 }
 
 /// A closure that loads many keys, and leaves out those that it does not find.
 pub(super) struct BatchFn<L>(pub(super) L);
 
 #[async_trait]
-impl<K, V, M, E, F, L> CacheSource<K, V> for BatchFn<L>
+impl<K, V, M, E, F, L> BatchSource<K, V> for BatchFn<L>
 where
     K: Clone + Eq + Hash + Sync,
     V: Send + Sync,
@@ -105,13 +183,9 @@ where
     F: Future<Output = Result<M, E>> + Send,
     L: Fn(Vec<K>) -> F + Send + Sync,
 {
-    async fn load(&self, key: &K) -> Result<Option<Loaded<V>>, BoxError> {
-        Ok(self.load_many(std::slice::from_ref(key)).await?.pop().flatten())
-    }
-
-    async fn load_many(&self, keys: &[K]) -> Result<Vec<Option<Loaded<V>>>, BoxError> {
-        let load = self.0(keys.to_vec());
-        let mut found: HashMap<K, V> = load.await.map_err(Into::into)?.into_iter().collect();
-        Ok(keys.iter().map(|key| found.remove(key).map(Loaded::new)).collect())
+    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<Vec<KeyLoad<V>>, BoxError> {
+        let load = self.0(ids.to_vec());
+        let mut rows: HashMap<K, V> = load.await.map_err(Into::into)?.into_iter().collect();
+        Ok(match_rows(ids, keys, &mut rows))
     }
 }

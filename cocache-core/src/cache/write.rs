@@ -47,6 +47,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                 .monitor
                 .error(crate::ErrorKind::Closed, "a closed cache has no timer"));
         }
+        instance.tasks.worker.follow_caller();
         instance.backlog.evict_after([key], delay);
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc};
 
-use cocache_api::WeakSubscriber;
 use tokio::time::timeout;
 
 use super::Instance;
@@ -46,6 +45,7 @@ impl std::error::Error for CloseError {}
 impl<V: Send + Sync + 'static> Instance<V> {
     pub(crate) fn close(self: &Arc<Self>) -> Unstoppable<'_, Result<(), CloseError>> {
         self.local.close();
+        self.tasks.worker.follow_caller();
         let this = Arc::clone(self);
         self.tasks
             .unstoppable(async move { this.closed.get_or_init(|| this.wind_down()).await.clone() })
@@ -58,13 +58,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let finished = timeout(settings.close_timeout, tasks.wait_until(idle)).await.is_ok();
 
         backlog.stop_retries();
-        if let Some(worker) = self.worker.get() {
-            worker.abort();
-        }
+        tasks.worker.stop();
         if !finished {
             self.try_once_more().await;
         }
-        self.bus.unregister(&WeakSubscriber::new(&self.listener));
+        drop(self.subscription.lock().take());
         if let Some(shared) = &self.shared {
             shared.close().await;
         }

@@ -1,14 +1,18 @@
 //! What an instance does with what it hears on the bus.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, ClientId, Error, NamedCache};
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, ClientId, Error, NamedCache,
+    WeakSubscriber,
+};
 
 use crate::{
     backlog::Backlog,
     key::KeySpace,
     local::LocalTier,
     observe::{Count, Monitor},
+    shared::SharedTier,
 };
 
 pub(super) struct Listener<V> {
@@ -16,6 +20,7 @@ pub(super) struct Listener<V> {
     /// This instance's own id, whose events it ignores.
     pub(super) client_id: ClientId,
     pub(super) local: Arc<LocalTier<V>>,
+    pub(super) shared: Option<Arc<SharedTier<V>>>,
     pub(super) backlog: Arc<Backlog>,
     pub(super) monitor: Arc<Monitor>,
 }
@@ -61,7 +66,27 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     }
 
     fn on_failover(&self) {
+        // First, so that a reader who sees the failover count move also waits for the check.
+        if let Some(shared) = &self.shared {
+            shared.admission.server_changed();
+        }
         self.backlog.repeat_recent_changes();
         self.local.reset();
+    }
+
+    fn on_heartbeat(&self, until: Instant) {
+        self.local.extend_trust(until.into());
+    }
+}
+
+/// Leaves the bus when it is dropped, so that a build which is cancelled leaves nothing behind.
+pub(super) struct Subscription {
+    pub(super) bus: Arc<dyn CacheEvictedEventBus>,
+    pub(super) subscriber: WeakSubscriber,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.bus.unregister(&self.subscriber);
     }
 }

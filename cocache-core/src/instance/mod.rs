@@ -4,15 +4,16 @@
 mod close;
 mod listener;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cocache_api::{
     CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, Error, WeakSubscriber,
 };
-use tokio::{sync::OnceCell, task::JoinHandle};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 pub use self::close::CloseError;
-use self::listener::Listener;
+use self::listener::{Listener, Subscription};
 use crate::{
     backlog::Backlog,
     bus::Announcer,
@@ -26,7 +27,7 @@ use crate::{
     settings::Settings,
     shared::SharedTier,
     tasks::Tasks,
-    write::{Retrier, Writer},
+    write::{RestoreGuard, Retrier, Writer},
 };
 
 /// What the builder has collected.
@@ -52,34 +53,44 @@ pub(crate) struct Instance<V> {
     pub(crate) reader: Reader<V>,
     pub(crate) writer: Arc<Writer<V>>,
     shared: Option<Arc<SharedTier<V>>>,
-    bus: Arc<dyn CacheEvictedEventBus>,
+    restore_guard: Option<RestoreGuard<V>>,
+    /// The bus holds it only weakly.
     listener: Arc<Listener<V>>,
-    worker: OnceLock<JoinHandle<()>>,
+    subscription: Mutex<Option<Subscription>>,
     closed: OnceCell<Result<(), CloseError>>,
 }
 
 impl<V: Send + Sync + 'static> Instance<V> {
     /// Subscribes, and starts the one background task that a cache has.
     pub(crate) async fn start(config: Config<V>) -> Result<Arc<Self>, Error> {
+        let bus = Arc::clone(&config.bus);
         let instance = Arc::new(Self::wire(config)?);
-        instance.bus.register(WeakSubscriber::new(&instance.listener)).await?;
-        let worker = instance.tasks.spawn(Arc::clone(&instance).work());
-        instance.worker.get_or_init(|| worker);
+        let subscriber = WeakSubscriber::new(&instance.listener);
+        let subscription = Subscription { bus: Arc::clone(&bus), subscriber: subscriber.clone() };
+        *instance.subscription.lock() = Some(subscription);
+        bus.register(subscriber).await?;
+        if let Some(guard) = &instance.restore_guard {
+            guard.check().await;
+        }
+        instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)
     }
 
     /// Makes the parts from the bottom up, and hands each one the parts that it uses.
     fn wire(config: Config<V>) -> Result<Self, Error> {
         let Config { name, keys, settings, clock, seed, local, store, bus } = config;
-        let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new()?));
         let (monitor, entropy) = (Arc::new(Monitor::new(name)), Arc::new(Entropy::new(seed)));
+        let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));
         let expiry = Expiry { settings: settings.clone(), clock, entropy: entropy.clone() };
         let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
 
         let local =
             Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random()));
-        let shared = store.map(|store| Arc::new(SharedTier::new(store, timeout, monitor.clone())));
-        let announcer = Announcer::new(bus.clone(), client_id.clone(), timeout, monitor.clone());
+        let shared =
+            store.map(|store| Arc::new(SharedTier::new(store, &settings, clock, monitor.clone())));
+        let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
+        let store_publishes = store_bus.is_some() && store_bus == bus.address();
+        let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
         let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
 
         let writer = Arc::new(Writer {
@@ -87,6 +98,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local: local.clone(),
             shared: shared.clone(),
             announcer,
+            store_publishes,
             backlog: backlog.clone(),
             settings: settings.clone(),
             entropy: entropy.clone(),
@@ -97,6 +109,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local: local.clone(),
             shared: shared.clone(),
             writer: writer.clone(),
+            clock,
+            settings: settings.clone(),
             tasks: tasks.clone(),
             monitor: monitor.clone(),
         });
@@ -115,6 +129,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             keys: keys.clone(),
             client_id,
             local: local.clone(),
+            shared: shared.clone(),
             backlog: backlog.clone(),
             monitor: monitor.clone(),
         });
@@ -127,11 +142,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local,
             backlog,
             reader,
+            restore_guard: RestoreGuard::new(&writer),
             writer,
             shared,
-            bus,
             listener,
-            worker: OnceLock::new(),
+            subscription: Mutex::new(None),
             closed: OnceCell::new(),
         })
     }
@@ -142,9 +157,20 @@ impl<V: Send + Sync + 'static> Instance<V> {
                 shared.probe_forever().await;
             }
         };
+        let check = async {
+            if let Some(guard) = &self.restore_guard {
+                guard.check_forever().await;
+            }
+        };
         let report = report_forever(self.monitor.name(), || self.stats());
         let retrier = Retrier(&self.writer);
-        tokio::join!(probe, retrier.retry_forever(), retrier.evict_when_due_forever(), report);
+        tokio::join!(
+            probe,
+            check,
+            retrier.retry_forever(),
+            retrier.evict_when_due_forever(),
+            report
+        );
     }
 
     /// The hit path, by a key without the prefix.
@@ -174,9 +200,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         stats.local_size = self.local.size();
         stats.queued_evictions = self.backlog.queue.len();
         stats.delayed_evictions = self.backlog.timer.len();
-        stats.degraded = !self.local.is_connected()
+        stats.degraded = !self.local.is_trusted()
             || !self.backlog.queue.is_empty()
-            || self.shared.as_ref().is_some_and(|shared| shared.is_impaired());
+            || self.shared.as_ref().is_some_and(|shared| shared.is_degraded());
         stats
     }
 }

@@ -1,24 +1,29 @@
 //! The local tier: this instance's copies, behind the stamps that keep old values out.
 
+#[cfg(test)]
+pub(crate) mod races;
 mod stamps;
 mod store;
+mod timeline;
+mod trust;
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    time::Duration,
-};
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use cocache_api::{CacheValue, ClientSideCache, Deadline, LocalCopy};
 use tokio::time::Instant;
 
-use self::stamps::InvalidationStamps;
 pub(crate) use self::stamps::Stamp;
 pub use self::store::LocalCache;
+use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust};
 use crate::{
     clock::{Clock, later},
     key::KeySpace,
     settings::Settings,
+    sync::AtomicBool,
 };
+
+/// The lowest bit of a deadline marks a copy that lives only `degraded_ttl`, and so needs no trust.
+const SHORT_LIVED: u64 = 1;
 
 /// How an entry that is about to be copied was read.
 #[derive(Clone, Copy)]
@@ -34,10 +39,9 @@ pub(crate) struct LocalTier<V> {
     store: Box<dyn ClientSideCache<V>>,
     keys: KeySpace,
     clock: Clock,
-    /// Deadlines are nanoseconds since this.
-    epoch: Instant,
+    timeline: Timeline,
     stamps: InvalidationStamps,
-    connected: AtomicBool,
+    trust: Trust,
     closed: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
@@ -55,9 +59,9 @@ impl<V> LocalTier<V> {
             store,
             keys,
             clock,
-            epoch: Instant::now(),
+            timeline: Timeline::new(clock),
             stamps: InvalidationStamps::new(seed),
-            connected: AtomicBool::new(true),
+            trust: Trust::new(),
             closed: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
@@ -67,8 +71,11 @@ impl<V> LocalTier<V> {
     /// Takes no stripe lock. This alone takes a key without the prefix.
     #[inline]
     pub(crate) fn get(&self, bare_key: &str) -> Option<CacheValue<V>> {
+        let trusted_until = self.trust.until();
         let copy = self.store.get(bare_key)?;
-        (self.deadline(Instant::now()) < copy.deadline()).then(|| copy.into_entry())
+        let Deadline(own) = copy.deadline();
+        let deadline = if own & SHORT_LIVED == 0 { own.min(trusted_until) } else { own - 1 };
+        self.timeline.is_before(deadline).then(|| copy.into_entry())
     }
 
     pub(crate) fn bare<'k>(&self, key: &'k str) -> &'k str {
@@ -118,19 +125,26 @@ impl<V> LocalTier<V> {
         self.store.clear();
     }
 
-    /// The flag goes up before the reset, so that no long-lived copy survives or follows it.
+    /// Trust ends before the reset, so that no long-lived copy follows it. Returns whether the
+    /// bus had been connected.
     pub(crate) fn disconnect(&self) -> bool {
-        let was_connected = self.connected.swap(false, SeqCst);
-        if was_connected {
+        let changed = self.trust.set_connected(false);
+        if changed {
             self.reset();
         }
-        was_connected
+        changed
     }
 
-    /// The flag goes down after the reset, so that no read from the gap gets a long life.
+    /// Trust returns after the reset, so that no read from the gap gets a long life. Returns
+    /// whether the bus had been disconnected.
     pub(crate) fn reconnect(&self) -> bool {
         self.reset();
-        !self.connected.swap(true, SeqCst)
+        self.trust.set_connected(true)
+    }
+
+    pub(crate) fn extend_trust(&self, until: Instant) {
+        self.timeline.follow_real_time();
+        self.trust.extend(self.timeline.moment(until));
     }
 
     pub(crate) fn close(&self) {
@@ -138,13 +152,15 @@ impl<V> LocalTier<V> {
         self.reset();
     }
 
-    pub(crate) fn is_connected(&self) -> bool {
-        self.connected.load(SeqCst)
+    /// Whether this instance would have heard of an eviction.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.timeline.is_before(self.trust.until())
     }
 
-    /// While the bus is down, how old a read may be and still be shared with a new caller.
+    /// While it is not trusted, how old a read may be and still be shared with a new caller.
+    /// Ask before taking the stamp.
     pub(crate) fn max_read_age(&self) -> Option<Duration> {
-        (!self.is_connected()).then_some(self.degraded_ttl)
+        (!self.is_trusted()).then_some(self.degraded_ttl)
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -155,20 +171,17 @@ impl<V> LocalTier<V> {
         self.store.size()
     }
 
-    #[inline]
-    fn deadline(&self, at: Instant) -> Deadline {
-        Deadline(u64::try_from((at - self.epoch).as_nanos()).unwrap_or(u64::MAX))
-    }
-
     fn write(&self, key: &str, entry: &CacheValue<V>, read: ReadContext) {
         let now = Instant::now();
         let life = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
         let mut deadline = later(now, life.min(self.local_ttl));
-        if read.degraded || !self.is_connected() {
+        let short_lived = read.degraded || !self.is_trusted();
+        if short_lived {
             deadline = deadline.min(later(read.began, self.degraded_ttl));
         }
         if deadline > now && !self.is_closed() {
-            self.store.set(self.bare(key), LocalCopy::new(entry.clone(), self.deadline(deadline)));
+            let deadline = self.timeline.moment(deadline) & !SHORT_LIVED | u64::from(short_lived);
+            self.store.set(self.bare(key), LocalCopy::new(entry.clone(), Deadline(deadline)));
         } else {
             self.store.evict(self.bare(key));
         }

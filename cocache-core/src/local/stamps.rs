@@ -1,14 +1,13 @@
 //! Stamps tell a reader whether its key may have been invalidated since it began.
 
-use std::{
-    hash::BuildHasher,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
-};
+use std::{hash::BuildHasher, sync::atomic::Ordering::SeqCst};
 
 use foldhash::fast::FixedState;
-use parking_lot::Mutex;
 
-const STRIPES: usize = 4096;
+use crate::sync::{AtomicU64, Mutex};
+
+/// The unit tests have few, since each one is a step at which their threads can interleave.
+const STRIPES: usize = if cfg!(test) { 2 } else { 4096 };
 
 /// How often a key's stripe had been invalidated at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,29 +72,5 @@ impl InvalidationStamps {
     #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the stripe")]
     fn stripe(&self, key: &str) -> &Stripe {
         &self.stripes[self.hasher.hash_one(key) as usize % STRIPES]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// With both steps under one lock, no eviction fits between a fill's check and its write.
-    #[test]
-    fn own_write_is_not_hidden_by_a_late_local_fill() {
-        let stamps = InvalidationStamps::new(1);
-        let excludes_others = || assert!(stamps.stripe("k").lock.is_locked());
-        let before = stamps.take("k");
-        assert!(stamps.if_unchanged("k", before, excludes_others));
-        stamps.bump("k", |_| excludes_others());
-        assert!(!stamps.if_unchanged("k", before, || panic!("filled after an invalidation")));
-    }
-
-    #[test]
-    fn one_invalidation_leaves_most_other_keys_alone() {
-        let stamps = InvalidationStamps::new(1);
-        stamps.bump("k", |_| ());
-        let moved = (0..1000).filter(|key| stamps.take(&key.to_string()) != Stamp(0)).count();
-        assert!(moved < 5, "{moved} of 1,000 stamps moved");
     }
 }

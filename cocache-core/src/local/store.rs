@@ -44,11 +44,22 @@ impl<V> LocalCache<V> {
         Self::with_scale(max_weight, expected_size, Scale(Some(Arc::new(weigher))))
     }
 
-    /// Allocates room for `copies` now, instead of growing as it fills.
+    /// Allocates room for `copies` now, instead of growing as it fills, if the machine has it.
     #[must_use]
     pub fn with_initial_capacity(self, copies: usize) -> Self {
-        self.copies.reserve(copies);
+        if Self::has_room_for(copies) {
+            self.copies.reserve(copies);
+        }
         self
+    }
+
+    /// Asks the allocator, since `quick_cache` aborts the process when it is refused.
+    pub(crate) fn has_room_for(copies: usize) -> bool {
+        // Twice a slot allows for the index, and for the slots of keys that are remembered.
+        let mut slots = Vec::<[(EcoString, LocalCopy<V>); 2]>::new();
+        let granted = slots.try_reserve_exact(copies).is_ok();
+        std::hint::black_box(slots);
+        granted
     }
 
     fn with_scale(max_weight: u64, expected_size: usize, scale: Scale<V>) -> Self {

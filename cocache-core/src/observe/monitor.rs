@@ -39,6 +39,7 @@ struct Throttles {
     encoding: Throttle,
     overflow: Throttle,
     sink: Throttle,
+    panic: Throttle,
 }
 
 /// One cache's counters and log. Neither keys nor values are ever logged.
@@ -92,9 +93,9 @@ impl Monitor {
         }
     }
 
-    pub(crate) fn loaded(&self, keys: usize, took: Duration, succeeded: bool) {
+    pub(crate) fn loaded(&self, keys: usize, failed: usize, took: Duration) {
         self.add(Count::SourceLoads, keys);
-        self.add(Count::LoadErrors, if succeeded { 0 } else { keys });
+        self.add(Count::LoadErrors, failed);
         self.load_micros.fetch_add(u64::try_from(took.as_micros()).unwrap_or(u64::MAX), Relaxed);
     }
 
@@ -140,6 +141,12 @@ impl Monitor {
         if self.throttles.sink.allows() {
             tracing::warn!(cache = &*self.name, error = %kind, updates, "a write-behind batch failed, and will be retried");
         }
+    }
+
+    pub(crate) fn panicked(&self) {
+        let cause = "a store, a bus or a local tier panicked in the background";
+        let error = Error::unavailable(cause);
+        *self.last_error.lock() = Some(self.warn(&self.throttles.panic, error, "the work goes on"));
     }
 
     pub(crate) fn recovered(&self, part: &str) {

@@ -3,14 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{CacheValue, Claim, Error, ErrorKind, Loaded};
-use tokio::time::{Instant, timeout};
+use foldhash::HashSet;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
     fill::{Filler, Leases, Permit},
-    flights::Outcome,
+    flights::FailedLoad,
     job::{Answers, Job},
-    origin::{Failure, Loads, Origin},
+    origin::{Failure, KeyLoad, Loads, Origin},
     reentry::Enclosing,
 };
 use crate::{
@@ -53,50 +54,50 @@ pub(super) enum Patience {
     None,
 }
 
-pub(super) struct Fetch<'a, 'o, V> {
-    fetcher: &'a Fetcher<V>,
-    origin: &'a Origin<'o, V>,
-    caller: u64,
+/// The keys that a flight's leader has yet to answer, by their next step, and the answers so far.
+pub(super) struct Work<V> {
     /// The failover count at the last read of the shared tier.
     failovers: u64,
     to_claim: Vec<Job<V>>,
     to_load: Vec<(Job<V>, Permit)>,
-    answers: Answers<V>,
+    pub(super) answers: Answers<V>,
+}
+
+impl<V> Work<V> {
+    pub(super) fn is_done(&self) -> bool {
+        self.to_claim.is_empty() && self.to_load.is_empty()
+    }
+}
+
+pub(super) struct Fetch<'a, 'o, V> {
+    pub(super) fetcher: &'a Fetcher<V>,
+    pub(super) origin: &'a Origin<'o, V>,
+    pub(super) caller: u64,
+    pub(super) work: Work<V>,
 }
 
 impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
-    pub(super) fn new(fetcher: &'a Fetcher<V>, origin: &'a Origin<'o, V>, caller: u64) -> Self {
-        Self {
-            fetcher,
-            origin,
-            caller,
-            failovers: fetcher.backlog.failovers(),
-            to_claim: Vec::new(),
-            to_load: Vec::new(),
-            answers: Vec::new(),
-        }
-    }
-
-    pub(super) async fn run(
-        mut self,
+    /// The first step: asks the shared tier for the keys of `jobs`.
+    pub(super) async fn look_up(
+        fetcher: &'a Fetcher<V>,
+        origin: &'a Origin<'o, V>,
+        caller: u64,
         jobs: Vec<Job<V>>,
-        patience: Patience,
-    ) -> Result<Answers<V>, Failure> {
-        match self.fetcher.shared.as_ref().filter(|_| !self.fetcher.local.is_closed()) {
-            Some(shared) => self.look(shared, jobs).await?,
-            None => self.to_load.extend(jobs.into_iter().map(|job| (job, Permit::Local))),
+    ) -> Result<Work<V>, Failure> {
+        let (to_claim, to_load, answers) = Default::default();
+        let work = Work { failovers: fetcher.backlog.failovers(), to_claim, to_load, answers };
+        let mut fetch = Self { fetcher, origin, caller, work };
+        match fetcher.shared.as_ref().filter(|_| !fetcher.local.is_closed()) {
+            Some(shared) => fetch.look(shared, jobs).await?,
+            None => fetch.work.to_load.extend(jobs.into_iter().map(|job| (job, Permit::Local))),
         }
-        if !(self.to_claim.is_empty() && self.to_load.is_empty()) {
-            // Boxed, so that a shared hit does not pay for the size of this future.
-            Box::pin(self.claim_and_load(patience)).await?;
-        }
-        Ok(self.answers)
+        Ok(fetch.work)
     }
 
     async fn look(&mut self, shared: &SharedTier<V>, mut jobs: Vec<Job<V>>) -> Result<(), Failure> {
         // The shared tier may still hold what a queued eviction is meant to remove.
         let queued = jobs.extract_if(.., |job| self.fetcher.backlog.queue.covers(&job.key));
-        self.to_load.extend(queued.map(|job| (job, Permit::Degraded)));
+        self.work.to_load.extend(queued.map(|job| (job, Permit::Degraded)));
 
         let since = Instant::now();
         let lookups = shared.get(&keys_of(&jobs)).await;
@@ -106,10 +107,10 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
                 Ok(Some(entry)) => self.shared_hit(job, entry, since),
                 Err(error) if error.kind() != ErrorKind::Undecodable => self.bypass(job, error)?,
                 // Garbage is counted when the lease replaces it.
-                _ if leases => self.to_claim.push(job),
+                _ if leases => self.work.to_claim.push(job),
                 miss => {
                     self.fetcher.monitor.add(Count::DecodeFailures, usize::from(miss.is_err()));
-                    self.to_load.push((job, Permit::Unleased));
+                    self.work.to_load.push((job, Permit::Unleased));
                 }
             }
         }
@@ -117,22 +118,25 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     }
 
     fn has_failed_over(&self) -> bool {
-        self.fetcher.backlog.failovers() != self.failovers
+        self.fetcher.backlog.failovers() != self.work.failovers
     }
 
     /// A second look can be trusted: by now, each repeated eviction is either queued or stored.
     async fn look_past_failovers(&mut self) -> Result<(), Failure> {
         let Some(shared) = &self.fetcher.shared else { return Ok(()) };
         while self.has_failed_over() {
-            self.failovers = self.fetcher.backlog.failovers();
-            let jobs = std::mem::take(&mut self.to_claim);
+            self.work.failovers = self.fetcher.backlog.failovers();
+            let jobs = std::mem::take(&mut self.work.to_claim);
             self.look(shared, jobs).await?;
         }
         Ok(())
     }
 
-    /// Loads the keys that it may, and only then waits for those that others hold.
-    async fn claim_and_load(&mut self, patience: Patience) -> Result<(), Failure> {
+    /// The second step: loads the keys that it may, and only then waits for those that others hold.
+    pub(super) async fn claim_and_load(
+        mut self,
+        patience: Patience,
+    ) -> Result<Answers<V>, Failure> {
         let began = Instant::now();
         let patience = match patience {
             Patience::LeaseWait => self.fetcher.settings.lease_wait,
@@ -143,8 +147,8 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             self.look_past_failovers().await?;
             let leases = self.claim(patience, began).await?;
             self.load(leases).await?;
-            if self.to_claim.is_empty() {
-                return Ok(());
+            if self.work.to_claim.is_empty() {
+                return Ok(self.work.answers);
             }
             backoff.pause().await;
         }
@@ -155,7 +159,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         patience: Duration,
         began: Instant,
     ) -> Result<Leases<'a, V>, Failure> {
-        let jobs = std::mem::take(&mut self.to_claim);
+        let jobs = std::mem::take(&mut self.work.to_claim);
         let keys = keys_of(&jobs);
         // A fresh token for each round: one that was revoked must never come back.
         let token = self.fetcher.entropy.token();
@@ -173,15 +177,15 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
                         self.fetcher.monitor.replaced_garbage();
                     }
                     granted.push(Arc::clone(&job.key));
-                    self.to_load.push((job, Permit::Lease(token)));
+                    self.work.to_load.push((job, Permit::Lease(token)));
                 }
                 // Adopting is safe, because that token is older than the load that follows.
                 Ok(Claim::Held { token, age }) if age.max(began.elapsed()) >= patience => {
-                    self.to_load.push((job, Permit::Lease(token)));
+                    self.work.to_load.push((job, Permit::Lease(token)));
                 }
-                Ok(Claim::Held { .. }) => self.to_claim.push(job),
+                Ok(Claim::Held { .. }) => self.work.to_claim.push(job),
                 Ok(Claim::Filled(entry)) => self.shared_hit(job, entry, since),
-                Ok(_) => self.to_load.push((job, Permit::Fenced)),
+                Ok(_) => self.work.to_load.push((job, Permit::Fenced)),
                 Err(error) => self.bypass(job, error)?,
             }
         }
@@ -190,56 +194,53 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     }
 
     async fn load(&mut self, leases: Leases<'a, V>) -> Result<(), Failure> {
-        let jobs = std::mem::take(&mut self.to_load);
+        let jobs = std::mem::take(&mut self.work.to_load);
         if jobs.is_empty() {
             return Ok(());
         }
         let since = Instant::now();
         let Some(loads) = self.call_origin(&jobs).await else {
-            self.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
+            self.work.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
             return Ok(());
         };
-        self.fetcher.monitor.loaded(jobs.len(), since.elapsed(), loads.is_ok());
-        match loads {
-            Ok(values) => {
-                leases.hand_over();
-                let entries = values.into_iter().map(|loaded| {
-                    let ttl = loaded.as_ref().and_then(Loaded::ttl);
-                    self.fetcher.expiry.entry(loaded.map(Loaded::into_value), ttl)
-                });
-                let loaded = jobs.into_iter().zip(entries).collect();
-                self.answers.extend(self.fetcher.filler.fill(loaded, since).await);
-                Ok(())
-            }
+        let results = match loads {
+            Ok(results) => results,
             Err(failure) => {
-                let error = match &failure {
-                    Failure::Shared(error) => Some(error),
-                    Failure::Kept => None,
-                };
-                for leader in jobs.into_iter().filter_map(|(job, _)| job.leader) {
-                    leader.finish(Outcome::Failed(error.cloned()));
-                }
-                Err(failure)
+                self.fetcher.monitor.loaded(jobs.len(), jobs.len(), since.elapsed());
+                return Err(fail_together(jobs.into_iter().map(|(job, _)| job).collect(), failure));
+            }
+        };
+        let failed = results.iter().filter(|result| matches!(result, KeyLoad::Failed(_))).count();
+        self.fetcher.monitor.loaded(jobs.len(), failed, since.elapsed());
+
+        let (mut loaded, mut unfilled, mut failure) = (Vec::new(), HashSet::default(), None);
+        for ((job, permit), result) in jobs.into_iter().zip(results) {
+            if let KeyLoad::Done(value) = result {
+                let ttl = value.as_ref().and_then(Loaded::ttl);
+                let entry = self.fetcher.expiry.entry(value.map(Loaded::into_value), ttl);
+                loaded.push((job, permit, entry));
+                continue;
+            }
+            unfilled.insert(Arc::clone(&job.key));
+            if let KeyLoad::Failed(error) = result {
+                failure = failure.or(Some(job.fail_alone(error)));
             }
         }
+        leases.release_only(&unfilled);
+        // What has been loaded is kept, even if another key has failed.
+        self.work.answers.extend(self.fetcher.filler.fill(loaded, since).await);
+        failure.map_or(Ok(()), Err)
     }
 
     async fn call_origin(&self, jobs: &[(Job<V>, Permit)]) -> Option<Loads<V>> {
         let fetcher = self.fetcher;
-        let positions = jobs.iter().map(|(job, _)| job.position).collect();
+        let wanted = jobs.iter().map(|(job, _)| (job.position, Arc::clone(&job.key))).collect();
         let load = async {
-            Some(match self.origin {
-                Origin::Nowhere => return None,
-                Origin::Caller(load) => load(positions).await,
-                Origin::Source(load) => {
-                    let limit = fetcher.settings.load_timeout;
-                    timeout(limit, load(positions)).await.unwrap_or_else(|_| {
-                        let cause =
-                            format!("the source took longer than `load_timeout` ({limit:?})");
-                        Err(Failure::Shared(fetcher.monitor.error(ErrorKind::Timeout, cause)))
-                    })
-                }
-            })
+            match self.origin {
+                Origin::Nowhere => None,
+                Origin::Caller(load) => Some(load(wanted).await),
+                Origin::Source(load) => Some(load(wanted).await),
+            }
         };
         let sole_key = if let [(job, _)] = jobs { Some(Arc::clone(&job.key)) } else { None };
         let span = tracing::debug_span!(
@@ -253,7 +254,12 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     fn shared_hit(&mut self, job: Job<V>, entry: CacheValue<V>, since: Instant) {
         // A new master may have answered, before the eviction that it missed was repeated.
         if self.has_failed_over() {
-            return self.to_claim.push(job);
+            return self.work.to_claim.push(job);
+        }
+        let is_longest =
+            self.fetcher.shared.as_ref().is_some_and(|shared| shared.note_ttl(entry.ttl_at()));
+        if is_longest && self.fetcher.backlog.note_longer_ttl() {
+            return self.work.to_load.push((job, Permit::Degraded));
         }
         self.fetcher.monitor.shared_hit(entry.value().is_none());
         self.fetcher.local.fill(
@@ -262,20 +268,31 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             &entry,
             ReadContext { began: since, degraded: false },
         );
-        self.answers.push(job.answer(Some(entry)));
+        self.work.answers.push(job.answer(Some(entry)));
     }
 
     /// A store that fails is a miss, unless the cache is strict.
     fn bypass(&mut self, job: Job<V>, error: Error) -> Result<(), Failure> {
         if self.fetcher.settings.strict {
-            if let Some(leader) = job.leader {
-                leader.finish(Outcome::Failed(Some(error.clone())));
-            }
-            return Err(Failure::Shared(error));
+            return Err(job.fail_alone(error));
         }
-        self.to_load.push((job, Permit::Degraded));
+        self.work.to_load.push((job, Permit::Degraded));
         Ok(())
     }
+}
+
+/// Ends the flights of one call that failed.
+fn fail_together<V>(jobs: Vec<Job<V>>, failure: Failure) -> Failure {
+    let load = match &failure {
+        Failure::Shared(error) => {
+            Some(Arc::new(FailedLoad { error: error.clone(), keys: keys_of(&jobs) }))
+        }
+        Failure::Kept => None,
+    };
+    for job in jobs {
+        job.fail(load.clone());
+    }
+    failure
 }
 
 fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {

@@ -1,19 +1,25 @@
 //! Where a loaded value may go. Fills publish nothing.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use cocache_api::{CacheValue, Error, StoreWrite, Token};
+use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::job::{Answers, Job};
 use crate::{
+    clock::{Clock, later},
     key::StorageKey,
     local::{LocalTier, ReadContext},
     observe::{Count, Monitor},
+    settings::Settings,
     shared::{SharedTier, is_uncacheable},
-    tasks::{Tasks, Unstoppable},
+    tasks::Tasks,
     write::Writer,
 };
+
+/// For how long a flight that has answered early can still be joined.
+const EARLY_WINDOW: Duration = Duration::from_millis(500);
 
 /// What the shared tier said before a load, which decides what becomes of the result.
 #[derive(Clone, Copy)]
@@ -39,8 +45,9 @@ pub(super) struct Leases<'a, V: Send + Sync + 'static> {
 }
 
 impl<V: Send + Sync + 'static> Leases<'_, V> {
-    pub(super) fn hand_over(mut self) {
-        self.keys.clear();
+    /// Leaves the other keys to their fills.
+    pub(super) fn release_only(mut self, unfilled: &HashSet<StorageKey>) {
+        self.keys.retain(|key| unfilled.contains(key));
     }
 }
 
@@ -52,12 +59,14 @@ impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
     }
 }
 
-type Fill<V> = ((Job<V>, Permit), CacheValue<V>);
+type Fill<V> = (Job<V>, Permit, CacheValue<V>);
 
 pub(crate) struct Filler<V> {
     pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     pub(crate) writer: Arc<Writer<V>>,
+    pub(crate) clock: Clock,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) monitor: Arc<Monitor>,
 }
@@ -67,19 +76,46 @@ impl<V: Send + Sync + 'static> Filler<V> {
     ///
     /// It cannot be cancelled: without leases, leaving between the write and the second look at the
     /// stamp would leave an old value in the shared tier.
-    pub(super) fn fill(
-        self: &Arc<Self>,
-        loaded: Vec<Fill<V>>,
-        began: Instant,
-    ) -> Unstoppable<'_, Answers<V>> {
+    pub(super) async fn fill(self: &Arc<Self>, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
+        let early = self.answer_early(&loaded);
         let filler = Arc::clone(self);
-        self.tasks.unstoppable(async move { filler.fill_tiers(loaded, began).await })
+        let fill = self.tasks.tracked(async move { filler.fill_tiers(loaded, began).await });
+        match early {
+            Some(answers) => {
+                fill.start();
+                answers
+            }
+            None => fill.await,
+        }
+    }
+
+    /// Answers without waiting for the shared tier, if every key is under a lease. The store then
+    /// refuses an outdated value by itself, so nothing is left for the caller to see to.
+    ///
+    /// The local copy does wait. Until then the flight stands in for it, for a short window,
+    /// which the entry has to outlive.
+    fn answer_early(&self, loaded: &[Fill<V>]) -> Option<Answers<V>> {
+        let date = self.clock.now() + EARLY_WINDOW;
+        let may = |(_, permit, entry): &Fill<V>| {
+            matches!(permit, Permit::Lease(_)) && !entry.ttl_at().is_expired(date)
+        };
+        if !loaded.iter().all(may) {
+            return None;
+        }
+        let until = later(Instant::now(), EARLY_WINDOW.min(self.settings.local_ttl));
+        let answer = |(job, _, entry): &Fill<V>| {
+            if let Some(leader) = &job.leader {
+                leader.answer_early(entry.clone(), until);
+            }
+            (job.position, Some(entry.clone()))
+        };
+        Some(loaded.iter().map(answer).collect())
     }
 
     async fn fill_tiers(&self, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
         let mut answers = Vec::with_capacity(loaded.len());
         let (mut sent, mut writes) = (Vec::new(), Vec::new());
-        for ((job, permit), entry) in loaded {
+        for (job, permit, entry) in loaded {
             let write = match permit {
                 Permit::Lease(token) => StoreWrite::Fill(token, entry.clone()),
                 Permit::Unleased if self.local.stamp(&job.key) == job.stamp => {
@@ -148,7 +184,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
     /// In the background, and only once: a lease that stays delays others by `lease_wait` at most.
     fn release(&self, releases: Vec<(StorageKey, StoreWrite<V>)>) {
         if let Some(shared) = self.shared.clone().filter(|_| !releases.is_empty()) {
-            self.tasks.spawn(async move { shared.write(&releases).await });
+            self.tasks.runtime().spawn(async move { shared.write(&releases).await });
         }
     }
 }

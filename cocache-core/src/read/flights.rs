@@ -1,14 +1,18 @@
 //! Concurrent misses on one key in one instance share a flight: one of them leads and fetches the
 //! entry, and the others wait for its outcome.
 
-use std::{collections::hash_map::Entry, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{
+    collections::hash_map::Entry,
+    hash::BuildHasher,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use cocache_api::{CacheValue, Error};
 use foldhash::{HashMap, fast::RandomState};
-use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 
-use crate::{key::StorageKey, local::Stamp};
+use crate::{key::StorageKey, local::Stamp, sync::Mutex};
 
 const SHARDS: usize = 16;
 /// A shard gives back the memory of a large batch once it is empty.
@@ -21,9 +25,15 @@ pub(super) enum Outcome<V> {
     /// `None` is a miss by a caller that has nothing to load from.
     Answered(Option<CacheValue<V>>),
     /// The error, unless the leader kept it or panicked.
-    Failed(Option<Error>),
+    Failed(Option<Arc<FailedLoad>>),
     /// The leader left.
     Abandoned,
+}
+
+/// The error of one call of the source, which may be due to any of its keys.
+pub(super) struct FailedLoad {
+    pub(super) error: Error,
+    pub(super) keys: Vec<StorageKey>,
 }
 
 /// Who asks to join a flight.
@@ -40,6 +50,8 @@ pub(super) struct Flight<V> {
     began: Instant,
     leader: Caller,
     outcome: SetOnce<Outcome<V>>,
+    /// Until when it can be joined, if it has answered before its fill was acknowledged.
+    open_until: OnceLock<Instant>,
 }
 
 impl<V> Flight<V> {
@@ -55,6 +67,8 @@ impl<V> Flight<V> {
 pub(super) enum Role<V> {
     Leader(Leader<V>),
     Waiter(Arc<Flight<V>>),
+    /// The flight has its answer, which is on its way into the tiers.
+    Answered(CacheValue<V>),
 }
 
 pub(super) struct Flights<V> {
@@ -91,7 +105,13 @@ impl<V> Flights<V> {
             let fresh =
                 flight.stamp >= stamp && max_age.is_none_or(|age| flight.began.elapsed() < age);
             if fresh && (flight.leader.loads || !caller.loads) {
-                return Role::Waiter(Arc::clone(flight));
+                match (flight.open_until.get(), flight.outcome.get()) {
+                    (Some(until), _) if *until <= Instant::now() => {}
+                    (Some(_), Some(Outcome::Answered(Some(entry)))) => {
+                        return Role::Answered(entry.clone());
+                    }
+                    _ => return Role::Waiter(Arc::clone(flight)),
+                }
             }
         }
         let flight = Arc::new(Flight {
@@ -99,6 +119,7 @@ impl<V> Flights<V> {
             began: Instant::now(),
             leader: caller,
             outcome: SetOnce::new(),
+            open_until: OnceLock::new(),
         });
         slot.insert_entry(Arc::clone(&flight));
         Role::Leader(Leader {
@@ -119,6 +140,12 @@ pub(super) struct Leader<V> {
 }
 
 impl<V> Leader<V> {
+    /// Answers the waiters, and whoever joins before `until` or the flight's end.
+    pub(super) fn answer_early(&self, entry: CacheValue<V>, until: Instant) {
+        self.flight.open_until.get_or_init(|| until);
+        let _ = self.flight.outcome.set(Outcome::Answered(Some(entry)));
+    }
+
     pub(super) fn finish(mut self, outcome: Outcome<V>) {
         self.outcome = Some(outcome);
     }

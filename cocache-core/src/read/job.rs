@@ -1,8 +1,13 @@
 //! One key on its way from a miss to an answer.
 
-use cocache_api::CacheValue;
+use std::sync::Arc;
 
-use super::flights::{Leader, Outcome};
+use cocache_api::{CacheValue, Error};
+
+use super::{
+    flights::{FailedLoad, Leader, Outcome},
+    origin::Failure,
+};
 use crate::{key::StorageKey, local::Stamp};
 
 /// Entries, each with the position of its key in the read.
@@ -25,5 +30,19 @@ impl<V> Job<V> {
             leader.finish(Outcome::Answered(entry.clone()));
         }
         (self.position, entry)
+    }
+
+    /// Tells the waiters that the load failed, with the error if it can be shared.
+    pub(super) fn fail(self, load: Option<Arc<FailedLoad>>) {
+        if let Some(leader) = self.leader {
+            leader.finish(Outcome::Failed(load));
+        }
+    }
+
+    /// [`fail`](Self::fail) for an error that concerns this key alone.
+    pub(super) fn fail_alone(self, error: Error) -> Failure {
+        let keys = vec![Arc::clone(&self.key)];
+        self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys })));
+        Failure::Shared(error)
     }
 }

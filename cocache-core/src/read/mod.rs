@@ -6,21 +6,24 @@ mod fill;
 mod flights;
 mod job;
 mod origin;
+#[cfg(test)]
+mod races;
 mod reentry;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use cocache_api::{CacheValue, ErrorKind};
+use foldhash::HashSet;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::{
     fetch::Fetcher,
     fill::Filler,
-    origin::{Failure, Loads, Origin},
+    origin::{Failure, KeyLoad, Loads, Origin, Wanted},
 };
 use self::{
     fetch::{Fetch, Patience},
-    flights::{Caller, Flight, Flights, Outcome, Role},
+    flights::{Caller, FailedLoad, Flight, Flights, Outcome, Role},
     job::{Answers, Job},
     reentry::Enclosing,
 };
@@ -32,7 +35,7 @@ const ELECTIONS: u8 = 2;
 
 /// A key without an answer yet.
 #[derive(Clone, Copy)]
-struct Wanted {
+struct OpenKey {
     position: usize,
     failed_leaders: u8,
 }
@@ -50,7 +53,7 @@ struct Read<'a, 'o, V> {
 /// The open keys, by the part that the reader plays for each.
 struct Roles<V> {
     leading: Vec<Job<V>>,
-    waiting: Vec<(Wanted, Arc<Flight<V>>)>,
+    waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
     alone: Vec<Job<V>>,
     /// Led by a batch whose load encloses this read.
     nested: Vec<Job<V>>,
@@ -73,11 +76,12 @@ impl<V: Send + Sync + 'static> Reader<V> {
         origin: &Origin<'_, V>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Failure> {
         let Self { flights, fetcher } = self;
+        fetcher.tasks.worker.follow_caller();
         let caller = Caller { id: fetcher.entropy.serial(), loads: origin.loads() };
         let mut read =
             Read { flights, fetcher, keys, origin, caller, entries: vec![None; keys.len()] };
         let mut wanted: Vec<_> =
-            (0..keys.len()).map(|position| Wanted { position, failed_leaders: 0 }).collect();
+            (0..keys.len()).map(|position| OpenKey { position, failed_leaders: 0 }).collect();
         while !wanted.is_empty() {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             let Roles { leading, waiting, alone, nested } = read.join(wanted)?;
@@ -96,7 +100,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
 }
 
 impl<V: Send + Sync + 'static> Read<'_, '_, V> {
-    fn join(&mut self, wanted: Vec<Wanted>) -> Result<Roles<V>, Failure> {
+    fn join(&mut self, wanted: Vec<OpenKey>) -> Result<Roles<V>, Failure> {
         let fetcher = self.fetcher;
         let enclosing = Enclosing::current();
         let mut roles = Roles {
@@ -112,13 +116,14 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
                     fetcher.monitor.error(ErrorKind::Reentrant, "a load asked for its own key"),
                 ));
             }
+            let max_age = fetcher.local.max_read_age();
             let stamp = fetcher.local.stamp(key);
             let job = |leader| Job { position: want.position, key: Arc::clone(key), stamp, leader };
             if want.failed_leaders >= ELECTIONS {
                 roles.alone.push(job(None));
                 continue;
             }
-            match self.flights.join(key, stamp, self.caller, fetcher.local.max_read_age()) {
+            match self.flights.join(key, stamp, self.caller, max_age) {
                 // The flight before this one may have finished since the local tier was asked. Its
                 // copy is not passed on to waiters, since it may be older than the stamp.
                 Role::Leader(leader) => match fetcher.local.get(fetcher.local.bare(key)) {
@@ -128,6 +133,10 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
                     }
                     None => roles.leading.push(job(Some(leader))),
                 },
+                Role::Answered(entry) => {
+                    fetcher.monitor.local_hit(entry.value().is_none());
+                    self.entries[want.position] = Some(entry);
+                }
                 Role::Waiter(flight)
                     if enclosing.includes(fetcher.address(), flight.leader_id()) =>
                 {
@@ -143,15 +152,22 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let caller = self.caller.id;
-        let answers: Answers<V> = if let Origin::Source(load) = self.origin {
-            let (fetcher, origin) = (Arc::clone(self.fetcher), Origin::Source(Arc::clone(load)));
-            let fetch =
-                async move { Fetch::new(&fetcher, &origin, caller).run(jobs, patience).await };
-            self.fetcher.tasks.unstoppable(fetch).await?
+        let (fetcher, origin, caller) = (self.fetcher, self.origin, self.caller.id);
+        // The lookup ends with its caller, so that reads which nobody waits for cannot pile up.
+        let work = Fetch::look_up(fetcher, origin, caller, jobs).await?;
+        let answers: Answers<V> = if work.is_done() {
+            work.answers
+        } else if let Origin::Source(load) = origin {
+            let (owned, origin) = (Arc::clone(fetcher), Origin::Source(Arc::clone(load)));
+            let load = async move {
+                Fetch { fetcher: &owned, origin: &origin, caller, work }
+                    .claim_and_load(patience)
+                    .await
+            };
+            fetcher.tasks.unstoppable(load).await?
         } else {
-            // Boxed like the other, which keeps a read small enough for the allocator's fast path.
-            Box::pin(Fetch::new(self.fetcher, self.origin, caller).run(jobs, patience)).await?
+            // Boxed like the other, so that a shared hit does not pay for the size of this future.
+            Box::pin(Fetch { fetcher, origin, caller, work }.claim_and_load(patience)).await?
         };
         for (position, entry) in answers {
             self.entries[position] = entry;
@@ -162,25 +178,36 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
     /// Returns the keys whose flight brought no answer.
     async fn wait(
         &mut self,
-        waiting: Vec<(Wanted, Arc<Flight<V>>)>,
-    ) -> Result<Vec<Wanted>, Failure> {
+        waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
+    ) -> Result<Vec<OpenKey>, Failure> {
         let mut again = Vec::new();
         // The deadline breaks a circle of loads in different tasks, which `Enclosing` cannot see.
         let deadline = later(Instant::now(), self.fetcher.settings.longest_flight());
+        let (keys, has_source) = (self.keys, matches!(self.origin, Origin::Source(_)));
+        let asked = LazyLock::new(|| keys.iter().collect::<HashSet<_>>());
+        // A caller gets another's error only from the same source, for keys that it asked for too.
+        let mut last_foreign = None;
+        let mut is_own = |load: &Arc<FailedLoad>| {
+            let is_own = has_source
+                && !last_foreign.as_ref().is_some_and(|last| Arc::ptr_eq(last, load))
+                && load.keys.iter().all(|key| asked.contains(key));
+            last_foreign = Some(Arc::clone(load));
+            is_own
+        };
         for (want, flight) in waiting {
             match timeout_at(deadline, flight.outcome()).await {
                 Ok(Outcome::Answered(entry)) => {
                     self.fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[want.position].clone_from(entry);
                 }
-                Ok(Outcome::Failed(Some(error))) if matches!(self.origin, Origin::Source(_)) => {
-                    return Err(Failure::Shared(error.clone()));
+                Ok(Outcome::Failed(Some(load))) if is_own(load) => {
+                    return Err(Failure::Shared(load.error.clone()));
                 }
                 Ok(Outcome::Failed(_)) => {
-                    again.push(Wanted { failed_leaders: want.failed_leaders + 1, ..want });
+                    again.push(OpenKey { failed_leaders: want.failed_leaders + 1, ..want });
                 }
                 Ok(Outcome::Abandoned) => again.push(want),
-                Err(_) => again.push(Wanted { failed_leaders: ELECTIONS, ..want }),
+                Err(_) => again.push(OpenKey { failed_leaders: ELECTIONS, ..want }),
             }
         }
         Ok(again)

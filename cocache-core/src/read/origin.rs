@@ -5,6 +5,8 @@ use std::sync::Arc;
 use cocache_api::{BoxFuture, Error, Loaded};
 use parking_lot::Mutex;
 
+use crate::key::StorageKey;
+
 /// Why a read has no answer.
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -22,11 +24,24 @@ impl Failure {
     }
 }
 
-/// One answer for each key of a load.
-pub(crate) type Loads<V> = Result<Vec<Option<Loaded<V>>>, Failure>;
+/// What a load found for one of its keys.
+pub(crate) enum KeyLoad<V> {
+    /// The value, or `None` if the source has none.
+    Done(Option<Loaded<V>>),
+    /// Nothing that may be cached or given to another caller. The key reads as having no value.
+    Unknown,
+    /// A call for this key alone failed.
+    Failed(Error),
+}
 
-/// Loads the keys at the given positions of a read. It knows their type; the protocol does not.
-pub(crate) type Load<'a, V> = dyn Fn(Vec<usize>) -> BoxFuture<'a, Loads<V>> + Send + Sync + 'a;
+/// One result for each key, or the failure of one call for all of them.
+pub(crate) type Loads<V> = Result<Vec<KeyLoad<V>>, Failure>;
+
+/// The keys to load, each with its position in the read.
+pub(crate) type Wanted = Vec<(usize, StorageKey)>;
+
+/// Loads some keys of a read. It knows their type; the protocol does not.
+pub(crate) type Load<'a, V> = dyn Fn(Wanted) -> BoxFuture<'a, Loads<V>> + Send + Sync + 'a;
 
 pub(crate) enum Origin<'a, V> {
     /// A miss stays a miss.

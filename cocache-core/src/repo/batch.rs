@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use cocache_api::{BoxFuture, Error, Loaded};
+use cocache_api::{BoxFuture, Error};
 use parking_lot::Mutex;
 
 use super::Cache;
 use crate::{
     CacheKey,
-    cache::{self, Probe},
-    read::{Failure, Loads, Origin},
+    cache::{self, Probe, match_rows},
+    read::{Failure, Loads, Origin, Wanted},
 };
 
 /// `V` or `Arc<V>`.
@@ -109,17 +109,20 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
     ) -> R {
         let Self { cache, ids, probes } = self;
         let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
-        let kept = Mutex::new(None);
+        let (kept, unasked) = (Mutex::new(None), Mutex::new(Vec::new()));
         let read = {
-            let load = |misses: Vec<usize>| -> BoxFuture<'_, Loads<V>> {
-                let wanted: Vec<_> =
-                    misses.into_iter().map(|miss| &ids[batch.positions[miss]]).collect();
-                let (call, kept) = (&call, &kept);
+            let load = |misses: Wanted| -> BoxFuture<'_, Loads<V>> {
+                let id = |(miss, _): &(usize, _)| &ids[batch.positions[*miss]];
+                let wanted: Vec<_> = misses.iter().map(id).cloned().collect();
+                let (call, kept, unasked) = (&call, &kept, &unasked);
                 Box::pin(async move {
-                    let load = call(wanted.iter().copied().cloned().collect());
-                    let mut found =
+                    let load = call(wanted.clone());
+                    let mut rows =
                         load.await.split().map_err(|error| Failure::keep(error, kept))?;
-                    Ok(wanted.into_iter().map(|id| found.remove(id).map(Loaded::new)).collect())
+                    let keys: Vec<_> = misses.iter().map(|(_, key)| key).collect();
+                    let loads = match_rows(&wanted, &keys, &mut rows);
+                    unasked.lock().extend(rows);
+                    Ok(loads)
                 })
             };
             cache.instance().reader.read(&batch.misses, &Origin::Caller(&load)).await
@@ -131,7 +134,11 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         };
         R::rebuild(read.map(|read| {
             let entries: Vec<_> = batch.complete(&read).collect();
-            ids.into_iter().zip(entries).filter_map(|(id, entry)| Some((id, entry?.into_value()?)))
+            let asked = ids.into_iter().zip(entries);
+            // The plain method would have returned the rows under other ids too.
+            asked
+                .filter_map(|(id, entry)| Some((id, entry?.into_value()?)))
+                .chain(unasked.into_inner())
         }))
     }
 }

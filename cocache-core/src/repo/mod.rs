@@ -29,5 +29,5 @@ pub fn builder<V: Send + Sync + 'static, T>(
     name: &str,
     wrap: impl FnOnce(Cache<V>) -> T + Send + 'static,
 ) -> CacheBuilder<RepoKey, V, T> {
-    CacheBuilder::new(name.to_owned(), KeyFormat::Natural(RepoKey::write_text), wrap)
+    CacheBuilder::new(name.to_owned(), KeyFormat::Natural(RepoKey::write_text), wrap).reloadable()
 }

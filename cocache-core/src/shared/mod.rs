@@ -1,92 +1,98 @@
-//! The shared tier behind its guards: chunks, a timeout for each, and a circuit breaker.
+//! The shared tier: the store's operations, each behind the guards in `requests`.
 
+mod admission;
 mod breaker;
+mod probe;
+mod requests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use cocache_api::{
-    BoxFuture, Capabilities, Claim, DistributedCache, Error, ErrorKind, Lookup, Partition,
-    StoreWrite, Token,
+    Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, Lookup, Marker, Partition,
+    ServerStates, StoreWrite, Token, TtlAt,
 };
-use futures_util::future::join_all;
-use tokio::time::timeout;
 
-use self::breaker::Breaker;
-use crate::{clock::Backoff, key::StorageKey, observe::Monitor};
-
-/// How many requests run side by side on a store that has no batches.
-const UNBATCHED_REQUESTS: usize = 8;
-
-/// One of the store's `_many` methods, with its other arguments as `A`.
-type Call<V, I, A, T> =
-    for<'a> fn(&'a dyn DistributedCache<V>, &'a [I], A) -> BoxFuture<'a, Vec<Result<T, Error>>>;
-
-trait Keyed: Clone {
-    fn key(&self) -> &StorageKey;
-}
-
-impl Keyed for StorageKey {
-    fn key(&self) -> &StorageKey {
-        self
-    }
-}
-
-impl<V> Keyed for (StorageKey, StoreWrite<V>) {
-    fn key(&self) -> &StorageKey {
-        &self.0
-    }
-}
+pub(crate) use self::admission::Verdict;
+use self::{
+    admission::Admission,
+    breaker::Breaker,
+    requests::{Purpose, Requests},
+};
+use crate::{
+    clock::Clock, key::StorageKey, observe::Monitor, settings::Settings, timeout::RequestTimeout,
+};
 
 /// Whether the fault lies with the value, so that no retry could store it.
 pub(crate) fn is_uncacheable(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::Unencodable)
 }
 
-/// Whether other keys are likely to fail too. A full or read-only server still serves hits.
-fn is_outage(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::Denied | ErrorKind::Closed
-    )
-}
-
 pub(crate) struct SharedTier<V> {
-    store: Arc<dyn DistributedCache<V>>,
-    capabilities: Capabilities,
-    timeout: Duration,
-    breaker: Breaker,
-    monitor: Arc<Monitor>,
+    pub(crate) admission: Arc<Admission>,
+    requests: Requests<V>,
+    clock: Clock,
+    /// The longest life of an entry that this instance has written or read, in milliseconds.
+    longest_ttl: AtomicU64,
 }
 
 impl<V: Send + Sync + 'static> SharedTier<V> {
     pub(crate) fn new(
         store: Arc<dyn DistributedCache<V>>,
-        timeout: Duration,
+        settings: &Settings,
+        clock: Clock,
         monitor: Arc<Monitor>,
     ) -> Self {
+        let limit = settings.store_timeout;
+        let self_timed = store.self_timed(limit);
+        let timeout = RequestTimeout { limit, delegated: self_timed.is_some() };
+        let store = self_timed.unwrap_or(store);
+        let capabilities = store.capabilities();
+        let admission = Arc::new(Admission::new(
+            settings.clear_after_restore && capabilities.clear() && store.markers().is_some(),
+        ));
         Self {
-            capabilities: store.capabilities(),
-            store,
-            timeout,
-            breaker: Breaker::default(),
-            monitor,
+            admission: Arc::clone(&admission),
+            requests: Requests {
+                store,
+                capabilities,
+                timeout,
+                admission,
+                outages: Breaker::default(),
+                refusals: Breaker::default(),
+                monitor,
+            },
+            clock,
+            longest_ttl: AtomicU64::new(millis(settings.longest_life())),
         }
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
-        self.capabilities
+        self.requests.capabilities
     }
 
+    /// Whether some partition is out of reach.
     pub(crate) fn is_impaired(&self) -> bool {
-        self.breaker.any_open()
+        self.requests.outages.any_open()
+    }
+
+    /// Whether some partition is out of reach, refuses writes, or may not be read.
+    pub(crate) fn is_degraded(&self) -> bool {
+        self.is_impaired() || self.requests.refusals.any_open() || !self.admission.is_open()
     }
 
     pub(crate) fn reaches(&self, key: &str) -> bool {
-        !self.is_impaired() || self.breaker.check(self.store.partition(key)).is_ok()
+        !self.is_impaired()
+            || self.requests.outages.check(self.requests.store.partition(key)).is_ok()
     }
 
     pub(crate) async fn get(&self, keys: &[StorageKey]) -> Vec<Lookup<V>> {
-        self.send(keys, (), |store, keys, ()| store.get_many(keys)).await
+        self.requests.send(Purpose::Read, keys, &(), |store, keys, ()| store.get_many(keys)).await
     }
 
     pub(crate) async fn lease(
@@ -95,180 +101,144 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<V>, Error>> {
-        self.send(keys, (token, ttl), |store, keys, (token, ttl)| {
-            store.lease_many(keys, token, ttl)
-        })
-        .await
+        self.lease_for(Purpose::Lease, keys, token, ttl).await
+    }
+
+    /// A lease that only keeps other instances away, and so needs no admission.
+    pub(crate) async fn lock(
+        &self,
+        keys: &[StorageKey],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<V>, Error>> {
+        self.lease_for(Purpose::Write, keys, token, ttl).await
+    }
+
+    async fn lease_for(
+        &self,
+        purpose: Purpose,
+        keys: &[StorageKey],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<V>, Error>> {
+        let args = &(token, ttl);
+        self.requests
+            .send(purpose, keys, args, |store, keys, &(token, ttl)| {
+                store.lease_many(keys, token, ttl)
+            })
+            .await
     }
 
     pub(crate) async fn write(
         &self,
         writes: &[(StorageKey, StoreWrite<V>)],
     ) -> Vec<Result<bool, Error>> {
-        self.send(writes, (), |store, writes, ()| store.write_many(writes)).await
+        self.note_ttls(writes);
+        let requests = &self.requests;
+        requests
+            .send(Purpose::Write, writes, &(), |store, writes, ()| store.write_many(writes))
+            .await
+    }
+
+    /// The address of the bus on which the store can publish its own changes.
+    pub(crate) fn bus_address(&self) -> Option<&str> {
+        Some(self.requests.store.publishing()?.bus_address())
+    }
+
+    /// [`write`](Self::write), where each answer says whether the event was published too.
+    pub(crate) async fn write_and_publish(
+        &self,
+        writes: &[(StorageKey, StoreWrite<V>)],
+        publisher: &ClientId,
+    ) -> Vec<Result<bool, Error>> {
+        self.note_ttls(writes);
+        let args = &(Arc::clone(self.requests.monitor.name()), publisher.clone());
+        self.requests
+            .send(Purpose::Write, writes, args, |store, writes, (name, publisher)| {
+                match store.publishing() {
+                    Some(store) => store.write_and_publish(writes, name, publisher),
+                    None => Box::pin(async { Vec::new() }),
+                }
+            })
+            .await
     }
 
     pub(crate) async fn clear(&self, prefix: &str) -> Result<(), Error> {
+        let Requests { store, timeout, monitor, .. } = &self.requests;
         if self.is_impaired() {
-            return Err(self
-                .monitor
-                .named(Error::unavailable("a part of the store is out of reach")));
+            return Err(monitor.named(Error::unavailable("a part of the store is out of reach")));
         }
         let mut cursor = None;
         loop {
-            let step = timeout(self.timeout, self.store.clear(prefix, cursor)).await;
-            cursor = step
-                .unwrap_or_else(|_| Err(self.timed_out()))
-                .map_err(|error| self.monitor.store_failed(error))?;
+            let step = timeout.apply("store", store.clear(prefix, cursor)).await;
+            cursor = step.and_then(|step| step).map_err(|error| monitor.store_failed(error))?;
             if cursor.is_none() {
                 return Ok(());
             }
         }
     }
 
-    /// Lets the next request through, whatever became of the last.
-    pub(crate) fn close_circuits(&self) {
-        for (partition, _) in self.breaker.probes() {
-            self.breaker.close(partition);
+    pub(crate) fn has_markers(&self) -> bool {
+        self.requests.store.markers().is_some()
+    }
+
+    pub(crate) async fn read_markers(&self, name: &str) -> Result<ServerStates, Error> {
+        let Requests { store, timeout, monitor, .. } = &self.requests;
+        let Some(markers) = store.markers() else { return Ok(Vec::new()) };
+        let read = timeout.apply("store", markers.read_markers(name)).await;
+        read.and_then(|read| read).map_err(|error| monitor.store_failed(error))
+    }
+
+    /// A failure is left to the next renewal.
+    pub(crate) async fn write_marker(&self, name: &str, partition: Partition, marker: Marker) {
+        let Requests { store, timeout, .. } = &self.requests;
+        if let Some(markers) = store.markers() {
+            let _ = timeout.apply("store", markers.write_marker(name, partition, marker)).await;
         }
     }
 
-    pub(crate) async fn close(&self) {
-        if timeout(self.timeout, self.store.close()).await.is_err() {
-            self.monitor.store_failed(self.timed_out());
+    /// How long an entry of this cache can live, as far as this instance has seen.
+    pub(crate) fn longest_ttl(&self) -> Duration {
+        Duration::from_millis(self.longest_ttl.load(Relaxed))
+    }
+
+    /// Returns whether an entry that expires then outlives [`longest_ttl`](Self::longest_ttl).
+    pub(crate) fn note_ttl(&self, ttl_at: TtlAt) -> bool {
+        let ttl = ttl_at.remaining(self.clock.now()).map_or(u64::MAX, millis);
+        ttl > self.longest_ttl.load(Relaxed) && ttl > self.longest_ttl.fetch_max(ttl, Relaxed)
+    }
+
+    fn note_ttls(&self, writes: &[(StorageKey, StoreWrite<V>)]) {
+        let entries = writes.iter().filter_map(|(_, write)| match write {
+            StoreWrite::Set(entry)
+            | StoreWrite::Fill(_, entry)
+            | StoreWrite::Unfence(_, Some(entry)) => Some(entry),
+            _ => None,
+        });
+        if let Some(latest) = entries.map(cocache_api::CacheValue::ttl_at).max() {
+            self.note_ttl(latest);
+        }
+    }
+
+    /// Lets the next request through, whatever became of the last.
+    pub(crate) fn close_circuits(&self) {
+        for (partition, _) in self.requests.outages.probes() {
+            self.requests.outages.close(partition);
         }
     }
 
     pub(crate) async fn probe_forever(&self) {
-        loop {
-            self.breaker.tripped().await;
-            let mut backoff = Backoff::for_outage();
-            while self.is_impaired() {
-                join_all(
-                    self.breaker
-                        .probes()
-                        .into_iter()
-                        .map(|(partition, key)| self.probe(partition, key)),
-                )
-                .await;
-                if self.is_impaired() {
-                    backoff.pause().await;
-                }
-            }
-        }
+        probe::forever(&self.requests).await;
     }
 
-    /// With a harmless request that carries no value. To read the key again would keep the circuit
-    /// open for good if it was the size of its value that took too long.
-    async fn probe(&self, partition: Partition, key: StorageKey) {
-        let request = if self.capabilities.leases() {
-            self.store.release(&key, Token(0))
-        } else {
-            self.store.evict(&key)
-        };
-        match timeout(self.timeout, request).await.unwrap_or_else(|_| Err(self.timed_out())) {
-            Err(error) if is_outage(&error) => {
-                self.breaker.trip(partition, key, self.monitor.store_failed(error));
-            }
-            _ => {
-                self.breaker.close(partition);
-                self.monitor.recovered("the shared tier");
-            }
+    pub(crate) async fn close(&self) {
+        let Requests { store, timeout, monitor, .. } = &self.requests;
+        if let Err(error) = timeout.apply("store", store.close()).await {
+            monitor.store_failed(error);
         }
     }
+}
 
-    /// One result for each item, in the same order.
-    async fn send<I: Keyed, A: Copy, T>(
-        &self,
-        items: &[I],
-        args: A,
-        call: Call<V, I, A, T>,
-    ) -> Vec<Result<T, Error>> {
-        match items {
-            [] => Vec::new(),
-            [item] => self.send_chunk(self.store.partition(item.key()), items, args, call).await,
-            _ => Box::pin(self.send_in_chunks(items, args, call)).await,
-        }
-    }
-
-    async fn send_in_chunks<I: Keyed, A: Copy, T>(
-        &self,
-        items: &[I],
-        args: A,
-        call: Call<V, I, A, T>,
-    ) -> Vec<Result<T, Error>> {
-        let mut partitions = BTreeMap::<Partition, Vec<usize>>::new();
-        for (position, item) in items.iter().enumerate() {
-            partitions.entry(self.store.partition(item.key())).or_default().push(position);
-        }
-        let size = self.capabilities.batch_size();
-        let lanes = if size == 1 { UNBATCHED_REQUESTS } else { 1 };
-        let mut runs = Vec::new();
-        for (partition, positions) in &partitions {
-            for lane in positions.chunks(positions.len().div_ceil(lanes)) {
-                runs.push(async move {
-                    let mut results = Vec::with_capacity(lane.len());
-                    for positions in lane.chunks(size) {
-                        let chunk: Vec<I> =
-                            positions.iter().map(|&position| items[position].clone()).collect();
-                        let answers = self.send_chunk(*partition, &chunk, args, call).await;
-                        results.extend(positions.iter().copied().zip(answers));
-                    }
-                    results
-                });
-            }
-        }
-        let mut results: Vec<_> = join_all(runs).await.into_iter().flatten().collect();
-        results.sort_by_key(|(position, _)| *position);
-        results.into_iter().map(|(_, result)| result).collect()
-    }
-
-    async fn send_chunk<I: Keyed, A, T>(
-        &self,
-        partition: Partition,
-        items: &[I],
-        args: A,
-        call: Call<V, I, A, T>,
-    ) -> Vec<Result<T, Error>> {
-        let all = |error: Error| items.iter().map(|_| Err(error.clone())).collect();
-        if let Err(cause) = self.breaker.check(partition) {
-            return all(cause);
-        }
-        let mut results = match timeout(self.timeout, call(&*self.store, items, args)).await {
-            Ok(results) if results.len() == items.len() => results,
-            Ok(results) => all(Error::unavailable(format!(
-                "the store gave {} answers for {} keys",
-                results.len(),
-                items.len()
-            ))),
-            Err(_) => all(self.timed_out()),
-        };
-        for (item, result) in items.iter().zip(&mut results) {
-            if let Err(error) = result {
-                *error = self.note(partition, item.key(), error.clone());
-            }
-        }
-        results
-    }
-
-    fn note(&self, partition: Partition, key: &StorageKey, error: Error) -> Error {
-        if error.kind() == ErrorKind::Undecodable {
-            return self.monitor.undecodable(error);
-        }
-        if is_uncacheable(&error) {
-            return self.monitor.uncacheable(error);
-        }
-        let error = self.monitor.store_failed(error);
-        if is_outage(&error) {
-            self.breaker.trip(partition, Arc::clone(key), error.clone());
-        }
-        error
-    }
-
-    fn timed_out(&self) -> Error {
-        Error::new(
-            ErrorKind::Timeout,
-            format!("the store took longer than `store_timeout` ({:?})", self.timeout),
-        )
-    }
+fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }

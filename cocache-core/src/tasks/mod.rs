@@ -1,6 +1,7 @@
 //! Work that goes on when its caller has left.
 
 mod unstoppable;
+mod worker;
 
 use std::sync::{
     Arc,
@@ -8,29 +9,35 @@ use std::sync::{
 };
 
 use cocache_api::{Error, ErrorKind};
-use tokio::{runtime::Handle, sync::Notify, task::JoinHandle};
+use tokio::{runtime::Handle, sync::Notify};
 
-pub(crate) use self::unstoppable::Unstoppable;
+pub(crate) use self::{unstoppable::Unstoppable, worker::Worker};
+use crate::observe::Monitor;
 
 /// Starts one cache's tasks, and counts those that `close` has to wait for.
 pub(crate) struct Tasks {
-    runtime: Handle,
+    /// The cache's one lasting task.
+    pub(crate) worker: Arc<Worker>,
+    /// The runtime that the cache was built on, for callers that are outside any.
+    first_runtime: Handle,
     running: AtomicUsize,
     progress: Notify,
 }
 
 impl Tasks {
-    pub(crate) fn new() -> Result<Self, Error> {
-        let runtime =
-            Handle::try_current().map_err(|cause| Error::new(ErrorKind::Config, cause))?;
-        Ok(Self { runtime, running: AtomicUsize::new(0), progress: Notify::new() })
+    pub(crate) fn new(monitor: Arc<Monitor>) -> Result<Self, Error> {
+        Ok(Self {
+            worker: Worker::new(monitor),
+            first_runtime: Handle::try_current()
+                .map_err(|cause| Error::new(ErrorKind::Config, cause))?,
+            running: AtomicUsize::new(0),
+            progress: Notify::new(),
+        })
     }
 
-    pub(crate) fn spawn<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        work: F,
-    ) -> JoinHandle<F::Output> {
-        self.runtime.spawn(work)
+    /// The caller's runtime. The one that the cache was built on may have ended.
+    pub(crate) fn runtime(&self) -> Handle {
+        Handle::try_current().unwrap_or_else(|_| self.first_runtime.clone())
     }
 
     /// Work that finishes even if its caller leaves.
@@ -38,7 +45,7 @@ impl Tasks {
         &self,
         work: F,
     ) -> Unstoppable<'_, F::Output> {
-        Unstoppable::new(&self.runtime, work)
+        Unstoppable::new(self, work)
     }
 
     /// [`unstoppable`](Self::unstoppable) work that `close` waits for.

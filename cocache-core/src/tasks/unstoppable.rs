@@ -1,26 +1,32 @@
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use cocache_api::BoxFuture;
-use tokio::runtime::Handle;
+
+use super::Tasks;
 
 /// A future that runs in its caller's task, and moves to a task of its own if it is dropped before
 /// it has finished. The usual case thus costs no spawn and no hop between threads.
 pub(crate) struct Unstoppable<'r, T: Send + 'static> {
     work: Option<BoxFuture<'static, T>>,
-    runtime: &'r Handle,
+    tasks: &'r Tasks,
 }
 
 impl<'r, T: Send + 'static> Unstoppable<'r, T> {
-    pub(crate) fn new(runtime: &'r Handle, work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self { work: Some(Box::pin(work)), runtime }
+    pub(super) fn new(tasks: &'r Tasks, work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self { work: Some(Box::pin(work)), tasks }
     }
 
     /// Lets it run with nobody waiting.
     pub(crate) fn detach(self) {
         drop(self);
+    }
+
+    /// Runs it as far as it gets without waiting, and detaches the rest.
+    pub(crate) fn start(mut self) {
+        let _ = Pin::new(&mut self).poll(&mut Context::from_waker(Waker::noop()));
     }
 }
 
@@ -41,7 +47,7 @@ impl<T: Send + 'static> Future for Unstoppable<'_, T> {
 impl<T: Send + 'static> Drop for Unstoppable<'_, T> {
     fn drop(&mut self) {
         if let Some(work) = self.work.take() {
-            self.runtime.spawn(work);
+            self.tasks.runtime().spawn(work);
         }
     }
 }

@@ -6,17 +6,47 @@ use cocache_api::{Error, ErrorKind, WriteOutcome};
 use tracing::Instrument;
 
 use super::Writer;
-use crate::observe::Count;
+use crate::{backlog::Backlog, observe::Count};
+
+/// Queues a clear that is dropped unfinished, by a panic or because its runtime has ended.
+struct PendingClear(Option<Arc<Backlog>>);
+
+impl Drop for PendingClear {
+    fn drop(&mut self) {
+        if let Some(backlog) = &self.0 {
+            backlog.queue.push_clear();
+        }
+    }
+}
 
 impl<V: Send + Sync + 'static> Writer<V> {
     pub(crate) async fn clear(self: &Arc<Self>) -> Result<WriteOutcome, Error> {
         let span = tracing::debug_span!("cocache.clear", cache = &**self.monitor.name());
+        self.check_clear()?;
+        self.tasks.worker.follow_caller();
+        let mut pending = PendingClear(Some(Arc::clone(&self.backlog)));
         let writer = Arc::clone(self);
-        self.tasks.tracked(async move { writer.clear_or_queue().await }.instrument(span)).await
+        let clear = async move {
+            let outcome = writer.clear_or_queue().await;
+            pending.0.take();
+            drop(pending);
+            outcome
+        };
+        self.tasks.tracked(clear.instrument(span)).await
+    }
+
+    /// A bus that cannot announce it does not matter here: the change of server has already made
+    /// every instance drop its copies.
+    pub(super) async fn clear_after_restore(&self) -> Result<(), Error> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.clear(self.keys.prefix()).await?;
+        self.local.reset();
+        // For instances of earlier releases, which may have copied what was restored.
+        let _ = self.announcer.publish_clear().await;
+        Ok(())
     }
 
     async fn clear_or_queue(&self) -> Result<WriteOutcome, Error> {
-        self.check_clear()?;
         self.backlog.recent.note_clear();
         match self.try_clear().await {
             Ok(()) => Ok(WriteOutcome::Applied),

@@ -3,6 +3,7 @@
 
 mod clear;
 mod fence;
+mod restore;
 mod retry;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use cocache_api::{CacheValue, Error, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use self::{fence::Fence, retry::Retrier};
+pub(crate) use self::{fence::Fence, restore::RestoreGuard, retry::Retrier};
 use crate::{
     backlog::Backlog,
     bus::Announcer,
@@ -48,11 +49,41 @@ struct Changed {
     stamp: Option<Stamp>,
 }
 
+/// How far one write has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Failed,
+    Stored,
+    Published,
+}
+
+/// A change that has begun. If it is dropped unfinished, by a panic in the store or because its
+/// runtime has ended, its keys are queued.
+struct Pending<V> {
+    writer: Arc<Writer<V>>,
+    writes: Writes<V>,
+}
+
+impl<V> Drop for Pending<V> {
+    fn drop(&mut self) {
+        let keys: Vec<_> = self.writes.drain(..).map(|(key, _)| key).collect();
+        self.writer.backlog.evict_soon(&keys);
+        // The local tier may be what panicked, and a second panic would abort the process.
+        if !std::thread::panicking() {
+            for key in &keys {
+                self.writer.local.invalidate(key);
+            }
+        }
+    }
+}
+
 pub(crate) struct Writer<V> {
     pub(crate) keys: KeySpace,
     pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     pub(crate) announcer: Announcer,
+    /// Whether the store publishes on the announcer's bus, which saves each change a round trip.
+    pub(crate) store_publishes: bool,
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
@@ -86,15 +117,23 @@ impl<V: Send + Sync + 'static> Writer<V> {
         author: Author,
         expected: Option<Stamp>,
     ) -> Unstoppable<'_, Changed> {
-        let (writer, cache) = (Arc::clone(self), &**self.monitor.name());
+        if author == Author::Caller {
+            self.tasks.worker.follow_caller();
+        }
+        let cache = &**self.monitor.name();
         let span = tracing::debug_span!("cocache.change", cache, keys = writes.len());
-        let steps = async move { writer.four_steps(writes, author, expected).await };
+        let mut pending = Pending { writer: Arc::clone(self), writes };
+        let steps = async move {
+            let changed = pending.writer.four_steps(&pending.writes, author, expected).await;
+            pending.writes.clear();
+            changed
+        };
         self.tasks.tracked(steps.instrument(span))
     }
 
     async fn four_steps(
         &self,
-        writes: Writes<V>,
+        writes: &Writes<V>,
         author: Author,
         expected: Option<Stamp>,
     ) -> Changed {
@@ -104,19 +143,13 @@ impl<V: Send + Sync + 'static> Writer<V> {
             rejected: None,
             stamp: None,
         };
-        let stored = if self.shared.is_some() {
-            self.change_both_tiers(&writes, author, &mut changed).await
-        } else {
-            self.change_local_tier(&writes, expected, &mut changed)
+        let progress = match &self.shared {
+            Some(shared) => self.change_both_tiers(shared, writes, author, &mut changed).await,
+            None => self.change_local_tier(writes, expected, &mut changed),
         };
 
         // Announcing a change that the store lacks would only make peers copy the old value again.
-        let keys: Vec<_> = writes
-            .iter()
-            .zip(&stored)
-            .filter(|(_, stored)| **stored)
-            .map(|((key, _), _)| Arc::clone(key))
-            .collect();
+        let keys = keys_at(Progress::Stored, writes, &progress);
         let bus_is_down = author != Author::Retry
             && self.announcer.is_failing()
             && !self.backlog.queue.is_empty()
@@ -125,23 +158,22 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.backlog.evict_soon(&keys[published..]);
 
         if author == Author::Caller {
-            self.repeat_after_replica_lag(&writes, &stored);
+            self.repeat_after_replica_lag(writes, &progress);
         }
-        if published < writes.len() {
+        if published < keys.len() || !changed.acknowledged {
             changed.outcome = self.backlog.queued_outcome();
             self.monitor.add(Count::QueuedWrites, usize::from(author == Author::Caller));
         }
         changed
     }
 
-    /// Returns, for each write, whether the shared tier took it.
     async fn change_both_tiers(
         &self,
+        shared: &SharedTier<V>,
         writes: &Writes<V>,
         author: Author,
         changed: &mut Changed,
-    ) -> Vec<bool> {
-        let Some(shared) = &self.shared else { return Vec::new() };
+    ) -> Vec<Progress> {
         for (key, _) in writes {
             self.local.invalidate(key);
         }
@@ -149,7 +181,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             // Noted before it is sent, so that a failover in between cannot miss it.
             self.backlog.recent.note(writes.iter().map(|(key, _)| key));
         }
-        let mut results = shared.write(writes).await;
+        let mut results = self.store(shared, writes).await;
 
         // A value that cannot be stored must not leave the old one in its place.
         let unstorable: Vec<_> = (0..writes.len())
@@ -159,17 +191,14 @@ impl<V: Send + Sync + 'static> Writer<V> {
             .iter()
             .map(|&at| (Arc::clone(&writes[at].0), without_value(&writes[at].1)))
             .collect();
-        for (at, result) in unstorable.into_iter().zip(shared.write(&instead).await) {
+        for (at, result) in unstorable.into_iter().zip(self.store(shared, &instead).await) {
             changed.rejected = std::mem::replace(&mut results[at], result).err();
         }
+        let progress: Vec<_> =
+            results.into_iter().map(|result| result.unwrap_or(Progress::Failed)).collect();
 
         // Queued first: from the second invalidation on, readers have to keep off the shared tier.
-        let failed: Vec<_> = writes
-            .iter()
-            .zip(&results)
-            .filter(|(_, result)| result.is_err())
-            .map(|((key, _), _)| Arc::clone(key))
-            .collect();
+        let failed = keys_at(Progress::Failed, writes, &progress);
         self.backlog.evict_soon(&failed);
         changed.acknowledged = failed.is_empty();
 
@@ -178,7 +207,27 @@ impl<V: Send + Sync + 'static> Writer<V> {
         for (key, _) in writes {
             self.local.invalidate(key);
         }
-        results.iter().map(Result::is_ok).collect()
+        progress
+    }
+
+    async fn store(
+        &self,
+        shared: &SharedTier<V>,
+        writes: &Writes<V>,
+    ) -> Vec<Result<Progress, Error>> {
+        let results = if self.store_publishes {
+            shared.write_and_publish(writes, self.announcer.client_id()).await
+        } else {
+            shared.write(writes).await
+        };
+        let progress = |published| {
+            if !(self.store_publishes && published) {
+                return Progress::Stored;
+            }
+            self.monitor.add(Count::EventsPublished, 1);
+            Progress::Published
+        };
+        results.into_iter().map(|result| result.map(progress)).collect()
     }
 
     fn change_local_tier(
@@ -186,7 +235,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         writes: &Writes<V>,
         expected: Option<Stamp>,
         changed: &mut Changed,
-    ) -> Vec<bool> {
+    ) -> Vec<Progress> {
         for (key, write) in writes {
             match write {
                 StoreWrite::Set(entry) => {
@@ -196,17 +245,16 @@ impl<V: Send + Sync + 'static> Writer<V> {
                 _ => changed.stamp = Some(self.local.invalidate(key)),
             }
         }
-        vec![true; writes.len()]
+        vec![Progress::Stored; writes.len()]
     }
 
     /// A key that is left empty and unfenced could be filled from a replica that lags.
-    fn repeat_after_replica_lag(&self, writes: &Writes<V>, stored: &[bool]) {
+    fn repeat_after_replica_lag(&self, writes: &Writes<V>, progress: &[Progress]) {
         let lag = self.settings.replica_lag;
         if !lag.is_zero() {
-            let exposed = writes
-                .iter()
-                .zip(stored)
-                .filter(|((_, write), stored)| matches!(write, StoreWrite::Evict) || !**stored);
+            let exposed = writes.iter().zip(progress).filter(|((_, write), progress)| {
+                matches!(write, StoreWrite::Evict) || **progress == Progress::Failed
+            });
             self.backlog.evict_after(exposed.map(|((key, _), _)| Arc::clone(key)), lag);
         }
     }
@@ -214,6 +262,11 @@ impl<V: Send + Sync + 'static> Writer<V> {
 
 fn evictions<V>(keys: impl IntoIterator<Item = StorageKey>) -> Writes<V> {
     keys.into_iter().map(|key| (key, StoreWrite::Evict)).collect()
+}
+
+fn keys_at<V>(stage: Progress, writes: &Writes<V>, progress: &[Progress]) -> Vec<StorageKey> {
+    let at_stage = writes.iter().zip(progress).filter(|(_, progress)| **progress == stage);
+    at_stage.map(|((key, _), _)| Arc::clone(key)).collect()
 }
 
 fn without_value<V>(write: &StoreWrite<V>) -> StoreWrite<V> {

@@ -17,7 +17,6 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
     pub(crate) async fn retry_forever(&self) {
         let queue = &self.0.backlog.queue;
         loop {
-            queue.wait().await;
             let mut backoff = Backoff::for_outage();
             while !queue.is_empty() {
                 if self.retry().await {
@@ -27,6 +26,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
                 }
             }
             self.0.tasks.notify_progress();
+            queue.wait().await;
         }
     }
 
@@ -79,16 +79,14 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
         let generation = queue.generation();
         let cleared = match writer.try_clear().await {
             Ok(()) => true,
-            // Where nothing can be cleared, every stale entry has to expire.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::Unsupported | ErrorKind::Config | ErrorKind::Denied
-                ) =>
-            {
-                if Instant::now() < later(since, writer.settings.longest_life()) {
+            // Where nothing can ever be cleared, every stale entry has to expire.
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config) => {
+                let longest = writer.shared.as_ref().map(|shared| shared.longest_ttl());
+                if Instant::now() < later(since, longest.unwrap_or(writer.settings.longest_life()))
+                {
                     return false;
                 }
+                writer.backlog.note_clear_given_up();
                 false
             }
             Err(_) => return false,

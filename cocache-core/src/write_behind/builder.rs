@@ -55,6 +55,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     }
 
     /// How long one call of the sink may take before it is dropped: the cache's `fence_ttl`.
+    ///
+    /// Dropping the call does not stop a statement that the database already has. If that commits
+    /// after a later batch, the older value wins. Give the database a shorter statement timeout.
     pub fn sink_timeout(mut self, duration: Duration) -> Self {
         self.limits.sink_timeout = duration;
         self

@@ -49,6 +49,11 @@ impl<K, U> Unwritten<K, U> {
         Self { cause, updates }
     }
 
+    /// For a flush whose updates were handed back to another.
+    pub(super) fn taken(cause: Error) -> Self {
+        Self::new(cause, Vec::new())
+    }
+
     /// The sink's last failure.
     pub fn cause(&self) -> &Error {
         &self.cause
@@ -67,7 +72,10 @@ impl<K, U> Unwritten<K, U> {
 
 impl<K, U> fmt::Display for Unwritten<K, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} update(s) were not written: {}", self.updates.len(), self.cause)
+        match self.updates.len() {
+            0 => write!(f, "updates were not written, and another flush has them: {}", self.cause),
+            count => write!(f, "{count} update(s) were not written: {}", self.cause),
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     CoherentCache, WriteGuard,
     clock::{Backoff, later},
     key::StorageKey,
-    tasks::Unstoppable,
+    tasks::{Unstoppable, Worker},
 };
 
 type Sink<K, U> =
@@ -43,6 +43,14 @@ pub(super) struct Limits {
 struct State<K, U> {
     pending: Pending<K, U>,
     closed: bool,
+    /// How often a flush has given up, and why the last one did.
+    given_up: Option<(u64, Error)>,
+}
+
+impl<K, U> State<K, U> {
+    fn times_given_up(&self) -> u64 {
+        self.given_up.as_ref().map_or(0, |(times, _)| *times)
+    }
 }
 
 pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
@@ -54,6 +62,7 @@ pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
     turn: Arc<tokio::sync::Mutex<usize>>,
     work: Notify,
     room: Notify,
+    worker: Arc<Worker>,
 }
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send + 'static>
@@ -66,9 +75,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         limits: Limits,
         sink: Sink<K, U>,
     ) -> Arc<Self> {
-        let state = Mutex::new(State { pending: Pending::new(merge), closed: false });
+        let state =
+            Mutex::new(State { pending: Pending::new(merge), closed: false, given_up: None });
         let turn = Arc::new(tokio::sync::Mutex::new(limits.batch_size));
         let flusher = Arc::new(Self {
+            worker: Worker::new(Arc::clone(&cache.instance().monitor)),
             cache,
             sink,
             peek,
@@ -78,7 +89,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             work: Notify::new(),
             room: Notify::new(),
         });
-        flusher.cache.instance().tasks.spawn(Arc::clone(&flusher).write_until_closed());
+        let runtime = flusher.cache.instance().tasks.runtime();
+        flusher.worker.start(runtime, &flusher, Self::write_until_closed);
         flusher
     }
 
@@ -96,6 +108,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         key: K,
         update: U,
     ) -> Result<(), Rejected<U>> {
+        self.worker.follow_caller();
         loop {
             let room = self.room.notified();
             {
@@ -123,7 +136,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     }
 
     pub(super) async fn flush(self: &Arc<Self>) -> Result<(), Unwritten<K, U>> {
-        let serial = self.state.lock().pending.serial;
+        let (serial, times_given_up) = {
+            let state = self.state.lock();
+            (state.pending.serial, state.times_given_up())
+        };
         let (mut failures, mut backoff) = (0, Backoff::for_outage());
         let mut turn = Arc::clone(&self.turn).lock_owned().await;
         while self.state.lock().pending.has_up_to(serial) {
@@ -137,13 +153,20 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             failures += 1;
             if failures >= self.limits.attempts {
                 // Taken and returned with no await in between, so a cancelled flush loses nothing.
-                let updates = self.state.lock().pending.take_up_to(serial);
+                let mut state = self.state.lock();
+                state.given_up = Some((state.times_given_up() + 1, cause.clone()));
                 self.room.notify_waiters();
-                return Err(Unwritten::new(cause, updates));
+                return Err(Unwritten::new(cause, state.pending.take_up_to(serial)));
             }
             backoff.pause().await;
         }
-        Ok(())
+        // A flush that went before this one may have taken updates that this one was to write.
+        match &self.state.lock().given_up {
+            Some((times, cause)) if *times != times_given_up => {
+                Err(Unwritten::taken(cause.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn close(self: &Arc<Self>) -> Result<(), Unwritten<K, U>> {
@@ -167,6 +190,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
                 backoff.pause().await;
             }
         }
+        self.worker.stop();
     }
 
     /// Returns `false` once the queue is closed.

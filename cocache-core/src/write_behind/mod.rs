@@ -25,6 +25,8 @@ use crate::{AsKey, CoherentCache};
 /// - **A crash loses whatever has not been written.**
 /// - **A retry can repeat a batch** that the sink had committed before it failed or timed out. A
 ///   sum can therefore count twice.
+/// - **A batch that timed out can still commit**, after a later one. See
+///   [`sink_timeout`](WriteBehindBuilder::sink_timeout).
 ///
 /// Dropping the last handle closes the queue in the background, and logs how many updates that
 /// could not write. Call [`close`](Self::close) to get them back.
@@ -62,7 +64,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
 {
     fn drop(&mut self) {
         let flusher = Arc::clone(&self.0);
-        self.0.cache.instance().tasks.spawn(async move {
+        self.0.cache.instance().tasks.runtime().spawn(async move {
             if let Err(lost) = flusher.close().await {
                 tracing::error!(
                     cache = &**flusher.cache.instance().monitor.name(),
@@ -129,7 +131,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     /// # Errors
     ///
     /// After [`attempts`](WriteBehindBuilder::attempts) failures in a row, it takes what is left of
-    /// that out of the queue and hands it back.
+    /// that out of the queue and hands it back. A flush that was waiting for the same updates fails
+    /// too, with none.
     pub async fn flush(&self) -> Result<(), Unwritten<K, U>> {
         self.owner.0.flush().await
     }

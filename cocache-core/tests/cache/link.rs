@@ -22,6 +22,7 @@ pub enum Health {
     Frozen,
     /// Answers this long after it has applied the request.
     Slow(Duration),
+    Panicking,
 }
 
 pub const DOWN: Health = Health::Failing(ErrorKind::Unavailable);
@@ -33,6 +34,8 @@ pub struct State {
     pub nines: Option<Health>,
     /// On top of `store`, for reads alone.
     pub reads: Health,
+    /// On top of `store`, for leases alone.
+    pub leases: Health,
     /// Whether reads come back with an answer too few.
     pub short_answers: bool,
     /// Whether every request that carries a value is turned away.
@@ -63,8 +66,13 @@ impl Link {
         self.state().subscriber.as_ref().unwrap().upgrade().unwrap()
     }
 
-    pub fn disconnect(&self) {
+    /// Loses the subscription without a word.
+    pub fn deafen(&self) {
         self.bus.unregister(self.state().subscriber.as_ref().unwrap());
+    }
+
+    pub fn disconnect(&self) {
+        self.deafen();
         self.subscriber().on_disconnected(&Error::unavailable("cut"));
     }
 
@@ -103,6 +111,7 @@ async fn through<T>(health: Health, request: impl Future<Output = T>) -> Result<
         Health::Up => Ok(request.await),
         Health::Failing(kind) => Err(Error::new(kind, "injected")),
         Health::Frozen => pending().await,
+        Health::Panicking => panic!("injected"),
         Health::Slow(delay) => {
             let answer = request.await;
             sleep(delay).await;
@@ -136,6 +145,10 @@ impl DistributedCache<u32> for Link {
         Partition(usize::from(key.ends_with('9') && self.state().nines.is_some()))
     }
 
+    async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<u32>, Error> {
+        self.lease_many(&[key.into()], token, ttl).await.remove(0)
+    }
+
     async fn release(&self, key: &str, token: Token) -> Result<(), Error> {
         self.request(key, 1, self.store.release(key, token)).await?
     }
@@ -167,6 +180,9 @@ impl DistributedCache<u32> for Link {
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<u32>, Error>> {
+        if let Health::Failing(kind) = self.state().leases {
+            return keys.iter().map(|_| Err(Error::new(kind, "injected"))).collect();
+        }
         self.batch(&keys[0], keys.len(), self.store.lease_many(keys, token, ttl)).await
     }
 

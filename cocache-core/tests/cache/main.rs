@@ -1,6 +1,7 @@
 //! What the TCK does not reach: time, outages and the parts around the protocol. Time is virtual
 //! here, so a sleep is exact and takes none.
 
+mod batches;
 mod closing;
 mod failover;
 mod joins;
@@ -11,7 +12,9 @@ mod local;
 mod observing;
 mod outages;
 mod queue;
+mod runtimes;
 mod settings;
+mod trust;
 mod values;
 mod world;
 mod write_behind;

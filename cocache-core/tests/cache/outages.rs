@@ -21,14 +21,15 @@ async fn a_frozen_store_costs_one_timeout_and_then_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_store_that_freezes_during_a_load_costs_one_timeout() {
+async fn a_store_that_freezes_during_a_load_costs_the_caller_nothing() {
     let world = World::new();
     let instance = world.instance().await;
     world.source().latency = 10;
     let read = tokio::spawn(timed(instance.read(1)));
     pass(5).await;
     instance.link.state().store = Health::Frozen;
-    assert_eq!(read.await.unwrap(), (OLD, 510));
+    assert_eq!(read.await.unwrap(), (OLD, 10));
+    pass(501).await;
     assert_eq!(timed(instance.read(1)).await, (OLD, 0), "the value is kept for `degraded_ttl`");
 }
 
@@ -188,4 +189,18 @@ async fn a_read_alone_opens_the_circuit_of_its_own_partition() {
     pass(2000).await;
     assert_eq!(timed(instance.read(19)).await, (OLD, 0));
     assert_eq!((instance.read(1).await, instance.stats().degraded), (OLD, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_refuses_writes_is_degraded_until_it_takes_them_again() {
+    let instance = World::new().instance().await;
+    instance.link.state().leases = Health::Failing(ErrorKind::Refused);
+    instance.read(1).await;
+    pass(10_000).await;
+    let stats = instance.stats();
+    assert!(stats.degraded && stats.last_error.unwrap().kind() == ErrorKind::Refused);
+
+    instance.link.state().leases = Health::Up;
+    pass(501).await;
+    assert!(!instance.stats().degraded);
 }

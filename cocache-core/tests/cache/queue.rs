@@ -224,3 +224,39 @@ async fn a_clear_that_the_bus_cannot_announce_is_an_error_and_is_not_queued() {
     assert_eq!(writer.clear().await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert!(!writer.stats().degraded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_lasts_as_long_as_an_entry_with_a_ttl_of_its_own() {
+    let world = World::new();
+    let state = State { capabilities: Some(Capabilities::BASIC.with_fences()), ..State::default() };
+    let writer = world.instance_on(state, |builder| tiny_queue(builder).ttl(ms(10_000))).await;
+    // By a peer, so that the writer has never seen so long a TTL.
+    world.instance().await.set_with_ttl(&3, OLD, ms(900_000)).await.unwrap();
+    world.commit(3, NEW);
+    writer.link.state().store = DOWN;
+    writer.evict_many(&[1, 2, 3]).await.unwrap();
+    writer.link.state().store = Health::Up;
+    for _ in 0..10 {
+        pass(100_000).await;
+        assert_eq!(writer.read(3).await, NEW);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_or_a_bus_that_panics_in_the_background_is_reported_and_retried() {
+    let breakers: [fn(&mut State, Health); 2] =
+        [|state, health| state.store = health, |state, health| state.bus = health];
+    for set_health in breakers {
+        let world = World::new();
+        let (writer, peer) = world.outdated_pair(|builder| builder).await;
+        set_health(&mut writer.link.state(), DOWN);
+        assert_eq!(writer.evict(&1).await.unwrap(), WriteOutcome::Queued);
+        set_health(&mut writer.link.state(), Health::Panicking);
+        pass(1000).await;
+        assert!(writer.stats().last_error.unwrap().to_string().contains("panicked"));
+
+        set_health(&mut writer.link.state(), Health::Up);
+        pass(2000).await;
+        assert_eq!((peer.read(1).await, writer.stats().degraded), (NEW, false));
+    }
+}

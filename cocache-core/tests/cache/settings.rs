@@ -21,6 +21,11 @@ async fn a_nonsensical_setting_is_named() {
         (new().store_timeout(ms(0)), "`store_timeout`"),
         (new().local_max_size(0), "`local_max_size`"),
         (new().local_initial_capacity(10_001), "`local_initial_capacity`"),
+        (
+            new().local_max_size(usize::MAX).local_initial_capacity(1 << 40),
+            "`local_initial_capacity`",
+        ),
+        (new().key_prefix("").clear_after_restore(true), "`clear_after_restore`"),
         (new().max_queued_evictions(0), "`max_queued_evictions`"),
     ] {
         let error = builder.build().await.unwrap_err();

@@ -157,6 +157,60 @@ async fn close_hands_back_what_a_sink_that_hangs_or_panics_left() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_flush_says_ok_when_its_updates_were_handed_back_to_another() {
+    let queue = Sink::new().latest(|builder| builder.attempts(2)).await;
+    queue.put(&REFUSED, 7).await.unwrap();
+    let (first, second, third) = tokio::join!(queue.flush(), queue.flush(), queue.close());
+    assert_eq!(first.unwrap_err().updates(), [(REFUSED, 7)]);
+    for other in [second.unwrap_err(), third.unwrap_err()] {
+        assert_eq!((other.cause().kind(), other.updates()), (ErrorKind::Source, &[][..]));
+        assert!(other.to_string().contains("another"), "{other}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flush_that_lost_updates_to_another_still_writes_the_rest() {
+    let sink = Sink::new();
+    let queue = sink.latest(|builder| builder.attempts(2)).await;
+    queue.put(&REFUSED, 7).await.unwrap();
+    let (first, second) = tokio::join!(biased; queue.flush(), async {
+        queue.put(&1, 1).await.unwrap();
+        queue.flush().await
+    });
+    assert_eq!((first.is_err(), second.is_err(), sink.written()), (true, true, vec![vec![(1, 1)]]));
+
+    queue.put(&2, 2).await.unwrap();
+    queue.flush().await.expect("a later flush does not cover what was handed back");
+}
+
+/// The limit that `sink_timeout` documents.
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_commits_after_its_timeout_overwrites_the_next_one_unnoticed() {
+    let sink = Sink::new();
+    let (peer, database) = (sink.world.instance().await, sink.clone());
+    let builder = WriteBehind::latest(&sink.world.instance().await.cache);
+    // As with a statement that has been sent, dropping the future does not stop the write.
+    let send = move |batch: Batch| {
+        let database = database.clone();
+        let statement = tokio::spawn(async move {
+            pass(if batch == [(1, NEW)] { 5000 } else { 0 }).await;
+            database.write(batch).await
+        });
+        async { statement.await? }
+    };
+    let queue = builder.batch_size(1).sink_timeout(ms(200)).start(send).unwrap();
+    queue.put(&1, NEW).await.unwrap();
+    pass(10).await;
+    queue.put(&1, NEW + 1).await.unwrap();
+    queue.flush().await.unwrap();
+    assert_eq!(peer.read(1).await, NEW + 1);
+
+    pass(6000).await;
+    assert_eq!(sink.written(), [[(1, NEW + 1)], [(1, NEW)]]);
+    assert_eq!(peer.read(1).await, NEW + 1, "the source has the older value");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancelled_flush_and_a_dropped_queue_lose_nothing() {
     let sink = Sink::new();
     let queue = sink.latest(|builder| builder).await;

@@ -3,5 +3,6 @@
 
 mod forms;
 mod reads;
+mod spelling;
 mod users;
 mod writes;

@@ -3,6 +3,8 @@
 //! A cache publishes and subscribes on the master that owns its name's slot. Events that cross the
 //! cluster bus can be lost while the subscriber stays connected, and this way none has to.
 
+mod heartbeat;
+mod home;
 mod listener;
 mod roster;
 mod session;
@@ -13,50 +15,59 @@ use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind, NamedCache, WeakSubscriber,
 };
-use redis::Pipeline;
 use tokio::time::timeout;
 
-use self::{roster::Roster, session::Heartbeat};
+use self::{listener::Listener, roster::Roster};
 use crate::{
     RedisConfig,
-    connection::{Request, Router, Script, Task},
+    connection::{Delivery, Lane, Timeout},
     format::event::{self, CLEAR_CHANNEL},
+    topology::{Request, Router, Script},
+    wire::Commands,
 };
 
 /// How long the build of a cache waits for a lazy connection before it starts degraded.
 const LAZY_PATIENCE: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub(crate) struct RedisBus {
-    router: Arc<Router>,
+    pub(crate) router: Arc<Router>,
     roster: Arc<Roster>,
     lazy: bool,
     patience: Duration,
-    _listener: Task,
+    timeout: Timeout,
 }
 
 impl RedisBus {
-    pub(crate) fn start(router: Arc<Router>, config: &RedisConfig, lazy: bool) -> Self {
+    pub(crate) fn start(config: &RedisConfig, lazy: bool) -> Result<Self, Error> {
         let roster = Arc::new(Roster::default());
-        let heartbeat =
-            Heartbeat { interval: config.heartbeat_interval, deadline: config.heartbeat_deadline };
-        let listener = Task(tokio::spawn(listener::follow_masters(
-            router.watch(),
-            router.handover(),
-            Arc::clone(&roster),
-            heartbeat,
-        )));
+        let subscribers = Arc::clone(&roster);
+        let router = Arc::new(Router::start(config, move || subscribers.fail_over())?);
+        let listener = Listener {
+            known: router.watch(),
+            roster: Arc::clone(&roster),
+            heartbeat: config.heartbeat,
+            is_cluster: router.is_cluster(),
+        };
+        router.background.spawn(listener.follow_masters());
         let patience = if lazy { LAZY_PATIENCE } else { config.connect_timeout };
-        Self { router, roster, lazy, patience, _listener: listener }
+        Ok(Self { router, roster, lazy, patience, timeout: Timeout::NONE })
     }
 
     /// Fails unless a master takes commands and this user may subscribe.
     pub(crate) async fn check(&self) -> Result<(), Error> {
-        session::open(&*self.router.check().await?).await.map(drop)
+        match session::open(&self.router.check().await?.server).await {
+            // A full server takes subscriptions again once it has room.
+            Err(error) if error.cause().to_string().contains(": OOM ") => Ok(()),
+            opened => opened.map(drop),
+        }
     }
 
     async fn send(&self, messages: &[Message<'_>]) -> Result<(), Error> {
+        let delivery = Delivery::new(Lane::Changes, self.timeout);
         for messages in messages.chunk_by(|a, b| a.cache_name == b.cache_name) {
-            self.router.send(messages).await.into_iter().try_for_each(|sent| sent.map(drop))?;
+            let sent = self.router.send(delivery, messages).await;
+            sent.into_iter().try_for_each(|sent| sent.map(drop))?;
         }
         Ok(())
     }
@@ -96,12 +107,16 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     async fn publish_clear(&self, cache_name: &str, publisher_id: &ClientId) -> Result<(), Error> {
-        self.send(&[Message {
-            cache_name,
-            channel: CLEAR_CHANNEL,
-            body: event::encode(cache_name, publisher_id),
-        }])
-        .await
+        let body = event::encode(cache_name, publisher_id);
+        self.send(&[Message { cache_name, channel: CLEAR_CHANNEL, body }]).await
+    }
+
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn CacheEvictedEventBus>> {
+        Some(Arc::new(Self { timeout: Timeout::store(limit), ..self.clone() }))
+    }
+
+    fn address(&self) -> Option<&str> {
+        self.router.master_name.as_deref()
     }
 }
 
@@ -126,7 +141,7 @@ impl Request<1> for Message<'_> {
         self.cache_name.as_bytes()
     }
 
-    fn write(&self, _: usize, _: Script, pipeline: &mut Pipeline) {
-        pipeline.cmd("PUBLISH").arg(self.channel).arg(&self.body);
+    fn write(&self, _: usize, _: Script, commands: &mut Commands) {
+        commands.push(&["PUBLISH", self.channel, &self.body]);
     }
 }

@@ -1,19 +1,24 @@
 //! The subscribers of one process, and which session each is hearing its events through.
 //!
-//! One task makes all the calls to them, so they come in order, and it holds no lock meanwhile.
+//! One task makes the calls about the subscription, so they come in order, and it holds no lock
+//! meanwhile. A failover is announced by whichever task finds it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use cocache_api::{CacheEvictedSubscriber, Error, NamedCache, WeakSubscriber};
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    time::Instant,
+};
 
 use crate::format::event::CLEAR_CHANNEL;
 
@@ -63,7 +68,6 @@ impl Roster {
 
     pub(super) fn remove(&self, subscriber: &WeakSubscriber) {
         self.members.lock().retain(|_, members| {
-            // A cache whose build was cancelled has left without a word.
             members.retain(|member| {
                 member.subscriber != *subscriber && !member.subscriber.is_dropped()
             });
@@ -97,34 +101,58 @@ impl Roster {
             .any(|member| member.session != Some(session))
     }
 
-    pub(super) fn subscribers(&self, name: &str) -> Vec<Arc<dyn CacheEvictedSubscriber>> {
-        self.members
-            .lock()
-            .get(name)
-            .into_iter()
-            .flatten()
-            .filter_map(|member| member.subscriber.upgrade())
-            .collect()
+    /// Whether a subscriber of one of these names has been told that it hears nothing.
+    pub(super) fn has_lost_a_session(&self, among: impl Fn(&str) -> bool) -> bool {
+        let is_lost = |member: &Member| member.session.is_none() && member.verdict.is_none();
+        self.members.lock().iter().any(|(name, members)| among(name) && members.iter().any(is_lost))
+    }
+
+    /// Calls each subscriber of `name`. One that panics may have missed something, and is reset.
+    pub(super) fn notify(&self, name: &str, call: impl Fn(&dyn CacheEvictedSubscriber)) {
+        let alive =
+            |member: &Member| Some((member.subscriber.upgrade()?, member.session.is_some()));
+        let subscribers: Vec<_> =
+            self.members.lock().get(name).into_iter().flatten().filter_map(alive).collect();
+        for (subscriber, is_connected) in subscribers {
+            if !survives(|| call(&*subscriber)) && is_connected {
+                survives(|| subscriber.on_reset());
+            }
+        }
+    }
+
+    pub(super) fn fail_over(&self) {
+        let members = self.members.lock();
+        let all: Vec<_> =
+            members.values().flatten().filter_map(|member| member.subscriber.upgrade()).collect();
+        drop(members);
+        for subscriber in all {
+            survives(|| subscriber.on_failover());
+        }
     }
 
     /// The server has confirmed that `session` hears `name`.
-    pub(super) fn confirm(&self, name: &str, session: SessionId) {
+    pub(super) fn confirm(&self, name: &str, session: SessionId, trusted_until: Instant) {
         for (subscriber, verdict) in
             self.reassign(Some(session), |other, current| other == name && current != Some(session))
         {
-            // A connection that had to be made again may lead to another server.
-            if verdict.is_none() {
-                subscriber.on_failover();
-            }
-            subscriber.on_reset();
+            survives(|| {
+                subscriber.on_heartbeat(trusted_until.into_std());
+                subscriber.on_reset();
+            });
             let _ = verdict.map(|verdict| verdict.send(Ok(())));
+        }
+    }
+
+    pub(super) fn extend_trust(&self, session: SessionId, until: Instant) {
+        for (subscriber, _) in self.reassign(Some(session), |_, current| current == Some(session)) {
+            survives(|| subscriber.on_heartbeat(until.into_std()));
         }
     }
 
     /// Tells those that `affected` picks, by name and session, that they hear nothing.
     pub(super) fn lose(&self, cause: &Error, affected: impl Fn(&str, Option<SessionId>) -> bool) {
         for (subscriber, verdict) in self.reassign(None, affected) {
-            subscriber.on_disconnected(cause);
+            survives(|| subscriber.on_disconnected(cause));
             let _ = verdict.map(|verdict| verdict.send(Err(cause.clone())));
         }
     }
@@ -141,7 +169,7 @@ impl Roster {
             current == Some(session) && (channel == name || channel == CLEAR_CHANNEL)
         };
         for (subscriber, _) in self.reassign(Some(session), concerned) {
-            subscriber.on_reset();
+            survives(|| subscriber.on_reset());
         }
     }
 
@@ -164,4 +192,13 @@ impl Roster {
         }
         moved
     }
+}
+
+/// Keeps one subscriber's panic from ending the subscription of all. Returns whether `call` returned.
+fn survives(call: impl FnOnce()) -> bool {
+    let returned = catch_unwind(AssertUnwindSafe(call)).is_ok();
+    if !returned {
+        tracing::error!("a subscriber of the Redis bus panicked");
+    }
+    returned
 }

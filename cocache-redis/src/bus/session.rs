@@ -1,207 +1,230 @@
 //! One Pub/Sub connection, from its first subscription until it can no longer be trusted.
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    convert::Infallible,
+    pin::pin,
+    sync::Arc,
+};
 
 use cocache_api::{CacheEvictedEvent, Error, ErrorKind};
-use futures_util::StreamExt;
-use redis::{
-    Msg, Value,
-    aio::{PubSub, PubSubSink, PubSubStream},
-};
 use tokio::{
-    sync::watch,
-    task::coop::{consume_budget, unconstrained},
-    time::{Instant, sleep_until, timeout_at},
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout},
 };
 
-use super::roster::{Roster, SessionId};
+use super::{
+    heartbeat::{MasterCheck, Method},
+    home::Home,
+    roster::SessionId,
+};
 use crate::{
-    connection::{Known, Node, from_client},
+    config::Heartbeat,
+    connection::{Epoch, Server},
     format::event::{self, CLEAR_CHANNEL},
+    wire::{Address, Commands, Reply, Socket, from_server, text, unexpected},
 };
 
-#[derive(Clone, Copy)]
-pub(super) struct Heartbeat {
-    pub(super) interval: Duration,
-    pub(super) deadline: Duration,
-}
-
-/// A master, as the home of the channels whose slots it owns.
-#[derive(Clone, Copy)]
-pub(super) struct Home<'a> {
-    pub(super) master: &'a Node,
-    pub(super) known: &'a watch::Receiver<Known>,
-    pub(super) roster: &'a Roster,
-}
-
-impl Home<'_> {
-    pub(super) fn has(self, name: &str) -> bool {
-        matches!(&*self.known.borrow(), Some(Ok(layout)) if layout.master(name.as_bytes()).address() == self.master.address())
-    }
-
-    pub(super) fn names(self) -> BTreeSet<Arc<str>> {
-        self.roster.names().into_iter().filter(|name| self.has(name)).collect()
-    }
-
-    pub(super) fn changes(self) -> Changes {
-        let mut known = self.known.clone();
-        known.mark_unchanged();
-        Changes { known, members: self.roster.changes() }
-    }
-}
-
-/// Whatever may change a home's names.
-pub(super) struct Changes {
-    known: watch::Receiver<Known>,
-    members: watch::Receiver<()>,
-}
-
-impl Changes {
-    pub(super) async fn next(&mut self) {
-        tokio::select! {
-            Ok(()) = self.known.changed() => {}
-            _ = self.members.changed() => {}
+/// Connects, and subscribes to the clear channel. Also returns whether the server said who it is.
+pub(super) async fn open(server: &Server) -> Result<(Socket, Epoch, bool), Error> {
+    let open = async {
+        let (mut socket, epoch, info) = server.connect().await?;
+        socket.queue(&Commands::of(&[&["SUBSCRIBE", CLEAR_CHANNEL]]));
+        match socket.reply().await? {
+            Reply::Error(refusal) => {
+                Err(cannot_subscribe(&server.address, CLEAR_CHANNEL, &refusal))
+            }
+            _ => Ok((socket, epoch, info.is_some())),
         }
-    }
+    };
+    let opened = timeout(server.context.connect_timeout, open).await;
+    opened.unwrap_or_else(|_| Err(server.connect_timed_out()))
 }
 
-/// Connects, and subscribes to the clear channel.
-pub(super) async fn open(master: &Node) -> Result<PubSub, Error> {
-    let mut pubsub = master.pubsub().await?;
-    master
-        .bounded(pubsub.subscribe(CLEAR_CHANNEL))
-        .await
-        .map_err(|error| naming(CLEAR_CHANNEL, &error))?;
-    Ok(pubsub)
-}
-
-fn naming(channel: &str, error: &Error) -> Error {
+fn cannot_subscribe(address: &Address, channel: &str, refusal: &str) -> Error {
+    let error = from_server(address, refusal);
     Error::new(
         error.kind(),
         format!("cannot subscribe to the channel {channel:?}: {}", error.cause()),
     )
 }
 
-pub(super) struct Session<'a> {
-    pub(super) id: SessionId,
-    pub(super) home: Home<'a>,
-    pub(super) heartbeat: Heartbeat,
+/// A command on the subscription's connection that has yet to be answered.
+#[derive(PartialEq, Eq)]
+enum Asked {
+    Subscribe(Arc<str>),
+    Unsubscribe,
+    /// Of a heartbeat that began then.
+    Ping(Instant),
 }
 
-impl Session<'_> {
+pub(super) struct Session<'a> {
+    id: SessionId,
+    home: Home<'a>,
+    heartbeat: Heartbeat,
+    socket: Socket,
+    asked: VecDeque<Asked>,
+    subscribed: BTreeSet<Arc<str>>,
+    trusted_until: Instant,
+    last_event: Option<Instant>,
+}
+
+impl<'a> Session<'a> {
     /// Returns why it ended.
-    pub(super) async fn run(&self) -> Error {
-        let (sink, stream) = match open(self.home.master).await {
-            Ok(pubsub) => pubsub.split(),
-            Err(cause) => return cause,
+    pub(super) async fn run(
+        id: SessionId,
+        home: Home<'a>,
+        heartbeat: Heartbeat,
+        is_cluster: bool,
+    ) -> Result<Infallible, Error> {
+        let Home { master, roster, .. } = home;
+        let (socket, mut epoch, is_known) = open(&master.server).await?;
+        if !is_known && roster.has_lost_a_session(|name| home.has(name)) {
+            epoch = master.server.assume_failover();
+        }
+        let method = if is_known { Method::Info } else { Method::Hello { connection: None } };
+        let mut session = Self {
+            id,
+            home,
+            heartbeat,
+            socket,
+            asked: VecDeque::new(),
+            subscribed: BTreeSet::new(),
+            trusted_until: Instant::now() + heartbeat.deadline,
+            last_event: None,
         };
-        let (pongs, answered) = watch::channel(Instant::now());
-        let Err(cause) = tokio::select! {
-            ended = self.deliver(stream, answered) => ended,
-            ended = self.ping(sink.clone(), pongs) => ended,
-            ended = self.subscribe(sink) => ended,
+        let (passed, checks) = mpsc::unbounded_channel();
+        let check_forever = async {
+            let mut check = MasterCheck { master, is_cluster, method };
+            loop {
+                let began = Instant::now();
+                check.run().await?;
+                let _ = passed.send(began);
+                sleep_until(began + heartbeat.interval).await;
+            }
         };
-        cause
+        tokio::select! {
+            biased;
+            ended = check_forever => ended,
+            () = epoch.ended() => Err(lost(master.address(), ErrorKind::Unavailable, "was replaced")),
+            ended = session.listen(checks) => ended,
+        }
     }
 
-    /// Hands on the messages, for as long as it can prove that it is keeping up with them.
-    ///
-    /// A pong overtakes the messages that are queued in the client. It proves that everything sent
-    /// before its ping was delivered only once that queue has been seen empty.
-    async fn deliver(
-        &self,
-        mut stream: PubSubStream,
-        mut answered: watch::Receiver<Instant>,
+    /// `checks` gives the start of each heartbeat whose first half has succeeded.
+    async fn listen(
+        &mut self,
+        mut checks: mpsc::UnboundedReceiver<Instant>,
     ) -> Result<Infallible, Error> {
-        let mut trusted_until = *answered.borrow() + self.heartbeat.deadline;
-        let mut expiry = std::pin::pin!(sleep_until(trusted_until));
-        let mut unproven = None;
-        while Instant::now() < trusted_until {
+        let mut changes = self.home.changes();
+        let (mut expiry, mut is_master) = (pin!(sleep_until(self.trusted_until)), false);
+        loop {
+            if expiry.deadline() != self.trusted_until {
+                expiry.as_mut().reset(self.trusted_until);
+            }
             tokio::select! {
                 biased;
-                Ok(()) = answered.changed() => unproven = Some(*answered.borrow()),
-                // Unconstrained, or a task that is out of budget would look like an empty queue.
-                message = unconstrained(stream.next()) => {
-                    self.dispatch(&message.ok_or_else(|| self.lost(ErrorKind::Unavailable, "was closed"))?);
-                    consume_budget().await;
+                () = &mut expiry => return Err(self.expired()),
+                Some(began) = checks.recv() => {
+                    self.ask(&["PING"], Asked::Ping(began));
+                    // This also asks again for the channels that were denied.
+                    self.update_subscriptions();
+                    is_master = true;
                 }
-                () = async {}, if unproven.is_some() => {
-                    trusted_until = unproven.take().map_or(trusted_until, |pinged| pinged + self.heartbeat.deadline);
-                    expiry.as_mut().reset(trusted_until);
-                }
-                () = &mut expiry => return Err(self.lost(ErrorKind::Timeout, "missed its heartbeat deadline")),
-            }
-        }
-        Err(self.lost(ErrorKind::Timeout, "has fallen behind its events"))
-    }
-
-    /// Reports when each ping that was answered had been sent.
-    async fn ping(
-        &self,
-        mut sink: PubSubSink,
-        pongs: watch::Sender<Instant>,
-    ) -> Result<Infallible, Error> {
-        let mut sent = Instant::now();
-        loop {
-            sleep_until(sent + self.heartbeat.interval).await;
-            sent = Instant::now();
-            let pong = sink.ping::<Value>().await.and_then(Value::extract_error);
-            pong.map_err(|error| from_client(self.home.master.address(), &error))?;
-            pongs.send_replace(sent);
-        }
-    }
-
-    /// Keeps the subscriptions in step with the roster and the layout.
-    async fn subscribe(&self, mut sink: PubSubSink) -> Result<Infallible, Error> {
-        let Home { master, roster, .. } = self.home;
-        let mut changes = self.home.changes();
-        let mut subscribed = BTreeSet::<Arc<str>>::new();
-        loop {
-            let names = self.home.names();
-            let moved = Error::unavailable("the channel has moved to another master");
-            roster.lose(&moved, |name, session| session == Some(self.id) && !self.home.has(name));
-            for name in subscribed.difference(&names) {
-                master.bounded(sink.unsubscribe(&**name)).await?;
-            }
-            for name in names.iter().filter(|name| roster.awaits(name, self.id)) {
-                match master.bounded(sink.subscribe(&**name)).await {
-                    Ok(()) => roster.confirm(name, self.id),
-                    // One channel without rights does not take the others down, and is tried again.
-                    Err(error) if error.kind() == ErrorKind::Denied => {
-                        roster.lose(&naming(name, &error), |other, _| other == &**name);
+                () = changes.next(), if is_master => self.update_subscriptions(),
+                transferred = self.socket.transfer() => {
+                    transferred?;
+                    while let Some(reply) = self.socket.take_reply()? {
+                        self.handle(&reply)?;
                     }
-                    Err(error) => return Err(error),
                 }
             }
-            subscribed = names;
-            let _ = timeout_at(Instant::now() + self.heartbeat.interval, changes.next()).await;
         }
     }
 
-    fn dispatch(&self, message: &Msg) {
-        let (channel, roster) = (message.get_channel_name(), self.home.roster);
-        match (channel, event::decode(message.get_payload_bytes())) {
+    /// Brings the subscriptions in step with the roster and the layout.
+    fn update_subscriptions(&mut self) {
+        let (home, id, names) = (self.home, self.id, self.home.names());
+        let moved = Error::unavailable("the channel has moved to another master");
+        home.roster.lose(&moved, |name, session| session == Some(id) && !home.has(name));
+        for name in std::mem::take(&mut self.subscribed).difference(&names) {
+            self.asked.iter_mut().for_each(|asked| asked.cancel(name));
+            self.ask(&["UNSUBSCRIBE", name], Asked::Unsubscribe);
+        }
+        for name in names.iter().filter(|name| home.roster.awaits(name, id)) {
+            let asked = Asked::Subscribe(Arc::clone(name));
+            if !self.asked.contains(&asked) {
+                self.ask(&["SUBSCRIBE", name], asked);
+            }
+        }
+        self.subscribed = names;
+    }
+
+    fn ask(&mut self, command: &[&str], asked: Asked) {
+        self.socket.queue(&Commands::of(&[command]));
+        self.asked.push_back(asked);
+    }
+
+    fn handle(&mut self, reply: &Reply) -> Result<(), Error> {
+        if let Reply::Array(parts) = reply
+            && let [kind, channel, Reply::BulkString(body)] = &parts[..]
+            && text(kind) == Some("message")
+        {
+            self.deliver(text(channel).unwrap_or_default(), body);
+            return Ok(());
+        }
+        let (roster, address) = (self.home.roster, self.home.master.address());
+        match (self.asked.pop_front().ok_or_else(|| unexpected("no command"))?, reply) {
+            (Asked::Subscribe(name), Reply::Error(refusal)) => {
+                // One channel that is refused does not take the others down.
+                let cause = cannot_subscribe(address, &name, refusal);
+                roster.lose(&cause, |other, session| other == &*name && session != Some(self.id));
+            }
+            (Asked::Subscribe(name), _) => roster.confirm(&name, self.id, self.trusted_until),
+            (Asked::Unsubscribe, _) => {}
+            // Even an error comes after every earlier event.
+            (Asked::Ping(began), _) => {
+                self.trusted_until = began + self.heartbeat.deadline;
+                roster.extend_trust(self.id, self.trusted_until);
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, channel: &str, body: &[u8]) {
+        let roster = self.home.roster;
+        match (channel, event::decode(body)) {
             // In a cluster every master repeats a clear, and only the one from home counts.
             (CLEAR_CHANNEL, Some((name, _))) if !self.home.has(name) => {}
-            (CLEAR_CHANNEL, Some((name, publisher))) => roster
-                .subscribers(name)
-                .iter()
-                .for_each(|subscriber| subscriber.on_cleared(&publisher)),
+            (CLEAR_CHANNEL, Some((name, publisher))) => {
+                roster.notify(name, |subscriber| subscriber.on_cleared(&publisher));
+            }
             (_, Some((key, publisher))) => {
                 let event = CacheEvictedEvent::new(channel, key, publisher);
-                roster
-                    .subscribers(channel)
-                    .iter()
-                    .for_each(|subscriber| subscriber.on_evicted(&event));
+                roster.notify(channel, |subscriber| subscriber.on_evicted(&event));
             }
             (_, None) => roster.unreadable(self.id, channel),
         }
+        self.last_event = Some(Instant::now());
     }
 
-    fn lost(&self, kind: ErrorKind, fault: &str) -> Error {
-        Error::new(
-            kind,
-            format!("the subscription to Redis at {} {fault}", self.home.master.address()),
-        )
+    fn expired(&self) -> Error {
+        let is_busy = self.last_event.is_some_and(|at| at.elapsed() < self.heartbeat.interval);
+        let fault =
+            if is_busy { "has fallen behind its events" } else { "missed its heartbeat deadline" };
+        lost(self.home.master.address(), ErrorKind::Timeout, fault)
     }
+}
+
+impl Asked {
+    /// A confirmation of `name` that is still on its way no longer means that it is subscribed.
+    fn cancel(&mut self, name: &str) {
+        if matches!(self, Self::Subscribe(asked) if **asked == *name) {
+            *self = Self::Unsubscribe;
+        }
+    }
+}
+
+fn lost(address: &Address, kind: ErrorKind, fault: &str) -> Error {
+    Error::new(kind, format!("the subscription to Redis at {address} {fault}"))
 }

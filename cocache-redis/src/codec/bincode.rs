@@ -2,7 +2,7 @@ use bincode::{config, error::DecodeError};
 use cocache_api::BoxError;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Codec;
+use super::{Codec, fingerprint::Fingerprinter};
 
 /// Neither JSON nor UTF-8 can begin with this byte.
 const MAGIC: u8 = 0xBC;
@@ -14,8 +14,9 @@ const DECODE_LIMIT: usize = 512 << 20;
 /// to `V`**: swapped fields or a new enum variant would otherwise be misread without an error.
 /// Entries of another version are misses.
 ///
-/// It cannot carry `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`, and
-/// does not limit nesting, so use JSON for recursive types.
+/// It cannot carry `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`: a
+/// value that would not read back the same is not cached. It does not limit nesting, so use JSON
+/// for recursive types.
 #[derive(Clone, Copy, Debug)]
 pub struct Bincode {
     schema_version: u32,
@@ -56,5 +57,9 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Bincode {
             _ => Err("bincode of another shape; did the type change without a new schema version?"
                 .into()),
         }
+    }
+
+    fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
+        Fingerprinter { human_readable: false }.require_same(value, &self.decode(bytes)?)
     }
 }

@@ -1,10 +1,15 @@
 use cocache_api::BoxError;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Codec;
+use super::{Codec, fingerprint::Fingerprinter};
 
 /// Plain JSON, the default. It survives added fields in a rolling deploy, and other languages read
 /// it.
+///
+/// A value that would not read back the same is not cached. JSON has no infinity or NaN, writes
+/// `Some(None)` and `Some(())` as it writes `None`, and is read only 127 levels deep. The check
+/// compares what `Serialize` shows of the value before and after. So it does not see a field that
+/// is never serialized, or which of two untagged variants with the same content was meant.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 
@@ -19,5 +24,9 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
             let fault = if error.is_data() { "JSON of another shape" } else { "not JSON" };
             format!("{fault}, at line {} column {}", error.line(), error.column()).into()
         })
+    }
+
+    fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
+        Fingerprinter { human_readable: true }.require_same(value, &self.decode(bytes)?)
     }
 }

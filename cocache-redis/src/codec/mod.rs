@@ -2,6 +2,9 @@
 
 #[cfg(feature = "bincode")]
 mod bincode;
+#[cfg(feature = "compression")]
+mod compressed;
+mod fingerprint;
 mod json;
 mod raw;
 
@@ -9,6 +12,8 @@ use cocache_api::BoxError;
 
 #[cfg(feature = "bincode")]
 pub use self::bincode::Bincode;
+#[cfg(feature = "compression")]
+pub use self::compressed::Compressed;
 pub use self::{
     json::Json,
     raw::{RawBytes, Text},
@@ -36,4 +41,16 @@ pub trait Codec<V>: Send + Sync + 'static {
     ///
     /// If they are not exactly one value.
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError>;
+
+    /// Checks that `bytes`, which [`encode`](Self::encode) has just made of `value`, read back as
+    /// `value`. It runs before each value is stored, and by default checks only that they decode.
+    /// Override it to compare the two values, or to do nothing if the format cannot lose anything.
+    ///
+    /// # Errors
+    ///
+    /// If another instance would read something else, or nothing. The value then is not cached.
+    fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
+        let _ = value;
+        self.decode(bytes).map(drop)
+    }
 }

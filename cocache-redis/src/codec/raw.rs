@@ -15,6 +15,10 @@ impl Codec<String> for Text {
     fn decode(&self, bytes: &[u8]) -> Result<String, BoxError> {
         Ok(str::from_utf8(bytes)?.to_owned())
     }
+
+    fn verify(&self, _: &String, _: &[u8]) -> Result<(), BoxError> {
+        Ok(())
+    }
 }
 
 /// A `Vec<u8>` or a `bytes::Bytes` as it is.
@@ -29,6 +33,10 @@ impl Codec<Vec<u8>> for RawBytes {
     fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
         Ok(bytes.to_vec())
     }
+
+    fn verify(&self, _: &Vec<u8>, _: &[u8]) -> Result<(), BoxError> {
+        Ok(())
+    }
 }
 
 impl Codec<Bytes> for RawBytes {
@@ -38,5 +46,9 @@ impl Codec<Bytes> for RawBytes {
 
     fn decode(&self, bytes: &[u8]) -> Result<Bytes, BoxError> {
         Ok(Bytes::copy_from_slice(bytes))
+    }
+
+    fn verify(&self, _: &Bytes, _: &[u8]) -> Result<(), BoxError> {
+        Ok(())
     }
 }

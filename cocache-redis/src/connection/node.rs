@@ -1,170 +1,163 @@
-//! One server, and the one connection that commands to it share.
+//! One server, with a connection for each kind of request.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use cocache_api::{BoxFuture, Error, ErrorKind};
-use futures_util::{FutureExt, future::Shared};
-use parking_lot::Mutex;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, RedisResult, Value,
-    aio::{MultiplexedConnection, PubSub},
+use cocache_api::Error;
+use parking_lot::RwLock;
+use tokio::{
+    runtime::{self, Handle},
+    sync::{mpsc, oneshot},
 };
-use tokio::time::{Instant, timeout};
 
-use super::errors::{from_client, from_server, unexpected};
+use super::{
+    Epoch, Server, Timeout,
+    background::spawn_on,
+    pipeline::{Call, Caller, Failure, Pipeline},
+    window::Window,
+};
+use crate::wire::{Address, Commands, Reply, from_server};
 
-/// A connection is replaced when a request was given up on and nothing has come back for this long.
-const SILENCE: Duration = Duration::from_millis(250);
+/// Enough to get past a connection that was closed while idle, and then a change of server.
+const ATTEMPTS: usize = 3;
 
-/// A connection that leads to a replica is replaced no more often than this.
-const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
+/// A connection answers in order, so requests that must not wait for each other get one each. It
+/// is opened when it is first needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// Heartbeats and the search for masters, on the background thread.
+    Control,
+    /// Evictions, fences, events, and small values that are set.
+    Changes,
+    /// Small reads, with their leases and fills.
+    Reads,
+    LargeReads,
+    LargeWrites,
+}
+
+/// How to send a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Delivery<'a> {
+    lane: Lane,
+    timeout: Timeout,
+    repeatable: bool,
+    epoch: Option<&'a Epoch>,
+}
+
+impl<'a> Delivery<'a> {
+    /// If its connection ends before the reply, the request is sent again on a new one.
+    pub(crate) fn new(lane: Lane, timeout: Timeout) -> Self {
+        Self { lane, timeout, repeatable: true, epoch: None }
+    }
+
+    pub(crate) fn limit(self) -> std::time::Duration {
+        self.timeout.limit
+    }
+
+    /// For a request that must not be executed twice.
+    pub(crate) fn at_most_once(self) -> Self {
+        Self { repeatable: false, ..self }
+    }
+
+    /// For a request that must not reach another server.
+    pub(crate) fn within(self, epoch: &'a Epoch) -> Self {
+        Self { epoch: Some(epoch), ..self }
+    }
+}
+
+/// A connection is driven on the runtime of its callers. That spares each request two hops between
+/// threads, and lets a cache outlive the runtime that it was first used on.
+struct Connection {
+    runtime: runtime::Id,
+    lane: Lane,
+    calls: mpsc::UnboundedSender<Call>,
+}
 
 pub(crate) struct Node {
-    client: Client,
-    address: String,
-    timeout: Duration,
-    link: Mutex<Option<Arc<Link>>>,
-}
-
-struct Link {
-    connection: Shared<BoxFuture<'static, Result<MultiplexedConnection, Error>>>,
-    dialled: Instant,
-    unanswered_since: Mutex<Option<Instant>>,
-}
-
-/// Timeouts belong to the caller, which drops the request. This is how the link learns of that.
-struct Waiting<'a> {
-    link: &'a Link,
-    since: Option<Instant>,
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        let mut unanswered = self.link.unanswered_since.lock();
-        *unanswered = self.since.map(|since| unanswered.unwrap_or(since));
-    }
+    pub(crate) server: Arc<Server>,
+    connections: RwLock<Vec<Connection>>,
 }
 
 impl Node {
-    pub(super) fn new(client: Client, timeout: Duration) -> Self {
-        let address = client.get_connection_info().addr().to_string();
-        Self { client, address, timeout, link: Mutex::new(None) }
+    pub(crate) fn new(server: Server) -> Arc<Self> {
+        Arc::new(Self { server: Arc::new(server), connections: RwLock::default() })
     }
 
-    /// Host and port, or a path. It holds no credentials.
-    pub(crate) fn address(&self) -> &str {
-        &self.address
+    pub(crate) fn address(&self) -> &Address {
+        &self.server.address
     }
 
-    /// One reply for each command. Nothing is sent twice, even if the connection breaks.
-    pub(super) async fn send(&self, commands: &Pipeline) -> Result<Vec<Value>, Error> {
-        let link = self.link();
-        let mut connection = match link.connection.peek() {
-            Some(Ok(connection)) => connection.clone(),
-            _ => link.connection.clone().await.inspect_err(|_| self.retire(&link))?,
-        };
-        let mut waiting = Waiting { link: &link, since: Some(Instant::now()) };
-        let replies = connection.send_packed_commands(commands, 0, commands.len()).await;
-        waiting.since = None;
-        match replies {
-            Ok(replies) if replies.len() == commands.len() => {
-                // The name may lead to the new master by now.
-                if replies.iter().any(is_read_only) && link.dialled.elapsed() > REDIAL_INTERVAL {
-                    self.retire(&link);
-                }
-                Ok(replies)
-            }
-            failed => {
-                self.retire(&link);
-                Err(failed.map_or_else(
-                    |error| from_client(&self.address, &error),
-                    |_| unexpected("a pipeline"),
-                ))
-            }
-        }
-    }
-
-    /// One command, within the connect timeout.
-    pub(crate) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Error> {
-        timeout(self.timeout, self.query(command))
-            .await
-            .unwrap_or_else(|_| Err(timed_out(&self.address, self.timeout)))
-    }
-
-    /// One command, for as long as the caller waits.
-    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Error> {
-        match self.send(Pipeline::new().add_command(command.clone())).await?.pop() {
-            Some(Value::ServerError(error)) => Err(from_server(&self.address, &error)),
-            reply => reply
-                .and_then(|reply| T::from_redis_value(reply).ok())
-                .ok_or_else(|| unexpected("a query")),
-        }
-    }
-
-    /// A new connection for subscriptions.
-    pub(crate) async fn pubsub(&self) -> Result<PubSub, Error> {
-        self.bounded(self.client.get_async_pubsub()).await
-    }
-
-    /// Applies the connect timeout to a call of the redis crate.
-    pub(crate) async fn bounded<T>(
+    /// One reply for each of the commands, which may be an error reply.
+    pub(crate) async fn send(
         &self,
-        call: impl Future<Output = RedisResult<T>>,
-    ) -> Result<T, Error> {
-        bounded(&self.address, self.timeout, call).await
-    }
-
-    fn link(&self) -> Arc<Link> {
-        let mut link = self.link.lock();
-        link.take_if(|link| {
-            link.unanswered_since.lock().is_some_and(|since| since.elapsed() >= SILENCE)
-        });
-        Arc::clone(link.get_or_insert_with(|| Arc::new(self.dial())))
-    }
-
-    /// In a task of its own, so that a handshake can take longer than any one caller waits.
-    fn dial(&self) -> Link {
-        let (client, address, limit) = (self.client.clone(), self.address.clone(), self.timeout);
-        let dialling = tokio::spawn(async move {
-            let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(None)
-                .set_response_timeout(None);
-            bounded(&address, limit, client.get_multiplexed_async_connection_with_config(&config))
-                .await
-        });
-        let connection =
-            dialling.map(|joined| joined.unwrap_or_else(|cause| Err(Error::unavailable(cause))));
-        Link {
-            connection: connection.boxed().shared(),
-            dialled: Instant::now(),
-            unanswered_since: Mutex::new(None),
+        delivery: Delivery<'_>,
+        commands: impl Fn() -> Commands,
+    ) -> Result<Vec<Reply>, Error> {
+        let mut attempts = 0;
+        loop {
+            let (answer, answered) = oneshot::channel();
+            let caller = Caller { timeout: delivery.timeout, answer: Some(answer) };
+            let epoch = delivery.epoch.cloned();
+            self.submit(delivery.lane, Call { commands: commands(), epoch, caller });
+            let answer = answered.await.unwrap_or_else(|_| {
+                Err(Failure::Lost(Error::unavailable(
+                    "the runtime of a Redis connection has ended",
+                )))
+            });
+            attempts += 1;
+            match answer {
+                Ok(replies) => {
+                    if replies.iter().any(is_read_only) {
+                        self.server.redial();
+                    }
+                    return Ok(replies);
+                }
+                Err(Failure::Unsent(_)) if attempts < ATTEMPTS => {}
+                Err(Failure::Lost(_)) if attempts < ATTEMPTS && delivery.repeatable => {}
+                Err(Failure::Unsent(cause) | Failure::Lost(cause) | Failure::Final(cause)) => {
+                    return Err(cause);
+                }
+            }
         }
     }
 
-    fn retire(&self, link: &Arc<Link>) {
-        self.link.lock().take_if(|current| Arc::ptr_eq(current, link));
+    /// Sends `commands` on the control lane, within the connect timeout.
+    pub(crate) async fn ask(&self, commands: impl Fn() -> Commands) -> Result<Vec<Reply>, Error> {
+        let timeout = Timeout::connect(self.server.context.connect_timeout);
+        self.send(Delivery::new(Lane::Control, timeout), commands).await
+    }
+
+    /// `replies`, unless one of them is an error.
+    pub(crate) fn accepted(&self, replies: Vec<Reply>) -> Result<Vec<Reply>, Error> {
+        match replies.iter().find(|reply| matches!(reply, Reply::Error(_))) {
+            Some(Reply::Error(refusal)) => Err(from_server(self.address(), refusal)),
+            _ => Ok(replies),
+        }
+    }
+
+    fn submit(&self, lane: Lane, call: Call) {
+        let current = Handle::try_current().ok().filter(|_| lane != Lane::Control);
+        let runtime = current.as_ref().unwrap_or(&self.server.context.background);
+        let offer = |connections: &[Connection], call| {
+            let is_ours = |open: &&Connection| open.runtime == runtime.id() && open.lane == lane;
+            match connections.iter().find(is_ours) {
+                Some(open) => open.calls.send(call).err().map(|closed| closed.0),
+                None => Some(call),
+            }
+        };
+        let Some(call) = offer(&self.connections.read(), call) else { return };
+        let mut connections = self.connections.write();
+        let Some(call) = offer(&connections, call) else { return };
+
+        let (calls, inbox) = mpsc::unbounded_channel();
+        let _ = calls.send(call);
+        let window = Window::new(if lane == Lane::LargeReads { 1 << 20 } else { 1 << 10 });
+        spawn_on(runtime, Pipeline::run(Arc::clone(&self.server), inbox, window));
+        connections.retain(|open| !open.calls.is_closed());
+        connections.push(Connection { runtime: runtime.id(), lane, calls });
     }
 }
 
-async fn bounded<T>(
-    address: &str,
-    limit: Duration,
-    call: impl Future<Output = RedisResult<T>>,
-) -> Result<T, Error> {
-    timeout(limit, call)
-        .await
-        .map_err(|_| timed_out(address, limit))?
-        .map_err(|error| from_client(address, &error))
-}
-
-fn timed_out(address: &str, limit: Duration) -> Error {
-    Error::new(
-        ErrorKind::Timeout,
-        format!("Redis at {address} did not answer within `connect_timeout` ({limit:?})"),
-    )
-}
-
-fn is_read_only(reply: &Value) -> bool {
+fn is_read_only(reply: &Reply) -> bool {
     // Redis 6 wraps the error of a script in one of its own.
-    matches!(reply, Value::ServerError(error) if error.code() == "READONLY" || error.details().is_some_and(|details| details.contains("READONLY")))
+    matches!(reply, Reply::Error(refusal) if refusal.contains("READONLY"))
 }

@@ -3,4 +3,5 @@
 //! The layout of leases and fences is in `store/entry.lua`.
 
 pub(crate) mod event;
+pub(crate) mod marker;
 pub(crate) mod value;

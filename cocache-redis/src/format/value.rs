@@ -33,6 +33,9 @@ impl<C> ValueFormat<C> {
             );
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
+        self.codec.verify(value, &bytes).map_err(|cause| {
+            Error::new(ErrorKind::Unencodable, format!("it would not read back: {cause}"))
+        })?;
         if self.escapes(&bytes).is_some() {
             bytes.insert(0, ESCAPE);
         }

@@ -1,16 +1,21 @@
 //! Clears a prefix with SCAN, one master after the other.
 
 use cocache_api::{ClearCursor, Error, ErrorKind};
-use redis::cmd;
 
-use super::requests::{Operation, Write};
-use crate::connection::Router;
+use super::write::{self, Operation, Write};
+use crate::{
+    connection::{Delivery, Lane, Timeout},
+    format::marker,
+    topology::Router,
+    wire::{Commands, Reply, text, unexpected},
+};
 
 /// Few enough that one step keeps Redis busy for milliseconds.
-const KEYS_PER_STEP: usize = 500;
+const KEYS_PER_STEP: &str = "500";
 
 pub(super) async fn step(
     router: &Router,
+    timeout: Timeout,
     evict: Operation,
     prefix: &str,
     cursor: Option<ClearCursor>,
@@ -22,19 +27,34 @@ pub(super) async fn step(
         ));
     }
     let (shard, position) = cursor.as_ref().and_then(parse).unwrap_or((0, 0));
-    let layout = router.layout().await?;
+    let delivery = Delivery::new(Lane::Changes, timeout);
+    let layout = router.layout_within(delivery).await?;
     let Some(master) = layout.masters().get(shard) else {
         return Err(Error::unavailable("the masters changed during a clear"));
     };
 
-    let mut scan = cmd("SCAN");
-    scan.arg(position).arg("MATCH").arg(pattern(prefix)).arg("COUNT").arg(KEYS_PER_STEP);
-    let (position, keys): (u64, Vec<Vec<u8>>) = master.query(&scan).await?;
-    let evictions: Vec<_> = keys.iter().map(|key| Write::new(key, evict, None)).collect();
-    router.send(&evictions).await.into_iter().try_for_each(|evicted| evicted.map(drop))?;
+    let (position, pattern) = (position.to_string(), pattern(prefix));
+    let scan = || Commands::of(&[&["SCAN", &position, "MATCH", &pattern, "COUNT", KEYS_PER_STEP]]);
+    let replies = master.accepted(master.send(delivery, scan).await?)?;
+    let (position, keys) = page(&replies).ok_or_else(|| unexpected("SCAN"))?;
+    let entries = keys.filter(|key| !key.starts_with(marker::PREFIX.as_bytes()));
+    let evictions: Vec<_> = entries.map(|key| Write::new(key, evict, None)).collect();
+    let evicted = write::send(router, &evictions, timeout).await;
+    evicted.into_iter().try_for_each(|evicted| evicted.map(drop))?;
 
     let shard = shard + usize::from(position == 0);
     Ok((shard < layout.masters().len()).then(|| ClearCursor(format!("{shard} {position}"))))
+}
+
+/// The next position and the keys in a reply to `SCAN`.
+fn page(replies: &[Reply]) -> Option<(u64, impl Iterator<Item = &[u8]>)> {
+    let [Reply::Array(page)] = replies else { return None };
+    let [position, Reply::Array(keys)] = &page[..] else { return None };
+    let keys = keys.iter().filter_map(|key| match key {
+        Reply::BulkString(key) => Some(&key[..]),
+        _ => None,
+    });
+    Some((text(position)?.parse().ok()?, keys))
 }
 
 fn parse(cursor: &ClearCursor) -> Option<(usize, u64)> {

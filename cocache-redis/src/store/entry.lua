@@ -9,7 +9,10 @@
 -- fences begin with a removal and get through, while leases and values are refused.
 
 local key = KEYS[1]
-local op, token, ttl, value = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local op, token, ttl, channel, event, value = unpack(ARGV)
+
+-- A larger value is left to a connection on which it holds up no small reply.
+local SMALL = 65536
 
 -- `none`, `string`, `lease`, `write`, or the type of something foreign.
 local kind = redis.call('TYPE', key).ok
@@ -58,7 +61,8 @@ if op == 'lease' or op == 'replace' then
   elseif kind == 'lease' then
     return { 'held', holder, score - redis.call('PTTL', key) }
   elseif kind == 'string' and op == 'lease' then
-    return { 'filled', redis.call('GET', key), redis.call('PTTL', key) }
+    local found = redis.call('GET', key)
+    return #found > SMALL and { 'large' } or { 'filled', found, redis.call('PTTL', key) }
   elseif kind ~= 'none' then
     redis.call('DEL', key)
   end
@@ -87,14 +91,19 @@ elseif op == 'fence' or op == 'hold' then
   expire_with_last_writer()
 
 elseif op == 'unfence' then
-  if kind == 'write' then
-    if value and holder == token and redis.call('ZSCORE', key, 'alone') and store(redis.pcall).ok then
-      return 1
+  local alone = kind == 'write' and holder == token and redis.call('ZSCORE', key, 'alone')
+  if not (value and alone and store(redis.pcall).ok) then
+    if kind == 'write' then
+      redis.call('ZREM', key, 'write:' .. token)
     end
-    redis.call('ZREM', key, 'write:' .. token)
+    if evict() then
+      expire_with_last_writer()
+    end
   end
-  if evict() then
-    expire_with_last_writer()
-  end
+end
+
+-- The answer is 2 if the change was published too. If not, the client publishes it.
+if channel ~= '' and type(redis.pcall('PUBLISH', channel, event)) == 'number' then
+  return 2
 end
 return 1

@@ -1,7 +1,11 @@
 //! The shared tier. Each single method is its batch method with one key.
 
 mod clear;
-mod requests;
+mod leases;
+mod markers;
+mod read;
+mod script;
+mod write;
 
 use std::{
     sync::Arc,
@@ -10,35 +14,39 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error, ErrorKind,
-    Lookup, Partition, StoreWrite, Token, TtlAt,
+    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error,
+    ErrorKind, Lookup, MarkerStore, Partition, PublishingStore, StoreWrite, Token, TtlAt,
 };
-use redis::Value;
 
-use self::requests::{Operation, Read, Write, millis};
+pub(crate) use self::read::ValueReader;
+use self::{
+    read::Stored,
+    script::millis,
+    write::{Operation, Write},
+};
 use crate::{
     Codec,
-    connection::{Router, unexpected},
-    format::value::ValueFormat,
+    connection::Timeout,
+    format::{event, value::ValueFormat},
+    topology::Router,
+    wire::{Reply, unexpected},
 };
 
 /// A pipeline of this many keeps Redis busy for a few milliseconds at most.
 const BATCH_SIZE: usize = 256;
 
 pub(crate) struct RedisStore<C> {
-    router: Arc<Router>,
-    format: ValueFormat<C>,
+    pub(crate) router: Arc<Router>,
+    pub(crate) reader: Arc<ValueReader>,
+    pub(crate) format: ValueFormat<C>,
     /// Whether keys may hold leases and fences.
-    markers: bool,
+    pub(crate) leases: bool,
+    pub(crate) timeout: Timeout,
 }
 
 impl<C> RedisStore<C> {
-    pub(crate) fn new(router: Arc<Router>, format: ValueFormat<C>, markers: bool) -> Self {
-        Self { router, format, markers }
-    }
-
     fn set_operation(&self) -> Operation {
-        if self.markers { Operation::Set } else { Operation::PlainSet }
+        if self.leases { Operation::Set } else { Operation::PlainSet }
     }
 
     /// `asked` is when the request was sent, so the expiry errs on the early side.
@@ -50,71 +58,16 @@ impl<C> RedisStore<C> {
         Ok(CacheValue::new(self.format.decode(bytes)?, TtlAt::at(ttl, Duration::ZERO, asked, 0)))
     }
 
-    fn lookup<V>(&self, replies: Result<[Value; 2], Error>, asked: SystemTime) -> Lookup<V>
+    fn lookup<V>(&self, stored: Stored, asked: SystemTime) -> Lookup<V>
     where
         C: Codec<V>,
     {
-        match replies {
-            // A PTTL of -2 means that the key went between the two commands.
-            Ok([Value::Nil, _] | [_, Value::Int(-2 | 0)]) => Ok(None),
-            Ok([Value::BulkString(bytes), Value::Int(pttl)]) => {
-                self.entry(&bytes, pttl, asked).map(Some)
-            }
-            Ok(_) => Err(unexpected("GET")),
+        match stored {
+            Ok(value) => value.map(|(bytes, pttl)| self.entry(&bytes, pttl, asked)).transpose(),
             // A lease, a fence or something foreign. The request for a lease tells them apart.
-            Err(error) if self.markers && error.kind() == ErrorKind::Undecodable => Ok(None),
+            Err(error) if self.leases && error.kind() == ErrorKind::Undecodable => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    fn claim<V>(
-        &self,
-        reply: Result<[Value; 1], Error>,
-        asked: SystemTime,
-    ) -> Result<Claim<V>, Error>
-    where
-        C: Codec<V>,
-    {
-        let [Value::Array(reply)] = reply? else { return Err(unexpected("a lease")) };
-        let Some((Value::BulkString(outcome), details)) = reply.split_first() else {
-            return Err(unexpected("a lease"));
-        };
-        match (&outcome[..], details) {
-            (b"granted", []) => Ok(Claim::Granted),
-            (b"replaced", []) => Ok(Claim::Replaced),
-            (b"fenced", []) => Ok(Claim::Fenced),
-            (b"filled", [Value::BulkString(bytes), Value::Int(pttl)]) => {
-                self.entry(bytes, *pttl, asked).map(Claim::Filled)
-            }
-            (b"held", [Value::BulkString(token), Value::Int(age)]) => Ok(Claim::Held {
-                token: String::from_utf8_lossy(token).parse().map_err(|_| unexpected("a lease"))?,
-                age: Duration::from_millis(u64::try_from(*age).unwrap_or(0)),
-            }),
-            _ => Err(unexpected("a lease")),
-        }
-    }
-
-    async fn claims<V>(
-        &self,
-        keys: &[&str],
-        operation: Operation,
-        token: Token,
-        ttl: Duration,
-    ) -> Vec<Result<Claim<V>, Error>>
-    where
-        C: Codec<V>,
-    {
-        let requests: Vec<_> = keys
-            .iter()
-            .map(|key| Write::new(key.as_bytes(), operation, Some(token)).lasting(ttl))
-            .collect();
-        let asked = SystemTime::now();
-        self.router
-            .send(&requests)
-            .await
-            .into_iter()
-            .map(|reply| self.claim(reply, asked))
-            .collect()
     }
 
     fn request<'k, V>(&self, key: &'k str, write: &StoreWrite<V>) -> Result<Write<'k>, Error>
@@ -154,6 +107,31 @@ impl<C> RedisStore<C> {
         }
     }
 
+    /// The script's answer to each write. With a `publisher`, which is a cache's name and its
+    /// instance, the script publishes too.
+    async fn send_writes<V>(
+        &self,
+        writes: &[(Arc<str>, StoreWrite<V>)],
+        publisher: Option<(&str, &ClientId)>,
+    ) -> Vec<Result<Reply, Error>>
+    where
+        C: Codec<V>,
+    {
+        let mut requests = Vec::with_capacity(writes.len());
+        let mut encoded = Vec::with_capacity(writes.len());
+        for (key, write) in writes {
+            let event = publisher.map(|(channel, id)| (channel, event::encode(key, id)));
+            encoded.push(
+                self.request(key, write).map(|request| requests.push(Write { event, ..request })),
+            );
+        }
+        let mut replies = write::send(&self.router, &requests, self.timeout).await.into_iter();
+        let reply = |encoded: Result<(), Error>| {
+            encoded.and_then(|()| replies.next().ok_or_else(|| unexpected("a write"))?)
+        };
+        encoded.into_iter().map(reply).collect()
+    }
+
     async fn write<V: Send + Sync + 'static>(
         &self,
         key: &str,
@@ -189,11 +167,31 @@ impl<V: Send + Sync + 'static, C: Codec<V>> CacheStore<V> for RedisStore<C> {
 impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C> {
     fn capabilities(&self) -> Capabilities {
         let plain = Capabilities::BASIC.with_clear().with_batch_size(BATCH_SIZE);
-        if self.markers { plain.with_fences() } else { plain }
+        if self.leases { plain.with_fences() } else { plain }
     }
 
     fn partition(&self, key: &str) -> Partition {
         Partition(self.router.shard(key))
+    }
+
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn DistributedCache<V>>> {
+        Some(Arc::new(Self {
+            router: Arc::clone(&self.router),
+            reader: Arc::clone(&self.reader),
+            format: self.format.clone(),
+            leases: self.leases,
+            timeout: Timeout::store(limit),
+        }))
+    }
+
+    /// Not in a cluster, where an event has to go through its channel's master, and not without
+    /// the script.
+    fn publishing(&self) -> Option<&dyn PublishingStore<V>> {
+        (self.leases && self.router.master_name.is_some()).then_some(self)
+    }
+
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        Some(self)
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
@@ -230,18 +228,13 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
-        clear::step(&self.router, self.set_operation(), prefix, cursor).await
+        clear::step(&self.router, self.timeout, self.set_operation(), prefix, cursor).await
     }
 
     async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<V>> {
-        let reads: Vec<_> = keys.iter().map(|key| Read(key)).collect();
         let asked = SystemTime::now();
-        self.router
-            .send(&reads)
-            .await
-            .into_iter()
-            .map(|replies| self.lookup(replies, asked))
-            .collect()
+        let stored = self.reader.read(keys, self.timeout).await;
+        stored.into_iter().map(|stored| self.lookup(stored, asked)).collect()
     }
 
     async fn lease_many(
@@ -250,35 +243,31 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<V>, Error>> {
-        let keys: Vec<_> = keys.iter().map(|key| &**key).collect();
-        let mut claims = self.claims(&keys, Operation::Lease, token, ttl).await;
-
-        // Only this side can tell a value from garbage. The token is still unused for those keys.
-        let is_garbage = |at: &usize| {
-            claims[*at].as_ref().is_err_and(|error| error.kind() == ErrorKind::Undecodable)
-        };
-        let garbage: Vec<_> = (0..keys.len()).filter(is_garbage).collect();
-        let keys: Vec<_> = garbage.iter().map(|&at| keys[at]).collect();
-        for (at, claim) in
-            garbage.into_iter().zip(self.claims(&keys, Operation::Replace, token, ttl).await)
-        {
-            claims[at] = claim;
-        }
-        claims
+        self.claim_all(keys, token, ttl).await
     }
 
     async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<V>)]) -> Vec<Result<bool, Error>> {
-        let mut requests = Vec::with_capacity(writes.len());
-        let encoded: Vec<_> = writes
-            .iter()
-            .map(|(key, write)| self.request(key, write).map(|request| requests.push(request)))
-            .collect();
-        let mut replies = self.router.send(&requests).await.into_iter();
-        let answer = |((_, write), encoded): (&(_, StoreWrite<V>), Result<(), Error>)| {
-            encoded?;
-            let [reply] = replies.next().ok_or_else(|| unexpected("a write"))??;
-            Ok(!matches!((write, reply), (StoreWrite::Fill(..), Value::Int(0))))
+        let replies = self.send_writes(writes, None).await;
+        let answer = |((_, write), reply): (&(_, StoreWrite<V>), Result<Reply, Error>)| {
+            Ok(!matches!((write, reply?), (StoreWrite::Fill(..), Reply::Integer(0))))
         };
-        writes.iter().zip(encoded).map(answer).collect()
+        writes.iter().zip(replies).map(answer).collect()
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static, C: Codec<V>> PublishingStore<V> for RedisStore<C> {
+    fn bus_address(&self) -> &str {
+        self.router.master_name.as_deref().unwrap_or_default()
+    }
+
+    async fn write_and_publish(
+        &self,
+        writes: &[(Arc<str>, StoreWrite<V>)],
+        cache_name: &str,
+        publisher_id: &ClientId,
+    ) -> Vec<Result<bool, Error>> {
+        let replies = self.send_writes(writes, Some((cache_name, publisher_id))).await;
+        replies.into_iter().map(|reply| Ok(reply? == Reply::Integer(2))).collect()
     }
 }

@@ -1,7 +1,13 @@
-use cocache_redis::RedisConfig;
-use testbed::{Cluster, eventually};
+use std::{io, time::Duration};
 
-use crate::fleet::{Fleet, KEYS, NAME};
+use cocache_core::WriteOutcome;
+use cocache_redis::RedisConfig;
+use testbed::{Cluster, RedisServer, eventually};
+
+use crate::{
+    fleet::{Fleet, KEYS, NAME},
+    pair::{KEY, Source, builder, read},
+};
 
 fn storage_key(key: usize) -> String {
     format!("cocache:{NAME}:{key}")
@@ -71,4 +77,75 @@ async fn one_dead_shard_leaves_the_others_hitting() {
 
     cluster.nodes[dead].thaw();
     fleet.assert_heals(&cluster.nodes).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fence_follows_a_key_whose_slot_is_migrating() {
+    let cluster = Cluster::start();
+    let cache = Source::default().warm_instance(RedisConfig::cluster(cluster.urls())).await;
+    let target = (cluster.first_owner(KEY) + 1) % 3;
+    cluster.announce_move(KEY, target);
+
+    let during = async {
+        let mut asking = redis::pipe();
+        asking.cmd("ASKING").ignore().cmd("TYPE").arg(KEY);
+        asking.query::<(String,)>(&mut cluster.nodes[target].connection()?)
+    };
+    assert_eq!(cache.update(&7, during).await.unwrap().0, "zset");
+    assert_eq!((cache.stats().store_errors, cache.stats().queued_writes), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn redirects_to_a_new_node_share_its_connections() {
+    let mut cluster = Cluster::start();
+    let cache = builder(RedisConfig::cluster(cluster.urls())).await.build().await.unwrap();
+    let new = cluster.add_master();
+    cluster.begin_move(KEY, new);
+    let connections =
+        || cluster.nodes[new].info("total_connections_received").unwrap().parse::<u64>();
+
+    let before = connections().unwrap();
+    for number in 0..100 {
+        assert_eq!(cache.set(&7, number).await.unwrap(), WriteOutcome::Applied);
+        assert_eq!(read(&cache).await, number);
+    }
+    assert!(connections().unwrap() - before < 10);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_disagrees_does_not_move_the_layout() {
+    let (cluster, outsider) =
+        (Cluster::start(), RedisServer::with_args(&["--cluster-enabled", "yes"]));
+    Cluster::of_one(&outsider);
+    let config = RedisConfig::cluster(cluster.urls().into_iter().chain([outsider.url()]));
+    let config = config.heartbeat(Duration::from_millis(50), Duration::from_secs(60));
+    let cache = Source::default().warm_instance(config).await;
+
+    let asked = || outsider.calls("cluster|slots") + outsider.calls("cluster");
+    let before = asked();
+    eventually("it has been asked again and again", async || asked() > before + 6).await;
+    assert_eq!((cache.stats().resets, cache.stats().local_size, outsider.entries()), (1, 1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_does_not_know_its_own_name() {
+    let node = RedisServer::with_args(&["--cluster-enabled", "yes"]);
+    // Since Redis 7 it then calls itself `?`. Before, it gives no name at all.
+    let hostnames = ["SET", "cluster-preferred-endpoint-type", "hostname"];
+    let _ = redis::cmd("CONFIG").arg(&hostnames).exec(&mut node.connection().unwrap());
+    Cluster::of_one(&node);
+    let cache = builder(RedisConfig::cluster([node.url()])).await.build().await.unwrap();
+    cache.write_through(&7, async { io::Result::Ok(1) }).await.unwrap();
+    assert_eq!(node.query::<u64>(&["GET", KEY]), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_that_is_cut_off_with_its_master_stops_trusting_it() {
+    let (cluster, source) = (Cluster::start(), Source::default());
+    let reader = source.warm_instance(RedisConfig::cluster(cluster.urls())).await;
+    let home = cluster.first_owner(NAME);
+    for other in (0..3).filter(|other| *other != home) {
+        cluster.nodes[other].freeze();
+    }
+    eventually("its copy is gone", async || reader.stats().local_size == 0).await;
 }

@@ -1,9 +1,15 @@
-//! Faults on real servers, with traffic running and default settings. Each test ends with no read
-//! failed, nothing stale, and no task or connection left.
+//! Faults on real servers. The tests on a `Fleet` have traffic running and default settings, and end
+//! with no read failed, nothing stale, and no task or connection left. The faults that make no
+//! noise are tested with no traffic, which would give them away.
 
 mod cluster;
 mod fleet;
+mod frozen;
 mod handover;
+mod idle;
+mod moved;
 mod network;
+mod pair;
+mod restore;
 mod sentinel;
 mod server;

@@ -1,13 +1,21 @@
+use std::time::Duration;
+
 use cocache_redis::RedisConfig;
 use testbed::{Sentinel, eventually};
 
-use crate::fleet::{Fleet, KEYS};
+use crate::{
+    fleet::{Fleet, KEYS},
+    pair::{Source, read},
+};
+
+fn config(sentinel: &Sentinel) -> RedisConfig {
+    RedisConfig::sentinel(sentinel.urls(), format!("redis://{}", Sentinel::MASTER_NAME))
+}
 
 async fn start() -> (Sentinel, Fleet) {
     let sentinel = Sentinel::start();
     sentinel.settle();
-    let master = format!("redis://{}", Sentinel::MASTER_NAME);
-    let fleet = Fleet::of_three(RedisConfig::sentinel(sentinel.urls(), master)).await;
+    let fleet = Fleet::of_three(config(&sentinel)).await;
     (sentinel, fleet)
 }
 
@@ -53,4 +61,30 @@ async fn evictions_that_the_new_master_never_saw_are_repeated() {
     sentinel.servers[0].stop();
     until_moved(&sentinel).await;
     fleet.assert_heals(&sentinel.servers[1..]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_sentinel_is_not_waited_for() {
+    let sentinel = Sentinel::start();
+    sentinel.sentinels[0].freeze();
+    let config = config(&sentinel).connect_timeout(Duration::from_secs(3600));
+    let source = Source::default();
+    tokio::time::timeout(Duration::from_secs(60), source.warm_instance(config)).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_that_is_cut_off_with_its_master_stops_trusting_it() {
+    let (sentinel, source) = (Sentinel::start(), Source::default());
+    sentinel.settle();
+    let reader = source.warm_instance(config(&sentinel)).await;
+
+    // On the other side, the replica may take over and the row may change.
+    let far_side = || sentinel.sentinels.iter().chain(&sentinel.servers[1..]);
+    far_side().for_each(testbed::RedisServer::freeze);
+    let version = source.write();
+    eventually("it serves the new value", async || read(&reader).await == version).await;
+    assert!(reader.stats().degraded);
+
+    far_side().for_each(testbed::RedisServer::thaw);
+    eventually("it recovers", async || !reader.stats().degraded).await;
 }

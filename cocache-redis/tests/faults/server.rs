@@ -70,7 +70,7 @@ async fn full_under_noeviction() {
 
     // Evictions get through, so the fleet is coherent while Redis is still full.
     fleet.until_each("nothing is queued", |stats| stats.queued_evictions == 0).await;
-    assert_eq!(server.query::<usize>(&["DBSIZE"]), 0);
+    assert_eq!(server.entries(), 0);
     server.run(&["CONFIG", "SET", "maxmemory", "0"]);
     fleet.assert_heals([&server]).await;
 }
@@ -148,7 +148,7 @@ async fn a_million_evictions_during_an_outage_stay_within_the_queues_bound() {
 
     eventually("both have recovered", async || !writer.stats().degraded && !peer.stats().degraded)
         .await;
-    assert_eq!(server.query::<usize>(&["DBSIZE"]), 0);
+    assert_eq!(server.entries(), 0);
     eventually("nothing is stale", async || {
         peer.get_many(&cached).await.unwrap().iter().all(Option::is_none)
     })

@@ -6,7 +6,7 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde::{Deserialize, Serialize};
 use testbed::Logs;
 
-use crate::{cache, named, start};
+use crate::{cache, named, start, until_copied};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Order {
@@ -56,6 +56,7 @@ async fn a_struct_of_another_shape_is_a_logged_miss_that_shows_no_data() {
 
     assert_eq!(*orders.get(&7).await.unwrap().unwrap(), order(7));
     assert_eq!(orders.stats().decode_failures, 1);
+    until_copied(&orders, 1).await;
     assert_eq!(
         server.query::<String>(&["GET", "cocache:user:7"]),
         r#"{"id":7,"lines":[],"price":null}"#
@@ -74,6 +75,7 @@ async fn a_key_of_any_foreign_type_is_replaced() {
 
     for id in 1..=4 {
         assert_eq!(*names.get(&id).await.unwrap().unwrap(), id.to_string());
+        until_copied(&names, usize::try_from(id).unwrap()).await;
         assert_eq!(server.query::<String>(&["TYPE", &format!("cocache:user:{id}")]), "string");
     }
     assert_eq!(names.stats().decode_failures, 4);
@@ -87,6 +89,7 @@ async fn a_value_past_the_limit_is_returned_uncached_and_its_set_evicts() {
     assert_eq!((names.stats().uncacheable_values, names.stats().local_size), (1, 0));
 
     names.get(&7).await.unwrap();
+    until_copied(&names, 1).await;
     let error = names.set(&7, "too long".to_owned()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TooLarge);
     assert!(error.to_string().contains("`max_value_size` is 4"), "{error}");

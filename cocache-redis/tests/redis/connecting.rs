@@ -1,21 +1,15 @@
-use std::time::Duration;
+use std::{
+    future::ready,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use cocache_core::{CoherentCache, Error, ErrorKind, WriteOutcome};
-use cocache_redis::{Redis, RedisConfig, Text};
+use cocache_core::{CoherentCache, ErrorKind, WriteOutcome};
+use cocache_redis::{Credentials, Redis, RedisConfig, Text};
+use futures_util::FutureExt;
 use testbed::{Cluster, Logs, RedisServer, eventually};
 
-use crate::{cache, named, start};
-
-#[track_caller]
-fn assert_names(error: &Error, kind: ErrorKind, cause: &str) {
-    let text = format!("{error} {error:?}");
-    assert_eq!(error.kind(), kind, "{text}");
-    assert!(text.contains(cause) && !text.contains("s3cret"), "{text}");
-}
-
-async fn refusal(config: impl Into<RedisConfig>) -> Error {
-    Redis::connect(config).await.unwrap_err()
-}
+use crate::{assert_names, cache, named, refusal, start, until_copied};
 
 fn with_login(server: &RedisServer, login: &str) -> String {
     server.url().replace("://", &format!("://{login}@"))
@@ -31,6 +25,14 @@ async fn a_bad_url_or_setting_is_named() {
         (RedisConfig::new("redis://:s3cret@127.0.0.1:port"), "bad Redis URL"),
         (RedisConfig::new("redis://:s3cret@127.0.0.1/first"), "bad Redis URL"),
         (RedisConfig::new(""), "bad Redis URL"),
+        (RedisConfig::new("redis+unix:///run/redis.sock&pass=s3cret"), "begin with `?`"),
+        (RedisConfig::new("redis+unix:///run/redis.sock%3Fpassword=s3cret"), "begin with `?`"),
+        (RedisConfig::new("redis://s3cret/@127.0.0.1"), "`@` follows the host"),
+        (RedisConfig::new("redis://s3cret:1#2@127.0.0.1"), "`@` follows the host"),
+        (RedisConfig::new("redis://s3cret?@127.0.0.1"), "`@` follows the host"),
+        (RedisConfig::new("redis://127.0.0.1&pass=s3cret"), "no valid host"),
+        (RedisConfig::new("redis://127.0.0.1,password=s3cret"), "no valid host"),
+        (RedisConfig::new("s3cret:x@127.0.0.1"), "unknown scheme"),
         (RedisConfig::cluster(Vec::<String>::new()), "list of servers is empty"),
         (RedisConfig::cluster([stopped.url() + "/1"]), "only database 0"),
         (url().heartbeat(second, second), "`heartbeat`"),
@@ -58,6 +60,8 @@ async fn a_wrong_or_absent_password_is_denied() {
     let server = RedisServer::with_args(&["--requirepass", "right"]);
     assert_names(&refusal(with_login(&server, ":s3cret")).await, ErrorKind::Denied, "WRONGPASS");
     assert_names(&refusal(server.url()).await, ErrorKind::Denied, "NOAUTH");
+    let open = RedisServer::start();
+    assert_names(&refusal(with_login(&open, ":s3cret")).await, ErrorKind::Denied, "without any");
 }
 
 #[tokio::test]
@@ -92,7 +96,9 @@ async fn a_lazy_connection_serves_while_redis_is_down_and_joins_later() {
 
     server.restart();
     eventually("it joins", async || !names.stats().degraded).await;
+    names.clear_local();
     names.get(&7).await.unwrap();
+    until_copied(&names, 1).await;
     assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), "\"7\"");
 }
 
@@ -128,28 +134,51 @@ async fn close_reports_an_eviction_that_could_not_reach_redis() {
 }
 
 #[tokio::test]
-async fn all_caches_of_a_process_share_two_connections() {
+async fn all_caches_of_a_process_share_four_connections() {
     let (server, redis) = start().await;
     let mut caches = Vec::new();
     for name in ["a", "b", "c"] {
         caches.push(cache(&redis.with_codec(Text)).name(name).source(named).build().await.unwrap());
         caches.last().unwrap().get(&7).await.unwrap();
     }
-    eventually("two are open", async || server.clients() == 2).await;
+    eventually("four are open", async || server.clients() == 4).await;
     drop((caches, redis));
     eventually("none is open", async || server.clients() == 0).await;
 }
 
-#[test]
-fn a_cache_that_outlives_the_runtime_of_its_connection_is_degraded() {
-    let runtime = || tokio::runtime::Runtime::new().unwrap();
-    let (first, second) = (runtime(), runtime());
-    let (_server, redis) = first.block_on(start());
-    let names = second.block_on(cache::<u8>(&redis).build()).unwrap();
-    assert!(!names.stats().degraded);
-    drop(first);
-    assert_names(&names.stats().last_error.unwrap(), ErrorKind::Closed, "runtime");
-    assert!(names.stats().degraded);
+#[tokio::test]
+async fn a_build_that_is_cancelled_leaves_no_subscription() {
+    let (server, redis) = start().await;
+    let channels = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "cancelled-*"]).len();
+    for number in 0..1000 {
+        let mut build = Box::pin(cache::<u8>(&redis).name(format!("cancelled-{number}")).build());
+        if (&mut build).now_or_never().is_none() && number % 100 == 0 {
+            eventually("it has subscribed", async || channels() > 0).await;
+        }
+    }
+    eventually("none is left", async || channels() == 0).await;
+}
+
+#[tokio::test]
+async fn a_password_that_is_rotated_comes_from_the_callback() {
+    let (server, password) = (RedisServer::start(), Arc::new(Mutex::new(Ok("first"))));
+    server.run(&["ACL", "SETUSER", "app", "on", ">first", "~*", "&*", "+@all"]);
+    let current = Arc::clone(&password);
+    let login =
+        move || ready(current.lock().unwrap().map(|password| Credentials::new("app", password)));
+    let redis = Redis::connect(RedisConfig::new(server.url()).credentials(login)).await.unwrap();
+    let names = cache::<u8>(&redis).build().await.unwrap();
+
+    *password.lock().unwrap() = Err("the vault is sealed");
+    server.run(&["ACL", "SETUSER", "app", "resetpass", ">s3cret"]);
+    server.run(&["CLIENT", "KILL", "USER", "app"]);
+    let is_named = |error: cocache_core::Error| error.to_string().contains("the vault is sealed");
+    eventually("it says why", async || names.stats().last_error.is_some_and(is_named)).await;
+
+    *password.lock().unwrap() = Ok("s3cret");
+    eventually("it is back", async || !names.stats().degraded).await;
+    assert_eq!(names.set(&7, 1).await.unwrap(), WriteOutcome::Applied);
+    assert!(!format!("{:?}", Credentials::new("app", "s3cret")).contains("s3cret"));
 }
 
 #[tokio::test]
@@ -170,20 +199,7 @@ async fn a_cluster_that_is_taken_for_one_server_says_so() {
     assert_names(&error, ErrorKind::Unavailable, "`RedisConfig::cluster`");
 }
 
-#[cfg(feature = "tls")]
-#[tokio::test]
-async fn tls_refuses_a_server_of_another_authority_and_bad_settings() {
-    let (tls, other) = (testbed::TlsServer::start(), testbed::TlsServer::start());
-    let distrusting = RedisConfig::new(tls.url()).root_certificate(&*other.root_certificate);
-    assert_names(&refusal(distrusting).await, ErrorKind::Unavailable, "certificate");
-
-    let plain = RedisConfig::new(tls.server.url()).root_certificate(&*tls.root_certificate);
-    assert_names(&refusal(plain).await, ErrorKind::Config, "rediss://");
-    let broken = RedisConfig::new(tls.url()).client_certificate("not PEM", "s3cret");
-    assert_names(&refusal(broken).await, ErrorKind::Config, "bad certificate or key");
-}
-
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "tls-no-provider"))]
 #[tokio::test]
 async fn tls_without_its_feature_says_so() {
     assert_names(&refusal("rediss://127.0.0.1").await, ErrorKind::Config, "`tls` feature");

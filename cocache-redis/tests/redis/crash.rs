@@ -9,7 +9,7 @@ use std::{
 use cocache_core::CoherentCache;
 use testbed::{Process, RedisServer, eventually};
 
-use crate::{cache, connect};
+use crate::{cache, connect, until_copied};
 
 const URL: &str = "COCACHE_TEST_WRITER_URL";
 const ROW: &str = "COCACHE_TEST_WRITER_ROW";
@@ -60,5 +60,6 @@ async fn a_writer_that_is_killed_after_its_commit_leaves_nothing_old() {
         read().await == "new" && survivor.stats().local_hits > 0
     })
     .await;
+    until_copied(&survivor, 1).await;
     assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), "\"new\"");
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use cocache_core::{
-    Backend, CacheEvictedEvent, CacheValue, Claim, ClientId, CoherentCache, Token, TtlAt,
+    Backend, CacheEvictedEvent, CacheValue, Claim, ClientId, CoherentCache, StoreWrite, Token,
+    TtlAt,
 };
 use cocache_redis::{RawBytes, Text};
 use serde::{Deserialize, Serialize};
 use testbed::{RedisServer, eventually};
 
-use crate::{cache, named, start};
+use crate::{cache, named, start, until_copied};
 
 const KEY: &str = "cocache:user:7";
 const MINUTE: Duration = Duration::from_secs(60);
@@ -111,7 +112,10 @@ async fn a_tuple_key_joins_its_escaped_parts() {
     let (server, redis) = start().await;
     let cache = CoherentCache::<(String, Option<i8>), u8>::builder("user").backend(&redis);
     cache.build().await.unwrap().set(&(r"a:b\c", Some(-1)), 1).await.unwrap();
-    assert_eq!(server.query::<Vec<String>>(&["KEYS", "*"]), [r"cocache:user:a\:b\\c:+-1"]);
+    assert_eq!(
+        server.query::<Vec<String>>(&["KEYS", "cocache:user:*"]),
+        [r"cocache:user:a\:b\\c:+-1"]
+    );
 }
 
 #[tokio::test]
@@ -165,10 +169,47 @@ async fn an_event_is_the_key_and_the_publisher_on_the_caches_channel() {
 }
 
 #[tokio::test]
+async fn a_change_publishes_the_same_event_itself() {
+    let (server, redis) = start().await;
+    let mut connection = server.connection().unwrap();
+    let mut pubsub = connection.as_pubsub();
+    pubsub.subscribe("user").unwrap();
+
+    let (store, id) = (Backend::<u8>::store(&redis), ClientId::new("peer").unwrap());
+    let eviction = [(KEY.into(), StoreWrite::Evict)];
+    assert!(
+        store
+            .publishing()
+            .unwrap()
+            .write_and_publish(&eviction, "user", &id)
+            .await
+            .remove(0)
+            .unwrap()
+    );
+    assert_eq!(pubsub.get_message().unwrap().get_payload_bytes(), b"cocache:user:7@@peer");
+}
+
+#[tokio::test]
+async fn a_marker_is_the_run_id_and_two_times_outside_the_caches_prefix() {
+    let (server, redis) = start().await;
+    let names = cache(&redis).key_prefix("cocache:").source(named).build().await.unwrap();
+    names.clear().await.unwrap();
+    let marker: String = server.query(&["GET", "cocache::server:{0}:clear:cocache:"]);
+    let [run_id, written, expires] = marker.split(' ').collect::<Vec<_>>().try_into().unwrap();
+    let (written, expires): (u64, u64) = (written.parse().unwrap(), expires.parse().unwrap());
+    assert_eq!(
+        (run_id, expires - written),
+        (&*server.info("run_id").unwrap(), (86_400 + 3660) * 1000)
+    );
+    assert!(written.abs_diff(TtlAt::after(Duration::ZERO).epoch_millis()) < 30_000);
+}
+
+#[tokio::test]
 async fn events_from_another_client_are_heard() {
     let (server, redis) = start().await;
     let names = cache(&redis).source(named).build().await.unwrap();
     names.get_many(&[7, 8, 9]).await.unwrap();
+    until_copied(&names, 3).await;
 
     server.run(&["PUBLISH", "user", "cocache:user:7@@0123:4567@10.0.0.1"]);
     eventually("one copy is gone", async || names.stats().local_size == 2).await;

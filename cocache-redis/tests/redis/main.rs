@@ -1,17 +1,26 @@
 //! What the TCK cannot know about Redis: its bytes, its errors, its costs and its limits.
 
 mod codecs;
+#[cfg(feature = "compression")]
+mod compression;
 mod connecting;
 mod costs;
 mod crash;
 mod format;
+mod overload;
+mod reading_back;
+mod refusals;
+mod released;
+mod runtimes;
 mod scale;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::{io, time::Duration};
 
-use cocache_core::{Backend, CacheBuilder, CoherentCache};
+use cocache_core::{Backend, CacheBuilder, CoherentCache, Error, ErrorKind};
 use cocache_redis::{Redis, RedisConfig};
-use testbed::RedisServer;
+use testbed::{RedisServer, eventually};
 
 /// A server, and a connection to it.
 async fn start() -> (RedisServer, Redis) {
@@ -20,8 +29,7 @@ async fn start() -> (RedisServer, Redis) {
     (server, redis)
 }
 
-/// With a heartbeat that a busy machine cannot miss. A new subscription would empty the local tier
-/// and repeat the latest changes as evictions.
+/// With a heartbeat that a busy machine cannot miss. A new subscription would empty the local tier.
 async fn connect(url: String) -> Redis {
     let config = RedisConfig::new(url).heartbeat(Duration::from_secs(1), Duration::from_secs(60));
     Redis::connect(config).await.unwrap()
@@ -31,6 +39,22 @@ async fn connect(url: String) -> Redis {
 fn cache<V: Send + Sync + 'static>(backend: &impl Backend<V>) -> CacheBuilder<u64, V> {
     let long = Duration::from_secs(60);
     CoherentCache::builder("user").backend(backend).store_timeout(long).lease_wait(long)
+}
+
+/// Waits until the fills behind earlier reads have left `copies` in the local tier.
+async fn until_copied<V: Send + Sync + 'static>(cache: &CoherentCache<u64, V>, copies: usize) {
+    eventually("the reads are cached", async || cache.stats().local_size == copies).await;
+}
+
+#[track_caller]
+fn assert_names(error: &Error, kind: ErrorKind, cause: &str) {
+    let text = format!("{error} {error:?}");
+    assert_eq!(error.kind(), kind, "{text}");
+    assert!(text.contains(cause) && !text.contains("s3cret"), "{text}");
+}
+
+async fn refusal(config: impl Into<RedisConfig>) -> Error {
+    Redis::connect(config).await.unwrap_err()
 }
 
 /// A source in which each id is its own name, and 0 is absent.

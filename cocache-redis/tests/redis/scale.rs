@@ -22,10 +22,11 @@ async fn a_hundred_thousand_keys_are_read_set_evicted_and_cleared() {
     };
     let doubles = cache(&redis).batch_source(source).build().await.unwrap();
     let ids: Vec<u64> = (0..100_000).collect();
-    let stored = || server.query::<usize>(&["DBSIZE"]) - 1;
+    let stored = || server.entries() - 1;
 
     let values = doubles.get_many(&ids).await.unwrap();
     assert!(ids.iter().zip(values).all(|(id, value)| *value.unwrap() == id * 2));
+    eventually("the fills have ended", async || doubles.stats().local_size > 0).await;
     assert_eq!(stored(), 100_000);
     assert_eq!(doubles.evict_many(&ids).await.unwrap(), WriteOutcome::Applied);
     assert_eq!(stored(), 0);

@@ -110,7 +110,7 @@ impl Deployment for UnixSocket {
 
     fn start() -> Self {
         let server = RedisServer::with_args(&["--unixsocket", "redis.sock"]);
-        create_user(&server, &["+select"]);
+        create_user(&server, &["+select", "+info", "+getrange"]);
         Self(server)
     }
 
@@ -147,7 +147,7 @@ impl Deployment for Sentinel {
 
     fn start() -> Self {
         let sentinel = Self::start();
-        create_user(&sentinel.servers[0], &[]);
+        create_user(&sentinel.servers[0], &["+info", "+getrange"]);
         for server in &sentinel.sentinels {
             server.run(&["ACL", "SETUSER", USER, "on", ">secret", "+sentinel|master"]);
             server.run(&["ACL", "SETUSER", USER, "+sentinel|get-master-addr-by-name"]);
@@ -171,7 +171,7 @@ impl Deployment for Cluster {
     fn start() -> Self {
         let cluster = Self::start();
         for node in &cluster.nodes {
-            create_user(node, &["+cluster|slots", "+asking"]);
+            create_user(node, &["+cluster|slots", "+asking", "+info", "+getrange"]);
         }
         cluster
     }

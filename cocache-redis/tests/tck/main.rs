@@ -17,14 +17,14 @@ macro_rules! whole_tck {
         }
     };
     ($module:ident, $Deployment:ty) => {
-        whole_tck!($module, $Deployment, [Leases, Fences, Clear, Corrupt, Deafen]);
+        whole_tck!($module, $Deployment, [Leases, Fences, Clear, Corrupt, Deafen, Markers]);
     };
 }
 
 whole_tck!(standalone, Standalone);
-whole_tck!(without_leases, WithoutLeases, [Clear, Corrupt, Deafen]);
+whole_tck!(without_leases, WithoutLeases, [Clear, Corrupt, Deafen, Markers]);
 whole_tck!(password, Password, [Leases, Fences, Clear]);
-whole_tck!(least_rights, LeastRights);
+whole_tck!(least_rights, LeastRights, [Leases, Fences, Clear, Corrupt, Deafen]);
 whole_tck!(unix_socket_and_database, UnixSocket);
 #[cfg(feature = "tls")]
 whole_tck!(tls, testbed::TlsServer);

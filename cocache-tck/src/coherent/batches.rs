@@ -1,4 +1,4 @@
-use super::loads::board;
+use super::loads::start_waiting;
 use crate::harness::Fleet;
 
 pub(super) async fn a_batch_loads_only_what_no_tier_has_in_one_call(f: &Fleet) {
@@ -32,7 +32,7 @@ pub(super) async fn batches_and_single_reads_share_flights(f: &Fleet) {
     let cache = f.instance().await;
     let single = f.source.gate().stop(cache.read(&keys[0])).await;
     let batch = f.source.gate().stop(cache.read_many(&keys)).await;
-    let waiter = board([cache.read(&keys[1])]).await;
+    let waiter = start_waiting([cache.read(&keys[1])]).await;
     single.finish().await;
     assert_eq!(batch.finish().await, f.source.rows(&keys));
     assert_eq!((waiter.await, f.source.loads()), (f.source.rows(&keys[1..2]), 3));

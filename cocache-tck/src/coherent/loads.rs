@@ -5,8 +5,8 @@ use futures_util::future::join_all;
 
 use crate::harness::{Fleet, Gate};
 
-/// Polls each future once, which puts it on the flight that is under way.
-pub(super) async fn board<F: Future>(
+/// Polls each future once, which makes a read join the load that is under way.
+pub(super) async fn start_waiting<F: Future>(
     reads: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Vec<F::Output>> {
     let mut reads: Vec<_> = reads.into_iter().map(Box::pin).collect();
@@ -21,7 +21,7 @@ pub(super) async fn concurrent_misses_share_one_load(f: &Fleet) {
     f.source.write("k", "one");
     let cache = f.instance().await;
     let leader = f.source.gate().stop(cache.read("k")).await;
-    let waiters = board((0..100).map(|_| cache.read("k"))).await;
+    let waiters = start_waiting((0..100).map(|_| cache.read("k"))).await;
     leader.finish().await;
     assert_eq!(waiters.await, vec![Some("one".to_owned()); 100]);
     assert_eq!((f.source.loads(), cache.stats().coalesced_reads), (1, 100));
@@ -48,7 +48,7 @@ pub(super) async fn a_source_error_reaches_every_caller_and_is_not_cached(f: &Fl
         async move { cache.get("k").await.expect_err("the source's error") }
     };
     let leader = f.source.gate().stop(get()).await;
-    let waiters = board((0..10).map(|_| get())).await;
+    let waiters = start_waiting((0..10).map(|_| get())).await;
     let first = leader.finish().await;
     for error in waiters.await.into_iter().chain([first]) {
         assert_eq!((error.kind(), error.cause().is::<io::Error>()), (ErrorKind::Source, true));
@@ -88,7 +88,7 @@ async fn waiters_take_over(f: &Fleet, panics: bool) {
     let leader = tokio::spawn(async move { leader.get_with("k", doomed).await });
     gate.reached().await;
 
-    let waiters = board(
+    let waiters = start_waiting(
         (0..100).map(|_| cache.get_with("k", || async { io::Result::Ok(Some("one".to_owned())) })),
     )
     .await;

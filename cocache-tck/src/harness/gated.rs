@@ -11,17 +11,21 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, Lookup, Partition, StoreWrite, Token,
-    WeakSubscriber,
+    ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, Partition,
+    PublishingStore, StoreWrite, Token, WeakSubscriber,
 };
 use parking_lot::Mutex;
+use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
 use super::{Gate, Store};
+
+const LONGEST_FILL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Get,
     Lease,
+    Fill,
     Set,
     Evict,
     Fence,
@@ -50,6 +54,11 @@ impl Gates {
 
     pub(crate) fn requests(&self) -> usize {
         self.requests.load(SeqCst)
+    }
+
+    fn waits_at(&self, step: Step) -> bool {
+        let points = [Point::Before(step), Point::After(step)];
+        self.waiting.lock().iter().any(|(point, _)| points.contains(point))
     }
 
     async fn around<T>(&self, step: Step, request: impl Future<Output = T>) -> T {
@@ -100,6 +109,19 @@ impl DistributedCache<String> for GatedStore {
         self.inner.partition(key)
     }
 
+    fn self_timed(&self, limit: Duration) -> Option<Store> {
+        let (inner, gates) = (self.inner.self_timed(limit)?, Arc::clone(&self.gates));
+        Some(Arc::new(Self { inner, gates, capabilities: self.capabilities }))
+    }
+
+    fn publishing(&self) -> Option<&dyn PublishingStore<String>> {
+        self.inner.publishing().map(|_| self as _)
+    }
+
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        self.inner.markers()
+    }
+
     async fn clear(
         &self,
         prefix: &str,
@@ -125,18 +147,58 @@ impl DistributedCache<String> for GatedStore {
         &self,
         writes: &[(Arc<str>, StoreWrite<String>)],
     ) -> Vec<Result<bool, Error>> {
-        let step = match writes.first().map(|(_, write)| write) {
-            Some(StoreWrite::Set(_)) => Step::Set,
-            Some(StoreWrite::Evict) => Step::Evict,
-            Some(StoreWrite::Fence(..)) => Step::Fence,
-            Some(StoreWrite::Unfence(..)) => Step::Unfence,
-            _ => Step::OtherWrite,
+        let step = step_of(writes);
+        let write = async {
+            if step != Step::Fill {
+                return self.inner.write_many(writes).await;
+            }
+            // A read does not wait for its fill. Blocking makes it, so that a case finds both
+            // tiers filled when the read returns, unless it has put a gate here.
+            let fill = timeout(LONGEST_FILL, self.inner.write_many(writes));
+            block_in_place(|| Handle::current().block_on(fill)).expect("the fill hangs")
         };
-        self.gates.around(step, self.inner.write_many(writes)).await
+        self.gates.around(step, write).await
     }
 
     async fn close(&self) {
         self.inner.close().await;
+    }
+}
+
+#[async_trait]
+impl PublishingStore<String> for GatedStore {
+    fn bus_address(&self) -> &str {
+        self.inner.publishing().map_or("", PublishingStore::bus_address)
+    }
+
+    async fn write_and_publish(
+        &self,
+        writes: &[(Arc<str>, StoreWrite<String>)],
+        cache_name: &str,
+        publisher_id: &ClientId,
+    ) -> Vec<Result<bool, Error>> {
+        let write = async {
+            // A case that holds the event back needs it to be a request of its own.
+            if let Some(store) = self.inner.publishing()
+                && !self.gates.waits_at(Step::Publish)
+            {
+                return store.write_and_publish(writes, cache_name, publisher_id).await;
+            }
+            let written = self.inner.write_many(writes).await;
+            written.into_iter().map(|written| written.map(|_| false)).collect()
+        };
+        self.gates.around(step_of(writes), write).await
+    }
+}
+
+fn step_of(writes: &[(Arc<str>, StoreWrite<String>)]) -> Step {
+    match writes.first().map(|(_, write)| write) {
+        Some(StoreWrite::Fill(..)) => Step::Fill,
+        Some(StoreWrite::Set(_)) => Step::Set,
+        Some(StoreWrite::Evict) => Step::Evict,
+        Some(StoreWrite::Fence(..)) => Step::Fence,
+        Some(StoreWrite::Unfence(..)) => Step::Unfence,
+        _ => Step::OtherWrite,
     }
 }
 
@@ -162,5 +224,16 @@ impl CacheEvictedEventBus for GatedBus {
 
     async fn publish_clear(&self, cache_name: &str, publisher_id: &ClientId) -> Result<(), Error> {
         self.inner.publish_clear(cache_name, publisher_id).await
+    }
+
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn CacheEvictedEventBus>> {
+        Some(Arc::new(Self {
+            inner: self.inner.self_timed(limit)?,
+            gates: Arc::clone(&self.gates),
+        }))
+    }
+
+    fn address(&self) -> Option<&str> {
+        self.inner.address()
     }
 }

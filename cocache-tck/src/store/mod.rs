@@ -5,6 +5,7 @@ mod clearing;
 mod entries;
 mod fences;
 mod leases;
+mod markers;
 mod model;
 
 use std::time::Duration;
@@ -61,6 +62,9 @@ spec! { $
         clearing::clear_removes_every_key_under_the_prefix if Clear,
         clearing::a_prefix_is_text_and_not_a_pattern if Clear,
         clearing::clear_treats_leases_and_fences_as_evict_does if Clear,
+        markers::a_marker_is_seen_by_another_client_under_its_own_name if Markers,
+        markers::a_marker_reaches_no_other_server if Markers,
+        markers::a_marker_outlasts_a_clear if Markers,
         model::any_sequence_of_operations_matches_the_model,
     ]
 }

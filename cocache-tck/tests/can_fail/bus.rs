@@ -87,6 +87,10 @@ impl CacheEvictedEventBus for BrokenBus {
         Ok(())
     }
 
+    fn address(&self) -> Option<&str> {
+        Some("broken")
+    }
+
     fn unregister(&self, subscriber: &WeakSubscriber) {
         let by_name = self.fault == Some(Fault::UnregistersName);
         self.subscribers.lock().retain(|other| {

@@ -3,11 +3,12 @@
 
 mod bus;
 mod local;
+mod markers;
 mod store;
 
 use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
 
-use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache, MemoryStore};
+use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
 use cocache_tck::{
     BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
     EventBusSpec, LocalFixture, MultipleInstanceSyncSpec, StoreFixture,
@@ -60,6 +61,11 @@ rejections! {
     hold_ends_the_fence: HoldEndsFence => MultipleInstanceSyncSpec::replica_lag_keeps_the_fence_up_after_the_write,
     a_prefix_is_a_pattern: PrefixIsPattern => DistributedCacheSpec::a_prefix_is_text_and_not_a_pattern,
     clear_stops_after_one_step: ClearStopsEarly => DistributedCacheSpec::clear_removes_every_key_under_the_prefix,
+    an_event_is_only_claimed: OnlyClaimsToPublish => MultipleInstanceSyncSpec::an_evict_reaches_the_other_instance,
+    markers_share_one_name: MarkersIgnoreNames => DistributedCacheSpec::a_marker_is_seen_by_another_client_under_its_own_name,
+    a_marker_goes_to_any_server: MarkersIgnoreRunId => DistributedCacheSpec::a_marker_reaches_no_other_server,
+    clear_removes_markers: ClearRemovesMarkers => DistributedCacheSpec::a_marker_outlasts_a_clear,
+    a_late_fill_is_stored: LateFillIgnoresLease => CoherentCacheSpec::an_early_answer_ends_with_an_evict,
     no_reset_on_register: NoResetOnRegister => EventBusSpec::every_register_resets_before_it_returns,
     no_reset_after_reconnect: NoResetAfterReconnect => MultipleInstanceSyncSpec::an_event_lost_with_the_subscription_leaves_nothing_old,
     a_loss_is_not_reported: SilentLoss => EventBusSpec::a_lost_subscription_is_reported_and_then_reset,
@@ -86,10 +92,8 @@ impl StoreFixture for Broken {
     const PATIENCE: Duration = PATIENCE;
 
     async fn start() -> Self {
-        Self {
-            store: Arc::new(BrokenStore::new(MemoryStore::new(), FAULT.get())),
-            bus: Arc::new(BrokenBus::new(FAULT.get())),
-        }
+        let bus = Arc::new(BrokenBus::new(FAULT.get()));
+        Self { store: Arc::new(BrokenStore::new(Arc::clone(&bus), FAULT.get())), bus }
     }
 
     async fn store(&self) -> Arc<dyn DistributedCache<String>> {

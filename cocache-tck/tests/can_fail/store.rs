@@ -2,23 +2,27 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_core::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error, Lookup,
-    MemoryStore, Token, TtlAt,
+    CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
+    ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, MemoryStore,
+    PublishingStore, StoreWrite, Token, TtlAt,
 };
 use parking_lot::Mutex;
 
-use crate::Fault;
+use crate::{Fault, bus::BrokenBus, markers::BrokenMarkers};
 
 /// A correct store with at most one fault.
 pub struct BrokenStore {
     inner: MemoryStore<String>,
     fault: Option<Fault>,
     writers: Mutex<Vec<Token>>,
+    bus: Arc<BrokenBus>,
+    markers: BrokenMarkers,
 }
 
 impl BrokenStore {
-    pub fn new(inner: MemoryStore<String>, fault: Option<Fault>) -> Self {
-        Self { inner, fault, writers: Mutex::default() }
+    pub fn new(bus: Arc<BrokenBus>, fault: Option<Fault>) -> Self {
+        let markers = BrokenMarkers { fault, by_name: Mutex::default() };
+        Self { inner: MemoryStore::new(), fault, writers: Mutex::default(), bus, markers }
     }
 
     fn has(&self, fault: Fault) -> bool {
@@ -87,6 +91,14 @@ impl DistributedCache<String> for BrokenStore {
         }
     }
 
+    fn publishing(&self) -> Option<&dyn PublishingStore<String>> {
+        Some(self)
+    }
+
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        Some(&self.markers)
+    }
+
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<String>, Error> {
         let claim = self.inner.lease(key, token, self.ttl(Fault::LeaseNeverExpires, ttl)).await?;
         Ok(if self.has(Fault::LeaseAlwaysGranted) { Claim::Granted } else { claim })
@@ -98,7 +110,7 @@ impl DistributedCache<String> for BrokenStore {
         token: Token,
         entry: CacheValue<String>,
     ) -> Result<bool, Error> {
-        if self.has(Fault::FillIgnoresLease) {
+        if self.has(Fault::FillIgnoresLease) || self.has(Fault::LateFillIgnoresLease) {
             self.inner.set(key, entry).await.map(|()| true)
         } else {
             self.inner.fill(key, token, entry).await
@@ -149,6 +161,7 @@ impl DistributedCache<String> for BrokenStore {
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
+        self.markers.by_name.lock().retain(|_, _| !self.has(Fault::ClearRemovesMarkers));
         let prefix = prefix
             .split_once('*')
             .filter(|_| self.has(Fault::PrefixIsPattern))
@@ -162,5 +175,26 @@ impl DistributedCache<String> for BrokenStore {
             lookups.reverse();
         }
         lookups
+    }
+}
+
+#[async_trait]
+impl PublishingStore<String> for BrokenStore {
+    fn bus_address(&self) -> &str {
+        self.bus.address().unwrap_or_default()
+    }
+
+    async fn write_and_publish(
+        &self,
+        writes: &[(Arc<str>, StoreWrite<String>)],
+        cache_name: &str,
+        publisher_id: &ClientId,
+    ) -> Vec<Result<bool, Error>> {
+        let written = self.write_many(writes).await;
+        for (key, _) in writes.iter().filter(|_| !self.has(Fault::OnlyClaimsToPublish)) {
+            let event = CacheEvictedEvent::new(cache_name, Arc::clone(key), publisher_id.clone());
+            self.bus.publish(&[event]).await.expect("publish");
+        }
+        written
     }
 }

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use cocache_api::Error;
 
-use super::Node;
+use crate::connection::Node;
 
 const SLOTS: u16 = 16_384;
 
@@ -55,6 +55,12 @@ impl Layout {
         &self.masters[self.shard(key)]
     }
 
+    /// A hash tag whose keys belong to the master `shard`. All instances find the same one.
+    pub(crate) fn tag_of(&self, shard: usize) -> Option<u32> {
+        // The numbers below this reach every slot.
+        (0..110_000).find(|tag: &u32| self.shard(tag.to_string().as_bytes()) == shard)
+    }
+
     pub(super) fn has_master(&self, node: &Node) -> bool {
         self.masters.iter().any(|master| master.address() == node.address())
     }
@@ -83,6 +89,12 @@ fn slot_of(key: &[u8]) -> u16 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_slot_has_a_tag() {
+        let slots = (0..110_000).map(|tag: u32| super::slot_of(tag.to_string().as_bytes()));
+        assert_eq!(slots.collect::<std::collections::BTreeSet<_>>().len(), 16_384);
+    }
+
     #[test]
     fn slots_are_those_that_redis_computes() {
         let server = testbed::RedisServer::with_args(&["--cluster-enabled", "yes"]);

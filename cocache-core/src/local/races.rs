@@ -1,0 +1,140 @@
+//! Stamps and trust on real threads, in the interleavings that shuttle picks.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use cocache_api::{CacheValue, ClientSideCache, LocalCopy, TtlAt};
+use shuttle::thread;
+use tokio::time::Instant;
+
+use super::{LocalTier, ReadContext};
+use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
+
+pub(crate) const KEY: &str = "key";
+const OLD: u8 = 1;
+const NEW: u8 = 2;
+
+/// A store whose every call is a point at which threads can switch.
+#[derive(Default)]
+struct Copies(Mutex<BTreeMap<String, LocalCopy<u8>>>);
+
+impl ClientSideCache<u8> for Copies {
+    fn get(&self, key: &str) -> Option<LocalCopy<u8>> {
+        self.0.lock().get(key).cloned()
+    }
+
+    fn set(&self, key: &str, copy: LocalCopy<u8>) {
+        self.0.lock().insert(key.to_owned(), copy);
+    }
+
+    fn evict(&self, key: &str) {
+        self.0.lock().remove(key);
+    }
+
+    fn size(&self) -> usize {
+        self.0.lock().len()
+    }
+
+    fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// Runs `test` in 5,000 interleavings, which are the same each time.
+pub(crate) fn explore(test: impl Fn() + Send + Sync + 'static) {
+    shuttle::check_random_with_seed(test, 1, 5000);
+}
+
+/// A tier that keeps nothing while it is not trusted.
+pub(crate) fn tier() -> Arc<LocalTier<u8>> {
+    let settings = Settings { degraded_ttl: Duration::ZERO, ..Settings::default() };
+    let copies = Box::new(Copies::default());
+    Arc::new(LocalTier::new(copies, KeySpace::new(""), &settings, Clock::SYSTEM, 0))
+}
+
+fn copy(tier: &LocalTier<u8>) -> Option<u8> {
+    tier.get(KEY)?.value().copied()
+}
+
+/// Reads `source` as a miss does: the stamp first, and the copy last.
+fn read(tier: &LocalTier<u8>, source: &Mutex<u8>) {
+    let (stamp, began) = (tier.stamp(KEY), Instant::now());
+    let entry = CacheValue::new(Some(*source.lock()), TtlAt::FOREVER);
+    tier.fill(KEY, stamp, &entry, ReadContext { began, degraded: false });
+}
+
+/// Runs `write` beside a reader, and requires that the old value is never served after it.
+fn race_with_a_reader(write: fn(&LocalTier<u8>, &Mutex<u8>)) {
+    explore(move || {
+        let (tier, source) = (tier(), Mutex::new(OLD));
+        thread::scope(|scope| {
+            scope.spawn(|| read(&tier, &source));
+            write(&tier, &source);
+            assert_ne!(copy(&tier), Some(OLD));
+        });
+        assert_ne!(copy(&tier), Some(OLD));
+    });
+}
+
+#[test]
+fn no_fill_outlives_an_invalidation() {
+    race_with_a_reader(|tier, source| {
+        *source.lock() = NEW;
+        tier.invalidate(KEY);
+    });
+}
+
+#[test]
+fn no_fill_outlives_a_reset() {
+    race_with_a_reader(|tier, source| {
+        *source.lock() = NEW;
+        tier.reset();
+    });
+}
+
+#[test]
+fn no_fill_outlives_a_gap_in_the_subscription() {
+    race_with_a_reader(|tier, source| {
+        tier.disconnect();
+        *source.lock() = NEW;
+        tier.reconnect();
+    });
+}
+
+#[test]
+#[should_panic(expected = "left != right")]
+fn a_write_that_moves_no_stamp_is_caught() {
+    race_with_a_reader(|tier, source| {
+        *source.lock() = NEW;
+        tier.store.evict(KEY);
+    });
+}
+
+/// A process wakes from a freeze. Its bus applies an event, and then renews the trust.
+#[test]
+fn a_heartbeat_does_not_vouch_for_a_copy_that_an_earlier_event_removed() {
+    explore(|| {
+        let tier = tier();
+        read(&tier, &Mutex::new(OLD));
+        tier.extend_trust(Instant::now());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                tier.invalidate(KEY);
+                tier.extend_trust(Instant::now() + Duration::from_secs(3600));
+            });
+            assert_eq!(copy(&tier), None);
+        });
+    });
+}
+
+#[test]
+fn a_late_heartbeat_does_not_undo_a_disconnect() {
+    explore(|| {
+        let tier = tier();
+        thread::scope(|scope| {
+            scope.spawn(|| tier.extend_trust(Instant::now() + Duration::from_secs(3600)));
+            tier.disconnect();
+            assert!(!tier.is_trusted());
+        });
+        assert!(!tier.is_trusted());
+    });
+}

@@ -1,0 +1,51 @@
+//! A local copy is good only while this instance would have heard of its eviction.
+//!
+//! That trust is a deadline, which each heartbeat moves forward and each read compares with the
+//! clock. So it runs out even if the process is frozen, and no task gets to notice.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::timeline::Moment;
+use crate::sync::{AtomicU64, Mutex};
+
+pub(super) struct Trust {
+    /// Follows from `bus`, for readers who take no lock.
+    until: AtomicU64,
+    bus: Mutex<BusState>,
+}
+
+struct BusState {
+    connected: bool,
+    /// A bus that has never sent a heartbeat is trusted for as long as it is connected.
+    heartbeat_until: Moment,
+}
+
+impl Trust {
+    pub(super) fn new() -> Self {
+        let bus = BusState { connected: true, heartbeat_until: Moment::MAX };
+        Self { until: AtomicU64::new(Moment::MAX), bus: Mutex::new(bus) }
+    }
+
+    /// Read this *before* the copy or the stamp that it is to vouch for. The other way round, an
+    /// event and the heartbeat after it could both pass between the two reads.
+    #[inline]
+    pub(super) fn until(&self) -> Moment {
+        self.until.load(SeqCst)
+    }
+
+    pub(super) fn extend(&self, until: Moment) {
+        self.edit(|bus| bus.heartbeat_until = until);
+    }
+
+    /// Returns whether that was a change.
+    pub(super) fn set_connected(&self, connected: bool) -> bool {
+        self.edit(|bus| std::mem::replace(&mut bus.connected, connected) != connected)
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut BusState) -> T) -> T {
+        let mut bus = self.bus.lock();
+        let result = edit(&mut bus);
+        self.until.store(if bus.connected { bus.heartbeat_until } else { 0 }, SeqCst);
+        result
+    }
+}

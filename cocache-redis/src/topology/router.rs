@@ -1,0 +1,255 @@
+//! Sends requests to the current master of their key.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cocache_api::{Error, ErrorKind};
+use tokio::sync::{Notify, watch};
+
+use super::{Known, Layout, cluster, discovery::Discovery, watcher::Watcher};
+use crate::{
+    RedisConfig,
+    connection::{Background, Context, Delivery, Node},
+    wire::{Address, Commands, Reply, code, from_server, unexpected},
+};
+
+/// Enough for a stale layout, a slot in migration and an unknown script, one after the other.
+const ATTEMPTS: usize = 6;
+
+/// How to name a script.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Script {
+    ByHash,
+    /// For a server that does not know it, which then remembers it.
+    InFull,
+}
+
+/// `N` commands about one key. If the server turns any of them away unexecuted, all are sent
+/// again, so only reads may come in groups.
+pub(crate) trait Request<const N: usize>: Sync {
+    fn key(&self) -> &[u8];
+
+    fn write(&self, command: usize, script: Script, commands: &mut Commands);
+}
+
+/// Where and how to send a request.
+#[derive(Clone)]
+struct Route {
+    node: Arc<Node>,
+    asking: bool,
+    script: Script,
+}
+
+/// Requests that have to be sent again, by their route.
+type Detours = BTreeMap<(Address, bool, Script), (Route, Vec<usize>)>;
+
+type Results<const N: usize> = Vec<Result<[Reply; N], Error>>;
+
+/// One call of [`Router::send`].
+struct Batch<'a, R, const N: usize> {
+    layout: Arc<Layout>,
+    delivery: Delivery<'a>,
+    requests: &'a [R],
+    results: Results<N>,
+    detours: Detours,
+}
+
+pub(crate) struct Router {
+    pub(crate) background: Background,
+    /// Text that is equal only for routers with the same one master.
+    pub(crate) master_name: Option<String>,
+    discovery: Arc<Discovery>,
+    layout: watch::Receiver<Known>,
+    rediscover: Arc<Notify>,
+}
+
+impl Router {
+    /// `on_failover` is called before a master that may lack the latest writes gets a request.
+    pub(crate) fn start(
+        config: &RedisConfig,
+        on_failover: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        config.validate()?;
+        let background = Background::start()?;
+        let context = Arc::new(Context {
+            connect_timeout: config.connect_timeout,
+            background: background.handle().clone(),
+            on_failover: Box::new(on_failover),
+            warned_of_info: false.into(),
+            warned_of_markers: false.into(),
+        });
+        let discovery = Arc::new(Discovery::new(config, &context)?);
+        let (published, layout) =
+            watch::channel(discovery.fixed().map(|fixed| Ok(Arc::new(fixed))));
+        let rediscover = Arc::new(Notify::new());
+        let watcher = Watcher {
+            discovery: Arc::clone(&discovery),
+            context,
+            published,
+            rediscover: Arc::clone(&rediscover),
+            heartbeat: config.heartbeat,
+        };
+        background.spawn(watcher.run());
+        Ok(Self { background, master_name: discovery.master_name(), discovery, layout, rediscover })
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<Known> {
+        self.layout.clone()
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.discovery.is_cluster()
+    }
+
+    pub(crate) async fn layout(&self) -> Result<Arc<Layout>, Error> {
+        let known = self.layout.borrow().clone();
+        match known {
+            Some(known) => known,
+            None => Box::pin(self.next_layout()).await,
+        }
+    }
+
+    async fn next_layout(&self) -> Result<Arc<Layout>, Error> {
+        let known =
+            self.watch().wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
+        known.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "the connection is closing")))
+    }
+
+    pub(crate) fn shard(&self, key: &str) -> usize {
+        match self.is_cluster().then(|| self.layout.borrow()).as_deref() {
+            Some(Some(Ok(layout))) => layout.shard(key.as_bytes()),
+            _ => 0,
+        }
+    }
+
+    /// A master that takes commands, if there is one.
+    pub(crate) async fn check(&self) -> Result<Arc<Node>, Error> {
+        let mut failure = unexpected("PING");
+        for master in self.layout().await?.masters() {
+            let pong = master.ask(|| Commands::of(&[&["PING"]])).await;
+            match pong.and_then(|replies| master.accepted(replies)) {
+                Ok(_) => return Ok(Arc::clone(master)),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// The replies to each request, in one round trip if all their keys are on one master.
+    pub(crate) async fn send<const N: usize>(
+        &self,
+        delivery: Delivery<'_>,
+        requests: &[impl Request<N>],
+    ) -> Results<N> {
+        let Some(first) = requests.first() else { return Vec::new() };
+        let layout = match self.layout_within(delivery).await {
+            Ok(layout) => layout,
+            Err(error) => return vec![Err(error); requests.len()],
+        };
+        let node = Arc::clone(layout.master(first.key()));
+        let results = vec![Ok([const { Reply::Null }; N]); requests.len()];
+        let mut batch = Batch { layout, delivery, requests, results, detours: Detours::new() };
+        let route = Route { node, asking: false, script: Script::ByHash };
+        self.attempt(&mut batch, &route, 0..requests.len()).await;
+        if !batch.detours.is_empty() {
+            Box::pin(self.follow_detours(&mut batch)).await;
+        }
+        batch.results
+    }
+
+    /// [`layout`](Self::layout), for no longer than a request bears silence.
+    pub(crate) async fn layout_within(&self, delivery: Delivery<'_>) -> Result<Arc<Layout>, Error> {
+        let known = self.layout.borrow().clone();
+        if let Some(known) = known {
+            return known;
+        }
+        let next = Box::pin(tokio::time::timeout(delivery.limit(), self.next_layout())).await;
+        next.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "no Redis master is known yet")))
+    }
+
+    async fn follow_detours<const N: usize>(&self, batch: &mut Batch<'_, impl Request<N>, N>) {
+        for _ in 1..ATTEMPTS {
+            for (route, positions) in std::mem::take(&mut batch.detours).into_values() {
+                self.attempt(batch, &route, positions.into_iter()).await;
+            }
+        }
+    }
+
+    async fn attempt<const N: usize>(
+        &self,
+        batch: &mut Batch<'_, impl Request<N>, N>,
+        route: &Route,
+        positions: impl ExactSizeIterator<Item = usize> + Clone + Sync,
+    ) {
+        let commands = || {
+            let mut commands = Commands::with_capacity(positions.len() * 256);
+            for position in positions.clone() {
+                for command in 0..N {
+                    if route.asking {
+                        commands.push(&["ASKING"]);
+                    }
+                    batch.requests[position].write(command, route.script, &mut commands);
+                }
+            }
+            commands
+        };
+        let replies = match route.node.send(batch.delivery, commands).await {
+            Ok(replies) => replies,
+            Err(error) => {
+                self.rediscover.notify_one();
+                return positions.for_each(|position| batch.results[position] = Err(error.clone()));
+            }
+        };
+        let asking = usize::from(route.asking);
+        let mut replies = replies.into_iter().skip(asking).step_by(1 + asking);
+        for position in positions {
+            let replies: [Reply; N] =
+                std::array::from_fn(|_| replies.next().unwrap_or(Reply::Null));
+            let Some(Reply::Error(refusal)) =
+                replies.iter().find(|reply| matches!(reply, Reply::Error(_)))
+            else {
+                batch.results[position] = Ok(replies);
+                continue;
+            };
+            batch.results[position] = Err(self.explain(route, refusal));
+            if let Some(next) = self.detour(&batch.layout, route, refusal) {
+                let key = (next.node.address().clone(), next.asking, next.script);
+                batch.detours.entry(key).or_insert((next, Vec::new())).1.push(position);
+            }
+        }
+    }
+
+    fn explain(&self, route: &Route, refusal: &str) -> Error {
+        let address = route.node.address();
+        if code(refusal) == "MOVED" && !self.is_cluster() {
+            let cause =
+                format!("Redis at {address} is part of a cluster: use `RedisConfig::cluster`");
+            return Error::unavailable(cause);
+        }
+        from_server(address, refusal)
+    }
+
+    /// The way to go with a request that the server turned away.
+    fn detour(&self, layout: &Layout, route: &Route, refusal: &str) -> Option<Route> {
+        if matches!(code(refusal), "MOVED" | "READONLY" | "CLUSTERDOWN") {
+            self.rediscover.notify_one();
+        }
+        match code(refusal) {
+            "NOSCRIPT" => Some(Route { script: Script::InFull, ..route.clone() }),
+            code @ ("MOVED" | "ASK") if self.is_cluster() => {
+                let (host, port) = refusal.rsplit_once(' ')?.1.rsplit_once(':')?;
+                let address = cluster::address(host, port.parse().ok()?, &route.node);
+                let (node, asking) = (self.discovery.nodes.at(address), code == "ASK");
+                // A master that is not in the layout has to wait until the caches know of it.
+                (asking || layout.has_master(&node)).then_some(Route {
+                    node,
+                    asking,
+                    ..route.clone()
+                })
+            }
+            // While its slot migrates, a key that a script has removed belongs to the other node,
+            // and the script stops there. The next attempt is redirected.
+            _ if refusal.contains("non local key") => Some(route.clone()),
+            _ => None,
+        }
+    }
+}

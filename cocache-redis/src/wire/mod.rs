@@ -1,0 +1,36 @@
+//! Bytes to and from one server: URLs, sockets, TLS, logging in, and RESP2.
+//!
+//! This crate does not use a Redis client library. None of them tells a server that is silent from
+//! a request that is still queued, or says which server a new connection has reached.
+
+mod commands;
+mod dialer;
+mod errors;
+mod socket;
+#[cfg(feature = "tls-no-provider")]
+mod tls;
+mod url;
+
+pub(crate) use redis_protocol::resp2::types::OwnedFrame as Reply;
+
+pub(crate) use self::{
+    commands::Commands,
+    dialer::Dialer,
+    errors::{code, from_server, invalid, unexpected},
+    socket::Socket,
+    url::Address,
+};
+
+/// The text of a reply that is a string.
+pub(crate) fn text(reply: &Reply) -> Option<&str> {
+    match reply {
+        Reply::BulkString(bytes) | Reply::SimpleString(bytes) => str::from_utf8(bytes).ok(),
+        _ => None,
+    }
+}
+
+/// The value of `name` in a reply that lists names and values in turn.
+pub(crate) fn field<'r>(reply: &'r Reply, name: &str) -> Option<&'r Reply> {
+    let Reply::Array(fields) = reply else { return None };
+    fields.chunks_exact(2).find(|pair| text(&pair[0]) == Some(name)).map(|pair| &pair[1])
+}
