@@ -1,10 +1,13 @@
 //! The five promises, with their exceptions.
+//!
+//! Only an injected fault excuses an old value. What a cache says about itself can bind it to a
+//! promise sooner, and can never release it from one.
 
 use std::fmt;
 
 use crate::{
-    history::{Ending, History, Millis, Read, Write},
-    world::{DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT},
+    history::{Ending, History, InstanceId, Millis, Read, Write},
+    world::{AFTERMATH, DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,7 +97,8 @@ fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<()
     let settling = lag + LONGEST_FLIGHT + DEGRADED_TTL;
     let announced =
         announced(history, write, committed).map(|at| if lag == 0 { at } else { at + settling });
-    let protected = protected(history, write, committed).then_some(committed + settling);
+    let fenced = protected(history, write, committed);
+    let relapses = relapses(history, write, committed, announced);
 
     let is_excused = |read: &Read| history.overtaken_sets.contains(&(read.key, read.version));
     for read in history.reads.iter().filter(|read| read.key == write.key && !is_excused(read)) {
@@ -104,7 +108,13 @@ fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<()
         if own && lag == 0 {
             require(Promise::OwnWrites)?;
         }
-        if protected.is_some_and(|at| has_heard(history, read, write.fenced.unwrap_or(0), at)) {
+        let has_relapsed = |&(at, repeated): &(Millis, Option<Millis>)| {
+            read.ended >= at && repeated.is_none_or(|last| !has_heard(history, read, at, last))
+        };
+        if relapses.iter().any(has_relapsed) {
+            continue;
+        }
+        if fenced.is_some_and(|first| has_heard(history, read, first, committed + settling)) {
             require(Promise::CrashSafeWrites)?;
         }
         if announced.is_some_and(|at| has_heard(history, read, committed, at)) {
@@ -112,6 +122,40 @@ fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<()
         }
     }
     Ok(())
+}
+
+/// For each failover that may have lost the write: when that was, and when the writer has to have
+/// repeated it. That is never if it died first.
+fn relapses(
+    history: &History,
+    write: &Write,
+    committed: Millis,
+    mut stored: Option<Millis>,
+) -> Vec<(Millis, Option<Millis>)> {
+    let began = write.fence.map_or(committed, |fence| fence.asked);
+    let mut relapses = Vec::new();
+    for failover in history.failovers.iter().filter(|failover| failover.at >= began) {
+        if stored.is_none_or(|stored| stored >= failover.to) {
+            // An instance that has nothing to ask learns of it with its next subscription.
+            let gaps = history.deafness.iter().filter(|gap| gap.instance == write.instance);
+            let gaps = gaps.filter(|gap| gap.began <= failover.at);
+            let told = gaps.map(|gap| gap.ended).fold(failover.at, Millis::max);
+            let repeated = caught_up(history, write.instance, told);
+            stored = stored.zip(repeated).map(|(first, again)| first.max(again));
+            relapses.push((failover.at, stored));
+        }
+    }
+    relapses
+}
+
+/// When `instance` has had the time to deliver all that was `due`, unless it died before.
+fn caught_up(history: &History, instance: InstanceId, due: Millis) -> Option<Millis> {
+    let faults = history.impairments.iter().filter(|fault| fault.instance == instance);
+    let done = faults.fold(due + AFTERMATH, |done, fault| {
+        if fault.began <= done { done.max(fault.ended + AFTERMATH) } else { done }
+    });
+    let has_died = history.crashes.iter().any(|(dead, at)| *dead == instance && *at <= done);
+    (!has_died).then_some(done)
 }
 
 /// When the write's last eviction is known to have been stored and published. That is never if its
@@ -127,16 +171,21 @@ fn announced(history: &History, write: &Write, committed: Millis) -> Option<Mill
         _ if lag == 0 => ended + LONGEST_CHANGE,
         _ => ended + lag + 3 * LONGEST_CHANGE,
     };
-    let idle = history.idle.iter().find(|(instance, at)| *instance == write.instance && *at > due);
-    idle.map(|(_, at)| *at)
+    caught_up(history, write.instance, due)
 }
 
-/// Whether the commit landed behind its fence, which an error takes down.
-fn protected(history: &History, write: &Write, committed: Millis) -> bool {
-    write.fenced.is_some_and(|fenced| {
-        let lost = |(key, at): &(_, Millis)| *key == write.key && (fenced..=committed).contains(at);
-        committed < fenced + FENCE_TTL && !history.losses.iter().any(lost)
-    })
+/// When the fence was asked for, if the commit has to have landed behind it.
+fn protected(history: &History, write: &Write, committed: Millis) -> Option<Millis> {
+    let fence = write.fence?;
+    let is_excused = history.impairments.iter().any(|fault| {
+        fault.instance == write.instance
+            && fault.began <= fence.passed
+            && fault.ended + AFTERMATH >= fence.asked
+    });
+    let lost =
+        |(key, at): &(_, Millis)| *key == write.key && (fence.asked..=committed).contains(at);
+    let stood = committed < fence.asked + FENCE_TTL && !history.losses.iter().any(lost);
+    (stood && (fence.claimed || !is_excused)).then_some(fence.asked)
 }
 
 /// Whether the reader had to know of an event that was sent between `first` and `last`.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::{
-    history::{Ending, Key, Moment, Read, Version, Write},
+    history::{Ending, Fence, Key, Moment, Read, Version, Write},
     link::Link,
     world::{FENCE_TTL, KEYS, Row, World, pause},
 };
@@ -24,16 +24,26 @@ pub struct Client {
 
 impl Client {
     pub async fn start(world: &Arc<World>) -> Result<Self, Error> {
-        let (link, source) = (Link::open(world), Arc::clone(world));
+        let link = Link::open(world);
+        let source = (Arc::clone(world), link.clone());
+        // A failover repeats no more keys than the queue holds.
+        let is_cramped = !world.setup.rolls_back && world.one_in(3);
         let builder = CoherentCache::builder("row")
             .store(Arc::new(link.clone()))
             .bus(Arc::new(link.clone()))
-            .batch_source(move |keys| Arc::clone(&source).load(keys))
+            .batch_source(move |keys| {
+                let (world, link) = source.clone();
+                async move {
+                    let rows = world.load(keys).await;
+                    link.awake().await;
+                    rows
+                }
+            })
             .clock(world.clock)
             .seed(world.roll(0..=u64::MAX))
             .fence_ttl(Duration::from_millis(FENCE_TTL))
             .replica_lag(Duration::from_millis(world.replica_lag()))
-            .max_queued_evictions(if world.one_in(3) { 2 } else { 100 });
+            .max_queued_evictions(if is_cramped { 2 } else { 1000 });
         let cache = builder.build().await?;
 
         let flushed = Arc::<Mutex<Vec<Attempt>>>::default();
@@ -59,6 +69,7 @@ impl Client {
     pub async fn work(self) {
         loop {
             self.world.pause(0..=200).await;
+            self.link.awake().await;
             let patience = if self.world.one_in(8) { self.world.latency(1000) } else { 60_000 };
             let ended = timeout(Duration::from_millis(patience), self.operate()).await;
             if ended.is_err() && patience == 60_000 {
@@ -91,6 +102,7 @@ impl Client {
     }
 
     pub async fn read(&self, keys: &[Key]) {
+        self.link.awake().await;
         let began = self.world.now();
         let rows = match keys {
             [key] => self.cache.get(key).await.map(|row| vec![row]),
@@ -117,12 +129,11 @@ impl Client {
             Ok(rows) => {
                 for (&key, row) in keys.iter().zip(rows) {
                     match row.map(|row| row.version).or_else(|| self.world.latest_deletion(key)) {
-                        Some(version) => self.world.state().history.reads.push(Read {
-                            instance: self.link.id,
-                            key,
-                            began,
-                            version,
-                        }),
+                        Some(version) => {
+                            let (instance, ended) = (self.link.id, self.world.millis());
+                            let read = Read { instance, key, began, ended, version };
+                            self.world.state().history.reads.push(read);
+                        }
                         None => {
                             fail(format!("a read that found {key} missing, which it never was"));
                         }
@@ -140,7 +151,7 @@ impl Client {
         keys: &[Key],
         tell: impl AsyncFnOnce(Version) -> Result<WriteOutcome, Error>,
     ) {
-        self.change_to(keys, !self.world.one_in(5), tell).await;
+        self.change_to(keys, self.world.keeps_row(), tell).await;
     }
 
     async fn set(&self, key: Key) {
@@ -174,7 +185,7 @@ impl Client {
         let unknown_fate = UnknownFate(Some(&attempt));
         let write = async {
             let (committing, delay) = (attempt.clone(), world.latency(FENCE_TTL + 1000));
-            let exists = strategy == Strategy::WriteThrough || !world.one_in(5);
+            let exists = strategy == Strategy::WriteThrough || world.keeps_row();
             // A commit that is on its way lands whatever becomes of its writer.
             let commit = tokio::spawn(async move {
                 pause(delay).await;
@@ -183,7 +194,8 @@ impl Client {
             if world.one_in(10) {
                 return Err(io::Error::other("injected"));
             }
-            attempt.each(|write| write.fenced = nothing_queued().then_some(asked));
+            let fence = Fence { asked, passed: world.millis(), claimed: nothing_queued() };
+            attempt.each(|write| write.fence = world.setup.leases.then_some(fence));
             let version = commit.await?;
             pause(world.latency(1000)).await;
             Ok(Row { version, loaded: world.now() })

@@ -22,8 +22,11 @@ pub struct History {
     pub fills: Vec<Fill>,
     pub stampedes: Vec<Stampede>,
     pub deafness: Vec<Deafness>,
-    /// When an instance was seen alive with nothing queued.
-    pub idle: Vec<(InstanceId, Millis)>,
+    /// In the order of their beginnings.
+    pub impairments: Vec<Impairment>,
+    pub crashes: Vec<(InstanceId, Millis)>,
+    /// In order. A restart from a snapshot is not among them, since it excuses no old value.
+    pub failovers: Vec<Rollback>,
     /// When the store dropped whatever a key held.
     pub losses: Vec<(Key, Millis)>,
     /// Values of a plain `set` that a newer commit had overtaken when they reached the store.
@@ -39,6 +42,7 @@ pub struct Read {
     pub instance: InstanceId,
     pub key: Key,
     pub began: Moment,
+    pub ended: Millis,
     /// For "missing", the newest version that was a deletion.
     pub version: Version,
 }
@@ -47,12 +51,20 @@ pub struct Read {
 pub struct Write {
     pub instance: InstanceId,
     pub key: Key,
-    /// When it asked for its fence, if that was then put in place and announced.
-    pub fenced: Option<Millis>,
+    pub fence: Option<Fence>,
     pub commit: Option<(Version, Millis)>,
     /// When the call returned, with the commit behind it.
     pub returned: Option<Moment>,
     pub ending: Option<(Ending, Millis)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fence {
+    pub asked: Millis,
+    /// When the write to the source began.
+    pub passed: Millis,
+    /// Whether the cache said that the fence was in place and announced.
+    pub claimed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,4 +100,19 @@ pub struct Deafness {
     pub began: Millis,
     pub noticed: Millis,
     pub ended: Millis,
+}
+
+/// A time in which an instance may have been unable to reach the store or the bus.
+#[derive(Debug, PartialEq)]
+pub struct Impairment {
+    pub instance: InstanceId,
+    pub began: Millis,
+    pub ended: Millis,
+}
+
+/// `at` that time, the store went back `to` an earlier one.
+#[derive(Debug, PartialEq)]
+pub struct Rollback {
+    pub to: Millis,
+    pub at: Millis,
 }

@@ -5,7 +5,9 @@ mod checker;
 mod client;
 mod history;
 mod link;
+mod rule;
 mod run;
+mod server;
 mod world;
 
 use std::{
@@ -21,7 +23,7 @@ use parking_lot::Mutex;
 
 use crate::{
     checker::{Tally, Violation},
-    world::Rule,
+    rule::Rule,
 };
 
 /// Runs a fleet of caches on virtual time under random faults, and checks the five promises.
@@ -102,12 +104,19 @@ mod tests {
             (Rule::Heartbeat, Promise::BoundedStaleness),
             (Rule::Fences, Promise::CrashSafeWrites),
             (Rule::Waiting, Promise::OneLoad),
+            (Rule::Deadline, Promise::BoundedStaleness),
+            (Rule::Resend, Promise::CrashSafeWrites),
+            (Rule::Repeats, Promise::OwnWrites),
+            (Rule::Handover, Promise::OwnWrites),
+            (Rule::SameServer, Promise::BoundedStaleness),
+            (Rule::Markers, Promise::BoundedStaleness),
+            (Rule::ChangeFirst, Promise::BoundedStaleness),
         ] {
             let breaks = |seed| {
                 checker::check(&run::run(seed, Some(rule)))
                     .is_err_and(|broken| broken.promise == promise)
             };
-            assert!((0..300).any(breaks), "no seed breaks {promise:?} without {rule:?}");
+            assert!((0..2000).any(breaks), "no seed breaks {promise:?} without {rule:?}");
         }
     }
 }

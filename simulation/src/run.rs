@@ -10,14 +10,15 @@ use crate::{
     client::Client,
     history::{History, Key, Millis, Stampede},
     link::Weather,
-    world::{KEYS, Rule, World, pause},
+    rule::Rule,
+    world::{KEYS, World, pause},
 };
 
 const TRAFFIC: Millis = 12_000;
 /// Long enough for every fault to end, and every fence and delayed eviction after it.
-const CALM: Millis = 25_000;
-/// How long after bad weather a late request can land, or a breaker stay open.
-const AFTERMATH: Millis = 3000;
+const CALM: Millis = 28_000;
+/// The clear after a restore waits 10 s for each instance that dies with the turn to make it.
+const LONGEST_RESTORE: Millis = 20_000;
 const CALLERS: usize = 2;
 
 pub fn run(seed: u64, without: Option<Rule>) -> History {
@@ -63,20 +64,21 @@ impl Fleet {
     async fn live(mut self) -> Result<(), Error> {
         let rarity = [3, 10, 40][self.world.pick(3)];
         while self.world.millis() < TRAFFIC {
-            self.tick(100).await;
+            pause(100).await;
+            if self.world.setup.rolls_back {
+                self.world.take_snapshot().await?;
+            }
             if self.world.one_in(rarity) {
                 self.strike().await?;
             }
-            if self.world.one_in(20) {
+            if self.world.setup.leases && self.world.one_in(20) {
                 self.stampede();
             }
         }
         for instance in &mut self.instances {
             instance.callers.abort_all();
         }
-        while self.world.millis() < TRAFFIC + CALM {
-            self.tick(1000).await;
-        }
+        pause(CALM).await;
         for Instance { client, .. } in &self.instances {
             client.read(&(0..KEYS).collect::<Vec<_>>()).await;
             if client.cache.stats().degraded {
@@ -90,46 +92,63 @@ impl Fleet {
         Ok(())
     }
 
-    async fn tick(&self, millis: Millis) {
-        pause(millis).await;
-        for Instance { client, .. } in &self.instances {
-            let (now, history) = (self.world.millis(), &mut self.world.state().history);
-            if client.cache.stats().degraded {
-                history.trouble.push((now - millis, now + millis));
-            } else {
-                history.idle.push((client.link.id, now));
-            }
-        }
-    }
-
     async fn strike(&mut self) -> Result<(), Error> {
         let (world, victim) = (Arc::clone(&self.world), self.world.pick(self.instances.len()));
-        let (link, now, duration) =
-            (self.instances[victim].client.link.clone(), world.millis(), world.roll(1..=5000));
-        let trouble = |lasting| world.state().history.trouble.push((now, now + lasting));
-        match world.roll(0..=9) {
+        let (client, duration) = (self.instances[victim].client.clone(), world.roll(1..=5000));
+        let link = client.link.clone();
+        match world.roll(0..=15) {
             0 | 1 => drop(tokio::spawn(async move { link.deafen(duration).await })),
-            // Whatever of it still runs can reach neither the store, the bus nor a commit.
-            2 | 3 => {
-                link.state().crashed = true;
-                self.instances[victim] = Instance::start(&world).await?;
-                trouble(0);
+            2 | 3 => self.crash(victim).await?,
+            // With a lagging source, a fence that is lost after its write lets an old value in.
+            4 if world.replica_lag() == 0 => world.lose(world.pick(KEYS)).await?,
+            5 | 6 => drop(tokio::spawn(async move {
+                link.freeze(duration * 3 / 2, client.read(&(0..KEYS).collect::<Vec<_>>())).await;
+            })),
+            7 | 8 => {
+                for instance in &self.instances {
+                    instance.client.link.state().connection_closed = true;
+                }
             }
-            // With a lagging replica, a fence that is lost after the write lets an old value in.
-            4 if world.replica_lag() == 0 => {
-                world.lose(world.pick(KEYS)).await?;
-            }
+            kind @ 9..=11 if world.setup.rolls_back => self.replace_server(kind != 11).await?,
             _ => {
                 let weather = || {
                     [Weather::Calm, Weather::Down, Weather::Stormy, Weather::Stormy][world.pick(4)]
                 };
-                let (store, bus) = (weather(), weather());
-                trouble(duration + AFTERMATH);
-                link.set_weather(store, bus);
+                link.set_weather(weather(), weather());
+                world.impair(link.id, duration);
                 tokio::spawn(async move {
                     pause(duration).await;
                     link.set_weather(Weather::Calm, Weather::Calm);
                 });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whatever of it still runs can reach neither the store, the bus nor a commit.
+    async fn crash(&mut self, victim: usize) -> Result<(), Error> {
+        let (link, now) = (&self.instances[victim].client.link, self.world.millis());
+        link.state().crashed = true;
+        self.instances[victim].callers.abort_all();
+        self.world.state().history.crashes.push((self.instances[victim].client.link.id, now));
+        self.world.state().history.trouble.push((now, now));
+        self.instances[victim] = Instance::start(&self.world).await?;
+        Ok(())
+    }
+
+    /// Every subscription ends with the old server. Now and then the whole fleet does too.
+    async fn replace_server(&mut self, by_replica: bool) -> Result<(), Error> {
+        if !self.world.replace_server(by_replica).await? {
+            return Ok(());
+        }
+        self.world.disturb(if by_replica { 0 } else { LONGEST_RESTORE });
+        for instance in &self.instances {
+            let (link, duration) = (instance.client.link.clone(), self.world.roll(1..=1000));
+            tokio::spawn(async move { link.deafen(duration).await });
+        }
+        if !by_replica && self.world.one_in(2) {
+            for victim in 0..self.instances.len() {
+                self.crash(victim).await?;
             }
         }
         Ok(())

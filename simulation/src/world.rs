@@ -8,14 +8,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use clap::ValueEnum;
 use cocache_core::{CacheStore, Clock, DistributedCache, Error, MemoryStore, Token};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    history::{History, Key, Millis, Moment, Version},
+    history::{History, Impairment, InstanceId, Key, Millis, Moment, Version},
     link::Link,
+    rule::Rule,
+    server::Server,
 };
 
 /// Few, so that operations collide. Higher keys are only ever read, by one stampede each.
@@ -24,6 +25,7 @@ pub const PREFIX: &str = "cocache:row:";
 
 pub const DEGRADED_TTL: Millis = 1000;
 pub const FENCE_TTL: Millis = 4000;
+pub const HEARTBEAT_INTERVAL: Millis = 1000;
 pub const HEARTBEAT_DEADLINE: Millis = 3000;
 pub const LONGEST_EVENT: Millis = 20;
 /// A request to the store and one to the bus, both timed out.
@@ -32,19 +34,17 @@ const LONGEST_LOAD: Millis = 2500;
 /// From reading the source until the flight lands: the load, and a fill that times out.
 pub const LONGEST_FLIGHT: Millis = LONGEST_LOAD + 501;
 
-/// A part of the protocol that lies with the backend.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Rule {
-    /// A fill needs its lease
-    Leases,
-    /// A reader is told of another's lease
-    Waiting,
-    /// A fence stands
-    Fences,
-    /// A new subscription resets the instance
-    Reset,
-    /// A lost subscription is noticed
-    Heartbeat,
+/// How long after a fault a late request can land, or an instance still be catching up.
+pub const AFTERMATH: Millis = 3000;
+
+/// What kind of backend a run has.
+#[expect(clippy::struct_excessive_bools, reason = "they are drawn one by one")]
+pub struct Setup {
+    pub leases: bool,
+    pub store_publishes: bool,
+    pub self_timed: bool,
+    /// Whether the server is ever replaced by one that has less.
+    pub rolls_back: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -55,8 +55,8 @@ pub struct Row {
 
 pub struct World {
     pub clock: Clock,
-    pub store: MemoryStore<Row>,
-    pub without: Option<Rule>,
+    pub setup: Setup,
+    without: Option<Rule>,
     began: Instant,
     state: Mutex<State>,
 }
@@ -65,7 +65,7 @@ pub struct State {
     pub dice: fastrand::Rng,
     pub history: History,
     pub links: Vec<Link>,
-    pub last_evictions: BTreeMap<Key, Moment>,
+    pub server: Server,
     /// Every token that has fenced a key since it was last lost.
     pub writers: BTreeMap<Key, Vec<Token>>,
     pub loads: BTreeMap<Key, usize>,
@@ -78,19 +78,54 @@ impl World {
     pub fn new(seed: u64, without: Option<Rule>) -> Arc<Self> {
         let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
         let mut dice = fastrand::Rng::with_seed(seed);
-        let replica_lag = if dice.u8(..5) == 0 { 300 } else { 0 };
+        let leases = dice.u8(..6) != 0;
+        let replica_lag = if leases && dice.u8(..5) == 0 { 300 } else { 0 };
+        // With a lagging source, a fence that is lost after its write lets an old value in.
+        let rolls_back = replica_lag == 0 && dice.bool();
+        let setup =
+            Setup { leases, store_publishes: dice.bool(), self_timed: dice.bool(), rolls_back };
         let state = Mutex::new(State {
             dice,
             history: History { replica_lag, ..History::default() },
             links: Vec::new(),
-            last_evictions: BTreeMap::new(),
+            server: Server::new(clock),
             writers: BTreeMap::new(),
             loads: BTreeMap::new(),
             commits: std::array::from_fn(|key| vec![(0, key > 0)]),
             steps: 0,
         });
-        let store = MemoryStore::new().with_clock(clock);
-        Arc::new(Self { clock, store, without, began: Instant::now(), state })
+        Arc::new(Self { clock, setup, without, began: Instant::now(), state })
+    }
+
+    pub fn keeps(&self, rule: Rule) -> bool {
+        self.without != Some(rule)
+    }
+
+    pub fn store(&self) -> MemoryStore<Row> {
+        self.state().server.store.clone()
+    }
+
+    /// Records a fault that may cost extra loads.
+    pub fn disturb(&self, duration: Millis) {
+        let now = self.millis();
+        self.state().history.trouble.push((now, now + duration + AFTERMATH));
+    }
+
+    /// Records a fault that may also keep `instance` from delivering its changes.
+    pub fn impair(&self, instance: InstanceId, duration: Millis) {
+        self.disturb(duration);
+        let began = self.millis();
+        self.state().history.impairments.push(Impairment {
+            instance,
+            began,
+            ended: began + duration,
+        });
+    }
+
+    /// Whether the next commit leaves a row. Without leases "missing" is stored by a plain `set`,
+    /// and the store could not tell which deletion it stands for.
+    pub fn keeps_row(&self) -> bool {
+        !(self.setup.leases && self.one_in(5))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -150,10 +185,10 @@ impl World {
     pub async fn lose(&self, key: Key) -> Result<(), Error> {
         let (storage_key, writers) = (format!("{PREFIX}{key}"), self.state().writers.remove(&key));
         for token in writers.unwrap_or_default() {
-            self.store.unfence(&storage_key, token, None).await?;
+            self.store().unfence(&storage_key, token, None).await?;
         }
         self.state().history.losses.push((key, self.millis()));
-        self.store.evict(&storage_key).await
+        self.store().evict(&storage_key).await
     }
 
     /// Reads the rows, on a replica if there is one, and takes its time to return them.

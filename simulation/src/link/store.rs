@@ -1,0 +1,207 @@
+//! The link as a store.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use cocache_core::{
+    CacheEvictedEvent, CacheEvictedSubscriber, CacheStore, CacheValue, Capabilities, Claim,
+    ClearCursor, ClientId, DistributedCache, Error, Lookup, Marker, MarkerStore, Partition,
+    PublishingStore, ServerStates, StoreWrite, Token,
+};
+use futures_util::future::join_all;
+
+use super::{Delivery, Link, Weather, bus::deliver};
+use crate::{
+    history::{Fill, Key},
+    rule::Rule,
+    world::{KEYS, PREFIX, Row, World},
+};
+
+pub(super) const ADDRESS: &str = "simulation";
+
+impl Link {
+    async fn request<T: Send + 'static, F>(
+        &self,
+        request: impl Fn(Arc<World>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.send(|state| state.store, Delivery::Repeatable, request).await
+    }
+
+    /// With an `event`, that is published in the same request.
+    async fn write(
+        &self,
+        key: &str,
+        write: StoreWrite<Row>,
+        event: Option<CacheEvictedEvent>,
+    ) -> Result<bool, Error> {
+        self.request(|world| {
+            let (key, write, event) = (key.to_owned(), write.clone(), event.clone());
+            async move {
+                let Some(event) = event else { return apply(&world, &key, write).await };
+                deliver(&world, &move |subscriber: &dyn CacheEvictedSubscriber| {
+                    subscriber.on_evicted(&event);
+                });
+                if !world.keeps(Rule::ChangeFirst) {
+                    world.pause(0..=200).await;
+                }
+                apply(&world, &key, write).await
+            }
+        })
+        .await
+    }
+}
+
+/// A write as it reaches the store, with what the checker needs to know of it.
+async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Result<bool, Error> {
+    let effective = match write.clone() {
+        StoreWrite::Fill(_, entry) if !world.keeps(Rule::Leases) => StoreWrite::Set(entry),
+        StoreWrite::Fence(..) if !world.keeps(Rule::Fences) => StoreWrite::Evict,
+        write => write,
+    };
+    let (applied, now) = (effective.apply(&world.store(), storage_key).await?, world.now());
+    let Some(key) = storage_key.strip_prefix(PREFIX).and_then(|key| key.parse::<Key>().ok()) else {
+        return Ok(applied);
+    };
+    if let StoreWrite::Set(entry) = &write
+        && key < KEYS
+    {
+        // Where "missing" is set, the only row that is ever missing is a first version.
+        let version = entry.value().map_or(0, |row| row.version);
+        if version < world.latest(key) {
+            world.state().history.overtaken_sets.push((key, version));
+        }
+    }
+    let mut state = world.state();
+    if let StoreWrite::Fence(token, _) = write {
+        state.writers.entry(key).or_default().push(token);
+    }
+    match write {
+        StoreWrite::Fill(_, CacheValue::Present { value, .. }) if applied => {
+            let last_eviction = state.server.last_evictions.get(&key).copied().unwrap_or_default();
+            state.history.fills.push(Fill { key, loaded: value.loaded, last_eviction });
+        }
+        StoreWrite::Fill(..) | StoreWrite::Release(_) => {}
+        _ => drop(state.server.last_evictions.insert(key, now)),
+    }
+    Ok(applied)
+}
+
+#[async_trait]
+impl CacheStore<Row> for Link {
+    async fn get(&self, key: &str) -> Lookup<Row> {
+        self.request(|world| {
+            let key = key.to_owned();
+            async move { world.store().get(&key).await }
+        })
+        .await
+    }
+
+    async fn set(&self, key: &str, entry: CacheValue<Row>) -> Result<(), Error> {
+        self.write(key, StoreWrite::Set(entry), None).await.map(drop)
+    }
+
+    async fn evict(&self, key: &str) -> Result<(), Error> {
+        self.write(key, StoreWrite::Evict, None).await.map(drop)
+    }
+}
+
+/// Batches go key by key, so that a fault can strike in the middle of one.
+#[async_trait]
+impl DistributedCache<Row> for Link {
+    fn capabilities(&self) -> Capabilities {
+        let plain = Capabilities::BASIC.with_clear().with_batch_size(KEYS);
+        if self.world.setup.leases { plain.with_fences() } else { plain }
+    }
+
+    fn self_timed(&self, limit: Duration) -> Option<Arc<dyn DistributedCache<Row>>> {
+        Some(Arc::new(Self::self_timed(self, limit)?))
+    }
+
+    fn publishing(&self) -> Option<&dyn PublishingStore<Row>> {
+        self.world.setup.store_publishes.then_some(self)
+    }
+
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        self.world.keeps(Rule::Markers).then_some(self)
+    }
+
+    async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<Row>, Error> {
+        let lease = |world: Arc<World>| {
+            let key = key.to_owned();
+            async move {
+                match world.store().lease(&key, token, ttl).await? {
+                    Claim::Held { .. } if !world.keeps(Rule::Waiting) => Ok(Claim::Granted),
+                    claim => Ok(claim),
+                }
+            }
+        };
+        self.send(|state| state.store, Delivery::AtMostOnce, lease).await
+    }
+
+    async fn release(&self, key: &str, token: Token) -> Result<(), Error> {
+        self.write(key, StoreWrite::Release(token), None).await.map(drop)
+    }
+
+    async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<Row>)]) -> Vec<Result<bool, Error>> {
+        join_all(writes.iter().map(|(key, write)| self.write(key, write.clone(), None))).await
+    }
+
+    async fn clear(&self, _: &str, _: Option<ClearCursor>) -> Result<Option<ClearCursor>, Error> {
+        self.request(|world| async move {
+            world.store().clear(PREFIX, None).await?;
+            let (now, mut state) = (world.now(), world.state());
+            state.server.last_evictions.extend((0..KEYS).map(|key| (key, now)));
+            state.history.trouble.push((now.millis, now.millis));
+            Ok(None)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl PublishingStore<Row> for Link {
+    fn bus_address(&self) -> &'static str {
+        ADDRESS
+    }
+
+    async fn write_and_publish(
+        &self,
+        writes: &[(Arc<str>, StoreWrite<Row>)],
+        cache_name: &str,
+        publisher_id: &ClientId,
+    ) -> Vec<Result<bool, Error>> {
+        let publishes = self.state().bus != Weather::Down;
+        join_all(writes.iter().map(|(key, write)| async move {
+            let event = CacheEvictedEvent::new(cache_name, Arc::clone(key), publisher_id.clone());
+            self.write(key, write.clone(), publishes.then_some(event)).await.map(|_| publishes)
+        }))
+        .await
+    }
+}
+
+#[async_trait]
+impl MarkerStore for Link {
+    async fn read_markers(&self, _: &str) -> Result<ServerStates, Error> {
+        self.request(|world| async move {
+            Ok(vec![(Partition::default(), Ok(world.state().server.state(world.clock.now())))])
+        })
+        .await
+    }
+
+    async fn write_marker(&self, _: &str, _: Partition, marker: Marker) -> Result<(), Error> {
+        self.request(|world| {
+            let marker = marker.clone();
+            async move {
+                let server = &mut world.state().server;
+                if marker.run_id == server.run_id() {
+                    server.marker = Some(marker);
+                }
+                Ok(())
+            }
+        })
+        .await
+    }
+}

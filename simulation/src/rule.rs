@@ -1,0 +1,32 @@
+//! The parts of the protocol that a run can do without, to show that the checker notices.
+
+use clap::ValueEnum;
+
+/// Each is taken out between the cache and its backend, so the cache under test is the real one.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Rule {
+    /// A fill needs its lease
+    Leases,
+    /// A reader is told of another's lease
+    Waiting,
+    /// A fence stands
+    Fences,
+    /// A new subscription resets the instance
+    Reset,
+    /// A lost subscription is noticed
+    Heartbeat,
+    /// Trust runs out by itself, even in a frozen process
+    Deadline,
+    /// A request whose idle connection was closed is sent again
+    Resend,
+    /// A change of server makes an instance repeat its recent changes
+    Repeats,
+    /// An instance is told of a new server before that gets a request
+    Handover,
+    /// The subscription follows the commands to a new server
+    SameServer,
+    /// A marker shows that a server has come back from a snapshot
+    Markers,
+    /// An event that goes with a change is published after it
+    ChangeFirst,
+}

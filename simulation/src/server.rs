@@ -1,0 +1,117 @@
+//! The store's server, which can be replaced by one that has less.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use cocache_core::{
+    CacheStore, CacheValue, Claim, Clock, DistributedCache, Error, Marker, MemoryStore,
+    ServerState, Token,
+};
+
+use crate::{
+    history::{Key, Millis, Moment, Rollback},
+    world::{KEYS, PREFIX, Row, World},
+};
+
+/// How far a replica is behind at most.
+const REPLICATION_LAG: Millis = 2000;
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    pub store: MemoryStore<Row>,
+    /// Counts the servers of this run.
+    pub number: usize,
+    pub marker: Option<Marker>,
+    pub last_evictions: BTreeMap<Key, Moment>,
+    started_at: SystemTime,
+    /// Oldest first, and of every server so far.
+    snapshots: Vec<Snapshot>,
+}
+
+/// Fences are left out, as if they had expired.
+#[derive(Clone)]
+struct Snapshot {
+    taken: Millis,
+    entries: Vec<(String, CacheValue<Row>)>,
+    leases: Vec<(String, Token)>,
+    marker: Option<Marker>,
+    last_evictions: BTreeMap<Key, Moment>,
+}
+
+impl Server {
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            store: MemoryStore::new().with_clock(clock),
+            number: 0,
+            marker: None,
+            last_evictions: BTreeMap::new(),
+            started_at: clock.now() - MINUTE,
+            snapshots: Vec::new(),
+        }
+    }
+
+    pub fn run_id(&self) -> String {
+        format!("server-{}", self.number)
+    }
+
+    pub fn state(&self, now: SystemTime) -> ServerState {
+        let mut state = ServerState::new(self.run_id(), self.started_at, now);
+        state.marker.clone_from(&self.marker);
+        state
+    }
+}
+
+impl World {
+    pub async fn take_snapshot(&self) -> Result<(), Error> {
+        let (store, probe) = (self.store(), Token(u128::MAX));
+        let (mut entries, mut leases) = (Vec::new(), Vec::new());
+        for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")) {
+            match store.lease(&key, probe, MINUTE).await? {
+                Claim::Filled(entry) => entries.push((key, entry)),
+                Claim::Held { token, .. } => leases.push((key, token)),
+                _ => store.release(&key, probe).await?,
+            }
+        }
+        let (taken, server) = (self.millis(), &mut self.state().server);
+        let (marker, last_evictions) = (server.marker.clone(), server.last_evictions.clone());
+        server.snapshots.push(Snapshot { taken, entries, leases, marker, last_evictions });
+        Ok(())
+    }
+
+    /// Promotes a replica that lacks the latest writes, or restarts from any earlier snapshot.
+    /// Returns whether there was a snapshot to do that with.
+    pub async fn replace_server(&self, by_replica: bool) -> Result<bool, Error> {
+        let now = self.millis();
+        let snapshot = {
+            let state = &mut *self.state();
+            let run_id = state.server.run_id();
+            // A replica takes over only from a master that has been checked.
+            let is_replica = |snapshot: &&Snapshot| {
+                snapshot.taken + REPLICATION_LAG >= now
+                    && snapshot.marker.as_ref().is_none_or(|marker| marker.run_id == run_id)
+            };
+            let usable = state.server.snapshots.iter().filter(|one| !by_replica || is_replica(one));
+            state.dice.choice(usable.collect::<Vec<_>>()).cloned()
+        };
+        let Some(Snapshot { taken, entries, leases, marker, last_evictions }) = snapshot else {
+            return Ok(false);
+        };
+        let store = MemoryStore::new().with_clock(self.clock);
+        for (key, entry) in entries {
+            store.set(&key, entry).await?;
+        }
+        for (key, token) in leases {
+            store.lease(&key, token, MINUTE).await?;
+        }
+        let started_at = self.clock.now() - if by_replica { MINUTE } else { Duration::ZERO };
+        let state = &mut *self.state();
+        let (number, snapshots) =
+            (state.server.number + 1, std::mem::take(&mut state.server.snapshots));
+        state.server = Server { store, number, marker, last_evictions, started_at, snapshots };
+        state.history.losses.extend((0..KEYS).map(|key| (key, now)));
+        state.history.failovers.extend(by_replica.then_some(Rollback { to: taken, at: now }));
+        Ok(true)
+    }
+}
