@@ -3,6 +3,7 @@
 mod cases;
 mod chart;
 mod contenders;
+mod delay_line;
 mod report;
 mod source;
 mod timing;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 pub const KEYS: usize = 5000;
 const JSON_BYTES: usize = 250;
@@ -40,38 +41,91 @@ impl Item {
     }
 }
 
-/// A database in which all items have one version.
-#[derive(Clone, Default)]
-pub struct Source(Arc<State>);
-
-#[derive(Default)]
-struct State {
-    version: AtomicU64,
-    loads: AtomicU64,
+/// A database. Clones are the same one.
+#[derive(Clone)]
+pub struct Source {
+    versions: Arc<[AtomicU64]>,
+    loads: Arc<AtomicU64>,
     latency: Duration,
+    /// A query holds one permit.
+    pool: Option<Arc<Semaphore>>,
+    /// A query that has read its row waits for a permit.
+    gate: Option<Arc<Semaphore>>,
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::with_rows(KEYS)
+    }
 }
 
 impl Source {
-    /// One that takes `latency` to return what it has read.
-    pub fn slow(latency: Duration) -> Self {
-        Self(Arc::new(State { latency, ..State::default() }))
+    /// The ids below `rows`, and `rows` itself as a spare.
+    pub fn with_rows(rows: usize) -> Self {
+        let versions = (0..=rows).map(|_| AtomicU64::new(0)).collect();
+        Self { versions, loads: Arc::default(), latency: Duration::ZERO, pool: None, gate: None }
+    }
+
+    /// The same rows through a client that takes `latency` to return what it has read, and counts
+    /// its own loads.
+    pub fn slow(&self, latency: Duration) -> Self {
+        Self { latency, loads: Arc::default(), ..self.clone() }
+    }
+
+    pub fn pooled(self, connections: usize) -> Self {
+        Self { pool: Some(Arc::new(Semaphore::new(connections))), ..self }
+    }
+
+    /// No load returns before [`open_gate`](Self::open_gate).
+    pub fn gated(self) -> Self {
+        Self { gate: Some(Arc::new(Semaphore::new(0))), ..self }
+    }
+
+    pub fn open_gate(&self) {
+        self.gate.iter().for_each(|gate| gate.close());
+    }
+
+    pub fn spare_id(&self) -> usize {
+        self.versions.len() - 1
+    }
+
+    pub fn version(&self, id: usize) -> u64 {
+        self.versions[id].load(SeqCst)
     }
 
     /// Returns the new version.
-    pub fn write(&self) -> u64 {
-        self.0.version.fetch_add(1, SeqCst) + 1
+    pub fn write(&self, id: usize) -> u64 {
+        self.versions[id].fetch_add(1, SeqCst) + 1
     }
 
+    /// [`write`](Self::write), at the speed of a query.
+    pub async fn commit(&self, id: usize) {
+        self.write(id);
+        self.wait().await;
+    }
+
+    /// Counts a load when it is asked for, even if it then waits for the pool.
     pub fn loads(&self) -> u64 {
-        self.0.loads.load(SeqCst)
+        self.loads.load(SeqCst)
     }
 
     pub async fn load(&self, id: usize) -> Item {
-        let item = Item::new(id, self.0.version.load(SeqCst));
-        self.0.loads.fetch_add(1, SeqCst);
-        if !self.0.latency.is_zero() {
-            tokio::time::sleep(self.0.latency).await;
+        self.loads.fetch_add(1, SeqCst);
+        let _connection = match &self.pool {
+            Some(pool) => pool.acquire().await.ok(),
+            None => None,
+        };
+        let item = Item::new(id, self.version(id));
+        if let Some(gate) = &self.gate {
+            drop(gate.acquire().await);
         }
+        self.wait().await;
         item
+    }
+
+    async fn wait(&self) {
+        if !self.latency.is_zero() {
+            tokio::time::sleep(self.latency).await;
+        }
     }
 }

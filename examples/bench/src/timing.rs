@@ -8,6 +8,7 @@ use futures_util::{
     future::{LocalBoxFuture, try_join_all},
 };
 use testbed::RedisServer;
+use tokio::runtime::Runtime;
 
 use crate::{cases::Case, report::Report};
 
@@ -66,6 +67,21 @@ where
     let took = began.elapsed();
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(nanos_each(took, operations))
+}
+
+/// Runs `work` on a new runtime, whose end also ends whatever the work has left running.
+pub fn on_own_runtime<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::task::block_in_place(|| {
+        let runtime = Runtime::new()?;
+        let result = runtime.block_on(work);
+        runtime.shutdown_timeout(Duration::from_secs(10));
+        result
+    })
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    let [part, whole] = [part, whole.max(1)].map(|count| float(count.try_into().unwrap_or(0)));
+    100.0 * part / whole
 }
 
 pub fn nanos_each(took: Duration, operations: usize) -> f64 {

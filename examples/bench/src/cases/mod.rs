@@ -1,9 +1,12 @@
 //! What is measured.
 
+mod compression;
 mod correctness;
 mod growth;
 mod local;
 mod outage;
+mod overload;
+mod service;
 mod shared;
 mod writes;
 
@@ -34,6 +37,10 @@ pub enum Case {
     Fleet,
     Correctness,
     Outage,
+    Overload,
+    OverloadShapes,
+    Service,
+    Compression,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -50,6 +57,10 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Fleet => growth::by_instances(report)?,
             Case::Correctness => Box::pin(correctness::run(report)).await?,
             Case::Outage => outage::run(report).await?,
+            Case::Overload => overload::rates(report)?,
+            Case::OverloadShapes => overload::shapes(report).await?,
+            Case::Service => service::run(report)?,
+            Case::Compression => compression::run(bench, report)?,
             _ => {}
         }
     }

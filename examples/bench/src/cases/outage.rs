@@ -55,7 +55,7 @@ async fn outage(frozen: bool) -> Result<[Duration; 3]> {
         server.stop();
     }
     let (first, began, mut later) = (timed_miss(1).await?, Instant::now(), Duration::ZERO);
-    let version = source.write();
+    let version = source.write(0);
     writer.evict(0).await?;
     for id in (2..).take_while(|_| began.elapsed() < OUTAGE) {
         later = later.max(timed_miss(id).await?);
@@ -91,7 +91,7 @@ async fn cut_off(after: Duration) -> Result<Duration> {
     sleep(after).await;
 
     proxy.black_hole(Traffic::All);
-    let version = source.write();
+    let version = source.write(0);
     writer.evict(0).await?;
     Ok(within(PATIENCE, "it serves the new value", async || {
         reader.get(0).await.is_ok_and(|read| read == version)

@@ -46,7 +46,7 @@ fn change<C: TwoLevel>(case: Case, label: &'static str) -> Series<'static> {
                 if case == Case::Evict {
                     cache.evict(id).await?;
                 } else {
-                    cache.guarded_write(id).await?;
+                    cache.guarded_write(id, async {}).await?;
                 }
             }
             Ok(())
@@ -109,7 +109,7 @@ impl<C: TwoLevel> Pair<C> {
     /// From the call of `evict` to the start of the first read that does not give the old value.
     async fn delay(&self) -> Result<Duration> {
         let (writer, reader, version) =
-            (Arc::clone(&self.writer), Arc::clone(&self.reader), self.source.write());
+            (Arc::clone(&self.writer), Arc::clone(&self.reader), self.source.write(0));
         let measure = async move {
             let began = Instant::now();
             let poll = async {
@@ -150,7 +150,7 @@ async fn count_round_trips<C: TwoLevel>(bench: &Bench, report: &Report) -> Resul
                 0 => drop(first.get(id).await?),
                 1 => drop(second.get(id).await?),
                 2 => first.evict(id).await?,
-                _ => first.guarded_write(id).await?,
+                _ => first.guarded_write(id, async {}).await?,
             }
             sleep(Duration::from_millis(2)).await;
         }

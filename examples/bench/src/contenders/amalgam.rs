@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use amalgam::{
-    Cache, EntryOptions,
+    Cache, CacheBuilder, EntryOptions,
     provider::{JsonSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker},
 };
 use anyhow::Result;
@@ -21,11 +21,9 @@ pub struct Instance<const STRICT: bool> {
     source: &'static Source,
 }
 
-impl<const STRICT: bool> Contender for Instance<STRICT> {
-    const NAME: &str = if STRICT { "amalgam, strict" } else { "amalgam" };
-
-    async fn connect(url: &str, source: &Source) -> Result<Self> {
-        let builder = Cache::builder()
+impl<const STRICT: bool> Instance<STRICT> {
+    async fn build(builder: CacheBuilder<Arc<Item>>, url: &str, source: &Source) -> Result<Self> {
+        let builder = builder
             .default_options(EntryOptions::new(Duration::from_secs(3600)))
             .distributed(Arc::new(RedisDistributedCache::connect(url).await?))
             .serializer(Arc::new(JsonSerializer))
@@ -40,9 +38,17 @@ impl<const STRICT: bool> Contender for Instance<STRICT> {
         let cache = builder.try_build_ready().await?;
         Ok(Self {
             cache,
-            keys: ready_made_keys("amalgam"),
+            keys: ready_made_keys("amalgam", source),
             source: Box::leak(Box::new(source.clone())),
         })
+    }
+}
+
+impl<const STRICT: bool> Contender for Instance<STRICT> {
+    const NAME: &str = if STRICT { "amalgam, strict" } else { "amalgam" };
+
+    async fn connect(url: &str, source: &Source) -> Result<Self> {
+        Self::build(Cache::builder(), url, source).await
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
@@ -53,6 +59,10 @@ impl<const STRICT: bool> Contender for Instance<STRICT> {
 }
 
 impl<const STRICT: bool> TwoLevel for Instance<STRICT> {
+    async fn bounded(url: &str, source: &Source, copies: usize) -> Result<Self> {
+        Self::build(Cache::builder().max_capacity(copies as u64), url, source).await
+    }
+
     async fn evict(&self, id: usize) -> Result<()> {
         Ok(self.cache.remove(&self.keys[id]).await?)
     }

@@ -34,7 +34,11 @@ impl Contender for QuickCache {
     const NAME: &str = "quick_cache";
 
     async fn connect(_: &str, source: &Source) -> Result<Self> {
-        Ok(Self(quick_cache::sync::Cache::new(10_000), ready_made_keys("cocache"), source.clone()))
+        Ok(Self(
+            quick_cache::sync::Cache::new(10_000),
+            ready_made_keys("cocache", source),
+            source.clone(),
+        ))
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
@@ -56,7 +60,7 @@ impl Contender for BareRedis {
 
     async fn connect(url: &str, source: &Source) -> Result<Self> {
         let connection = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
-        Ok(Self(connection, ready_made_keys("bare"), source.clone()))
+        Ok(Self(connection, ready_made_keys("bare", source), source.clone()))
     }
 
     async fn get(&self, id: usize) -> Result<u64> {

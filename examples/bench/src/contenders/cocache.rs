@@ -5,6 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use anyhow::{Context, Result};
 use cocache_core::{CoherentCache, cocache};
 use cocache_redis::Redis;
+use futures_util::FutureExt;
 
 use super::{Contender, TwoLevel};
 use crate::source::{Item, Source};
@@ -15,13 +16,7 @@ impl Contender for CoCache {
     const NAME: &str = "cocache";
 
     async fn connect(url: &str, source: &Source) -> Result<Self> {
-        let source = source.clone();
-        let load = move |id| {
-            let source = source.clone();
-            async move { Ok::<_, Infallible>(Some(source.load(id).await)) }
-        };
-        let redis = Redis::connect(url).await?;
-        Ok(Self(CoherentCache::builder("item").backend(&redis).source(load).build().await?))
+        Self::bounded(url, source, 10_000).await
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
@@ -30,12 +25,33 @@ impl Contender for CoCache {
 }
 
 impl TwoLevel for CoCache {
+    async fn bounded(url: &str, source: &Source, copies: usize) -> Result<Self> {
+        let source = source.clone();
+        let load = move |id| {
+            let source = source.clone();
+            async move { Ok::<_, Infallible>(Some(source.load(id).await)) }
+        };
+        let redis = Redis::connect(url).await?;
+        Ok(Self(
+            CoherentCache::builder("item")
+                .backend(&redis)
+                .local_max_size(copies)
+                .source(load)
+                .build()
+                .await?,
+        ))
+    }
+
     async fn evict(&self, id: usize) -> Result<()> {
         Ok(self.0.evict(&id).await.map(drop)?)
     }
 
-    async fn guarded_write(&self, id: usize) -> Result<()> {
-        self.0.update(&id, async { Ok(()) }).await
+    async fn guarded_write(
+        &self,
+        id: usize,
+        commit: impl Future<Output = ()> + Send,
+    ) -> Result<()> {
+        self.0.update(&id, commit.map(Ok)).await
     }
 }
 

@@ -15,7 +15,7 @@ pub use self::{
     cocache::{CoCache, CoCacheRepo},
     multi_tier::MultiTier,
 };
-use crate::source::{IDS, KEYS, Source};
+use crate::source::{IDS, Source};
 
 pub trait Contender: Sized + Send + Sync + 'static {
     const NAME: &str;
@@ -38,18 +38,30 @@ pub trait Contender: Sized + Send + Sync + 'static {
 
 /// A contender with a local tier, a shared tier and a bus.
 pub trait TwoLevel: Contender {
+    /// [`connect`](Contender::connect), with room for only so many `copies` in the local tier.
+    fn bounded(
+        url: &str,
+        source: &Source,
+        copies: usize,
+    ) -> impl Future<Output = Result<Self>> + Send;
+
     fn evict(&self, id: usize) -> impl Future<Output = Result<()>> + Send;
 
     /// The safest way that it has to write the source. Without fences, that is to evict twice.
-    fn guarded_write(&self, id: usize) -> impl Future<Output = Result<()>> + Send {
+    fn guarded_write(
+        &self,
+        id: usize,
+        commit: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
         async move {
             self.evict(id).await?;
+            commit.await;
             self.evict(id).await
         }
     }
 }
 
-/// Made beforehand, so that no peer pays for formatting them. One more is for warming a connection.
-fn ready_made_keys(prefix: &str) -> Vec<String> {
-    (0..=KEYS).map(|id| format!("{prefix}:item:{id}")).collect()
+/// Made beforehand, so that no peer pays for formatting them.
+fn ready_made_keys(prefix: &str, source: &Source) -> Vec<String> {
+    (0..=source.spare_id()).map(|id| format!("{prefix}:item:{id}")).collect()
 }

@@ -18,16 +18,7 @@ impl Contender for MultiTier {
     const NAME: &str = "multi-tier-cache";
 
     async fn connect(url: &str, source: &Source) -> Result<Self> {
-        let local =
-            L1Cache::new(MokaCacheConfig { max_capacity: 10_000, ..MokaCacheConfig::default() })?;
-        let (local, shared) = (Arc::new(local), Arc::new(L2Cache::with_url(url).await?));
-        let cache =
-            CacheManager::new_with_invalidation(local, shared, url, InvalidationConfig::default());
-        Ok(Self {
-            cache: cache.await?,
-            keys: ready_made_keys("multi-tier"),
-            source: source.clone(),
-        })
+        Self::bounded(url, source, 10_000).await
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
@@ -41,6 +32,21 @@ impl Contender for MultiTier {
 }
 
 impl TwoLevel for MultiTier {
+    async fn bounded(url: &str, source: &Source, copies: usize) -> Result<Self> {
+        let local = L1Cache::new(MokaCacheConfig {
+            max_capacity: copies as u64,
+            ..MokaCacheConfig::default()
+        })?;
+        let (local, shared) = (Arc::new(local), Arc::new(L2Cache::with_url(url).await?));
+        let cache =
+            CacheManager::new_with_invalidation(local, shared, url, InvalidationConfig::default());
+        Ok(Self {
+            cache: cache.await?,
+            keys: ready_made_keys("multi-tier", source),
+            source: source.clone(),
+        })
+    }
+
     async fn evict(&self, id: usize) -> Result<()> {
         Ok(self.cache.invalidate(&self.keys[id]).await?)
     }
