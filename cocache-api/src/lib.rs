@@ -15,6 +15,9 @@
 //! reference, which is the form that `#[async_trait]` expands to: put that attribute on your `impl`
 //! and write `async fn`.
 
+#[doc(hidden)]
+#[path = "terms.rs"]
+pub mod __terms;
 mod backend;
 mod bus;
 mod cache;
@@ -39,7 +42,8 @@ pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
     CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Marker, MarkerStore,
-    Partition, PublishingStore, ServerState, ServerStates, StoreWrite, Token,
+    Metadata, Partition, PublishingStore, Record, RecordStore, RecordWrite, Seen, ServerState,
+    ServerStates, StoreWrite, Stored, TagToken, Token, TokenStore,
 };
 pub use ttl::TtlAt;
 pub use value::CacheValue;

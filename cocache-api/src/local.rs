@@ -1,21 +1,36 @@
-use crate::CacheValue;
+use std::sync::Arc;
+
+use crate::{__terms::Terms, CacheValue};
 
 /// A moment on one cache's monotonic clock, so that setting the system's time back cannot prolong a
 /// copy. It has half the size of an `Instant`, and a meaning only to that cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Deadline(pub u64);
 
-/// An entry as the local tier holds it.
+/// An entry as the local tier holds it. Keep it whole: a cache with tags takes a copy that was put
+/// together again from its parts for a miss.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LocalCopy<V> {
     entry: CacheValue<V>,
     deadline: Deadline,
+    terms: Option<Arc<Terms>>,
 }
 
 impl<V> LocalCopy<V> {
     /// A copy of `entry` that may be served until `deadline`.
     pub fn new(entry: CacheValue<V>, deadline: Deadline) -> Self {
-        Self { entry, deadline }
+        Self { entry, deadline, terms: None }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_terms(self, terms: Option<Arc<Terms>>) -> Self {
+        Self { terms, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (CacheValue<V>, Option<Arc<Terms>>) {
+        (self.entry, self.terms)
     }
 
     /// The entry, with its own expiry.
@@ -36,7 +51,7 @@ impl<V> LocalCopy<V> {
 
 impl<V> Clone for LocalCopy<V> {
     fn clone(&self) -> Self {
-        Self::new(self.entry.clone(), self.deadline)
+        Self { entry: self.entry.clone(), deadline: self.deadline, terms: self.terms.clone() }
     }
 }
 

@@ -46,9 +46,11 @@ mod local;
 mod memory;
 mod observe;
 mod read;
+mod records;
 mod settings;
 mod shared;
 mod sync;
+mod tags;
 mod tasks;
 mod timeout;
 mod write;
@@ -85,7 +87,7 @@ pub use cocache_api::*;
 /// ```
 ///
 /// The options are `name` and `value`, and the defaults `key_prefix`, `ttl`, `ttl_amplitude`,
-/// `missing_ttl` and `local(max_size, initial_capacity)`, which the builder can override.
+/// `missing_ttl`, `schema_version` and `local(max_size, initial_capacity)`, which the builder can override.
 ///
 /// | `#[cache(...)]` | the method |
 /// | --- | --- |
@@ -99,6 +101,9 @@ pub use cocache_api::*;
 ///
 /// A key is all the arguments, or `key = expression`; a write may have several. A write must commit
 /// before it returns. On any failure of the cache, a method calls through.
+///
+/// `tag = ("seller", id)` gives a read a [`Tag`], and makes a write evict it. A tag may use `result`,
+/// and may repeat: `tag = ("product", p.id) for p in result`.
 ///
 #[cfg(feature = "macros")]
 pub use cocache_macros::cocache;
@@ -116,9 +121,10 @@ pub use crate::{
     clock::Clock,
     instance::CloseError,
     join::Join,
-    key::{AsKey, CacheKey, DisplayKeys},
+    key::{AsKey, CacheKey, DisplayKeys, Tag},
     local::LocalCache,
     memory::{MemoryBackend, MemoryStore},
     observe::Stats,
+    tags::{TagGuard, Tags, TagsBuilder, UpdateError},
     write_behind::{Rejected, Unwritten, WriteBehind, WriteBehindBuilder},
 };

@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) max_queued_evictions: usize,
     pub(crate) strict: bool,
     pub(crate) clear_after_restore: bool,
+    pub(crate) schema_version: Option<u32>,
 }
 
 impl Default for Settings {
@@ -40,11 +41,17 @@ impl Default for Settings {
             max_queued_evictions: 100_000,
             strict: false,
             clear_after_restore: false,
+            schema_version: None,
         }
     }
 }
 
 impl Settings {
+    /// Whether entries need more than a value and an expiry, even without tags.
+    pub(crate) fn needs_records(&self) -> bool {
+        self.schema_version.is_some()
+    }
+
     /// The jitter for an entry that lives `ttl`.
     pub(crate) fn amplitude(&self) -> Duration {
         self.ttl_amplitude.unwrap_or_else(|| Duration::from_secs(60).min(self.ttl / 10))

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use cocache_core::{CoherentCache, MemoryBackend};
+use cocache_core::{CoherentCache, MemoryBackend, Tag, Tags};
 
 /// Polls once, which is all that a hit needs, and counts the allocations.
 fn allocations<F: Future>(read: impl Fn() -> F) -> u64 {
@@ -28,6 +28,17 @@ async fn a_hit_on_a_value_or_a_missing_entry_allocates_nothing() {
     }
     assert_eq!(cache.stats().local_hits, 6);
     assert!(allocations(|| cache.get(&("a miss", 1))) > 0, "the counter counts");
+}
+
+#[tokio::test]
+async fn a_hit_with_tags_allocates_nothing() {
+    let tags = Tags::new(&MemoryBackend::new()).await.unwrap();
+    let builder = CoherentCache::builder("user").backend(&MemoryBackend::new()).tags(&tags);
+    let builder = builder.key_tags(|id: &u64| ["a", "b", "c"].map(|kind| Tag::new(kind, id)));
+    let cache = builder.source(|id| async move { io::Result::Ok(Some(id)) }).build().await.unwrap();
+    cache.get_many(&[7, 8]).await.unwrap();
+    tags.evict([Tag::new("a", 8)]).await.unwrap();
+    assert_eq!((allocations(|| cache.get(&7)), cache.stats().local_hits), (0, 1));
 }
 
 #[cfg(feature = "macros")]

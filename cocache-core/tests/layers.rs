@@ -8,9 +8,11 @@ use proc_macro2::{TokenStream, TokenTree};
 const LAYERS: &[&[&str]] = &[
     &["repo", "write_behind", "join", "bloom", "memory"],
     &["cache"],
+    &["tags"],
     &["instance"],
     &["read"],
     &["write"],
+    &["records"],
     &["backlog"],
     &["local", "shared", "bus"],
     &["expiry", "tasks"],

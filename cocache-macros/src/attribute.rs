@@ -5,6 +5,8 @@ use syn::{
     parse::{Parse, ParseStream},
 };
 
+use crate::tags::TagExpr;
+
 /// `item in collection`.
 #[derive(Clone)]
 pub(crate) struct Each {
@@ -35,6 +37,9 @@ pub(crate) struct CacheAttribute {
     pub(crate) word: Ident,
     pub(crate) role: Role,
     pub(crate) keys: Vec<Expr>,
+    pub(crate) tags: Vec<TagExpr>,
+    /// `only_tags`, by which a write says that it has no key on purpose.
+    pub(crate) only_tags: bool,
 }
 
 impl Parse for CacheAttribute {
@@ -64,22 +69,28 @@ impl Parse for CacheAttribute {
             _ => return Err(Error::new(word.span(), ROLES)),
         };
 
-        let mut keys = Vec::new();
+        let (mut keys, mut tags, mut only_tags) = (Vec::new(), Vec::new(), false);
         while !input.is_empty() {
-            let hint =
-                |error: Error| Error::new(error.span(), "only `, key = <expression>` can follow");
+            let hint = |error: Error| {
+                Error::new(
+                    error.span(),
+                    "only `, key = <expression>`, `, tag = (\"kind\", <expression>)` or `, only_tags` can follow",
+                )
+            };
             input.parse::<Token![,]>().map_err(hint)?;
             if input.is_empty() {
                 break;
             }
             let option: Ident = input.parse().map_err(hint)?;
-            if option != "key" {
-                return Err(hint(Error::new(option.span(), "")));
+            let equals = || input.parse::<Token![=]>().map_err(hint);
+            match option.to_string().as_str() {
+                "key" => keys.push(equals().and_then(|_| input.parse())?),
+                "tag" => tags.push(equals().and_then(|_| input.parse())?),
+                "only_tags" => only_tags = true,
+                _ => return Err(hint(Error::new(option.span(), ""))),
             }
-            input.parse::<Token![=]>().map_err(hint)?;
-            keys.push(input.parse()?);
         }
-        Ok(Self { word, role, keys })
+        Ok(Self { word, role, keys, tags, only_tags })
     }
 }
 

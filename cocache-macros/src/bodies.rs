@@ -9,6 +9,7 @@ use crate::{
     keys::{Key, at},
     method::Method,
     rules,
+    tags::TagExpr,
     wrapper::Wrapper,
 };
 
@@ -68,9 +69,10 @@ impl Wrapper<'_> {
         let (probed, found) = (hidden("probed"), hidden("found"));
         let (key, call) =
             (self.key(method, &method.keys[0]), self.call(method, |name, _| quote!(#name)));
+        let declared = self.declared(method);
         let read = quote_spanned!(output.span()=> <#output as #support::Read<#value>>);
         quote! {
-            let #probed = #read::probe(#cache, #key);
+            let #probed = #read::probe(#cache, #key, #declared);
             match #probed {
                 ::core::result::Result::Ok(#found) => #found,
                 ::core::result::Result::Err(#found) => #read::load(#cache, #found, || #call).await,
@@ -86,7 +88,7 @@ impl Wrapper<'_> {
     ) -> TokenStream {
         let (support, output) = (&self.support, method.output());
         let (batch, some) = (hidden("batch"), hidden("some"));
-        let key = self.key(method, &method.keys[0]);
+        let (key, declared) = (self.key(method, &method.keys[0]), self.declared(method));
         // The inner method may be called again, for keys whose other loader gave up.
         let call = self.call(method, |name, kind| match kind {
             _ if name != collection => quote!(::core::clone::Clone::clone(#name)),
@@ -106,11 +108,36 @@ impl Wrapper<'_> {
         quote! {
             let mut #batch = #support::Batch::new(#cache);
             for #item in #collection.iter() {
-                #batch.add(#item, #key);
+                #batch.add(#item, #key, #declared);
             }
             #(let #others = &#others;)*
             #read.await
         }
+    }
+
+    /// The tags of a read. A hit allocates nothing for them, unless they repeat or are long.
+    fn declared(&self, method: &Method) -> TokenStream {
+        let (support, value, list) = (&self.support, &self.options.value, hidden("tags"));
+        if method.tags.is_empty() {
+            return quote!(&#support::Declared::NOTHING);
+        }
+        let (after, before): (Vec<_>, Vec<_>) =
+            method.tags.iter().partition(|tag| method.result_in_tag(tag).is_some());
+        let collected = |tags: &[&TagExpr]| {
+            let pushes = tags.iter().map(|tag| tag.push_onto(&list, support));
+            quote!({ let mut #list = ::std::vec::Vec::new(); #(#pushes)* #list })
+        };
+        let singles: Option<Vec<_>> = before.iter().map(|tag| tag.single(support)).collect();
+        let tags = singles.map_or_else(|| collected(&before), |tags| quote!([#(#tags),*]));
+        let result = after.first().and_then(|tag| method.result_in_tag(tag));
+        let of_value = result.map_or_else(
+            || quote!(::core::option::Option::None),
+            |result| {
+                let tags = collected(&after);
+                quote!(::core::option::Option::Some(|#result: &#value| #tags))
+            },
+        );
+        quote!(&#support::Declared::<#value> { tags: &#tags, of_value: #of_value })
     }
 
     fn write(&self, method: &Method, cache: &TokenStream) -> TokenStream {
@@ -127,18 +154,34 @@ impl Wrapper<'_> {
         };
         let (after, before): (Vec<_>, Vec<_>) =
             method.keys.iter().partition(|key| method.result_in(key).is_some());
+        let add_tag = |tag: &TagExpr| {
+            let push = tag.push_onto(&keys, support);
+            match method.each_of_tag(tag) {
+                Some(Each { item, collection }) => {
+                    quote!(for #item in #collection.iter() { #push })
+                }
+                None => push,
+            }
+        };
+        let (tags_after, tags_before): (Vec<_>, Vec<_>) =
+            method.tags.iter().partition(|tag| method.result_in_tag(tag).is_some());
         let call = self.call(method, |name, _| {
             let needed_after = after.iter().any(|key| {
                 key.mention(&name.to_string()).is_some()
                     || method.each_of(key).is_some_and(|each| each.collection == *name)
+            }) || tags_after.iter().any(|tag| {
+                tag.mention(&name.to_string()).is_some()
+                    || method.each_of_tag(tag).is_some_and(|each| each.collection == *name)
             });
             if needed_after { quote!(::core::clone::Clone::clone(&#name)) } else { quote!(#name) }
         });
         let result = after
             .first()
             .and_then(|key| method.result_in(key))
+            .or_else(|| method.result_in_tag(tags_after.first()?))
             .map_or_else(|| quote!(_), ToTokens::into_token_stream);
-        let (before, after) = (before.into_iter().map(add), after.iter().copied().map(add));
+        let before = before.into_iter().map(add).chain(tags_before.into_iter().map(add_tag));
+        let after = after.iter().copied().map(add).chain(tags_after.iter().copied().map(add_tag));
         let rest = if matches!(method.role, Role::Put) {
             let value = &self.options.value;
             quote_spanned!(output.span()=> <#output as #support::Read<#value>>::put(#write, #returned).await)
@@ -199,11 +242,11 @@ impl Wrapper<'_> {
             let whole = at(part.span(), &quote!(#support::Shape::of), &quote!(&#part));
             quote_spanned!(part.span()=> #whole.peel().peel().peel())
         };
-        let has_tags =
-            self.methods.iter().flat_map(|method| &method.keys).any(|key| key.tag().is_some());
+        let has_families =
+            self.methods.iter().flat_map(|method| &method.keys).any(|key| key.family().is_some());
         let check = match (rules::first_read(key, self.methods), key.parts.first()) {
             (Some((read, _)), Some(part))
-                if std::ptr::eq(read, method) && has_tags && key.tag().is_none() =>
+                if std::ptr::eq(read, method) && has_families && key.family().is_none() =>
             {
                 let check = at(part.span(), &quote!(#support::not_text), &shape(part));
                 quote!(#check;)

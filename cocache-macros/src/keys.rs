@@ -32,15 +32,15 @@ impl Key {
     }
 
     /// A string literal in first place, which sets one family of keys apart from the others.
-    pub(crate) fn tag_literal(&self) -> Option<&LitStr> {
+    pub(crate) fn family_literal(&self) -> Option<&LitStr> {
         match self.parts.first()? {
-            Expr::Lit(ExprLit { lit: Lit::Str(tag), .. }) => Some(tag),
+            Expr::Lit(ExprLit { lit: Lit::Str(family), .. }) => Some(family),
             _ => None,
         }
     }
 
-    pub(crate) fn tag(&self) -> Option<String> {
-        self.tag_literal().map(LitStr::value)
+    pub(crate) fn family(&self) -> Option<String> {
+        self.family_literal().map(LitStr::value)
     }
 
     /// The use of the variable `name` in it, if there is one.
@@ -76,7 +76,7 @@ pub(crate) fn at(span: Span, function: &TokenStream, arguments: &TokenStream) ->
     quote_spanned!(span=> #(#function)*(#arguments))
 }
 
-fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
+pub(crate) fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
     let mut after_dot = false;
     tokens.into_iter().find_map(|token| {
         let is_field = std::mem::replace(

@@ -8,6 +8,7 @@ mod keys;
 mod method;
 mod options;
 mod rules;
+mod tags;
 mod wrapper;
 
 use proc_macro::TokenStream;

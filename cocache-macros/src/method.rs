@@ -10,6 +10,7 @@ use syn::{
 use crate::{
     attribute::{CacheAttribute, Each, Role},
     keys::Key,
+    tags::TagExpr,
 };
 
 /// The variable by which a write's key refers to what the write returned.
@@ -20,6 +21,8 @@ pub(crate) struct Method {
     /// Whether it has a `#[cache]` attribute.
     pub(crate) annotated: bool,
     pub(crate) keys: Vec<Key>,
+    pub(crate) tags: Vec<TagExpr>,
+    pub(crate) only_tags: bool,
     /// With every argument as a plain name.
     pub(crate) signature: Signature,
     pub(crate) arguments: Vec<(Ident, Type)>,
@@ -44,6 +47,8 @@ impl Method {
             role: Role::Forward,
             annotated: !attributes.is_empty(),
             keys: Vec::new(),
+            tags: Vec::new(),
+            only_tags: false,
             signature,
             arguments,
             cfgs,
@@ -103,6 +108,20 @@ impl Method {
         collection.or_else(|| key.mention(RESULT)).filter(|_| self.argument(RESULT).is_none())
     }
 
+    /// The loop that `tag` stands in.
+    pub(crate) fn each_of_tag(&self, tag: &TagExpr) -> Option<&Each> {
+        self.each().filter(|each| tag.mention(&each.item.to_string()).is_some())
+    }
+
+    /// The use of `result` through which `tag` depends on what the method returns.
+    pub(crate) fn result_in_tag(&self, tag: &TagExpr) -> Option<Ident> {
+        let collection = self.each_of_tag(tag).map(|each| each.collection.clone());
+        collection
+            .filter(|name| name == RESULT)
+            .or_else(|| tag.mention(RESULT))
+            .filter(|_| self.argument(RESULT).is_none())
+    }
+
     pub(crate) fn argument(&self, name: &str) -> Option<&Type> {
         self.arguments.iter().find(|(argument, _)| argument == name).map(|(_, kind)| kind)
     }
@@ -114,14 +133,19 @@ impl Method {
         }
     }
 
-    fn apply(&mut self, CacheAttribute { word, role, keys }: CacheAttribute) -> Result<()> {
-        self.role = role;
+    fn apply(
+        &mut self,
+        CacheAttribute { word, role, keys, tags, only_tags }: CacheAttribute,
+    ) -> Result<()> {
+        (self.role, self.tags, self.only_tags) = (role, tags, only_tags);
         self.keys = keys.into_iter().map(Key::written).collect();
         let keyed = self.is_read() || self.is_write();
         if keyed || matches!(self.role, Role::Join(_)) {
             self.check_signature()?;
         }
-        if keyed && self.keys.is_empty() {
+        self.check_tags(&word)?;
+        let evicts_tags = matches!(self.role, Role::Evict(_)) && !self.tags.is_empty();
+        if keyed && self.keys.is_empty() && !evicts_tags {
             let each = self.each();
             let names = self.arguments.iter().map(|(name, _)| {
                 each.filter(|each| each.collection == *name).map_or(name, |each| &each.item)
@@ -146,6 +170,43 @@ impl Method {
             )),
             _ => self.check_variables(),
         }
+    }
+
+    fn check_tags(&self, word: &Ident) -> Result<()> {
+        let is_evict = matches!(self.role, Role::Evict(_));
+        if self.only_tags && !(is_evict && self.keys.is_empty() && !self.tags.is_empty()) {
+            return Err(Error::new(
+                word.span(),
+                "`only_tags` is for an `evict` that has a `tag` and no `key`",
+            ));
+        }
+        for tag in &self.tags {
+            if !self.is_read() && !self.is_write() {
+                return Err(Error::new(
+                    tag.kind.span(),
+                    format!("`{word}` has no tags; remove it"),
+                ));
+            }
+            let Some(result) = self.result_in_tag(tag).filter(|_| !is_evict) else { continue };
+            if self.is_write() {
+                return Err(Error::new(
+                    result.span(),
+                    "a tag from the result cannot be fenced; write `evict` instead of `put`",
+                ));
+            }
+            let mut names = self
+                .arguments
+                .iter()
+                .map(|(name, _)| name)
+                .chain(self.each().map(|each| &each.item));
+            if let Some(name) = names.find_map(|name| tag.mention(&name.to_string())) {
+                return Err(Error::new(
+                    name.span(),
+                    "a read's tag comes from the arguments or from `result`, not from both; take this from `result` too",
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_signature(&self) -> Result<()> {
@@ -183,7 +244,9 @@ impl Method {
                     ),
                 ));
             }
-            if self.keys.iter().all(|key| self.each_of(key).is_none()) {
+            if self.keys.iter().all(|key| self.each_of(key).is_none())
+                && self.tags.iter().all(|tag| self.each_of_tag(tag).is_none() || self.is_read())
+            {
                 return Err(Error::new(
                     item.span(),
                     format!("no key uses `{item}`; write `key = {item}`, or a key that holds it"),

@@ -34,8 +34,12 @@ impl Parse for Options {
                     let duration = duration(&meta)?;
                     defaults.push(quote!(.#option(#duration)));
                 }
+                "schema_version" => {
+                    let version: Expr = meta.value()?.parse()?;
+                    defaults.push(quote!(.schema_version(#version)));
+                }
                 "local" => meta.parse_nested_meta(|meta| local(&meta).map(|call| defaults.push(call)))?,
-                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl` or `local(...)`, and set the rest on the builder")),
+                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `schema_version` or `local(...)`, and set the rest on the builder")),
             }
             seen.push(option);
             Ok(())

@@ -1,5 +1,7 @@
 //! Mistakes that show only in the trait as a whole. Most would leave stale or wrong values behind.
 
+use std::collections::BTreeSet;
+
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Attribute, Error, ItemTrait, Meta};
@@ -23,6 +25,7 @@ pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
         errors.extend(method.keys.iter().filter_map(|key| check_key(key, methods)));
         errors
             .extend(methods[..position].iter().find_map(|earlier| check_sharing(earlier, method)));
+        errors.extend(check_tags(method, methods));
         errors.extend(check_default_body(method, methods));
     }
     errors
@@ -34,33 +37,33 @@ pub(crate) fn async_trait(item: &ItemTrait) -> Option<&Attribute> {
     })
 }
 
-/// The first read with `key`'s tag, which sets the shape of all keys with that tag.
+/// The first read with `key`'s family, which sets the shape of all keys in it.
 pub(crate) fn first_read<'m>(key: &Key, methods: &'m [Method]) -> Option<(&'m Method, &'m Key)> {
     let reads = methods.iter().filter(|method| method.is_read());
     reads
         .filter_map(|read| Some((read, read.keys.first()?)))
-        .find(|(_, other)| other.tag() == key.tag())
+        .find(|(_, other)| other.family() == key.family())
 }
 
 fn check_key(key: &Key, methods: &[Method]) -> Option<Error> {
-    let is_word = |tag: &str| {
-        tag.starts_with(|first: char| first.is_alphabetic()) && !tag.contains([':', '\\'])
+    let is_word = |family: &str| {
+        family.starts_with(|first: char| first.is_alphabetic()) && !family.contains([':', '\\'])
     };
-    if let Some(tag) = key.tag_literal().filter(|tag| !is_word(&tag.value())) {
+    if let Some(family) = key.family_literal().filter(|family| !is_word(&family.value())) {
         return Some(Error::new(
-            tag.span(),
-            "a key's tag begins with a letter and has no `:` or `\\`; write a word such as \"email\"",
+            family.span(),
+            "a key's family begins with a letter and has no `:` or `\\`; write a word such as \"email\"",
         ));
     }
     let fault = match first_read(key, methods) {
         Some((read, other)) if other.parts.len() != key.parts.len() => format!(
-            "the key `{}` does not match `{}`, by which `{}` reads; write a key with the same parts, or tag another kind of read: `key = (\"email\", email)`",
+            "the key `{}` does not match `{}`, by which `{}` reads; write a key with the same parts, or give another kind of read a family: `key = (\"email\", email)`",
             key.text(),
             other.text(),
             read.name()
         ),
         None if methods.iter().any(Method::is_read) => format!(
-            "no read has a key like `{}`; write the key of a read, with its tag if it has one",
+            "no read has a key like `{}`; write the key of a read, with its family if it has one",
             key.text()
         ),
         _ => return None,
@@ -68,12 +71,34 @@ fn check_key(key: &Key, methods: &[Method]) -> Option<Error> {
     Some(Error::new_spanned(&key.origin, fault))
 }
 
+fn check_tags(method: &Method, methods: &[Method]) -> Option<Error> {
+    let kinds =
+        |method: &Method| method.tags.iter().map(|tag| tag.kind.value()).collect::<BTreeSet<_>>();
+    let Some(key) = method.keys.first() else {
+        let tag = method.tags.first().filter(|_| !method.only_tags)?;
+        let read = methods.iter().find(|read| read.is_read() && read.tags.is_empty())?.name();
+        let fault = format!(
+            "`{read}` has no tags, so this write would not reach its entries; add `key = ...`, or `only_tags` if it never changes them"
+        );
+        return Some(Error::new(tag.kind.span(), fault));
+    };
+    let (first, _) = first_read(key, methods).filter(|_| method.is_read())?;
+    (kinds(first) != kinds(method)).then(|| {
+        let fault = format!(
+            "`{}` reads the same entries as `{}`; give both the same kinds of tag",
+            method.name(),
+            first.name()
+        );
+        Error::new(method.name().span(), fault)
+    })
+}
+
 /// Two reads may share keys if both say so, or if one is plainly the batch form of the other.
 fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
     let (first, second) = (earlier.keys.first()?, later.keys.first()?);
     let same_family = earlier.is_read()
         && later.is_read()
-        && first.tag() == second.tag()
+        && first.family() == second.family()
         && first.parts.len() == second.parts.len();
     let batch_form = matches!(earlier.role, Role::Get) != matches!(later.role, Role::Get)
         && first.text() == second.text();

@@ -46,6 +46,7 @@ impl<'a> Wrapper<'a> {
             name.value()
         );
         let cache = quote!(#core::CoherentCache<#core::RepoKey, #value>);
+        let has_tags = self.methods.iter().any(|method| !method.tags.is_empty());
         // Clones share the inner value, unless a method needs it to itself.
         let mut receivers = self.methods.iter().filter_map(|method| method.signature.receiver());
         let is_shared =
@@ -71,7 +72,7 @@ impl<'a> Wrapper<'a> {
             impl<#inner: #trait_name + 'static> #wrapper<#inner> {
                 /// Starts to build one around `inner`, with the trait's options as defaults.
                 pub fn builder(inner: #inner) -> #core::CacheBuilder<#core::RepoKey, #value, Self> {
-                    #support::builder(#name, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
+                    #support::builder(#name, #has_tags, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
                 }
 
                 /// The cache, for evictions, transactions, statistics and closing.
@@ -95,7 +96,7 @@ impl<'a> Wrapper<'a> {
             #async_trait
             #[automatically_derived]
             // These lints are about the user's own tokens, which are copied to where they do not apply.
-            #[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding)]
+            #[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding, clippy::vec_init_then_push)]
             #unsafety impl<#inner: #trait_name> #trait_name for #wrapper<#inner> where Self: #supertraits {
                 #(#members)*
             }

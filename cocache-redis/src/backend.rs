@@ -6,7 +6,7 @@ use crate::{
     Codec, Json, RedisConfig,
     bus::RedisBus,
     connection::Timeout,
-    format::value::ValueFormat,
+    format::{namespace::Namespace, value::ValueFormat},
     store::{RedisStore, ValueReader},
 };
 
@@ -74,6 +74,17 @@ impl<C> Redis<C> {
         }
     }
 
+    /// The same connections in a namespace, for an environment or a tenant that shares a Redis with
+    /// others. `{name}:` then stands before every key, every tag and every cache's channel.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](cocache_api::ErrorKind::Config) unless the name has 1 to 64 ASCII letters, digits,
+    /// `-`, `_` or `.`, and is not `cocache`.
+    pub fn with_namespace(&self, name: &str) -> Result<Self, Error> {
+        Ok(Self { bus: Arc::new(self.bus.in_namespace(Namespace::new(name)?)), ..self.clone() })
+    }
+
     /// The same connections with other bytes than `_nil_` for a missing entry. Every instance of a
     /// cache must agree on them.
     #[must_use]
@@ -109,6 +120,8 @@ impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
             format: self.format.clone(),
             leases: self.leases,
             timeout: Timeout::NONE,
+            namespace: self.bus.namespace.clone(),
+            bus_address: self.bus.address.clone(),
         })
     }
 

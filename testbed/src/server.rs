@@ -134,7 +134,7 @@ impl RedisServer {
     /// How many keys it holds, not counting those that caches keep for themselves.
     pub fn entries(&self) -> usize {
         // One script, so that no marker is written between the two counts.
-        let count = "return redis.call('DBSIZE') - #redis.call('KEYS', 'cocache::*')";
+        let count = "return redis.call('DBSIZE') - #redis.call('SCAN', 0, 'MATCH', 'cocache::*', 'COUNT', '1000000000')[2]";
         self.query(&["EVAL", count, "0"])
     }
 

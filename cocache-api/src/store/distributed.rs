@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     BoxFuture, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error, ErrorKind, Lookup,
-    MarkerStore, Partition, PublishingStore, StoreWrite, Token,
+    MarkerStore, Partition, PublishingStore, RecordStore, StoreWrite, Token, TokenStore,
 };
 
 /// The shared tier of a cache.
@@ -50,6 +50,17 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
 
     /// This store, if it can go back in time and keeps markers. The answer never changes.
     fn markers(&self) -> Option<&dyn MarkerStore> {
+        None
+    }
+
+    /// This store, if it can keep entries with tags, grace or a schema version. The answer never
+    /// changes.
+    fn records(&self) -> Option<&dyn RecordStore<V>> {
+        None
+    }
+
+    /// This store, if it can keep the tokens of tags. The answer never changes.
+    fn tokens(&self) -> Option<&dyn TokenStore> {
         None
     }
 

@@ -39,4 +39,7 @@ pub enum Claim<V> {
     Fenced,
     /// The key holds an entry by now.
     Filled(CacheValue<V>),
+    /// For [`lease_records`](crate::RecordStore::lease_records): the key holds another entry or
+    /// record than was seen.
+    Changed,
 }

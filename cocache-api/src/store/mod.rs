@@ -5,6 +5,8 @@ mod distributed;
 mod lease;
 mod markers;
 mod publishing;
+mod records;
+mod tokens;
 mod write;
 
 pub use capabilities::{Capabilities, ClearCursor, Partition};
@@ -12,6 +14,8 @@ pub use distributed::DistributedCache;
 pub use lease::{Claim, Token};
 pub use markers::{Marker, MarkerStore, ServerState, ServerStates};
 pub use publishing::PublishingStore;
+pub use records::{Metadata, Record, RecordStore, RecordWrite, Seen, Stored};
+pub use tokens::{TagToken, TokenStore};
 pub use write::StoreWrite;
 
 use crate::{BoxFuture, CacheValue, Error};

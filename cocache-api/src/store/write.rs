@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{CacheValue, DistributedCache, Error, Token};
+use crate::{CacheValue, DistributedCache, Error, ErrorKind, Record, RecordWrite, Token};
 
 /// One write in a batch. Each stands for the store's method of the same name.
 #[derive(Debug)]
@@ -20,6 +20,9 @@ pub enum StoreWrite<V> {
     Unfence(Token, Option<CacheValue<V>>),
     /// [`DistributedCache::hold`], with its `ttl`.
     Hold(Token, Duration),
+    /// [`RecordStore::write_record`](crate::RecordStore::write_record). Only a store that has
+    /// [`records`](DistributedCache::records) gets it.
+    Record(RecordWrite, Record<V>),
 }
 
 impl<V: Send + Sync> StoreWrite<V> {
@@ -42,6 +45,15 @@ impl<V: Send + Sync> StoreWrite<V> {
             Self::Fence(token, ttl) => store.fence(key, token, ttl).await?,
             Self::Unfence(token, entry) => store.unfence(key, token, entry).await?,
             Self::Hold(token, ttl) => store.hold(key, token, ttl).await?,
+            Self::Record(write, record) => {
+                let unsupported =
+                    || Error::new(ErrorKind::Unsupported, "this store has no records");
+                return store
+                    .records()
+                    .ok_or_else(unsupported)?
+                    .write_record(key, write, record)
+                    .await;
+            }
         }
         Ok(true)
     }
@@ -57,6 +69,7 @@ impl<V> Clone for StoreWrite<V> {
             Self::Fence(token, ttl) => Self::Fence(*token, *ttl),
             Self::Unfence(token, entry) => Self::Unfence(*token, entry.clone()),
             Self::Hold(token, ttl) => Self::Hold(*token, *ttl),
+            Self::Record(write, record) => Self::Record(*write, record.clone()),
         }
     }
 }

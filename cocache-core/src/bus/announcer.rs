@@ -59,7 +59,7 @@ impl Announcer {
     /// Returns how many of `keys`, from the first on, were published.
     pub(crate) async fn publish(&self, keys: &[StorageKey]) -> usize {
         let event = |key: &StorageKey| {
-            let name = Arc::clone(self.monitor.name());
+            let name = Arc::clone(self.monitor.channel());
             CacheEvictedEvent::new(name, Arc::clone(key), self.client_id.clone())
         };
         let mut published = 0;
@@ -75,7 +75,7 @@ impl Announcer {
     }
 
     pub(crate) async fn publish_clear(&self) -> Result<(), Error> {
-        let sent = self.send(self.bus.publish_clear(self.monitor.name(), &self.client_id)).await;
+        let sent = self.send(self.bus.publish_clear(self.monitor.channel(), &self.client_id)).await;
         if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
             self.cannot_clear.store(true, Relaxed);
         }

@@ -4,14 +4,14 @@ use cocache_api::{CacheValue, Error};
 use foldhash::HashMap;
 
 use super::{CoherentCache, read::Probe};
-use crate::{AsKey, key::StorageKey};
+use crate::{AsKey, key::Target, local::Declared};
 
 /// A batch after the local tier has answered what it can.
 pub(crate) struct Batch<V> {
     /// For each key as asked: its entry, or its place among the misses.
     asked: Vec<Result<CacheValue<V>, usize>>,
     /// The distinct keys that are left.
-    pub(crate) misses: Vec<StorageKey>,
+    pub(crate) misses: Vec<Target>,
     /// For each miss, the position at which it was first asked for.
     pub(crate) positions: Vec<usize>,
 }
@@ -29,11 +29,13 @@ impl<V> Batch<V> {
         for (position, probe) in probes.enumerate() {
             let asked = match probe? {
                 Probe::Answered(entry) => Ok(entry),
-                Probe::Miss(key) => Err(*places.entry(key).or_insert_with_key(|key| {
-                    batch.misses.push(Arc::clone(key));
-                    batch.positions.push(position);
-                    batch.misses.len() - 1
-                })),
+                Probe::Miss(miss) => {
+                    Err(*places.entry(Arc::clone(&miss.key)).or_insert_with(|| {
+                        batch.misses.push(miss);
+                        batch.positions.push(position);
+                        batch.misses.len() - 1
+                    }))
+                }
             };
             batch.asked.push(asked);
         }
@@ -74,7 +76,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         keys: Vec<&Q>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
-        let batch = Batch::new(keys.iter().map(|key| self.probe(*key)))?;
+        let batch = Batch::new(keys.iter().map(|key| self.probe(*key, &Declared::NOTHING)))?;
         let owned = batch.positions.iter().map(|&position| keys[position].to_key()).collect();
         let read = self.read_sources(owned, &batch.misses).await?;
         Ok(batch.complete(&read).collect())

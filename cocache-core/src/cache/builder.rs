@@ -2,7 +2,7 @@ use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
 use cocache_api::{
     Backend, BoxError, CacheEvictedEventBus, CacheSource, ClientSideCache, DistributedCache, Error,
-    KeyFilter,
+    ErrorKind, KeyFilter,
 };
 
 use super::{
@@ -10,10 +10,11 @@ use super::{
     source::{BatchFn, BatchSource, KeyFn, Source, Sources},
 };
 use crate::{
-    CacheRegistry, Clock, LocalCache, NoOpBus,
+    CacheRegistry, Clock, LocalCache, NoOpBus, Tag, Tags,
     instance::{Config, Instance},
     key::KeyFormat,
     key::{KeySpace, MAX_KEY_BYTES},
+    records::{Tagging, TagsOf},
     settings::{Settings, require},
 };
 
@@ -33,6 +34,11 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     source: Option<Source<K, V>>,
     batch_source: Option<Box<dyn BatchSource<K, V>>>,
     filter: Option<Box<dyn KeyFilter<K>>>,
+    tags: Option<Tags>,
+    key_tags: Option<TagsOf<K>>,
+    value_tags: Option<TagsOf<V>>,
+    /// Whether a `#[cocache]` method has tags.
+    has_tagged_methods: bool,
     /// Whether every entry can be loaded again, though there is no source.
     reloadable: bool,
     clear_after_restore: Option<bool>,
@@ -61,6 +67,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             source: None,
             batch_source: None,
             filter: None,
+            tags: None,
+            key_tags: None,
+            value_tags: None,
+            has_tagged_methods: false,
             reloadable: false,
             clear_after_restore: None,
             registry: None,
@@ -71,8 +81,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     }
 
     #[cfg(feature = "macros")]
-    pub(crate) fn reloadable(self) -> Self {
-        Self { reloadable: true, ..self }
+    pub(crate) fn for_repository(self, has_tagged_methods: bool) -> Self {
+        Self { reloadable: true, has_tagged_methods, ..self }
     }
 
     /// Sets the shared tier and the bus. With neither, the cache is local to this instance.
@@ -125,6 +135,40 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// [`source`](Self::source) for a [`CacheSource`], which can give each value its own TTL.
     pub fn custom_source(mut self, source: impl CacheSource<K, V> + 'static) -> Self {
         self.source = Some(Source::Custom(Box::new(source)));
+        self
+    }
+
+    /// Lets entries have [`Tag`]s, which these `tags` evict.
+    pub fn tags(mut self, tags: &Tags) -> Self {
+        self.tags = Some(tags.clone());
+        self
+    }
+
+    /// Gives each entry the tags that follow from its key, "missing" too.
+    pub fn key_tags<I: IntoIterator<Item = Tag>>(
+        mut self,
+        tags: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.key_tags = Some(Box::new(move |key| tags(key).into_iter().collect()));
+        self
+    }
+
+    /// Gives each entry the tags that follow from its value, up to 1,000 with its other tags.
+    ///
+    /// A tag counts only if it was known before the source was read. So a value with a new tag is
+    /// not cached until it has been loaded a second time.
+    pub fn value_tags(mut self, tags: impl Fn(&V) -> Vec<Tag> + Send + Sync + 'static) -> Self {
+        self.value_tags = Some(Box::new(tags));
+        self
+    }
+
+    /// The version of the value's type: none. Raise it when the type changes, so that a rolling
+    /// deploy never reads the other release's bytes as its own.
+    ///
+    /// An eviction from either release removes the entry for both. While both run, each takes the
+    /// other's entries for misses and replaces them, so shared hits fall and local hits do not.
+    pub fn schema_version(mut self, version: u32) -> Self {
+        self.settings.schema_version = Some(version);
         self
     }
 
@@ -304,6 +348,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         };
         let config = Config {
             name: Arc::clone(&name),
+            channel: Arc::clone(&name),
             keys: KeySpace::new(&self.prefix.unwrap_or_else(|| format!("cocache:{name}:"))),
             settings: self.settings,
             clock: self.clock,
@@ -311,11 +356,17 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             local: self.local.unwrap_or_else(|| Box::new(default_local())),
             store: self.store,
             bus: self.bus.unwrap_or_else(|| Arc::new(NoOpBus)),
+            tagging: self.tags.as_ref().map(|tags| Tagging {
+                tokens: Arc::clone(tags.tokens()),
+                of_value: self.value_tags,
+            }),
         };
         let inner = Inner {
             instance: Instance::start(config).await.map_err(named)?,
             format: self.format,
             filter: self.filter,
+            tags: self.tags,
+            key_tags: self.key_tags,
             sources: Sources::new(Arc::clone(&name), load_timeout, self.source, self.batch_source),
         };
         if let Some(registry) = self.registry {
@@ -353,7 +404,36 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
                 "`local_initial_capacity` needs more memory than this machine has",
             )?;
         }
+        self.validate_features()?;
         self.settings.validate()
+    }
+
+    fn validate_features(&self) -> Result<(), Error> {
+        for (user, is_used) in [
+            ("`key_tags`", self.key_tags.is_some()),
+            ("`value_tags`", self.value_tags.is_some()),
+            ("a method with a `tag`", self.has_tagged_methods),
+        ] {
+            require(
+                !is_used || self.tags.is_some(),
+                format_args!("{user} needs `tags`: pass the process's `Tags` to it"),
+            )?;
+        }
+        let lacks_records = self
+            .store
+            .as_ref()
+            .is_some_and(|store| store.records().is_none() || !store.capabilities().fences());
+        let features = [
+            ("tags", self.tags.is_some()),
+            ("schema_version", self.settings.schema_version.is_some()),
+        ];
+        match features.into_iter().find(|(_, is_used)| *is_used && lacks_records) {
+            Some((feature, _)) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("`{feature}` needs a store with fences and records"),
+            )),
+            None => Ok(()),
+        }
     }
 }
 

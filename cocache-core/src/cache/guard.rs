@@ -1,9 +1,11 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
-use cocache_api::{CacheValue, WriteOutcome};
+use cocache_api::WriteOutcome;
+
+use futures_util::future::OptionFuture;
 
 use super::CoherentCache;
-use crate::{key::StorageKey, write::Fence};
+use crate::{key::StorageKey, records::Prepared, tags::TagGuard, write::Fence};
 
 /// Keeps keys uncached while a transaction changes them. See
 /// [`begin_write`](CoherentCache::begin_write).
@@ -13,33 +15,50 @@ use crate::{key::StorageKey, write::Fence};
 #[must_use = "call `finish` after the commit, or the keys stay uncached until `fence_ttl`"]
 pub struct WriteGuard<K, V: Send + Sync + 'static> {
     fence: Fence<V>,
+    tags: Option<TagGuard>,
     /// Keeps the cache open, and is dropped after the fence.
     cache: CoherentCache<K, V>,
 }
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> WriteGuard<K, V> {
-    pub(crate) async fn begin(cache: &CoherentCache<K, V>, keys: Vec<StorageKey>) -> Self {
-        Self { fence: Fence::begin(&cache.instance().writer, keys).await, cache: cache.clone() }
+    /// `tags` are storage keys too.
+    pub(crate) async fn begin(
+        cache: &CoherentCache<K, V>,
+        keys: BTreeSet<StorageKey>,
+        tags: Vec<StorageKey>,
+    ) -> Self {
+        let handle = cache.inner.tags.as_ref().filter(|_| !tags.is_empty());
+        let (fence, tags) = tokio::join!(
+            Fence::begin(&cache.instance().writer, keys.into_iter().collect()),
+            OptionFuture::from(handle.map(|handle| Box::pin(handle.fence(tags))))
+        );
+        Self { fence, tags, cache: cache.clone() }
     }
 
     /// Ends the write, once the transaction is known to have committed or rolled back. The next
     /// read loads whatever the source holds.
     pub async fn finish(self) -> WriteOutcome {
-        self.fence.finish(None).await
+        self.end(true, None).await
     }
 
     /// Runs `write` and ends accordingly, with the entry that `saved` makes of a success.
     pub(crate) async fn around<T, E>(
         self,
         write: impl Future<Output = Result<T, E>>,
-        saved: impl FnOnce(&T) -> Option<CacheValue<V>>,
+        saved: impl FnOnce(&T) -> Option<Prepared<V>>,
     ) -> Result<T, E> {
         let result = write.await;
-        match result.as_ref().ok().map(saved) {
-            Some(saved) => self.fence.finish(saved).await,
-            None => self.fence.fail().await,
-        };
+        let (succeeded, saved) = (result.is_ok(), result.as_ref().ok().and_then(saved));
+        self.end(succeeded, saved).await;
         result
+    }
+
+    pub(crate) async fn end(self, succeeded: bool, saved: Option<Prepared<V>>) -> WriteOutcome {
+        let (keys, tags) = tokio::join!(
+            self.fence.end(succeeded, saved),
+            OptionFuture::from(self.tags.map(|tags| Box::pin(tags.end(succeeded))))
+        );
+        tags.map_or(keys, |tags| keys.and(tags))
     }
 }
 

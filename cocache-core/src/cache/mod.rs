@@ -7,6 +7,7 @@ mod read;
 mod registry;
 mod rows;
 mod source;
+mod tagged;
 mod traits;
 mod write;
 
@@ -28,6 +29,8 @@ use crate::{
     instance::Instance,
     key::StorageKey,
     key::{KeyFormat, with_buffer},
+    records::TagsOf,
+    tags::Tags,
 };
 
 /// One instance of a cache. Clones are cheap handles to the same instance.
@@ -51,6 +54,8 @@ struct Inner<K, V: Send + Sync + 'static> {
     format: KeyFormat<K>,
     filter: Option<Box<dyn KeyFilter<K>>>,
     sources: Option<Arc<Sources<K, V>>>,
+    tags: Option<Tags>,
+    key_tags: Option<TagsOf<K>>,
 }
 
 impl<K, V: Send + Sync + 'static> Drop for Inner<K, V> {

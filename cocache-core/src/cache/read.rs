@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use super::CoherentCache;
 use crate::{
     AsKey,
-    key::StorageKey,
+    key::{Tag, Target},
+    local::{Declared, ValueTags},
     observe::Count,
     read::{Failure, KeyLoad, Loads, Origin},
 };
@@ -41,7 +42,7 @@ impl<E: std::error::Error> std::error::Error for LoadError<E> {
 /// How far a read gets without waiting.
 pub(crate) enum Probe<V> {
     Answered(CacheValue<V>),
-    Miss(StorageKey),
+    Miss(Target),
 }
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
@@ -61,7 +62,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the source panics while it loads for this caller. Others who wait for that load retry.
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
-        if let Some(entry) = self.local_hit(key) {
+        if let Some(entry) = self.local_hit(key, &Declared::NOTHING) {
             return Ok(entry.into_value());
         }
         Ok(self.read_source(key).await?.and_then(CacheValue::into_value))
@@ -76,7 +77,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<CacheValue<V>>, Error> {
-        if let Some(entry) = self.local_hit(key) {
+        if let Some(entry) = self.local_hit(key, &Declared::NOTHING) {
             return Ok(Some(entry));
         }
         self.read_source(key).await
@@ -110,37 +111,66 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         F: Future<Output = Result<Option<V>, E>> + Send,
         E: Send,
     {
-        if let Some(entry) = self.local_hit(key) {
+        self.get_declared(key, &[], loader).await
+    }
+
+    pub(super) async fn get_declared<Q, F, E>(
+        &self,
+        key: &Q,
+        tags: &[Tag],
+        loader: impl FnOnce() -> F + Send,
+    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    where
+        Q: AsKey<K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>> + Send,
+        E: Send,
+    {
+        if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }) {
             return Ok(entry.into_value());
         }
-        match self.probe_filter(key).map_err(LoadError::Cache)? {
+        match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
             Probe::Miss(miss) => {
-                Box::pin(self.read_with(miss, || async { Ok(loader().await?.map(Arc::new)) })).await
+                Box::pin(self.read_with(miss, None, || async { Ok(loader().await?.map(Arc::new)) }))
+                    .await
             }
         }
     }
 
     /// The hit path. Its result is kept small, since a larger one costs a tenth more to hand back.
     #[inline]
-    pub(crate) fn local_hit<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Option<CacheValue<V>> {
-        self.with_bare_key(key, |text| self.instance().local_hit(text))
+    pub(crate) fn local_hit<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        declared: &Declared<'_, V>,
+    ) -> Option<CacheValue<V>> {
+        self.with_bare_key(key, |text| self.instance().local_hit(text, declared))
     }
 
     /// Asks the local tier, and then the key filter.
-    pub(crate) fn probe<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
-        self.local_hit(key)
-            .map_or_else(|| self.probe_filter(key), |entry| Ok(Probe::Answered(entry)))
+    pub(crate) fn probe<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        declared: &Declared<'_, V>,
+    ) -> Result<Probe<V>, Error> {
+        self.local_hit(key, declared).map_or_else(
+            || self.probe_filter(key, declared.tags),
+            |entry| Ok(Probe::Answered(entry)),
+        )
     }
 
     #[inline(never)]
-    pub(crate) fn probe_filter<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Probe<V>, Error> {
-        let (instance, storage_key) = (self.instance(), self.storage_key(key)?);
+    pub(crate) fn probe_filter<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        tags: &[Tag],
+    ) -> Result<Probe<V>, Error> {
+        let (instance, target) = (self.instance(), self.target(key, tags)?);
         if self.inner.filter.as_ref().is_some_and(|filter| filter.not_exist(&key.to_key())) {
             instance.monitor.add(Count::FilteredReads, 1);
             return Ok(Probe::Answered(instance.expiry.entry(None, None)));
         }
-        Ok(Probe::Miss(storage_key))
+        Ok(Probe::Miss(target))
     }
 
     /// Boxed, so that a hit does not pay for the size of this future.
@@ -149,7 +179,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &'a Q,
     ) -> BoxFuture<'a, Result<Option<CacheValue<V>>, Error>> {
         Box::pin(async move {
-            match self.probe_filter(key)? {
+            match self.probe_filter(key, &[])? {
                 Probe::Answered(entry) => Ok(Some(entry)),
                 Probe::Miss(miss) => {
                     Ok(self.read_sources(vec![key.to_key()], &[miss]).await?.pop().flatten())
@@ -158,24 +188,25 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         })
     }
 
-    /// Reads `misses`, which are the storage keys of `keys`.
+    /// Reads `misses`, which stand for `keys`.
     pub(super) async fn read_sources(
         &self,
         keys: Vec<K>,
-        misses: &[StorageKey],
+        misses: &[Target],
     ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
         let origin =
             self.inner.sources.as_ref().map_or(Origin::Nowhere, |sources| sources.origin(keys));
         self.instance()
             .reader
-            .read(misses, &origin)
+            .read(misses, None, &origin)
             .await
             .map_err(|failure| self.shared_error(failure))
     }
 
     pub(crate) async fn read_with<F, E>(
         &self,
-        miss: StorageKey,
+        miss: Target,
+        of_value: Option<ValueTags<V>>,
         loader: impl FnOnce() -> F + Send,
     ) -> Result<Option<Arc<V>>, LoadError<E>>
     where
@@ -193,7 +224,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                     .map_err(|error| Failure::keep(error, kept))
             })
         };
-        match self.instance().reader.read(&[miss], &Origin::Caller(&load)).await {
+        match self.instance().reader.read(&[miss], of_value, &Origin::Caller(&load)).await {
             Ok(mut entries) => Ok(entries.pop().flatten().and_then(CacheValue::into_value)),
             Err(failure) => Err(kept
                 .lock()

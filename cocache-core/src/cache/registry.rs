@@ -184,7 +184,7 @@ impl<V: Send + Sync + 'static> Managed for Instance<V> {
     }
 
     fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>> {
-        Box::pin(async move { self.writer.clear().await })
+        Box::pin(async move { self.writer.clear("").await })
     }
 
     fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>> {

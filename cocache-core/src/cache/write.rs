@@ -3,7 +3,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use cocache_api::{CacheValue, Error, WriteOutcome};
 
 use super::{CoherentCache, WriteGuard};
-use crate::{AsKey, key::StorageKey};
+use crate::{
+    AsKey,
+    key::{StorageKey, Target},
+};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
     /// Drops `key` from every tier and instance. Call it after the source has changed.
@@ -59,8 +62,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// # Errors
     ///
-    /// If the storage key is too long, or the value is too large or cannot be encoded; the old
-    /// value is then evicted. A store or bus that fails gives [`Queued`](WriteOutcome::Queued),
+    /// If the storage key is too long, or the value is too large, cannot be encoded or has too many
+    /// tags; the old value is then evicted. A store or bus that fails gives [`Queued`](WriteOutcome::Queued),
     /// and what is queued is an eviction.
     pub async fn set<Q: AsKey<K> + ?Sized>(
         &self,
@@ -94,7 +97,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         entry: CacheValue<V>,
     ) -> Result<WriteOutcome, Error> {
-        self.instance().writer.set(vec![(self.storage_key(key)?, entry)]).await
+        self.instance().writer.set(vec![(self.target(key, &[])?, entry)]).await
     }
 
     /// [`set`](Self::set) for many keys, in chunks. If a key repeats, its last value counts.
@@ -108,10 +111,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
         let values: Vec<_> = values.into_iter().map(|(key, value)| (key, value.into())).collect();
         let (entries, too_long) = self.distinct(values.iter().map(|(key, value)| {
-            (key, self.instance().expiry.entry(Some(Arc::clone(value)), None))
+            (key, (self.key_tags(key), self.instance().expiry.entry(Some(Arc::clone(value)), None)))
         }));
         async move {
-            let outcome = self.instance().writer.set(entries.into_iter().collect()).await?;
+            let entries = entries
+                .into_iter()
+                .map(|(key, (tags, entry))| (Target { key, tags }, entry))
+                .collect();
+            let outcome = self.instance().writer.set(entries).await?;
             too_long.map_or(Ok(outcome), Err)
         }
     }
@@ -137,7 +144,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     /// [`update`](Self::update) that also caches the value that `write` returns, unless another
-    /// write of the key overlapped it or `replica_lag` is set. `T` is `V` or `Arc<V>`.
+    /// write of the key overlapped it, the value has a new tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
     ///
     /// # Errors
     ///
@@ -151,8 +158,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Q: AsKey<K> + ?Sized,
         T: Clone + Into<Arc<V>>,
     {
-        let saved =
-            |saved: &T| Some(self.instance().expiry.entry(Some(saved.clone().into()), None));
+        let target = self.target(key, &[]).ok();
+        let held = self.hold_before_write(target.as_ref()).await;
+        let saved = |saved: &T| {
+            let entry = self.instance().expiry.entry(Some(saved.clone().into()), None);
+            Some(self.prepare(entry, &target?.tags, &held))
+        };
         self.begin_write([key]).await.around(write, saved).await
     }
 
@@ -166,7 +177,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: impl IntoIterator<Item = &'k Q>,
     ) -> impl Future<Output = WriteGuard<K, V>> + Send {
         let (keys, _) = self.distinct(keys.into_iter().map(|key| (key, ())));
-        WriteGuard::begin(self, keys.into_keys().collect())
+        WriteGuard::begin(self, keys.into_keys().collect(), Vec::new())
     }
 
     /// Drops this instance's local copies, and nothing else.
@@ -183,7 +194,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [`Config`](crate::ErrorKind::Config) if the prefix is empty, and
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the store or the bus cannot clear.
     pub async fn clear(&self) -> Result<WriteOutcome, Error> {
-        self.instance().writer.clear().await
+        self.instance().writer.clear("").await
     }
 
     /// The last item for each storage key, and the error of a key that was left out.

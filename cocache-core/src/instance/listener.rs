@@ -27,7 +27,7 @@ pub(super) struct Listener<V> {
 
 impl<V> NamedCache for Listener<V> {
     fn cache_name(&self) -> &str {
-        self.monitor.name()
+        self.monitor.channel()
     }
 }
 

@@ -7,7 +7,8 @@ mod listener;
 use std::sync::Arc;
 
 use cocache_api::{
-    CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, Error, WeakSubscriber,
+    CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, Error, Stored,
+    WeakSubscriber,
 };
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -21,9 +22,10 @@ use crate::{
     entropy::Entropy,
     expiry::Expiry,
     key::{KeySpace, StorageKey},
-    local::LocalTier,
+    local::{Declared, LocalTier},
     observe::{Monitor, Stats, report_forever},
     read::{Fetcher, Filler, Reader},
+    records::{Recorder, Tagging},
     settings::Settings,
     shared::SharedTier,
     tasks::Tasks,
@@ -33,6 +35,8 @@ use crate::{
 /// What the builder has collected.
 pub(crate) struct Config<V> {
     pub(crate) name: Arc<str>,
+    /// The name on the bus.
+    pub(crate) channel: Arc<str>,
     pub(crate) keys: KeySpace,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
@@ -40,6 +44,7 @@ pub(crate) struct Config<V> {
     pub(crate) local: Box<dyn ClientSideCache<V>>,
     pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
     pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
+    pub(crate) tagging: Option<Tagging<V>>,
 }
 
 pub(crate) struct Instance<V> {
@@ -52,7 +57,8 @@ pub(crate) struct Instance<V> {
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) reader: Reader<V>,
     pub(crate) writer: Arc<Writer<V>>,
-    shared: Option<Arc<SharedTier<V>>>,
+    pub(crate) recorder: Option<Arc<Recorder<V>>>,
+    pub(crate) shared: Option<Arc<SharedTier<V>>>,
     restore_guard: Option<RestoreGuard<V>>,
     /// The bus holds it only weakly.
     listener: Arc<Listener<V>>,
@@ -78,25 +84,33 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     /// Makes the parts from the bottom up, and hands each one the parts that it uses.
     fn wire(config: Config<V>) -> Result<Self, Error> {
-        let Config { name, keys, settings, clock, seed, local, store, bus } = config;
-        let (monitor, entropy) = (Arc::new(Monitor::new(name)), Arc::new(Entropy::new(seed)));
+        let Config { name, channel, keys, settings, clock, seed, local, store, bus, tagging } =
+            config;
+        let (monitor, entropy) =
+            (Arc::new(Monitor::new(name, channel)), Arc::new(Entropy::new(seed)));
         let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));
         let expiry = Expiry { settings: settings.clone(), clock, entropy: entropy.clone() };
         let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
 
+        let tags = tagging.as_ref().map(|tagging| tagging.tokens.view.clone());
         let local =
-            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random()));
+            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags));
         let shared =
             store.map(|store| Arc::new(SharedTier::new(store, &settings, clock, monitor.clone())));
         let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
         let store_publishes = store_bus.is_some() && store_bus == bus.address();
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
         let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
+        let recorder = (tagging.is_some() || settings.needs_records()).then(|| {
+            let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
+            Arc::new(Recorder { tagging, is_shared: shared.is_some(), settings, entropy, monitor })
+        });
 
         let writer = Arc::new(Writer {
             keys: keys.clone(),
             local: local.clone(),
             shared: shared.clone(),
+            recorder: recorder.clone(),
             announcer,
             store_publishes,
             backlog: backlog.clone(),
@@ -118,6 +132,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local: local.clone(),
             shared: shared.clone(),
             backlog: backlog.clone(),
+            recorder: recorder.clone(),
             filler,
             expiry: expiry.clone(),
             settings: settings.clone(),
@@ -144,6 +159,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             reader,
             restore_guard: RestoreGuard::new(&writer),
             writer,
+            recorder,
             shared,
             listener,
             subscription: Mutex::new(None),
@@ -175,8 +191,12 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     /// The hit path, by a key without the prefix.
     #[inline]
-    pub(crate) fn local_hit(&self, bare_key: &str) -> Option<CacheValue<V>> {
-        let entry = self.local.get(bare_key)?;
+    pub(crate) fn local_hit(
+        &self,
+        bare_key: &str,
+        declared: &Declared<'_, V>,
+    ) -> Option<CacheValue<V>> {
+        let entry = self.local.get(bare_key, declared)?;
         self.monitor.local_hit(entry.value().is_none());
         Some(entry)
     }
@@ -187,10 +207,14 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     /// What each tier holds, with no load and no effect on the statistics of hits.
     pub(crate) async fn peek(&self, key: StorageKey) -> Result<[Option<CacheValue<V>>; 2], Error> {
-        let local = self.local.get(self.keys.bare(&key));
-        let shared = match &self.shared {
-            Some(shared) => shared.get(&[key]).await.pop().transpose()?.flatten(),
-            None => None,
+        let local = self.local.get(self.keys.bare(&key), &Declared::NOTHING);
+        let shared = match (&self.shared, &self.recorder) {
+            (Some(shared), Some(recorder)) => {
+                let stored = shared.get_records(&[key], self.settings.schema_version).await.pop();
+                recorder.entry_of(&stored.transpose()?.unwrap_or(Stored::Nothing)).await
+            }
+            (Some(shared), None) => shared.get(&[key]).await.pop().transpose()?.flatten(),
+            (None, _) => None,
         };
         Ok([local, shared])
     }
@@ -202,7 +226,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
         stats.delayed_evictions = self.backlog.timer.len();
         stats.degraded = !self.local.is_trusted()
             || !self.backlog.queue.is_empty()
-            || self.shared.as_ref().is_some_and(|shared| shared.is_degraded());
+            || self.shared.as_ref().is_some_and(|shared| shared.is_degraded())
+            || self.recorder.as_ref().is_some_and(|recorder| recorder.is_degraded());
         stats
     }
 }

@@ -4,6 +4,7 @@ mod buffer;
 mod encode;
 mod lookup;
 mod space;
+mod tag;
 
 use std::fmt::{Display, Write};
 
@@ -12,9 +13,10 @@ use cocache_api::KeyConverter;
 pub(crate) use self::{
     buffer::with_buffer,
     lookup::KeyFormat,
-    space::{KeySpace, MAX_KEY_BYTES, StorageKey},
+    space::{KeySpace, MAX_KEY_BYTES, StorageKey, Target},
+    tag::{MAX_TAGS, TAG_PREFIX},
 };
-pub use self::{encode::CacheKey, lookup::AsKey};
+pub use self::{encode::CacheKey, lookup::AsKey, tag::Tag};
 
 /// Converts any key through its `Display`, for [`builder_with_keys`](crate::CoherentCache::builder_with_keys).
 /// Different keys must display differently.

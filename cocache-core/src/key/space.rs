@@ -4,8 +4,17 @@ use std::sync::Arc;
 
 use cocache_api::{Error, ErrorKind};
 
+use super::Tag;
+
 /// A key with the cache's prefix, as stores and buses see it.
 pub(crate) type StorageKey = Arc<str>;
+
+/// A key that is about to be read or written.
+pub(crate) struct Target {
+    pub(crate) key: StorageKey,
+    /// The tags that its entry is known to have, whatever its value.
+    pub(crate) tags: Vec<Tag>,
+}
 
 pub(crate) const MAX_KEY_BYTES: usize = 8 * 1024;
 

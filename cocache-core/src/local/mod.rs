@@ -1,5 +1,7 @@
 //! The local tier: this instance's copies, behind the stamps that keep old values out.
 
+mod flags;
+mod found;
 #[cfg(test)]
 pub(crate) mod races;
 mod stamps;
@@ -12,12 +14,16 @@ use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 use cocache_api::{CacheValue, ClientSideCache, Deadline, LocalCopy};
 use tokio::time::Instant;
 
-pub(crate) use self::stamps::Stamp;
-pub use self::store::LocalCache;
+pub(crate) use self::{
+    flags::{FlagsAsStore, KnownToken, TagFlags},
+    found::{Found, Horizon, TagView, ValueTags},
+    stamps::Stamp,
+};
+pub use self::{found::Declared, store::LocalCache};
 use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust};
 use crate::{
     clock::{Clock, later},
-    key::KeySpace,
+    key::{KeySpace, Tag},
     settings::Settings,
     sync::AtomicBool,
 };
@@ -42,6 +48,8 @@ pub(crate) struct LocalTier<V> {
     timeline: Timeline,
     stamps: InvalidationStamps,
     trust: Trust,
+    /// `None` in a cache without tags.
+    tags: Option<TagView>,
     closed: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
@@ -54,6 +62,7 @@ impl<V> LocalTier<V> {
         settings: &Settings,
         clock: Clock,
         seed: u64,
+        tags: Option<TagView>,
     ) -> Self {
         Self {
             store,
@@ -62,20 +71,43 @@ impl<V> LocalTier<V> {
             timeline: Timeline::new(clock),
             stamps: InvalidationStamps::new(seed),
             trust: Trust::new(),
+            tags,
             closed: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
         }
     }
 
-    /// Takes no stripe lock. This alone takes a key without the prefix.
+    /// Takes no stripe lock. Like [`tags_of`](Self::tags_of), it takes a key without the prefix.
     #[inline]
-    pub(crate) fn get(&self, bare_key: &str) -> Option<CacheValue<V>> {
+    pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<CacheValue<V>> {
+        let Some(tags) = &self.tags else {
+            return self.live_copy(bare_key).map(LocalCopy::into_entry);
+        };
+        let horizon = tags.horizon();
+        let (entry, terms) = self.live_copy(bare_key)?.into_parts();
+        let found = Found { entry, terms };
+        horizon.admits(&found, declared).then_some(found.entry)
+    }
+
+    #[inline]
+    fn live_copy(&self, bare_key: &str) -> Option<LocalCopy<V>> {
         let trusted_until = self.trust.until();
         let copy = self.store.get(bare_key)?;
         let Deadline(own) = copy.deadline();
         let deadline = if own & SHORT_LIVED == 0 { own.min(trusted_until) } else { own - 1 };
-        self.timeline.is_before(deadline).then(|| copy.into_entry())
+        self.timeline.is_before(deadline).then_some(copy)
+    }
+
+    /// The tags of the key's copy, even of one that can no longer be served.
+    pub(crate) fn tags_of(&self, bare_key: &str) -> Vec<Tag> {
+        let terms = self.store.get(bare_key).and_then(|copy| copy.into_parts().1);
+        terms.iter().flat_map(|terms| &terms.flags).map(|flag| Tag::from_text(&flag.tag)).collect()
+    }
+
+    /// `None` in a cache without tags.
+    pub(crate) fn horizon(&self) -> Option<Horizon> {
+        self.tags.as_ref().map(TagView::horizon)
     }
 
     pub(crate) fn bare<'k>(&self, key: &'k str) -> &'k str {
@@ -91,7 +123,7 @@ impl<V> LocalTier<V> {
         &self,
         key: &str,
         stamp: Stamp,
-        entry: &CacheValue<V>,
+        entry: &Found<V>,
         read: ReadContext,
     ) -> bool {
         self.stamps.if_unchanged(key, stamp, || self.write(key, entry, read))
@@ -107,7 +139,7 @@ impl<V> LocalTier<V> {
         &self,
         key: &str,
         expected: Option<Stamp>,
-        entry: &CacheValue<V>,
+        entry: &Found<V>,
         read: ReadContext,
     ) {
         self.stamps.bump(key, |before| {
@@ -160,7 +192,8 @@ impl<V> LocalTier<V> {
     /// While it is not trusted, how old a read may be and still be shared with a new caller.
     /// Ask before taking the stamp.
     pub(crate) fn max_read_age(&self) -> Option<Duration> {
-        (!self.is_trusted()).then_some(self.degraded_ttl)
+        let own = (!self.is_trusted()).then_some(self.degraded_ttl);
+        own.or_else(|| self.tags.as_ref()?.max_read_age().map(|_| self.degraded_ttl))
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -171,17 +204,26 @@ impl<V> LocalTier<V> {
         self.store.size()
     }
 
-    fn write(&self, key: &str, entry: &CacheValue<V>, read: ReadContext) {
+    fn write(&self, key: &str, Found { entry, terms }: &Found<V>, read: ReadContext) {
         let now = Instant::now();
         let life = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
         let mut deadline = later(now, life.min(self.local_ttl));
-        let short_lived = read.degraded || !self.is_trusted();
+        let is_unproven = terms.as_ref().is_some_and(|terms| terms.unproven);
+        // Tags that were read without trust in their events vouch for a copy only briefly.
+        let unwatched =
+            terms.as_ref().is_some_and(|terms| !terms.needs_trust && !terms.flags.is_empty());
+        let short_lived = read.degraded || unwatched || !self.is_trusted();
         if short_lived {
             deadline = deadline.min(later(read.began, self.degraded_ttl));
         }
-        if deadline > now && !self.is_closed() {
+        if (deadline > now || is_unproven) && !self.is_closed() {
             let deadline = self.timeline.moment(deadline) & !SHORT_LIVED | u64::from(short_lived);
-            self.store.set(self.bare(key), LocalCopy::new(entry.clone(), Deadline(deadline)));
+            let unproven = || CacheValue::Missing { ttl_at: entry.ttl_at() };
+            let copy = LocalCopy::new(
+                if is_unproven { unproven() } else { entry.clone() },
+                Deadline(deadline),
+            );
+            self.store.set(self.bare(key), copy.with_terms(terms.clone()));
         } else {
             self.store.evict(self.bare(key));
         }

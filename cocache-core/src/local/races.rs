@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{CacheValue, ClientSideCache, LocalCopy, TtlAt};
+use cocache_api::{__terms::Terms, CacheValue, ClientSideCache, LocalCopy, TtlAt};
 use shuttle::thread;
 use tokio::time::Instant;
 
-use super::{LocalTier, ReadContext};
+use super::{Declared, FlagsAsStore, LocalTier, ReadContext, TagFlags};
 use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
 
 pub(crate) const KEY: &str = "key";
@@ -48,18 +48,18 @@ pub(crate) fn explore(test: impl Fn() + Send + Sync + 'static) {
 pub(crate) fn tier() -> Arc<LocalTier<u8>> {
     let settings = Settings { degraded_ttl: Duration::ZERO, ..Settings::default() };
     let copies = Box::new(Copies::default());
-    Arc::new(LocalTier::new(copies, KeySpace::new(""), &settings, Clock::SYSTEM, 0))
+    Arc::new(LocalTier::new(copies, KeySpace::new(""), &settings, Clock::SYSTEM, 0, None))
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    tier.get(KEY)?.value().copied()
+    tier.get(KEY, &Declared::NOTHING)?.value().copied()
 }
 
 /// Reads `source` as a miss does: the stamp first, and the copy last.
 fn read(tier: &LocalTier<u8>, source: &Mutex<u8>) {
     let (stamp, began) = (tier.stamp(KEY), Instant::now());
     let entry = CacheValue::new(Some(*source.lock()), TtlAt::FOREVER);
-    tier.fill(KEY, stamp, &entry, ReadContext { began, degraded: false });
+    tier.fill(KEY, stamp, &entry.into(), ReadContext { began, degraded: false });
 }
 
 /// Runs `write` beside a reader, and requires that the old value is never served after it.
@@ -136,5 +136,21 @@ fn a_late_heartbeat_does_not_undo_a_disconnect() {
             assert!(!tier.is_trusted());
         });
         assert!(!tier.is_trusted());
+    });
+}
+
+/// An event and this instance's own write evict one tag at once. Only one finds a flag to mark.
+#[test]
+fn a_tag_is_invalid_once_any_of_its_evictions_has_returned() {
+    explore(|| {
+        let flags = Arc::new(TagFlags::new());
+        let (store, flag) = (FlagsAsStore(Arc::clone(&flags)), flags.watch(KEY).0);
+        let terms = Terms { flags: [flag].into(), ..Terms::default() };
+        thread::scope(|scope| {
+            scope.spawn(|| TagFlags::stood(&terms, flags.latest()));
+            scope.spawn(|| store.evict(KEY));
+            store.evict(KEY);
+            assert!(!TagFlags::stood(&terms, flags.latest()));
+        });
     });
 }

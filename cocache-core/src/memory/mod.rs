@@ -1,5 +1,7 @@
 //! A shared tier in memory, for tests, examples and single processes.
 
+mod key;
+mod records;
 mod slots;
 mod store;
 

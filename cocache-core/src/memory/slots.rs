@@ -7,20 +7,31 @@ use std::{
     time::SystemTime,
 };
 
-use cocache_api::{CacheValue, Token, TtlAt};
+use cocache_api::{CacheValue, Record, Token, TtlAt};
 
 /// What a key holds.
 pub(super) enum Slot<V> {
     Entry(CacheValue<V>),
-    Lease { token: Token, granted: SystemTime, expiry: TtlAt },
+    Record { record: Record<V>, stored: SystemTime, expiry: TtlAt, lease: Option<Lease> },
+    Token { token: Token, made: SystemTime, expiry: TtlAt },
+    Lease(Lease),
     Fence { writers: BTreeMap<Token, TtlAt>, contended: bool },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub(super) token: Token,
+    pub(super) granted: SystemTime,
+    pub(super) expiry: TtlAt,
 }
 
 impl<V> Slot<V> {
     fn expiry(&self) -> TtlAt {
         match self {
             Self::Entry(entry) => entry.ttl_at(),
-            Self::Lease { expiry, .. } => *expiry,
+            Self::Record { expiry, .. }
+            | Self::Token { expiry, .. }
+            | Self::Lease(Lease { expiry, .. }) => *expiry,
             Self::Fence { writers, .. } => {
                 writers.values().copied().max().unwrap_or(TtlAt::from_epoch_millis(0))
             }
@@ -33,8 +44,8 @@ type ByExpiry = BTreeSet<(TtlAt, Arc<str>)>;
 pub(super) struct Slots<V> {
     slots: BTreeMap<Arc<str>, Slot<V>>,
     entries: ByExpiry,
-    /// Apart from the entries, because they expire soonest and are the worst to lose.
-    markers: ByExpiry,
+    /// Leases and fences. They are apart from the entries, because they expire soonest and are the worst to lose.
+    claims: ByExpiry,
     pub(super) max_entries: usize,
 }
 
@@ -43,7 +54,7 @@ impl<V> Slots<V> {
         Self {
             slots: BTreeMap::new(),
             entries: BTreeSet::new(),
-            markers: BTreeSet::new(),
+            claims: BTreeSet::new(),
             max_entries,
         }
     }
@@ -62,6 +73,13 @@ impl<V> Slots<V> {
         Some(slot)
     }
 
+    /// Returns whether the key holds a record, which is all that can carry a lease.
+    pub(super) fn set_lease(&mut self, key: &str, new: Option<Lease>) -> bool {
+        let Some(Slot::Record { lease, .. }) = self.slots.get_mut(key) else { return false };
+        *lease = new;
+        true
+    }
+
     /// Also drops what has expired, and then the entries that are closest to it, until it fits.
     pub(super) fn put(&mut self, key: &str, slot: Slot<V>, now: SystemTime) {
         self.take(key);
@@ -70,7 +88,7 @@ impl<V> Slots<V> {
         self.slots.insert(key, slot);
 
         for (index, limit) in
-            [(&mut self.entries, self.max_entries), (&mut self.markers, usize::MAX)]
+            [(&mut self.entries, self.max_entries), (&mut self.claims, usize::MAX)]
         {
             while index.len() > limit
                 || index.first().is_some_and(|(expiry, _)| expiry.is_expired(now))
@@ -90,6 +108,9 @@ impl<V> Slots<V> {
     }
 
     fn index(&mut self, slot: &Slot<V>) -> &mut ByExpiry {
-        if matches!(slot, Slot::Entry(_)) { &mut self.entries } else { &mut self.markers }
+        match slot {
+            Slot::Lease(_) | Slot::Fence { .. } => &mut self.claims,
+            _ => &mut self.entries,
+        }
     }
 }

@@ -1,24 +1,22 @@
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
     CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error, Lookup,
-    Token, TtlAt,
+    RecordStore, Token, TokenStore,
 };
 use parking_lot::Mutex;
 
-use super::slots::{Slot, Slots};
+use super::{
+    key::Key,
+    slots::{Slot, Slots},
+};
 use crate::Clock;
 
 const KEYS_PER_STEP: usize = 1024;
 
-/// A shared tier in this process's memory, with leases, fences and `clear`. Clones are the same
-/// store.
+/// A shared tier in this process's memory, with leases, fences, tags and `clear`. Clones are the
+/// same store.
 ///
 /// It holds up to a million entries, and makes room by dropping those that expire soonest.
 pub struct MemoryStore<V> {
@@ -46,59 +44,8 @@ impl<V> MemoryStore<V> {
     }
 
     /// One atomic step on one key.
-    fn step<T>(&self, key: &str, step: impl FnOnce(&mut Key<'_, V>) -> T) -> T {
+    pub(super) fn step<T>(&self, key: &str, step: impl FnOnce(&mut Key<'_, V>) -> T) -> T {
         step(&mut Key { slots: &mut self.slots.lock(), key, now: self.clock.now() })
-    }
-}
-
-struct Key<'a, V> {
-    slots: &'a mut Slots<V>,
-    key: &'a str,
-    now: SystemTime,
-}
-
-impl<V> Key<'_, V> {
-    fn get(&self) -> Option<&Slot<V>> {
-        self.slots.get(self.key, self.now)
-    }
-
-    fn put(&mut self, slot: Slot<V>) {
-        self.slots.put(self.key, slot, self.now);
-    }
-
-    fn after(&self, ttl: Duration) -> TtlAt {
-        TtlAt::at(ttl, Duration::ZERO, self.now, 0)
-    }
-
-    fn holds_lease(&self, token: Token) -> bool {
-        matches!(self.get(), Some(Slot::Lease { token: held, .. }) if *held == token)
-    }
-
-    /// Empties the key, and returns the writers that have not expired.
-    fn take_writers(&mut self) -> BTreeMap<Token, TtlAt> {
-        let Some(Slot::Fence { mut writers, .. }) = self.slots.take(self.key) else {
-            return BTreeMap::new();
-        };
-        writers.retain(|_, expiry| !expiry.is_expired(self.now));
-        writers
-    }
-
-    /// Stores `entry` or nothing, unless writers other than `leaving` keep a fence up.
-    fn overwrite(&mut self, leaving: Option<Token>, entry: Option<CacheValue<V>>) {
-        let mut writers = self.take_writers();
-        writers.retain(|writer, _| Some(*writer) != leaving);
-        match entry {
-            _ if !writers.is_empty() => self.put(Slot::Fence { writers, contended: true }),
-            Some(entry) => self.put(Slot::Entry(entry)),
-            None => {}
-        }
-    }
-
-    fn add_writer(&mut self, token: Token, ttl: Duration, contended: bool) {
-        let mut writers = self.take_writers();
-        let contended = contended || !writers.is_empty();
-        writers.insert(token, self.after(ttl));
-        self.put(Slot::Fence { writers, contended });
     }
 }
 
@@ -112,7 +59,7 @@ impl<V: Send + Sync> CacheStore<V> for MemoryStore<V> {
     }
 
     async fn set(&self, key: &str, entry: CacheValue<V>) -> Result<(), Error> {
-        self.step(key, |key| key.overwrite(None, Some(entry)));
+        self.step(key, |key| key.overwrite(None, Some(Slot::Entry(entry))));
         Ok(())
     }
 
@@ -128,28 +75,27 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
         Capabilities::BASIC.with_fences().with_clear().with_batch_size(KEYS_PER_STEP)
     }
 
+    fn records(&self) -> Option<&dyn RecordStore<V>> {
+        Some(self)
+    }
+
+    fn tokens(&self) -> Option<&dyn TokenStore> {
+        Some(self)
+    }
+
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
         Ok(self.step(key, |key| match key.get() {
             Some(Slot::Entry(entry)) => Claim::Filled(entry.clone()),
-            Some(Slot::Lease { token, granted, .. }) => Claim::Held {
-                token: *token,
-                age: key.now.duration_since(*granted).unwrap_or_default(),
-            },
-            Some(Slot::Fence { .. }) => Claim::Fenced,
-            None => {
-                key.put(Slot::Lease { token, granted: key.now, expiry: key.after(ttl) });
-                Claim::Granted
-            }
+            _ => key.lease(token, ttl),
         }))
     }
 
     async fn fill(&self, key: &str, token: Token, entry: CacheValue<V>) -> Result<bool, Error> {
-        Ok(self
-            .step(key, |key| key.holds_lease(token).then(|| key.put(Slot::Entry(entry))).is_some()))
+        Ok(self.step(key, |key| key.fill(token, Slot::Entry(entry))))
     }
 
     async fn release(&self, key: &str, token: Token) -> Result<(), Error> {
-        self.step(key, |key| key.holds_lease(token).then(|| key.overwrite(None, None)));
+        self.step(key, |key| key.release(token));
         Ok(())
     }
 
@@ -164,10 +110,7 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
         token: Token,
         entry: Option<CacheValue<V>>,
     ) -> Result<(), Error> {
-        self.step(key, |key| {
-            let alone = matches!(key.get(), Some(Slot::Fence { writers, contended: false }) if writers.contains_key(&token));
-            key.overwrite(Some(token), entry.filter(|_| alone));
-        });
+        self.step(key, |key| key.unfence(token, entry.map(Slot::Entry)));
         Ok(())
     }
 

@@ -45,6 +45,8 @@ struct Throttles {
 /// One cache's counters and log. Neither keys nor values are ever logged.
 pub(crate) struct Monitor {
     name: Arc<str>,
+    /// The name on the bus, which differs only for the instance that tags have.
+    channel: Arc<str>,
     local_hits: HitCounter,
     counts: [AtomicU64; Count::ALL],
     load_micros: AtomicU64,
@@ -53,9 +55,10 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn new(name: Arc<str>) -> Self {
+    pub(crate) fn new(name: Arc<str>, channel: Arc<str>) -> Self {
         Self {
             name,
+            channel,
             local_hits: HitCounter::default(),
             counts: Default::default(),
             load_micros: AtomicU64::new(0),
@@ -66,6 +69,10 @@ impl Monitor {
 
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    pub(crate) fn channel(&self) -> &Arc<str> {
+        &self.channel
     }
 
     pub(crate) fn named(&self, error: Error) -> Error {

@@ -20,18 +20,23 @@ use crate::{
     entropy::Entropy,
     expiry::Expiry,
     key::StorageKey,
-    local::{LocalTier, ReadContext},
+    local::{Declared, Found, LocalTier, ReadContext, ValueTags},
     observe::{Count, Monitor},
+    records::{HeldTags, Keep, Prepared, Recorder},
     settings::Settings,
     shared::SharedTier,
     tasks::Tasks,
 };
+
+/// A reader that keeps finding new records which it cannot use loads without a lease in the end.
+const MOST_CHANGES: u8 = 8;
 
 /// The parts that a fetch uses.
 pub(crate) struct Fetcher<V> {
     pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     pub(crate) backlog: Arc<Backlog>,
+    pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) filler: Arc<Filler<V>>,
     pub(crate) expiry: Expiry,
     pub(crate) settings: Arc<Settings>,
@@ -58,8 +63,13 @@ pub(super) enum Patience {
 pub(super) struct Work<V> {
     /// The failover count at the last read of the shared tier.
     failovers: u64,
-    to_claim: Vec<Job<V>>,
-    to_load: Vec<(Job<V>, Permit)>,
+    pub(super) of_value: Option<ValueTags<V>>,
+    /// The tags whose tokens have been read, all before the loads that are still to come.
+    pub(super) held: HeldTags,
+    /// How often a record has turned out to be another than the one that was seen.
+    changes: u8,
+    pub(super) to_claim: Vec<Job<V>>,
+    pub(super) to_load: Vec<(Job<V>, Permit)>,
     pub(super) answers: Answers<V>,
 }
 
@@ -82,19 +92,33 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         fetcher: &'a Fetcher<V>,
         origin: &'a Origin<'o, V>,
         caller: u64,
+        of_value: Option<ValueTags<V>>,
         jobs: Vec<Job<V>>,
     ) -> Result<Work<V>, Failure> {
-        let (to_claim, to_load, answers) = Default::default();
-        let work = Work { failovers: fetcher.backlog.failovers(), to_claim, to_load, answers };
+        let (held, changes, to_claim, to_load, answers) = Default::default();
+        let work = Work {
+            failovers: fetcher.backlog.failovers(),
+            of_value,
+            held,
+            changes,
+            to_claim,
+            to_load,
+            answers,
+        };
         let mut fetch = Self { fetcher, origin, caller, work };
-        match fetcher.shared.as_ref().filter(|_| !fetcher.local.is_closed()) {
-            Some(shared) => fetch.look(shared, jobs).await?,
-            None => fetch.work.to_load.extend(jobs.into_iter().map(|job| (job, Permit::Local))),
-        }
+        fetch.look(jobs).await?;
         Ok(fetch.work)
     }
 
-    async fn look(&mut self, shared: &SharedTier<V>, mut jobs: Vec<Job<V>>) -> Result<(), Failure> {
+    async fn look(&mut self, mut jobs: Vec<Job<V>>) -> Result<(), Failure> {
+        let shared = self.fetcher.shared.as_deref().filter(|_| !self.fetcher.local.is_closed());
+        if let Some(recorder) = &self.fetcher.recorder {
+            return Box::pin(self.look_for_records(recorder, shared, jobs)).await;
+        }
+        let Some(shared) = shared else {
+            self.work.to_load.extend(jobs.into_iter().map(|job| (job, Permit::Local)));
+            return Ok(());
+        };
         // The shared tier may still hold what a queued eviction is meant to remove.
         let queued = jobs.extract_if(.., |job| self.fetcher.backlog.queue.covers(&job.key));
         self.work.to_load.extend(queued.map(|job| (job, Permit::Degraded)));
@@ -104,7 +128,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         let leases = shared.capabilities().leases() && self.origin.loads();
         for (job, lookup) in jobs.into_iter().zip(lookups) {
             match lookup {
-                Ok(Some(entry)) => self.shared_hit(job, entry, since),
+                Ok(Some(entry)) => self.shared_hit(job, entry.into(), since),
                 Err(error) if error.kind() != ErrorKind::Undecodable => self.bypass(job, error)?,
                 // Garbage is counted when the lease replaces it.
                 _ if leases => self.work.to_claim.push(job),
@@ -123,11 +147,10 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
 
     /// A second look can be trusted: by now, each repeated eviction is either queued or stored.
     async fn look_past_failovers(&mut self) -> Result<(), Failure> {
-        let Some(shared) = &self.fetcher.shared else { return Ok(()) };
         while self.has_failed_over() {
             self.work.failovers = self.fetcher.backlog.failovers();
             let jobs = std::mem::take(&mut self.work.to_claim);
-            self.look(shared, jobs).await?;
+            self.look(jobs).await?;
         }
         Ok(())
     }
@@ -168,8 +191,14 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         let Some(shared) = &self.fetcher.shared else { return Ok(leases) };
 
         let since = Instant::now();
-        let claims = shared.lease(&leases.keys, token, self.fetcher.settings.lease_ttl).await;
-        let mut granted = Vec::new();
+        let ttl = self.fetcher.settings.lease_ttl;
+        let claims = if self.fetcher.recorder.is_some() {
+            let seen: Vec<_> = jobs.iter().map(|job| (Arc::clone(&job.key), job.seen)).collect();
+            shared.lease_records(&seen, token, ttl).await
+        } else {
+            shared.lease(&leases.keys, token, ttl).await
+        };
+        let (mut granted, mut changed) = (Vec::new(), Vec::new());
         for (job, claim) in jobs.into_iter().zip(claims) {
             match claim {
                 Ok(claim @ (Claim::Granted | Claim::Replaced)) => {
@@ -184,12 +213,17 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
                     self.work.to_load.push((job, Permit::Lease(token)));
                 }
                 Ok(Claim::Held { .. }) => self.work.to_claim.push(job),
-                Ok(Claim::Filled(entry)) => self.shared_hit(job, entry, since),
+                Ok(Claim::Filled(entry)) => self.shared_hit(job, entry.into(), since),
+                Ok(Claim::Changed) if self.work.changes < MOST_CHANGES => changed.push(job),
                 Ok(_) => self.work.to_load.push((job, Permit::Fenced)),
                 Err(error) => self.bypass(job, error)?,
             }
         }
         leases.keys = granted;
+        if !changed.is_empty() {
+            self.work.changes += 1;
+            self.look(changed).await?;
+        }
         Ok(leases)
     }
 
@@ -218,6 +252,11 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             if let KeyLoad::Done(value) = result {
                 let ttl = value.as_ref().and_then(Loaded::ttl);
                 let entry = self.fetcher.expiry.entry(value.map(Loaded::into_value), ttl);
+                let entry = self.prepare(&job, entry);
+                let permit = permit.limited_by(&entry.keep);
+                if !matches!(entry.keep, Keep::Everywhere) {
+                    unfilled.insert(Arc::clone(&job.key));
+                }
                 loaded.push((job, permit, entry));
                 continue;
             }
@@ -230,6 +269,14 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         // What has been loaded is kept, even if another key has failed.
         self.work.answers.extend(self.fetcher.filler.fill(loaded, since).await);
         failure.map_or(Ok(()), Err)
+    }
+
+    fn prepare(&self, job: &Job<V>, entry: CacheValue<V>) -> Prepared<V> {
+        let declared = Declared { tags: &job.tags, of_value: self.work.of_value };
+        match &self.fetcher.recorder {
+            Some(recorder) => recorder.prepare(entry, &declared, &self.work.held),
+            None => entry.into(),
+        }
     }
 
     async fn call_origin(&self, jobs: &[(Job<V>, Permit)]) -> Option<Loads<V>> {
@@ -251,7 +298,8 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         Enclosing::enter(fetcher.address(), self.caller, sole_key, load).instrument(span).await
     }
 
-    fn shared_hit(&mut self, job: Job<V>, entry: CacheValue<V>, since: Instant) {
+    pub(super) fn shared_hit(&mut self, job: Job<V>, found: Found<V>, since: Instant) {
+        let entry = &found.entry;
         // A new master may have answered, before the eviction that it missed was repeated.
         if self.has_failed_over() {
             return self.work.to_claim.push(job);
@@ -265,14 +313,14 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         self.fetcher.local.fill(
             &job.key,
             job.stamp,
-            &entry,
+            &found,
             ReadContext { began: since, degraded: false },
         );
-        self.work.answers.push(job.answer(Some(entry)));
+        self.work.answers.push(job.answer(Some(found)));
     }
 
     /// A store that fails is a miss, unless the cache is strict.
-    fn bypass(&mut self, job: Job<V>, error: Error) -> Result<(), Failure> {
+    pub(super) fn bypass(&mut self, job: Job<V>, error: Error) -> Result<(), Failure> {
         if self.fetcher.settings.strict {
             return Err(job.fail_alone(error));
         }
@@ -295,6 +343,6 @@ fn fail_together<V>(jobs: Vec<Job<V>>, failure: Failure) -> Failure {
     failure
 }
 
-fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {
+pub(super) fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {
     jobs.iter().map(|job| Arc::clone(&job.key)).collect()
 }

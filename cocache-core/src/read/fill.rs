@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{CacheValue, Error, StoreWrite, Token};
+use cocache_api::{Error, RecordWrite, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::time::Instant;
 
@@ -10,8 +10,9 @@ use super::job::{Answers, Job};
 use crate::{
     clock::{Clock, later},
     key::StorageKey,
-    local::{LocalTier, ReadContext},
+    local::{Found, LocalTier, ReadContext},
     observe::{Count, Monitor},
+    records::{Keep, Prepared},
     settings::Settings,
     shared::{SharedTier, is_uncacheable},
     tasks::Tasks,
@@ -34,6 +35,16 @@ pub(super) enum Permit {
     Degraded,
     /// A write is under way: nowhere.
     Fenced,
+}
+
+impl Permit {
+    pub(super) fn limited_by(self, keep: &Keep) -> Self {
+        match (self, keep) {
+            (permit, Keep::Everywhere) => permit,
+            (Self::Fenced, _) | (_, Keep::Nowhere | Keep::Never(_)) => Self::Fenced,
+            (_, Keep::Briefly(_)) => Self::Degraded,
+        }
+    }
 }
 
 /// Leases that no fill has taken over. Dropping them releases them, so that a load which fails,
@@ -59,7 +70,7 @@ impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
     }
 }
 
-type Fill<V> = (Job<V>, Permit, CacheValue<V>);
+type Fill<V> = (Job<V>, Permit, Prepared<V>);
 
 pub(crate) struct Filler<V> {
     pub(crate) local: Arc<LocalTier<V>>,
@@ -96,18 +107,21 @@ impl<V: Send + Sync + 'static> Filler<V> {
     /// which the entry has to outlive.
     fn answer_early(&self, loaded: &[Fill<V>]) -> Option<Answers<V>> {
         let date = self.clock.now() + EARLY_WINDOW;
-        let may = |(_, permit, entry): &Fill<V>| {
-            matches!(permit, Permit::Lease(_)) && !entry.ttl_at().is_expired(date)
+        // Those who refuse an unproven result need its tags to be stored before they try again.
+        let may = |(_, permit, Prepared { found, .. }): &Fill<V>| {
+            matches!(permit, Permit::Lease(_))
+                && !found.entry.ttl_at().is_expired(date)
+                && !found.is_unproven()
         };
         if !loaded.iter().all(may) {
             return None;
         }
         let until = later(Instant::now(), EARLY_WINDOW.min(self.settings.local_ttl));
-        let answer = |(job, _, entry): &Fill<V>| {
+        let answer = |(job, _, Prepared { found, .. }): &Fill<V>| {
             if let Some(leader) = &job.leader {
-                leader.answer_early(entry.clone(), until);
+                leader.answer_early(found.clone(), until);
             }
-            (job.position, Some(entry.clone()))
+            (job.position, Some(found.entry.clone()))
         };
         Some(loaded.iter().map(answer).collect())
     }
@@ -117,24 +131,24 @@ impl<V: Send + Sync + 'static> Filler<V> {
         let (mut sent, mut writes) = (Vec::new(), Vec::new());
         for (job, permit, entry) in loaded {
             let write = match permit {
-                Permit::Lease(token) => StoreWrite::Fill(token, entry.clone()),
+                Permit::Lease(token) => entry.write(RecordWrite::Fill(token)),
                 Permit::Unleased if self.local.stamp(&job.key) == job.stamp => {
-                    StoreWrite::Set(entry.clone())
+                    entry.write(RecordWrite::Set)
                 }
                 Permit::Unleased | Permit::Fenced => {
-                    self.monitor.add(Count::RefusedFills, 1);
-                    answers.push(job.answer(Some(entry)));
+                    self.refuse(&job, &entry.found, began);
+                    answers.push(job.answer(Some(entry.found)));
                     continue;
                 }
                 Permit::Local | Permit::Degraded => {
                     let degraded = matches!(permit, Permit::Degraded);
-                    self.fill_local(&job, &entry, ReadContext { began, degraded });
-                    answers.push(job.answer(Some(entry)));
+                    self.fill_local(&job, &entry.found, ReadContext { began, degraded });
+                    answers.push(job.answer(Some(entry.found)));
                     continue;
                 }
             };
             writes.push((Arc::clone(&job.key), write));
-            sent.push((job, permit, entry));
+            sent.push((job, permit, entry.found));
         }
         let Some(shared) = &self.shared else { return answers };
 
@@ -163,19 +177,27 @@ impl<V: Send + Sync + 'static> Filler<V> {
     fn follow_shared_fill(
         &self,
         job: &Job<V>,
-        entry: &CacheValue<V>,
+        entry: &Found<V>,
         stored: &Result<bool, Error>,
         began: Instant,
     ) {
         match stored {
             Ok(true) => self.fill_local(job, entry, ReadContext { began, degraded: false }),
-            Ok(false) => self.monitor.add(Count::RefusedFills, 1),
+            Ok(false) => self.refuse(job, entry, began),
             Err(error) if is_uncacheable(error) => {}
             Err(_) => self.fill_local(job, entry, ReadContext { began, degraded: true }),
         }
     }
 
-    fn fill_local(&self, job: &Job<V>, entry: &CacheValue<V>, read: ReadContext) {
+    /// An unproven copy is never served, so it may still name its tags for the next load.
+    fn refuse(&self, job: &Job<V>, found: &Found<V>, began: Instant) {
+        self.monitor.add(Count::RefusedFills, 1);
+        if found.is_unproven() {
+            self.local.fill(&job.key, job.stamp, found, ReadContext { began, degraded: true });
+        }
+    }
+
+    fn fill_local(&self, job: &Job<V>, entry: &Found<V>, read: ReadContext) {
         if !self.local.fill(&job.key, job.stamp, entry, read) {
             self.monitor.add(Count::RefusedFills, 1);
         }

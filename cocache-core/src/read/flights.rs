@@ -8,11 +8,15 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{CacheValue, Error};
+use cocache_api::Error;
 use foldhash::{HashMap, fast::RandomState};
 use tokio::{sync::SetOnce, time::Instant};
 
-use crate::{key::StorageKey, local::Stamp, sync::Mutex};
+use crate::{
+    key::StorageKey,
+    local::{Found, Stamp},
+    sync::Mutex,
+};
 
 const SHARDS: usize = 16;
 /// A shard gives back the memory of a large batch once it is empty.
@@ -23,7 +27,7 @@ type Shard<V> = Mutex<HashMap<StorageKey, Arc<Flight<V>>>>;
 /// How a flight ended.
 pub(super) enum Outcome<V> {
     /// `None` is a miss by a caller that has nothing to load from.
-    Answered(Option<CacheValue<V>>),
+    Answered(Option<Found<V>>),
     /// The error, unless the leader kept it or panicked.
     Failed(Option<Arc<FailedLoad>>),
     /// The leader left.
@@ -68,7 +72,7 @@ pub(super) enum Role<V> {
     Leader(Leader<V>),
     Waiter(Arc<Flight<V>>),
     /// The flight has its answer, which is on its way into the tiers.
-    Answered(CacheValue<V>),
+    Answered(Found<V>),
 }
 
 pub(super) struct Flights<V> {
@@ -88,13 +92,14 @@ impl<V> Flights<V> {
     /// A flight that began under an older stamp may have read the source before a write that has
     /// since returned. It goes on for those who have joined it, and a new one takes its place.
     /// While the bus is down, stamps do not move for other instances' writes, so a flight older
-    /// than `max_age` is not joined either.
+    /// than `max_age` is not joined either. Nor is one whose early answer the caller does not admit.
     pub(super) fn join(
         &self,
         key: &StorageKey,
         stamp: Stamp,
         caller: Caller,
         max_age: Option<Duration>,
+        admits: impl FnOnce(&Found<V>) -> bool,
     ) -> Role<V> {
         #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the shard")]
         let shard = &self.shards[self.hasher.hash_one(key) as usize % SHARDS];
@@ -108,7 +113,9 @@ impl<V> Flights<V> {
                 match (flight.open_until.get(), flight.outcome.get()) {
                     (Some(until), _) if *until <= Instant::now() => {}
                     (Some(_), Some(Outcome::Answered(Some(entry)))) => {
-                        return Role::Answered(entry.clone());
+                        if admits(entry) {
+                            return Role::Answered(entry.clone());
+                        }
                     }
                     _ => return Role::Waiter(Arc::clone(flight)),
                 }
@@ -141,7 +148,7 @@ pub(super) struct Leader<V> {
 
 impl<V> Leader<V> {
     /// Answers the waiters, and whoever joins before `until` or the flight's end.
-    pub(super) fn answer_early(&self, entry: CacheValue<V>, until: Instant) {
+    pub(super) fn answer_early(&self, entry: Found<V>, until: Instant) {
         self.flight.open_until.get_or_init(|| until);
         let _ = self.flight.outcome.set(Outcome::Answered(Some(entry)));
     }

@@ -8,11 +8,12 @@ mod job;
 mod origin;
 #[cfg(test)]
 mod races;
+mod records;
 mod reentry;
 
 use std::sync::{Arc, LazyLock};
 
-use cocache_api::{CacheValue, ErrorKind};
+use cocache_api::{CacheValue, ErrorKind, Seen};
 use foldhash::HashSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -27,10 +28,15 @@ use self::{
     job::{Answers, Job},
     reentry::Enclosing,
 };
-use crate::{clock::later, key::StorageKey, observe::Count};
+use crate::{
+    clock::later,
+    key::Target,
+    local::{Declared, Found, Horizon, ValueTags},
+    observe::Count,
+};
 
-/// After this many failed leaders, each waiter loads for itself. Electing on and on would make the
-/// last of them wait for as many failures as there are waiters.
+/// After this many leaders that failed or whose result it could not use, each waiter loads for
+/// itself. Electing on and on would make the last of them wait for as many loads as there are waiters.
 const ELECTIONS: u8 = 2;
 
 /// A key without an answer yet.
@@ -44,7 +50,10 @@ struct OpenKey {
 struct Read<'a, 'o, V> {
     flights: &'a Flights<V>,
     fetcher: &'a Arc<Fetcher<V>>,
-    keys: &'a [StorageKey],
+    misses: &'a [Target],
+    of_value: Option<ValueTags<V>>,
+    /// What this reader has to know of evicted tags, if the cache has tags.
+    horizon: Option<Horizon>,
     origin: &'a Origin<'o, V>,
     caller: Caller,
     entries: Vec<Option<CacheValue<V>>>,
@@ -69,19 +78,21 @@ impl<V: Send + Sync + 'static> Reader<V> {
         Self { flights: Flights::default(), fetcher: Arc::new(fetcher) }
     }
 
-    /// One entry for each of `keys`, which are distinct.
+    /// One entry for each of `misses`, whose keys are distinct. `of_value` gives each entry more tags.
     pub(crate) async fn read(
         &self,
-        keys: &[StorageKey],
+        misses: &[Target],
+        of_value: Option<ValueTags<V>>,
         origin: &Origin<'_, V>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Failure> {
         let Self { flights, fetcher } = self;
         fetcher.tasks.worker.follow_caller();
         let caller = Caller { id: fetcher.entropy.serial(), loads: origin.loads() };
+        let (horizon, entries) = (fetcher.local.horizon(), vec![None; misses.len()]);
         let mut read =
-            Read { flights, fetcher, keys, origin, caller, entries: vec![None; keys.len()] };
+            Read { flights, fetcher, misses, of_value, horizon, origin, caller, entries };
         let mut wanted: Vec<_> =
-            (0..keys.len()).map(|position| OpenKey { position, failed_leaders: 0 }).collect();
+            (0..misses.len()).map(|position| OpenKey { position, failed_leaders: 0 }).collect();
         while !wanted.is_empty() {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             let Roles { leading, waiting, alone, nested } = read.join(wanted)?;
@@ -110,7 +121,7 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
             nested: Vec::new(),
         };
         for want in wanted {
-            let key = &self.keys[want.position];
+            let Target { key, tags } = &self.misses[want.position];
             if enclosing.is_loading(fetcher.address(), key) {
                 return Err(Failure::Shared(
                     fetcher.monitor.error(ErrorKind::Reentrant, "a load asked for its own key"),
@@ -118,22 +129,35 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
             }
             let max_age = fetcher.local.max_read_age();
             let stamp = fetcher.local.stamp(key);
-            let job = |leader| Job { position: want.position, key: Arc::clone(key), stamp, leader };
+            let job = |leader| Job {
+                position: want.position,
+                key: Arc::clone(key),
+                tags: tags.clone(),
+                seen: Seen::Nothing,
+                stamp,
+                leader,
+            };
             if want.failed_leaders >= ELECTIONS {
                 roles.alone.push(job(None));
                 continue;
             }
-            match self.flights.join(key, stamp, self.caller, max_age) {
+            match self
+                .flights
+                .join(key, stamp, self.caller, max_age, |found| self.admits(want, found))
+            {
                 // The flight before this one may have finished since the local tier was asked. Its
                 // copy is not passed on to waiters, since it may be older than the stamp.
-                Role::Leader(leader) => match fetcher.local.get(fetcher.local.bare(key)) {
+                Role::Leader(leader) => match fetcher
+                    .local
+                    .get(fetcher.local.bare(key), &Declared { tags, of_value: self.of_value })
+                {
                     Some(entry) => {
                         fetcher.monitor.local_hit(entry.value().is_none());
                         self.entries[want.position] = Some(entry);
                     }
                     None => roles.leading.push(job(Some(leader))),
                 },
-                Role::Answered(entry) => {
+                Role::Answered(Found { entry, .. }) => {
                     fetcher.monitor.local_hit(entry.value().is_none());
                     self.entries[want.position] = Some(entry);
                 }
@@ -148,13 +172,20 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         Ok(roles)
     }
 
+    /// Whether the tags of another's result allow this reader to have it. A key's stamp does not
+    /// move with its tags, so the flight may be older than an eviction that has already returned.
+    fn admits(&self, want: OpenKey, found: &Found<V>) -> bool {
+        let declared = Declared { tags: &self.misses[want.position].tags, of_value: self.of_value };
+        self.horizon.is_none_or(|horizon| horizon.admits(found, &declared))
+    }
+
     async fn fetch(&mut self, jobs: Vec<Job<V>>, patience: Patience) -> Result<(), Failure> {
         if jobs.is_empty() {
             return Ok(());
         }
         let (fetcher, origin, caller) = (self.fetcher, self.origin, self.caller.id);
         // The lookup ends with its caller, so that reads which nobody waits for cannot pile up.
-        let work = Fetch::look_up(fetcher, origin, caller, jobs).await?;
+        let work = Fetch::look_up(fetcher, origin, caller, self.of_value, jobs).await?;
         let answers: Answers<V> = if work.is_done() {
             work.answers
         } else if let Origin::Source(load) = origin {
@@ -183,8 +214,8 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         let mut again = Vec::new();
         // The deadline breaks a circle of loads in different tasks, which `Enclosing` cannot see.
         let deadline = later(Instant::now(), self.fetcher.settings.longest_flight());
-        let (keys, has_source) = (self.keys, matches!(self.origin, Origin::Source(_)));
-        let asked = LazyLock::new(|| keys.iter().collect::<HashSet<_>>());
+        let (misses, has_source) = (self.misses, matches!(self.origin, Origin::Source(_)));
+        let asked = LazyLock::new(|| misses.iter().map(|miss| &miss.key).collect::<HashSet<_>>());
         // A caller gets another's error only from the same source, for keys that it asked for too.
         let mut last_foreign = None;
         let mut is_own = |load: &Arc<FailedLoad>| {
@@ -196,14 +227,16 @@ impl<V: Send + Sync + 'static> Read<'_, '_, V> {
         };
         for (want, flight) in waiting {
             match timeout_at(deadline, flight.outcome()).await {
-                Ok(Outcome::Answered(entry)) => {
+                Ok(Outcome::Answered(found))
+                    if found.iter().all(|found| self.admits(want, found)) =>
+                {
                     self.fetcher.monitor.add(Count::CoalescedReads, 1);
-                    self.entries[want.position].clone_from(entry);
+                    self.entries[want.position] = found.as_ref().map(|found| found.entry.clone());
                 }
                 Ok(Outcome::Failed(Some(load))) if is_own(load) => {
                     return Err(Failure::Shared(load.error.clone()));
                 }
-                Ok(Outcome::Failed(_)) => {
+                Ok(Outcome::Failed(_) | Outcome::Answered(_)) => {
                     again.push(OpenKey { failed_leaders: want.failed_leaders + 1, ..want });
                 }
                 Ok(Outcome::Abandoned) => again.push(want),

@@ -7,14 +7,14 @@ use tokio::time::Instant;
 use super::flights::{Caller, Flights, Leader, Outcome, Role};
 use crate::{
     local::{
-        LocalTier,
+        Found, LocalTier,
         races::{KEY, explore, tier},
     },
     sync::Mutex,
 };
 
 /// How a leader ends its flight, with the value that it has loaded.
-type Ending = fn(Leader<u8>, CacheValue<u8>);
+type Ending = fn(Leader<u8>, Found<u8>);
 
 const FINISH: Ending = |leader, entry| leader.finish(Outcome::Answered(Some(entry)));
 const ANSWER_EARLY: Ending = |leader, entry| {
@@ -25,9 +25,9 @@ const LEAVE: Ending = |leader, _| drop(leader);
 fn read(flights: &Flights<u8>, tier: &LocalTier<u8>, source: &Mutex<u8>, end: Ending) -> u8 {
     loop {
         let caller = Caller { id: 0, loads: true };
-        let entry = match flights.join(&KEY.into(), tier.stamp(KEY), caller, None) {
+        let entry = match flights.join(&KEY.into(), tier.stamp(KEY), caller, None, |_| true) {
             Role::Leader(leader) => {
-                let entry = CacheValue::new(Some(*source.lock()), TtlAt::FOREVER);
+                let entry = Found::from(CacheValue::new(Some(*source.lock()), TtlAt::FOREVER));
                 end(leader, entry.clone());
                 entry
             }
@@ -37,7 +37,7 @@ fn read(flights: &Flights<u8>, tier: &LocalTier<u8>, source: &Mutex<u8>, end: En
                 _ => continue,
             },
         };
-        return *entry.value().unwrap();
+        return *entry.entry.value().unwrap();
     }
 }
 

@@ -8,10 +8,11 @@ use std::{
 use cocache_api::{BoxFuture, Error};
 use parking_lot::Mutex;
 
-use super::Cache;
+use super::{Cache, Declared};
 use crate::{
     CacheKey,
     cache::{self, Probe, match_rows},
+    local::ValueTags,
     read::{Failure, Loads, Origin, Wanted},
 };
 
@@ -89,17 +90,19 @@ impl<Id: Eq + Hash, V, T: Held<V>, S: BuildHasher + Default> ReadMany<Id, V> for
 pub struct Batch<'c, Id, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
     ids: Vec<Id>,
+    of_value: Option<ValueTags<V>>,
     probes: Vec<Result<Probe<V>, Error>>,
 }
 
 impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c, Id, V> {
     pub fn new(cache: &'c Cache<V>) -> Self {
-        Self { cache, ids: Vec::new(), probes: Vec::new() }
+        Self { cache, ids: Vec::new(), of_value: None, probes: Vec::new() }
     }
 
-    pub fn add(&mut self, id: &Id, key: &(impl CacheKey + Sync)) {
+    pub fn add(&mut self, id: &Id, key: &(impl CacheKey + Sync), declared: &Declared<'_, V>) {
+        self.of_value = declared.of_value;
         self.ids.push(id.clone());
-        self.probes.push(self.cache.probe(key));
+        self.probes.push(self.cache.probe(key, declared));
     }
 
     /// On any failure of the cache, it calls through with all the ids.
@@ -107,7 +110,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         self,
         call: impl Fn(Vec<Id>) -> F + Send + Sync,
     ) -> R {
-        let Self { cache, ids, probes } = self;
+        let Self { cache, ids, of_value, probes } = self;
         let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
         let (kept, unasked) = (Mutex::new(None), Mutex::new(Vec::new()));
         let read = {
@@ -125,7 +128,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
                     Ok(loads)
                 })
             };
-            cache.instance().reader.read(&batch.misses, &Origin::Caller(&load)).await
+            cache.instance().reader.read(&batch.misses, of_value, &Origin::Caller(&load)).await
         };
         let read = match (read, kept.into_inner()) {
             (Ok(read), _) => Ok(read),

@@ -22,12 +22,15 @@ pub use self::{
     write::{AlwaysSucceeds, Keys, Returned, Write},
 };
 use crate::{CacheBuilder, CoherentCache, key::KeyFormat};
+pub use crate::{key::Tag, local::Declared};
 
 type Cache<V> = CoherentCache<RepoKey, V>;
 
 pub fn builder<V: Send + Sync + 'static, T>(
     name: &str,
+    has_tags: bool,
     wrap: impl FnOnce(Cache<V>) -> T + Send + 'static,
 ) -> CacheBuilder<RepoKey, V, T> {
-    CacheBuilder::new(name.to_owned(), KeyFormat::Natural(RepoKey::write_text), wrap).reloadable()
+    CacheBuilder::new(name.to_owned(), KeyFormat::Natural(RepoKey::write_text), wrap)
+        .for_repository(has_tags)
 }

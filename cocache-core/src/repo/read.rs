@@ -2,11 +2,11 @@ use std::{convert::Infallible, sync::Arc};
 
 use cocache_api::BoxFuture;
 
-use super::{Cache, Write};
-use crate::{CacheKey, LoadError, cache::Probe, key::StorageKey};
+use super::{Cache, Declared, Write};
+use crate::{CacheKey, LoadError, cache::Probe, key::Target, local::ValueTags};
 
 /// A read that the local tier has not answered. It has no key if the key cannot be cached.
-pub struct Miss(Option<StorageKey>);
+pub struct Miss<V>(Option<Target>, Option<ValueTags<V>>);
 
 /// A return type that carries one value of `V`.
 #[diagnostic::on_unimplemented(
@@ -31,24 +31,29 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     }
 
     #[inline]
-    fn probe(cache: &Cache<V>, key: &(impl CacheKey + Sync)) -> Result<Self, Miss> {
-        if let Some(found) = cache.local_hit(key).and_then(|entry| Self::found(entry.into_value()))
-        {
+    fn probe(
+        cache: &Cache<V>,
+        key: &(impl CacheKey + Sync),
+        declared: &Declared<'_, V>,
+    ) -> Result<Self, Miss<V>> {
+        let hit = cache.local_hit(key, declared);
+        if let Some(found) = hit.and_then(|entry| Self::found(entry.into_value())) {
             return Ok(found);
         }
-        match cache.probe_filter(key) {
+        let miss = |miss| Miss(miss, declared.of_value);
+        match cache.probe_filter(key, declared.tags) {
             Ok(Probe::Answered(_)) => {
-                Self::found(None).ok_or_else(|| Miss(cache.storage_key(key).ok()))
+                Self::found(None).ok_or_else(|| miss(cache.target(key, declared.tags).ok()))
             }
-            Ok(Probe::Miss(key)) => Err(Miss(Some(key))),
-            Err(_) => Err(Miss(None)),
+            Ok(Probe::Miss(key)) => Err(miss(Some(key))),
+            Err(_) => Err(miss(None)),
         }
     }
 
     /// On any failure of the cache, it calls through.
     fn load<'a, F>(
         cache: &'a Cache<V>,
-        Miss(key): Miss,
+        Miss(miss, of_value): Miss<V>,
         call: impl FnOnce() -> F + Send + 'a,
     ) -> BoxFuture<'a, Self>
     where
@@ -56,20 +61,20 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         Self: 'a,
     {
         Box::pin(async move {
-            let Some(key) = key else { return call().await };
+            let Some(miss) = miss else { return call().await };
+            let key = Arc::clone(&miss.key);
             let mut call = Some(call);
             let mut call_once = || call.take().expect("a read that has loaded has its answer")();
-            let outdated = match cache
-                .read_with(Arc::clone(&key), || async { call_once().await.split() })
-                .await
-            {
-                Ok(value) => match Self::found(value) {
-                    Some(found) => return found,
-                    None => vec![key],
-                },
-                Err(LoadError::Loader(error)) => return Self::failed(error),
-                Err(LoadError::Cache(_)) => Vec::new(),
-            };
+            let outdated =
+                match cache.read_with(miss, of_value, || async { call_once().await.split() }).await
+                {
+                    Ok(value) => match Self::found(value) {
+                        Some(found) => return found,
+                        None => vec![key],
+                    },
+                    Err(LoadError::Loader(error)) => return Self::failed(error),
+                    Err(LoadError::Cache(_)) => Vec::new(),
+                };
             // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
             let parts = call_once().await.split();
             if parts.is_ok() && !outdated.is_empty() {

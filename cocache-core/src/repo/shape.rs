@@ -63,7 +63,7 @@ impl<T: ?Sized> Peel for Shape<T> {}
 #[diagnostic::on_unimplemented(
     message = "this part of the key is `{Self}`, but the first read of these entries has `{Read}` in its place",
     label = "write an expression of type `{Read}`",
-    note = "keys of another kind need a tag: `key = (\"email\", email)`"
+    note = "keys of another kind need a family: `key = (\"email\", email)`"
 )]
 pub trait SameKey<Read: ?Sized> {}
 
@@ -73,8 +73,8 @@ impl<T: ?Sized> SameKey<T> for T {}
 pub fn same<T: SameKey<Read> + ?Sized, Read: ?Sized>(_: (Shape<T>, Shape<Read>)) {}
 
 #[diagnostic::on_unimplemented(
-    message = "a key that begins with `{Self}` could be taken for one of this trait's tagged keys",
-    label = "give this key a tag too: `key = (\"id\", id)`"
+    message = "a key that begins with `{Self}` could be taken for one of this trait's keys that have a family",
+    label = "give this key a family too: `key = (\"id\", id)`"
 )]
 pub trait NotText {}
 

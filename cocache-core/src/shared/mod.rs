@@ -14,8 +14,8 @@ use std::{
 };
 
 use cocache_api::{
-    Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, Lookup, Marker, Partition,
-    ServerStates, StoreWrite, Token, TtlAt,
+    BoxFuture, Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, Lookup, Marker,
+    Partition, Seen, ServerStates, StoreWrite, Stored, TagToken, Token, TtlAt,
 };
 
 pub(crate) use self::admission::Verdict;
@@ -104,6 +104,51 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         self.lease_for(Purpose::Lease, keys, token, ttl).await
     }
 
+    /// Only for a store that has records, like the next.
+    pub(crate) async fn get_records(
+        &self,
+        keys: &[StorageKey],
+        version: Option<u32>,
+    ) -> Vec<Result<Stored<V>, Error>> {
+        self.requests
+            .send(Purpose::Read, keys, &version, |store, keys, version| {
+                store.records().map_or_else(no_answers, |store| store.get_records(keys, *version))
+            })
+            .await
+    }
+
+    pub(crate) async fn lease_records(
+        &self,
+        keys: &[(StorageKey, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<V>, Error>> {
+        self.requests
+            .send(Purpose::Lease, keys, &(token, ttl), |store, keys, &(token, ttl)| {
+                store
+                    .records()
+                    .map_or_else(no_answers, |store| store.lease_records(keys, token, ttl))
+            })
+            .await
+    }
+
+    /// Only for a store that has tokens.
+    pub(crate) async fn obtain_tokens(
+        &self,
+        keys: &[StorageKey],
+        unused: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Option<TagToken>, Error>> {
+        self.longest_ttl.fetch_max(millis(ttl), Relaxed);
+        self.requests
+            .send(Purpose::Lease, keys, &(unused, ttl), |store, keys, &(unused, ttl)| {
+                store
+                    .tokens()
+                    .map_or_else(no_answers, |store| store.obtain_tokens(keys, unused, ttl))
+            })
+            .await
+    }
+
     /// A lease that only keeps other instances away, and so needs no admission.
     pub(crate) async fn lock(
         &self,
@@ -152,12 +197,12 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         publisher: &ClientId,
     ) -> Vec<Result<bool, Error>> {
         self.note_ttls(writes);
-        let args = &(Arc::clone(self.requests.monitor.name()), publisher.clone());
+        let args = &(Arc::clone(self.requests.monitor.channel()), publisher.clone());
         self.requests
             .send(Purpose::Write, writes, args, |store, writes, (name, publisher)| {
                 match store.publishing() {
                     Some(store) => store.write_and_publish(writes, name, publisher),
-                    None => Box::pin(async { Vec::new() }),
+                    None => no_answers(),
                 }
             })
             .await
@@ -213,6 +258,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
             StoreWrite::Set(entry)
             | StoreWrite::Fill(_, entry)
             | StoreWrite::Unfence(_, Some(entry)) => Some(entry),
+            StoreWrite::Record(_, record) => Some(&record.entry),
             _ => None,
         });
         if let Some(latest) = entries.map(cocache_api::CacheValue::ttl_at).max() {
@@ -237,6 +283,11 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
             monitor.store_failed(error);
         }
     }
+}
+
+/// For a store that has gone back on what it said it can do. The request then fails.
+fn no_answers<'a, T>() -> BoxFuture<'a, Vec<T>> {
+    Box::pin(async { Vec::new() })
 }
 
 fn millis(duration: Duration) -> u64 {

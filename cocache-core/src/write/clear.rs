@@ -20,14 +20,17 @@ impl Drop for PendingClear {
 }
 
 impl<V: Send + Sync + 'static> Writer<V> {
-    pub(crate) async fn clear(self: &Arc<Self>) -> Result<WriteOutcome, Error> {
+    /// Clears the keys that start with `part` after the prefix. Every local copy goes, and a clear
+    /// that has to be queued or repeated is one of the whole cache.
+    pub(crate) async fn clear(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
+        let prefix = self.keys.storage_key(part)?;
         let span = tracing::debug_span!("cocache.clear", cache = &**self.monitor.name());
         self.check_clear()?;
         self.tasks.worker.follow_caller();
         let mut pending = PendingClear(Some(Arc::clone(&self.backlog)));
         let writer = Arc::clone(self);
         let clear = async move {
-            let outcome = writer.clear_or_queue().await;
+            let outcome = writer.clear_or_queue(&prefix).await;
             pending.0.take();
             drop(pending);
             outcome
@@ -46,9 +49,9 @@ impl<V: Send + Sync + 'static> Writer<V> {
         Ok(())
     }
 
-    async fn clear_or_queue(&self) -> Result<WriteOutcome, Error> {
+    async fn clear_or_queue(&self, prefix: &str) -> Result<WriteOutcome, Error> {
         self.backlog.recent.note_clear();
-        match self.try_clear().await {
+        match self.try_clear(prefix).await {
             Ok(()) => Ok(WriteOutcome::Applied),
             Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
             Err(_) => {
@@ -60,11 +63,11 @@ impl<V: Send + Sync + 'static> Writer<V> {
         }
     }
 
-    pub(super) async fn try_clear(&self) -> Result<(), Error> {
+    pub(super) async fn try_clear(&self, prefix: &str) -> Result<(), Error> {
         self.check_clear()?;
         self.local.reset();
         if let Some(shared) = &self.shared {
-            shared.clear(self.keys.prefix()).await?;
+            shared.clear(prefix).await?;
             self.local.reset();
         }
         self.announcer.publish_clear().await

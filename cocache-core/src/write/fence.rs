@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, StoreWrite, Token, WriteOutcome};
+use cocache_api::{RecordWrite, StoreWrite, Token, WriteOutcome};
 
-use super::{Author, Writer, Writes, evictions};
-use crate::{key::StorageKey, local::Stamp};
+use super::{Author, LocalChange, Writer, Writes, evictions};
+use crate::{key::StorageKey, local::Stamp, records::Prepared};
 
 /// A write in progress. Dropping it treats the write's fate as unknown.
 pub(crate) struct Fence<V: Send + Sync + 'static> {
@@ -35,25 +35,30 @@ impl<V: Send + Sync + 'static> Fence<V> {
     }
 
     /// Ends a write whose fate is known. `saved` is cached if nothing else touched the key.
-    pub(crate) async fn finish(mut self, saved: Option<CacheValue<V>>) -> WriteOutcome {
+    pub(crate) async fn finish(mut self, saved: Option<Prepared<V>>) -> WriteOutcome {
         let lag = self.writer.settings.replica_lag;
         // An unacknowledged fence may have landed after the commit, and after a newer write.
-        let saved = saved.filter(|_| self.acknowledged && lag.is_zero());
-        let write = match (self.token, saved) {
+        let saved = saved.filter(|saved| self.acknowledged && lag.is_zero() && saved.is_storable());
+        let write = match (self.token, &saved) {
             (Some(token), _) if !lag.is_zero() => StoreWrite::Hold(token, lag),
-            (Some(token), saved) => StoreWrite::Unfence(token, saved),
-            (None, Some(saved)) if self.stamp.is_some() => StoreWrite::Set(saved),
+            (Some(token), Some(saved)) => saved.write(RecordWrite::Unfence(token)),
+            (Some(token), None) => StoreWrite::Unfence(token, None),
+            (None, Some(saved)) if self.stamp.is_some() => saved.write(RecordWrite::Set),
             (None, _) => StoreWrite::Evict,
         };
         let writes = self.writes(write);
         self.keys.clear();
-        self.writer.change_since(writes, Author::Caller, self.stamp).await.outcome
+        let terms = saved.into_iter().map(|saved| saved.found.terms).collect();
+        let local = LocalChange { expected: self.stamp, terms };
+        self.writer.change_with(writes, Author::Caller, local).await.outcome
     }
 
-    /// Ends a write that returned an error, whose commit may still be on its way.
-    pub(crate) async fn fail(self) -> WriteOutcome {
-        self.evict_again_later();
-        self.finish(None).await
+    /// Ends a write that has returned. One that returned an error may still commit.
+    pub(crate) async fn end(self, succeeded: bool, saved: Option<Prepared<V>>) -> WriteOutcome {
+        if !succeeded {
+            self.evict_again_later();
+        }
+        self.finish(saved).await
     }
 
     fn evict_again_later(&self) {

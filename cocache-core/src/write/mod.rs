@@ -5,10 +5,11 @@ mod clear;
 mod fence;
 mod restore;
 mod retry;
+mod set;
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, StoreWrite, WriteOutcome};
+use cocache_api::{__terms::Terms, Error, RecordWrite, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -18,8 +19,9 @@ use crate::{
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
-    local::{LocalTier, ReadContext, Stamp},
+    local::{Found, LocalTier, ReadContext, Stamp},
     observe::{Count, Monitor},
+    records::Recorder,
     settings::Settings,
     shared::{SharedTier, is_uncacheable},
     tasks::{Tasks, Unstoppable},
@@ -37,6 +39,15 @@ enum Author {
     Timer,
     /// The retry queue, which has to find out whether the bus is back.
     Retry,
+}
+
+/// What a change needs where there is no shared tier, and so stores its values locally.
+#[derive(Default)]
+struct LocalChange {
+    /// A value is kept only if its key's stamp is still this.
+    expected: Option<Stamp>,
+    /// Those of each write, if any has them.
+    terms: Vec<Option<Arc<Terms>>>,
 }
 
 struct Changed {
@@ -81,6 +92,7 @@ pub(crate) struct Writer<V> {
     pub(crate) keys: KeySpace,
     pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
+    pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) announcer: Announcer,
     /// Whether the store publishes on the announcer's bus, which saves each change a round trip.
     pub(crate) store_publishes: bool,
@@ -96,26 +108,15 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.change(evictions(keys), Author::Caller).await.outcome
     }
 
-    pub(crate) async fn set(
-        self: &Arc<Self>,
-        entries: Vec<(StorageKey, CacheValue<V>)>,
-    ) -> Result<WriteOutcome, Error> {
-        let writes =
-            entries.into_iter().map(|(key, entry)| (key, StoreWrite::Set(entry))).collect();
-        let changed = self.change(writes, Author::Caller).await;
-        changed.rejected.map_or(Ok(changed.outcome), Err)
-    }
-
     fn change(self: &Arc<Self>, writes: Writes<V>, author: Author) -> Unstoppable<'_, Changed> {
-        self.change_since(writes, author, None)
+        self.change_with(writes, author, LocalChange::default())
     }
 
-    /// With no shared tier, a value is kept only if its key's stamp is still `expected`.
-    fn change_since(
+    fn change_with(
         self: &Arc<Self>,
         writes: Writes<V>,
         author: Author,
-        expected: Option<Stamp>,
+        local: LocalChange,
     ) -> Unstoppable<'_, Changed> {
         if author == Author::Caller {
             self.tasks.worker.follow_caller();
@@ -124,19 +125,14 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let span = tracing::debug_span!("cocache.change", cache, keys = writes.len());
         let mut pending = Pending { writer: Arc::clone(self), writes };
         let steps = async move {
-            let changed = pending.writer.four_steps(&pending.writes, author, expected).await;
+            let changed = pending.writer.four_steps(&pending.writes, author, local).await;
             pending.writes.clear();
             changed
         };
         self.tasks.tracked(steps.instrument(span))
     }
 
-    async fn four_steps(
-        &self,
-        writes: &Writes<V>,
-        author: Author,
-        expected: Option<Stamp>,
-    ) -> Changed {
+    async fn four_steps(&self, writes: &Writes<V>, author: Author, local: LocalChange) -> Changed {
         let mut changed = Changed {
             outcome: WriteOutcome::Applied,
             acknowledged: true,
@@ -145,7 +141,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         };
         let progress = match &self.shared {
             Some(shared) => self.change_both_tiers(shared, writes, author, &mut changed).await,
-            None => self.change_local_tier(writes, expected, &mut changed),
+            None => self.change_local_tier(writes, local, &mut changed),
         };
 
         // Announcing a change that the store lacks would only make peers copy the old value again.
@@ -233,14 +229,16 @@ impl<V: Send + Sync + 'static> Writer<V> {
     fn change_local_tier(
         &self,
         writes: &Writes<V>,
-        expected: Option<Stamp>,
+        LocalChange { expected, terms }: LocalChange,
         changed: &mut Changed,
     ) -> Vec<Progress> {
+        let mut terms = terms.into_iter();
         for (key, write) in writes {
+            let terms = terms.next().flatten();
             match write {
                 StoreWrite::Set(entry) => {
                     let read = ReadContext { began: Instant::now(), degraded: false };
-                    self.local.replace(key, expected, entry, read);
+                    self.local.replace(key, expected, &Found { entry: entry.clone(), terms }, read);
                 }
                 _ => changed.stamp = Some(self.local.invalidate(key)),
             }
@@ -271,7 +269,9 @@ fn keys_at<V>(stage: Progress, writes: &Writes<V>, progress: &[Progress]) -> Vec
 
 fn without_value<V>(write: &StoreWrite<V>) -> StoreWrite<V> {
     match write {
-        StoreWrite::Unfence(token, _) => StoreWrite::Unfence(*token, None),
+        StoreWrite::Unfence(token, _) | StoreWrite::Record(RecordWrite::Unfence(token), _) => {
+            StoreWrite::Unfence(*token, None)
+        }
         _ => StoreWrite::Evict,
     }
 }

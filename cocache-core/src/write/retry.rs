@@ -77,7 +77,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
             return false;
         }
         let generation = queue.generation();
-        let cleared = match writer.try_clear().await {
+        let cleared = match writer.try_clear(writer.keys.prefix()).await {
             Ok(()) => true,
             // Where nothing can ever be cleared, every stale entry has to expire.
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config) => {

@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, CacheValue,
     Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error, ErrorKind, LocalBus,
-    Lookup, MemoryStore, Partition, StoreWrite, Token, WeakSubscriber,
+    Lookup, MemoryStore, Partition, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored,
+    TagToken, Token, TokenStore, WeakSubscriber,
 };
 use tokio::time::sleep;
 
@@ -51,13 +52,13 @@ pub struct State {
 }
 
 #[derive(Clone)]
-pub struct Link {
-    pub store: MemoryStore<u32>,
+pub struct Link<V = u32> {
+    pub store: MemoryStore<V>,
     pub bus: LocalBus,
     pub state: Arc<Mutex<State>>,
 }
 
-impl Link {
+impl<V: Send + Sync + 'static> Link<V> {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -121,12 +122,12 @@ async fn through<T>(health: Health, request: impl Future<Output = T>) -> Result<
 }
 
 #[async_trait]
-impl CacheStore<u32> for Link {
-    async fn get(&self, key: &str) -> Lookup<u32> {
+impl<V: Send + Sync + 'static> CacheStore<V> for Link<V> {
+    async fn get(&self, key: &str) -> Lookup<V> {
         self.get_many(&[key.into()]).await.remove(0)
     }
 
-    async fn set(&self, key: &str, entry: CacheValue<u32>) -> Result<(), Error> {
+    async fn set(&self, key: &str, entry: CacheValue<V>) -> Result<(), Error> {
         self.request(key, 1, self.store.set(key, entry)).await?
     }
 
@@ -136,7 +137,7 @@ impl CacheStore<u32> for Link {
 }
 
 #[async_trait]
-impl DistributedCache<u32> for Link {
+impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
     fn capabilities(&self) -> Capabilities {
         self.state().capabilities.unwrap_or(self.store.capabilities())
     }
@@ -145,7 +146,15 @@ impl DistributedCache<u32> for Link {
         Partition(usize::from(key.ends_with('9') && self.state().nines.is_some()))
     }
 
-    async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<u32>, Error> {
+    fn records(&self) -> Option<&dyn RecordStore<V>> {
+        Some(self)
+    }
+
+    fn tokens(&self) -> Option<&dyn TokenStore> {
+        Some(self)
+    }
+
+    async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
         self.lease_many(&[key.into()], token, ttl).await.remove(0)
     }
 
@@ -162,7 +171,7 @@ impl DistributedCache<u32> for Link {
         self.request(prefix, 0, self.store.clear(prefix, cursor)).await?
     }
 
-    async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<u32>> {
+    async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<V>> {
         let reads = self.state().reads;
         let read = async {
             through(reads, self.store.get_many(keys))
@@ -179,14 +188,14 @@ impl DistributedCache<u32> for Link {
         keys: &[Arc<str>],
         token: Token,
         ttl: Duration,
-    ) -> Vec<Result<Claim<u32>, Error>> {
+    ) -> Vec<Result<Claim<V>, Error>> {
         if let Health::Failing(kind) = self.state().leases {
             return keys.iter().map(|_| Err(Error::new(kind, "injected"))).collect();
         }
         self.batch(&keys[0], keys.len(), self.store.lease_many(keys, token, ttl)).await
     }
 
-    async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<u32>)]) -> Vec<Result<bool, Error>> {
+    async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<V>)]) -> Vec<Result<bool, Error>> {
         let has_value = matches!(
             writes[0].1,
             StoreWrite::Set(_) | StoreWrite::Fill(..) | StoreWrite::Unfence(_, Some(_))
@@ -203,7 +212,48 @@ impl DistributedCache<u32> for Link {
 }
 
 #[async_trait]
-impl CacheEvictedEventBus for Link {
+impl<V: Send + Sync + 'static> RecordStore<V> for Link<V> {
+    async fn get_records(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<Result<Stored<V>, Error>> {
+        self.batch(&keys[0], keys.len(), self.store.get_records(keys, version)).await
+    }
+
+    async fn lease_records(
+        &self,
+        keys: &[(Arc<str>, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<V>, Error>> {
+        self.batch(&keys[0].0, keys.len(), self.store.lease_records(keys, token, ttl)).await
+    }
+
+    async fn write_record(
+        &self,
+        key: &str,
+        write: RecordWrite,
+        record: Record<V>,
+    ) -> Result<bool, Error> {
+        self.request(key, 1, self.store.write_record(key, write, record)).await?
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static> TokenStore for Link<V> {
+    async fn obtain_tokens(
+        &self,
+        keys: &[Arc<str>],
+        unused: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Option<TagToken>, Error>> {
+        self.batch(&keys[0], keys.len(), self.store.obtain_tokens(keys, unused, ttl)).await
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static> CacheEvictedEventBus for Link<V> {
     async fn publish(&self, events: &[CacheEvictedEvent]) -> Result<(), Error> {
         let health = self.state().bus;
         through(health, self.bus.publish(events)).await?

@@ -14,6 +14,7 @@ mod outages;
 mod queue;
 mod runtimes;
 mod settings;
+mod tags;
 mod trust;
 mod values;
 mod world;

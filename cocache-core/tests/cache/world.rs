@@ -8,7 +8,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{CacheBuilder, CacheStore, Clock, CoherentCache, LocalBus, MemoryStore};
+use cocache_core::{
+    CacheBuilder, CacheStore, Clock, CoherentCache, LocalBus, MemoryStore, Tags, TagsBuilder,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Link, State};
@@ -46,6 +48,7 @@ pub struct Source {
 pub struct World {
     pub store: MemoryStore<u32>,
     pub clock: Clock,
+    tokens: MemoryStore<String>,
     bus: LocalBus,
     source: Arc<Mutex<Source>>,
 }
@@ -54,7 +57,13 @@ impl World {
     pub fn new() -> Self {
         let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
         let store = MemoryStore::new().with_clock(clock);
-        Self { store, clock, bus: LocalBus::new(), source: Arc::default() }
+        Self {
+            store,
+            tokens: MemoryStore::new().with_clock(clock),
+            clock,
+            bus: LocalBus::new(),
+            source: Arc::default(),
+        }
     }
 
     pub fn source(&self) -> MutexGuard<'_, Source> {
@@ -102,6 +111,14 @@ impl World {
         let builder =
             self.local_builder().store(Arc::new(link.clone())).bus(Arc::new(link.clone()));
         Instance { cache: configure(builder).build().await.unwrap(), link }
+    }
+
+    /// One process's tags, on a link of their own.
+    pub async fn tags(&self) -> (Tags, Link<String>) {
+        let link =
+            Link { store: self.tokens.clone(), bus: self.bus.clone(), state: Arc::default() };
+        let builder = TagsBuilder::new(Arc::new(link.clone()), Arc::new(link.clone()));
+        (builder.clock(self.clock).build().await.unwrap(), link)
     }
 
     /// For a cache with the source and no backend.

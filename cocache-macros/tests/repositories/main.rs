@@ -4,5 +4,6 @@
 mod forms;
 mod reads;
 mod spelling;
+mod tags;
 mod users;
 mod writes;

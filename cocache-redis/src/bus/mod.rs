@@ -9,7 +9,7 @@ mod listener;
 mod roster;
 mod session;
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
@@ -21,7 +21,10 @@ use self::{listener::Listener, roster::Roster};
 use crate::{
     RedisConfig,
     connection::{Delivery, Lane, Timeout},
-    format::event::{self, CLEAR_CHANNEL},
+    format::{
+        event::{self, CLEAR_CHANNEL},
+        namespace::Namespace,
+    },
     topology::{Request, Router, Script},
     wire::Commands,
 };
@@ -32,6 +35,9 @@ const LAZY_PATIENCE: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub(crate) struct RedisBus {
     pub(crate) router: Arc<Router>,
+    pub(crate) namespace: Namespace,
+    /// Equal only for buses with the same one master and the same namespace.
+    pub(crate) address: Option<Arc<str>>,
     roster: Arc<Roster>,
     lazy: bool,
     patience: Duration,
@@ -51,7 +57,15 @@ impl RedisBus {
         };
         router.background.spawn(listener.follow_masters());
         let patience = if lazy { LAZY_PATIENCE } else { config.connect_timeout };
-        Ok(Self { router, roster, lazy, patience, timeout: Timeout::NONE })
+        let (namespace, address) =
+            (Namespace::default(), router.master_name.as_deref().map(Arc::from));
+        Ok(Self { router, namespace, address, roster, lazy, patience, timeout: Timeout::NONE })
+    }
+
+    pub(crate) fn in_namespace(&self, namespace: Namespace) -> Self {
+        let address =
+            self.router.master_name.as_deref().map(|master| namespace.apply(master).into());
+        Self { namespace, address, ..self.clone() }
     }
 
     /// Fails unless a master takes commands and this user may subscribe.
@@ -65,7 +79,7 @@ impl RedisBus {
 
     async fn send(&self, messages: &[Message<'_>]) -> Result<(), Error> {
         let delivery = Delivery::new(Lane::Changes, self.timeout);
-        for messages in messages.chunk_by(|a, b| a.cache_name == b.cache_name) {
+        for messages in messages.chunk_by(|a, b| a.name == b.name) {
             let sent = self.router.send(delivery, messages).await;
             sent.into_iter().try_for_each(|sent| sent.map(drop))?;
         }
@@ -77,24 +91,29 @@ impl RedisBus {
 #[warn(clippy::missing_trait_methods)]
 impl CacheEvictedEventBus for RedisBus {
     async fn publish(&self, events: &[CacheEvictedEvent]) -> Result<(), Error> {
-        let messages: Vec<_> = events.iter().map(Message::eviction).collect();
+        let messages: Vec<_> =
+            events.iter().map(|event| Message::eviction(event, &self.namespace)).collect();
         self.send(&messages).await
     }
 
     async fn register(&self, subscriber: WeakSubscriber) -> Result<(), Error> {
-        if subscriber.cache_name() == CLEAR_CHANNEL {
+        let channel: Arc<str> = self.namespace.apply(subscriber.cache_name()).into();
+        if &*channel == CLEAR_CHANNEL {
             return Err(Error::new(
                 ErrorKind::Config,
                 format!("the `name` {CLEAR_CHANNEL} is reserved"),
             ));
         }
-        match timeout(self.patience, self.roster.add(subscriber.clone())).await {
+        match timeout(self.patience, self.roster.add(Arc::clone(&channel), subscriber.clone()))
+            .await
+        {
             Ok(Ok(Err(error))) if error.kind() == ErrorKind::Denied && !self.lazy => {
                 self.roster.remove(&subscriber);
                 return Err(error);
             }
             Ok(Ok(_)) => {}
             _ => self.roster.give_up_waiting(
+                &channel,
                 &subscriber,
                 &Error::new(ErrorKind::Timeout, "Redis has not confirmed the subscription yet"),
             ),
@@ -107,8 +126,9 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     async fn publish_clear(&self, cache_name: &str, publisher_id: &ClientId) -> Result<(), Error> {
-        let body = event::encode(cache_name, publisher_id);
-        self.send(&[Message { cache_name, channel: CLEAR_CHANNEL, body }]).await
+        let name = self.namespace.apply(cache_name);
+        let body = event::encode(&name, publisher_id);
+        self.send(&[Message { name, is_clear: true, body }]).await
     }
 
     fn self_timed(&self, limit: Duration) -> Option<Arc<dyn CacheEvictedEventBus>> {
@@ -116,32 +136,34 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     fn address(&self) -> Option<&str> {
-        self.router.master_name.as_deref()
+        self.address.as_deref()
     }
 }
 
 struct Message<'a> {
-    cache_name: &'a str,
-    channel: &'a str,
+    /// The cache's name, with its namespace.
+    name: Cow<'a, str>,
+    is_clear: bool,
     body: String,
 }
 
 impl<'a> Message<'a> {
-    fn eviction(event: &'a CacheEvictedEvent) -> Self {
-        Self {
-            cache_name: event.cache_name(),
-            channel: event.cache_name(),
-            body: event::encode(event.key(), event.publisher_id()),
-        }
+    fn eviction(event: &'a CacheEvictedEvent, namespace: &Namespace) -> Self {
+        let body = event::encode(&namespace.apply(event.key()), event.publisher_id());
+        Self { name: namespace.apply(event.cache_name()), is_clear: false, body }
     }
 }
 
 impl Request<1> for Message<'_> {
     fn key(&self) -> &[u8] {
-        self.cache_name.as_bytes()
+        self.name.as_bytes()
     }
 
     fn write(&self, _: usize, _: Script, commands: &mut Commands) {
-        commands.push(&["PUBLISH", self.channel, &self.body]);
+        commands.push(&[
+            "PUBLISH",
+            if self.is_clear { CLEAR_CHANNEL } else { &self.name },
+            &self.body,
+        ]);
     }
 }

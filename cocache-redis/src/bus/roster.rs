@@ -1,5 +1,7 @@
 //! The subscribers of one process, and which session each is hearing its events through.
 //!
+//! A name here is a channel: a cache's name with its namespace.
+//!
 //! One task makes the calls about the subscription, so they come in order, and it holds no lock
 //! meanwhile. A failover is announced by whichever task finds it.
 
@@ -13,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{CacheEvictedSubscriber, Error, NamedCache, WeakSubscriber};
+use cocache_api::{CacheEvictedSubscriber, Error, WeakSubscriber};
 use parking_lot::Mutex;
 use tokio::{
     sync::{oneshot, watch},
@@ -54,9 +56,12 @@ impl Roster {
         self.changes.subscribe()
     }
 
-    pub(super) fn add(&self, subscriber: WeakSubscriber) -> oneshot::Receiver<Result<(), Error>> {
+    pub(super) fn add(
+        &self,
+        name: Arc<str>,
+        subscriber: WeakSubscriber,
+    ) -> oneshot::Receiver<Result<(), Error>> {
         let (verdict, receiver) = oneshot::channel();
-        let name = subscriber.cache_name().into();
         self.members.lock().entry(name).or_default().push(Member {
             subscriber,
             session: None,
@@ -77,10 +82,10 @@ impl Roster {
     }
 
     /// Under the lock, so that it cannot overtake the reset of a confirmation.
-    pub(super) fn give_up_waiting(&self, subscriber: &WeakSubscriber, cause: &Error) {
+    pub(super) fn give_up_waiting(&self, name: &str, subscriber: &WeakSubscriber, cause: &Error) {
         let alive = subscriber.upgrade();
         let members = self.members.lock();
-        let mut same_name = members.get(subscriber.cache_name()).into_iter().flatten();
+        let mut same_name = members.get(name).into_iter().flatten();
         if same_name.any(|member| member.subscriber == *subscriber && member.session.is_none())
             && let Some(alive) = &alive
         {

@@ -200,8 +200,17 @@ impl<'a> Session<'a> {
                 roster.notify(name, |subscriber| subscriber.on_cleared(&publisher));
             }
             (_, Some((key, publisher))) => {
-                let event = CacheEvictedEvent::new(channel, key, publisher);
-                roster.notify(channel, |subscriber| subscriber.on_evicted(&event));
+                roster.notify(channel, |subscriber| {
+                    let name = subscriber.cache_name();
+                    let namespace = channel.strip_suffix(name).unwrap_or_default();
+                    if let Some(key) = key.strip_prefix(namespace) {
+                        subscriber.on_evicted(&CacheEvictedEvent::new(
+                            name,
+                            key,
+                            publisher.clone(),
+                        ));
+                    }
+                });
             }
             (_, None) => roster.unreadable(self.id, channel),
         }

@@ -1,7 +1,9 @@
-//! Format version 1: what is written to Redis. Fleets of mixed versions depend on every byte.
+//! What is written to Redis. Fleets of mixed versions depend on every byte.
 //!
-//! The layout of leases and fences is in `store/entry.lua`.
+//! The layout of leases and fences is in `store/key.lua`.
 
 pub(crate) mod event;
 pub(crate) mod marker;
+pub(crate) mod namespace;
+pub(crate) mod record;
 pub(crate) mod value;

@@ -5,7 +5,7 @@ use cocache_api::{ClearCursor, Error, ErrorKind};
 use super::write::{self, Operation, Write};
 use crate::{
     connection::{Delivery, Lane, Timeout},
-    format::marker,
+    format::{marker, namespace::Namespace},
     topology::Router,
     wire::{Commands, Reply, text, unexpected},
 };
@@ -17,6 +17,7 @@ pub(super) async fn step(
     router: &Router,
     timeout: Timeout,
     evict: Operation,
+    namespace: &Namespace,
     prefix: &str,
     cursor: Option<ClearCursor>,
 ) -> Result<Option<ClearCursor>, Error> {
@@ -33,11 +34,12 @@ pub(super) async fn step(
         return Err(Error::unavailable("the masters changed during a clear"));
     };
 
-    let (position, pattern) = (position.to_string(), pattern(prefix));
+    let (position, pattern) = (position.to_string(), pattern(&namespace.apply(prefix)));
     let scan = || Commands::of(&[&["SCAN", &position, "MATCH", &pattern, "COUNT", KEYS_PER_STEP]]);
     let replies = master.accepted(master.send(delivery, scan).await?)?;
     let (position, keys) = page(&replies).ok_or_else(|| unexpected("SCAN"))?;
-    let entries = keys.filter(|key| !key.starts_with(marker::PREFIX.as_bytes()));
+    let markers = namespace.apply(marker::PREFIX);
+    let entries = keys.filter(|key| !key.starts_with(markers.as_bytes()));
     let evictions: Vec<_> = entries.map(|key| Write::new(key, evict, None)).collect();
     let evicted = write::send(router, &evictions, timeout).await;
     evicted.into_iter().try_for_each(|evicted| evicted.map(drop))?;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Codec,
-    wire::{Reply, text, unexpected},
+    wire::{Reply, outcome, text, unexpected},
 };
 
 impl<C> RedisStore<C> {
@@ -57,8 +57,19 @@ impl<C> RedisStore<C> {
         for key in keys {
             requests.push(Write::new(key.as_bytes(), operation, Some(token)).lasting(ttl));
         }
+        self.send_leases(keys, &requests).await
+    }
+
+    pub(super) async fn send_leases<V>(
+        &self,
+        keys: &[&Arc<str>],
+        requests: &[Write<'_>],
+    ) -> Vec<Result<Claim<V>, Error>>
+    where
+        C: Codec<V>,
+    {
         let asked = SystemTime::now();
-        let replies = write::send(&self.router, &requests, self.timeout).await;
+        let replies = write::send(&self.router, requests, self.timeout).await;
         let mut claims = Vec::with_capacity(keys.len());
         for (key, reply) in keys.iter().zip(replies) {
             claims.push(self.claim(key, reply, asked));
@@ -75,11 +86,10 @@ impl<C> RedisStore<C> {
     where
         C: Codec<V>,
     {
-        let Reply::Array(reply) = reply? else { return Err(unexpected("a lease")) };
-        let (outcome, details) = reply.split_first().ok_or_else(|| unexpected("a lease"))?;
-        match (text(outcome).unwrap_or_default(), details) {
+        match outcome(&reply?).ok_or_else(|| unexpected("a lease"))? {
             ("granted", []) => Ok(Claim::Granted),
             ("replaced", []) => Ok(Claim::Replaced),
+            ("changed", []) => Ok(Claim::Changed),
             ("fenced", []) => Ok(Claim::Fenced),
             ("filled", [Reply::BulkString(bytes), Reply::Integer(pttl)]) => {
                 self.entry(bytes, *pttl, asked).map(Claim::Filled)

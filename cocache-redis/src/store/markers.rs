@@ -19,13 +19,18 @@ impl<C> RedisStore<C> {
         Delivery::new(Lane::Changes, self.timeout)
     }
 
+    fn marker_key(&self, layout: &Layout, shard: usize, name: &str) -> Result<String, Error> {
+        let key = marker::key(layout.tag_of(shard).ok_or_else(changed)?, name);
+        Ok(self.namespace.apply(&key).into_owned())
+    }
+
     async fn server_state(
         &self,
         layout: &Layout,
         shard: usize,
         name: &str,
     ) -> Result<ServerState, Error> {
-        let (master, key) = (&layout.masters()[shard], key(layout, shard, name)?);
+        let (master, key) = (&layout.masters()[shard], self.marker_key(layout, shard, name)?);
         let commands = || {
             let mut commands = Info::request();
             commands.push(&["INFO", "persistence"]);
@@ -83,7 +88,7 @@ impl<C: Send + Sync> MarkerStore for RedisStore<C> {
         let layout = self.router.layout_within(self.marker_delivery()).await?;
         let master = layout.masters().get(partition.0).ok_or_else(changed)?;
         let epoch = master.server.epoch_of(&marker.run_id).await.ok_or_else(changed)?;
-        let (key, value) = (key(&layout, partition.0, name)?, marker::encode(&marker));
+        let (key, value) = (self.marker_key(&layout, partition.0, name)?, marker::encode(&marker));
         let ttl = marker.expires_at.remaining(marker.written_at).map(|ttl| millis(ttl).to_string());
         let set = || match &ttl {
             Some(ttl) => Commands::of(&[&["SET", &key, &value, "PX", ttl]]),
@@ -91,10 +96,6 @@ impl<C: Send + Sync> MarkerStore for RedisStore<C> {
         };
         master.accepted(master.send(self.marker_delivery().within(&epoch), set).await?).map(drop)
     }
-}
-
-fn key(layout: &Layout, shard: usize, name: &str) -> Result<String, Error> {
-    Ok(marker::key(layout.tag_of(shard).ok_or_else(changed)?, name))
 }
 
 fn changed() -> Error {

@@ -4,6 +4,7 @@ mod clear;
 mod leases;
 mod markers;
 mod read;
+mod records;
 mod script;
 mod write;
 
@@ -15,7 +16,8 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error,
-    ErrorKind, Lookup, MarkerStore, Partition, PublishingStore, StoreWrite, Token, TtlAt,
+    ErrorKind, Lookup, MarkerStore, Partition, PublishingStore, RecordStore, RecordWrite,
+    StoreWrite, Token, TokenStore, TtlAt,
 };
 
 pub(crate) use self::read::ValueReader;
@@ -27,7 +29,7 @@ use self::{
 use crate::{
     Codec,
     connection::Timeout,
-    format::{event, value::ValueFormat},
+    format::{event, namespace::Namespace, record, value::ValueFormat},
     topology::Router,
     wire::{Reply, unexpected},
 };
@@ -42,6 +44,9 @@ pub(crate) struct RedisStore<C> {
     /// Whether keys may hold leases and fences.
     pub(crate) leases: bool,
     pub(crate) timeout: Timeout,
+    pub(crate) namespace: Namespace,
+    /// That of the bus on which the script can publish, if there is one.
+    pub(crate) bus_address: Option<Arc<str>>,
 }
 
 impl<C> RedisStore<C> {
@@ -103,7 +108,27 @@ impl<C> RedisStore<C> {
                 storing(request(Operation::Unfence, Some(*token)), entry)
             }
             StoreWrite::Unfence(token, None) => Ok(request(Operation::Unfence, Some(*token))),
-            _ => Err(Error::new(ErrorKind::Unsupported, "this write needs a newer cocache-redis")),
+            StoreWrite::Record(write, record) => {
+                let request = match write {
+                    RecordWrite::Set => request(Operation::Set, None),
+                    RecordWrite::Fill(token) => request(Operation::Fill, Some(*token)),
+                    RecordWrite::Unfence(token) => request(Operation::Unfence, Some(*token)),
+                    _ => return Err(unknown_write()),
+                };
+                let (request, metadata) = (storing(request, &record.entry)?, &record.metadata);
+                let fields = || {
+                    let grace = if metadata.grace.is_zero() { 0 } else { millis(metadata.grace) };
+                    let version = record::encode_version(metadata.version);
+                    Box::new([
+                        metadata.id.to_string(),
+                        grace.to_string(),
+                        version,
+                        record::encode_tags(metadata),
+                    ])
+                };
+                Ok(Write { record: request.value.is_some().then(fields), ..request })
+            }
+            _ => Err(unknown_write()),
         }
     }
 
@@ -117,10 +142,13 @@ impl<C> RedisStore<C> {
     where
         C: Codec<V>,
     {
+        let keys: Vec<_> = writes.iter().map(|(key, _)| self.namespace.apply(key)).collect();
+        let publisher = publisher.map(|(name, id)| (self.namespace.apply(name), id));
         let mut requests = Vec::with_capacity(writes.len());
         let mut encoded = Vec::with_capacity(writes.len());
-        for (key, write) in writes {
-            let event = publisher.map(|(channel, id)| (channel, event::encode(key, id)));
+        for (key, (_, write)) in keys.iter().zip(writes) {
+            let event =
+                publisher.as_ref().map(|(channel, id)| (&**channel, event::encode(key, id)));
             encoded.push(
                 self.request(key, write).map(|request| requests.push(Write { event, ..request })),
             );
@@ -142,6 +170,10 @@ impl<C> RedisStore<C> {
     {
         only(self.write_many(&[(key.into(), write)]).await)
     }
+}
+
+fn unknown_write() -> Error {
+    Error::new(ErrorKind::Unsupported, "this write needs a newer cocache-redis")
 }
 
 fn only<T>(mut answers: Vec<Result<T, Error>>) -> Result<T, Error> {
@@ -171,7 +203,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
     }
 
     fn partition(&self, key: &str) -> Partition {
-        Partition(self.router.shard(key))
+        Partition(self.router.shard(&self.namespace.apply(key)))
     }
 
     fn self_timed(&self, limit: Duration) -> Option<Arc<dyn DistributedCache<V>>> {
@@ -181,17 +213,27 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
             format: self.format.clone(),
             leases: self.leases,
             timeout: Timeout::store(limit),
+            namespace: self.namespace.clone(),
+            bus_address: self.bus_address.clone(),
         }))
     }
 
     /// Not in a cluster, where an event has to go through its channel's master, and not without
     /// the script.
     fn publishing(&self) -> Option<&dyn PublishingStore<V>> {
-        (self.leases && self.router.master_name.is_some()).then_some(self)
+        (self.leases && self.bus_address.is_some()).then_some(self)
     }
 
     fn markers(&self) -> Option<&dyn MarkerStore> {
         Some(self)
+    }
+
+    fn records(&self) -> Option<&dyn RecordStore<V>> {
+        self.leases.then_some(self)
+    }
+
+    fn tokens(&self) -> Option<&dyn TokenStore> {
+        self.leases.then_some(self)
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
@@ -228,12 +270,20 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
-        clear::step(&self.router, self.timeout, self.set_operation(), prefix, cursor).await
+        clear::step(
+            &self.router,
+            self.timeout,
+            self.set_operation(),
+            &self.namespace,
+            prefix,
+            cursor,
+        )
+        .await
     }
 
     async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<V>> {
         let asked = SystemTime::now();
-        let stored = self.reader.read(keys, self.timeout).await;
+        let stored = self.reader.read(&self.namespace.apply_to_all(keys), self.timeout).await;
         stored.into_iter().map(|stored| self.lookup(stored, asked)).collect()
     }
 
@@ -243,13 +293,15 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<V>, Error>> {
-        self.claim_all(keys, token, ttl).await
+        self.claim_all(&self.namespace.apply_to_all(keys), token, ttl).await
     }
 
     async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<V>)]) -> Vec<Result<bool, Error>> {
         let replies = self.send_writes(writes, None).await;
         let answer = |((_, write), reply): (&(_, StoreWrite<V>), Result<Reply, Error>)| {
-            Ok(!matches!((write, reply?), (StoreWrite::Fill(..), Reply::Integer(0))))
+            let is_fill =
+                matches!(write, StoreWrite::Fill(..) | StoreWrite::Record(RecordWrite::Fill(_), _));
+            Ok(!(reply? == Reply::Integer(0) && is_fill))
         };
         writes.iter().zip(replies).map(answer).collect()
     }
@@ -258,7 +310,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
 #[async_trait]
 impl<V: Send + Sync + 'static, C: Codec<V>> PublishingStore<V> for RedisStore<C> {
     fn bus_address(&self) -> &str {
-        self.router.master_name.as_deref().unwrap_or_default()
+        self.bus_address.as_deref().unwrap_or_default()
     }
 
     async fn write_and_publish(

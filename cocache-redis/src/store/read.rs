@@ -17,7 +17,7 @@ use crate::{
     wire::{Commands, Reply, unexpected},
 };
 
-/// The size of the largest value that counts as small. `entry.lua` has it too.
+/// The size of the largest value that counts as small. `key.lua` has it too.
 pub(super) const SMALL: usize = 64 << 10;
 /// As an index, so that one byte more than that is read.
 const LAST_INDEX: &str = "65536";
@@ -70,14 +70,7 @@ impl ValueReader {
     pub(super) async fn read_large(&self, key: &Arc<str>, timeout: Timeout) -> Stored {
         let delivery = Delivery::new(Lane::LargeReads, timeout);
         let value = self.send(std::slice::from_ref(key), true, delivery).await.pop();
-        // The server has just answered on another connection, so this is no outage.
-        value.unwrap_or(Ok(None)).map_err(|error| match error.kind() {
-            ErrorKind::Timeout => {
-                let cause = format!("a large value did not arrive: {}", error.cause());
-                Error::new(ErrorKind::TooLarge, cause)
-            }
-            _ => error,
-        })
+        value.unwrap_or(Ok(None)).map_err(of_large_read)
     }
 
     async fn read_again(&self, keys: &[Arc<str>], values: &mut [Stored], timeout: Timeout) {
@@ -109,6 +102,14 @@ impl ValueReader {
         };
         self.router.send(delivery, &reads).await.into_iter().map(stored).collect()
     }
+}
+
+/// The server has just answered on another connection, so a timeout is no outage.
+pub(super) fn of_large_read(error: Error) -> Error {
+    if error.kind() != ErrorKind::Timeout {
+        return error;
+    }
+    Error::new(ErrorKind::TooLarge, format!("a large value did not arrive: {}", error.cause()))
 }
 
 fn needs_second_read(head: &Stored) -> bool {

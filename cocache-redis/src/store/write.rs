@@ -1,4 +1,4 @@
-//! The requests that change a key, and the connection that each belongs on.
+//! The requests that run a script on a key, and the connection that each belongs on.
 
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use crate::{
     wire::{Commands, Reply, unexpected},
 };
 
-static ENTRY: Lua = Lua::new(include_str!("entry.lua"));
+static ENTRY: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("entry.lua")));
+static RECORD: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("record.lua")));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -28,9 +29,13 @@ pub(super) enum Operation {
     Unfence,
     /// [`Set`](Self::Set) without the script, for a store that has no leases or fences.
     PlainSet,
+    ReadRecord,
+    ReadLargeRecord,
+    LeaseRecord,
+    ObtainToken,
 }
 
-/// The arguments of `entry.lua`.
+/// The arguments of `entry.lua` or `record.lua`.
 pub(super) struct Write<'a> {
     pub(super) key: &'a [u8],
     pub(super) operation: Operation,
@@ -39,11 +44,13 @@ pub(super) struct Write<'a> {
     /// A channel, and what to publish on it.
     pub(super) event: Option<(&'a str, String)>,
     pub(super) value: Option<Vec<u8>>,
+    /// If the value is a record's: its id, its grace in ms, its version and its tags.
+    pub(super) record: Option<Box<[String; 4]>>,
 }
 
 impl<'a> Write<'a> {
     pub(super) fn new(key: &'a [u8], operation: Operation, token: Option<Token>) -> Self {
-        Self { key, operation, token, ttl_millis: 0, event: None, value: None }
+        Self { key, operation, token, ttl_millis: 0, event: None, value: None, record: None }
     }
 
     pub(super) fn lasting(self, ttl: Duration) -> Self {
@@ -51,23 +58,27 @@ impl<'a> Write<'a> {
     }
 
     fn is_large(&self) -> bool {
-        self.value.as_ref().is_some_and(|value| value.len() > SMALL)
+        let tags = self.record.as_ref().map_or(0, |record| record[3].len());
+        self.value.as_ref().is_some_and(|value| value.len() + tags > SMALL)
     }
 
     fn delivery(&self, timeout: Timeout) -> Delivery<'static> {
         match self.operation {
             _ if self.is_large() => Delivery::new(Lane::LargeWrites, timeout),
             // A lease that was granted and revoked must not come back: another load may hold it.
-            Operation::Lease | Operation::Replace => {
+            Operation::Lease | Operation::Replace | Operation::LeaseRecord => {
                 Delivery::new(Lane::Reads, timeout).at_most_once()
             }
-            Operation::Fill => Delivery::new(Lane::Reads, timeout),
+            Operation::Fill | Operation::ReadRecord | Operation::ObtainToken => {
+                Delivery::new(Lane::Reads, timeout)
+            }
+            Operation::ReadLargeRecord => Delivery::new(Lane::LargeReads, timeout),
             _ => Delivery::new(Lane::Changes, timeout),
         }
     }
 }
 
-/// The reply to each of `writes`, which are all leases, all fills and releases, or all changes.
+/// The reply to each of `writes`, which belong on one connection unless they are large.
 pub(super) async fn send(
     router: &Router,
     writes: &[Write<'_>],
@@ -100,7 +111,7 @@ impl Request<1> for &Write<'_> {
     fn write(&self, _: usize, script: Script, commands: &mut Commands) {
         let mut ttl = itoa::Buffer::new();
         let (ttl, value) = (ttl.format(self.ttl_millis), self.value.as_deref());
-        let operation = match self.operation {
+        let (lua, operation) = match self.operation {
             Operation::PlainSet => {
                 return match (value, self.ttl_millis) {
                     (None, _) => commands.push(&[b"DEL", self.key]),
@@ -110,18 +121,23 @@ impl Request<1> for &Write<'_> {
                     }
                 };
             }
-            Operation::Lease => "lease",
-            Operation::Replace => "replace",
-            Operation::Fill => "fill",
-            Operation::Set => "set",
-            Operation::Fence => "fence",
-            Operation::Hold => "hold",
-            Operation::Unfence => "unfence",
+            Operation::Lease => (&ENTRY, "lease"),
+            Operation::Replace => (&ENTRY, "replace"),
+            Operation::Fill => (&ENTRY, "fill"),
+            Operation::Set => (&ENTRY, "set"),
+            Operation::Fence => (&ENTRY, "fence"),
+            Operation::Hold => (&ENTRY, "hold"),
+            Operation::Unfence => (&ENTRY, "unfence"),
+            Operation::ReadRecord => (&RECORD, "read"),
+            Operation::ReadLargeRecord => (&RECORD, "read_whole"),
+            Operation::LeaseRecord => (&RECORD, "lease"),
+            Operation::ObtainToken => (&RECORD, "token"),
         };
         let token = self.token.map(|token| token.to_string()).unwrap_or_default();
         let (channel, event) =
             self.event.as_ref().map_or(("", ""), |(channel, event)| (channel, event));
         let arguments = [operation, &token, ttl, channel, event].map(str::as_bytes);
-        ENTRY.call(script, &[self.key], arguments.into_iter().chain(value), commands);
+        let record = self.record.iter().flat_map(|record| record.iter().map(String::as_bytes));
+        lua.call(script, &[self.key], arguments.into_iter().chain(value).chain(record), commands);
     }
 }

@@ -34,3 +34,10 @@ pub(crate) fn field<'r>(reply: &'r Reply, name: &str) -> Option<&'r Reply> {
     let Reply::Array(fields) = reply else { return None };
     fields.chunks_exact(2).find(|pair| text(&pair[0]) == Some(name)).map(|pair| &pair[1])
 }
+
+/// A script's reply as its first word and the rest.
+pub(crate) fn outcome(reply: &Reply) -> Option<(&str, &[Reply])> {
+    let Reply::Array(parts) = reply else { return None };
+    let (word, details) = parts.split_first()?;
+    Some((text(word)?, details))
+}

@@ -7,6 +7,7 @@ use testbed::{Cluster, RedisServer, Sentinel};
 use crate::fixture::Deployment;
 
 const USER: &str = "cache";
+const FOR_TAGS: [&str; 4] = ["+hmget", "+hset", "+hdel", "&"];
 
 /// Creates the user exactly as the manual does, with the TCK's channels and `more` rights.
 fn create_user(server: &RedisServer, more: &[&str]) {
@@ -100,6 +101,58 @@ impl Deployment for LeastRights {
     }
 }
 
+/// The least rights with those that the manual adds for tags.
+pub struct RecordRights(RedisServer);
+
+impl Deployment for RecordRights {
+    const USER: &str = USER;
+
+    one_server!(0);
+
+    fn start() -> Self {
+        let server = RedisServer::start();
+        create_user(&server, &FOR_TAGS);
+        Self(server)
+    }
+
+    fn config(&self) -> RedisConfig {
+        as_user(&self.0.url()).into()
+    }
+}
+
+/// A cluster, as a user who may touch nothing outside one namespace.
+pub struct Namespaced(Cluster);
+
+impl Deployment for Namespaced {
+    const USER: &str = USER;
+    const NAMESPACE: Option<&str> = Some("staging");
+
+    fn start() -> Self {
+        let cluster = Cluster::start();
+        let rights = [
+            "on",
+            ">secret",
+            "resetchannels",
+            "~staging:*",
+            "&staging:*",
+            "&cocache:clear",
+            "+@all",
+        ];
+        for node in &cluster.nodes {
+            node.run(&[&["ACL", "SETUSER", USER][..], &rights].concat());
+        }
+        Self(cluster)
+    }
+
+    fn config(&self) -> RedisConfig {
+        RedisConfig::cluster([as_user(&self.0.nodes[0].url())])
+    }
+
+    fn masters(&self) -> &[RedisServer] {
+        self.0.masters()
+    }
+}
+
 pub struct UnixSocket(RedisServer);
 
 impl Deployment for UnixSocket {
@@ -147,7 +200,7 @@ impl Deployment for Sentinel {
 
     fn start() -> Self {
         let sentinel = Self::start();
-        create_user(&sentinel.servers[0], &["+info", "+getrange"]);
+        create_user(&sentinel.servers[0], &[&FOR_TAGS[..], &["+info", "+getrange"]].concat());
         for server in &sentinel.sentinels {
             server.run(&["ACL", "SETUSER", USER, "on", ">secret", "+sentinel|master"]);
             server.run(&["ACL", "SETUSER", USER, "+sentinel|get-master-addr-by-name"]);
@@ -171,7 +224,10 @@ impl Deployment for Cluster {
     fn start() -> Self {
         let cluster = Self::start();
         for node in &cluster.nodes {
-            create_user(node, &["+cluster|slots", "+asking", "+info", "+getrange"]);
+            create_user(
+                node,
+                &[&FOR_TAGS[..], &["+cluster|slots", "+asking", "+info", "+getrange"]].concat(),
+            );
         }
         cluster
     }

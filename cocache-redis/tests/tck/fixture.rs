@@ -9,6 +9,7 @@ use testbed::RedisServer;
 pub trait Deployment: 'static {
     const USER: &str = "default";
     const DATABASE: u8 = 0;
+    const NAMESPACE: Option<&str> = None;
 
     fn start() -> Self;
 
@@ -29,7 +30,8 @@ pub struct On<D>(D);
 
 impl<D: Deployment> On<D> {
     async fn connect(&self) -> Redis {
-        Redis::connect(self.0.config()).await.unwrap()
+        let redis = Redis::connect(self.0.config()).await.unwrap();
+        D::NAMESPACE.map_or_else(|| redis.clone(), |name| redis.with_namespace(name).unwrap())
     }
 }
 

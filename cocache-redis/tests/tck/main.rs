@@ -30,3 +30,32 @@ whole_tck!(unix_socket_and_database, UnixSocket);
 whole_tck!(tls, testbed::TlsServer);
 whole_tck!(sentinel, testbed::Sentinel);
 whole_tck!(cluster, testbed::Cluster);
+
+cocache_tck::record_spec!(
+    standalone_records,
+    On<Standalone>,
+    [Leases, Fences, Clear, Corrupt, Deafen]
+);
+cocache_tck::record_spec!(
+    least_rights_records,
+    On<RecordRights>,
+    [Leases, Fences, Clear, Corrupt, Deafen]
+);
+cocache_tck::record_spec!(
+    sentinel_records,
+    On<testbed::Sentinel>,
+    [Leases, Fences, Clear, Corrupt, Deafen]
+);
+cocache_tck::record_spec!(
+    cluster_records,
+    On<testbed::Cluster>,
+    [Leases, Fences, Clear, Corrupt, Deafen]
+);
+
+cocache_tck::distributed_cache_spec!(
+    namespaced_store,
+    On<Namespaced>,
+    [Leases, Fences, Clear, Markers]
+);
+cocache_tck::event_bus_spec!(namespaced_bus, On<Namespaced>, [Clear]);
+cocache_tck::record_spec!(namespaced_records, On<Namespaced>, [Leases, Fences, Clear]);

@@ -1,7 +1,7 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use cocache_api::{Capabilities, WriteOutcome};
-use cocache_core::{CacheBuilder, CoherentCache, LocalBus};
+use cocache_api::{CacheEvictedEventBus, Capabilities, WriteOutcome};
+use cocache_core::{CacheBuilder, CoherentCache, LocalBus, Tags, TagsBuilder};
 
 use super::{
     Gate, Parts, Patience, Point, Source, Store, assert_claims,
@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{Capability, StoreFixture};
 
-type Builder = CacheBuilder<String, String>;
+pub(crate) type Builder = CacheBuilder<String, String>;
+
+const NEVER: Duration = Duration::from_secs(600);
 
 pub(crate) fn run_fleet<F: StoreFixture>(claims: &[Capability], case: impl AsyncFnOnce(&Fleet)) {
     let patience = Patience(F::PATIENCE);
@@ -62,6 +64,14 @@ impl Fleet {
         self.build(Capabilities::BASIC, |builder| self.with_source(builder)).await
     }
 
+    /// Tags as one more process would have them.
+    pub(crate) async fn tags(&self) -> Tags {
+        let builder = TagsBuilder::new(self.parts.store().await, self.bus().await);
+        let tags = builder.store_timeout(NEVER).fence_ttl(NEVER).build().await.expect("build");
+        self.patience.until("the bus connects", async || !tags.stats().degraded).await;
+        tags
+    }
+
     /// Two instances that both have `key` as "old" in their local tiers.
     pub(crate) async fn warm_pair(&self, key: &str) -> (Instance, Instance) {
         self.warm_pair_with(key, |builder| builder).await
@@ -107,6 +117,10 @@ impl Fleet {
             .await;
     }
 
+    async fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
+        self.parts.bus().await.unwrap_or_else(|| Arc::new(self.local_bus.clone()))
+    }
+
     fn with_source(&self, builder: Builder) -> Builder {
         let source = self.source.clone();
         builder.batch_source(move |keys| source.clone().load(keys))
@@ -118,18 +132,18 @@ impl Fleet {
         capabilities: Capabilities,
         configure: impl FnOnce(Builder) -> Builder,
     ) -> Instance {
-        let (gates, never) = (Arc::<Gates>::default(), Duration::from_secs(600));
+        let gates = Arc::<Gates>::default();
         let store =
             GatedStore { inner: self.parts.store().await, gates: Arc::clone(&gates), capabilities };
-        let bus = self.parts.bus().await.unwrap_or_else(|| Arc::new(self.local_bus.clone()));
+        let bus = self.bus().await;
         let mut builder = CoherentCache::builder(&self.name)
             .store(Arc::new(store))
             .bus(Arc::new(GatedBus { inner: bus, gates: Arc::clone(&gates) }))
-            .store_timeout(never)
-            .load_timeout(never)
-            .lease_wait(never)
-            .lease_ttl(never)
-            .fence_ttl(never)
+            .store_timeout(NEVER)
+            .load_timeout(NEVER)
+            .lease_wait(NEVER)
+            .lease_ttl(NEVER)
+            .fence_ttl(NEVER)
             .strict(true);
         if let Some(local) = self.parts.local() {
             builder = builder.local_store(local);

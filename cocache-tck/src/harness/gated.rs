@@ -12,12 +12,13 @@ use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
     ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, Partition,
-    PublishingStore, StoreWrite, Token, WeakSubscriber,
+    PublishingStore, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, Token,
+    WeakSubscriber,
 };
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
-use super::{Gate, Store};
+use super::{Gate, Store, records};
 
 const LONGEST_FILL: Duration = Duration::from_secs(60);
 
@@ -122,6 +123,10 @@ impl DistributedCache<String> for GatedStore {
         self.inner.markers()
     }
 
+    fn records(&self) -> Option<&dyn RecordStore<String>> {
+        self.inner.records().map(|_| self as _)
+    }
+
     async fn clear(
         &self,
         prefix: &str,
@@ -191,9 +196,38 @@ impl PublishingStore<String> for GatedStore {
     }
 }
 
+#[async_trait]
+impl RecordStore<String> for GatedStore {
+    async fn get_records(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<Result<Stored<String>, Error>> {
+        self.gates.around(Step::Get, records(&self.inner).get_records(keys, version)).await
+    }
+
+    async fn lease_records(
+        &self,
+        keys: &[(Arc<str>, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<String>, Error>> {
+        self.gates.around(Step::Lease, records(&self.inner).lease_records(keys, token, ttl)).await
+    }
+
+    async fn write_record(
+        &self,
+        key: &str,
+        write: RecordWrite,
+        record: Record<String>,
+    ) -> Result<bool, Error> {
+        records(&self.inner).write_record(key, write, record).await
+    }
+}
+
 fn step_of(writes: &[(Arc<str>, StoreWrite<String>)]) -> Step {
     match writes.first().map(|(_, write)| write) {
-        Some(StoreWrite::Fill(..)) => Step::Fill,
+        Some(StoreWrite::Fill(..) | StoreWrite::Record(RecordWrite::Fill(_), _)) => Step::Fill,
         Some(StoreWrite::Set(_)) => Step::Set,
         Some(StoreWrite::Evict) => Step::Evict,
         Some(StoreWrite::Fence(..)) => Step::Fence,

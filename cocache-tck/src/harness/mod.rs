@@ -8,7 +8,8 @@ mod source;
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{
-    CacheEvictedEventBus, CacheValue, Capabilities, ClientSideCache, DistributedCache, TtlAt,
+    CacheEvictedEventBus, CacheValue, Capabilities, ClientSideCache, DistributedCache, RecordStore,
+    TtlAt,
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use proptest::{
@@ -18,7 +19,7 @@ use proptest::{
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::{
-    fleet::{Fleet, Instance, run_fleet},
+    fleet::{Builder, Fleet, Instance, run_fleet},
     gate::Gate,
     gated::{Point, Step},
     source::Source,
@@ -89,6 +90,10 @@ impl Patience {
 /// A cache name that no other case has.
 pub(crate) fn unique_name() -> String {
     format!("tck-{:x}-{:016x}", std::process::id(), fastrand::u64(..))
+}
+
+pub(crate) fn records(store: &Store) -> &dyn RecordStore<String> {
+    store.records().expect("this spec is for a store that gives its `records()`")
 }
 
 pub(crate) fn present(value: &str) -> CacheValue<String> {

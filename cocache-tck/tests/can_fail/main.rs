@@ -4,6 +4,7 @@
 mod bus;
 mod local;
 mod markers;
+mod records;
 mod store;
 
 use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
@@ -11,7 +12,7 @@ use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
 use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
 use cocache_tck::{
     BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
-    EventBusSpec, LocalFixture, MultipleInstanceSyncSpec, StoreFixture,
+    EventBusSpec, LocalFixture, MultipleInstanceSyncSpec, RecordSpec, StoreFixture,
 };
 
 use self::{bus::BrokenBus, local::BrokenLocal, store::BrokenStore};
@@ -66,6 +67,14 @@ rejections! {
     a_marker_goes_to_any_server: MarkersIgnoreRunId => DistributedCacheSpec::a_marker_reaches_no_other_server,
     clear_removes_markers: ClearRemovesMarkers => DistributedCacheSpec::a_marker_outlasts_a_clear,
     a_late_fill_is_stored: LateFillIgnoresLease => CoherentCacheSpec::an_early_answer_ends_with_an_evict,
+    a_record_loses_its_tags: RecordDropsTags => RecordSpec::a_tagged_entry_is_a_hit_in_both_tiers,
+    a_record_ignores_its_grace: GraceIgnored => RecordSpec::a_record_outlasts_its_entry_by_its_grace,
+    versions_are_not_compared: VersionIgnored => RecordSpec::no_version_reads_anothers_value,
+    a_lease_ignores_what_was_seen: SeenIgnored => RecordSpec::a_lease_is_granted_only_over_what_was_seen,
+    a_records_fill_ignores_the_lease: RecordFillIgnoresLease => RecordSpec::every_other_write_takes_a_records_lease_along,
+    a_token_comes_back: TokenIsConstant => RecordSpec::a_load_that_a_tags_eviction_overtakes_is_never_served,
+    a_fenced_tag_gets_a_token: TokenIgnoresFence => RecordSpec::a_writer_that_dies_behind_a_tags_fence_leaves_nothing_old,
+    a_token_never_expires: TokenNeverExpires => RecordSpec::a_token_grows_older_is_extended_and_expires,
     no_reset_on_register: NoResetOnRegister => EventBusSpec::every_register_resets_before_it_returns,
     no_reset_after_reconnect: NoResetAfterReconnect => MultipleInstanceSyncSpec::an_event_lost_with_the_subscription_leaves_nothing_old,
     a_loss_is_not_reported: SilentLoss => EventBusSpec::a_lost_subscription_is_reported_and_then_reset,

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
     ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, MemoryStore,
-    PublishingStore, StoreWrite, Token, TtlAt,
+    PublishingStore, RecordStore, StoreWrite, Token, TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
@@ -12,7 +12,7 @@ use crate::{Fault, bus::BrokenBus, markers::BrokenMarkers};
 
 /// A correct store with at most one fault.
 pub struct BrokenStore {
-    inner: MemoryStore<String>,
+    pub inner: MemoryStore<String>,
     fault: Option<Fault>,
     writers: Mutex<Vec<Token>>,
     bus: Arc<BrokenBus>,
@@ -25,7 +25,7 @@ impl BrokenStore {
         Self { inner: MemoryStore::new(), fault, writers: Mutex::default(), bus, markers }
     }
 
-    fn has(&self, fault: Fault) -> bool {
+    pub fn has(&self, fault: Fault) -> bool {
         self.fault == Some(fault)
     }
 
@@ -33,7 +33,7 @@ impl BrokenStore {
         if self.has(Fault::KeysIgnoreCase) { key.to_lowercase() } else { key.to_owned() }
     }
 
-    fn ttl(&self, fault: Fault, ttl: Duration) -> Duration {
+    pub fn ttl(&self, fault: Fault, ttl: Duration) -> Duration {
         if self.has(fault) { Duration::MAX } else { ttl }
     }
 
@@ -97,6 +97,14 @@ impl DistributedCache<String> for BrokenStore {
 
     fn markers(&self) -> Option<&dyn MarkerStore> {
         Some(&self.markers)
+    }
+
+    fn records(&self) -> Option<&dyn RecordStore<String>> {
+        Some(self)
+    }
+
+    fn tokens(&self) -> Option<&dyn TokenStore> {
+        Some(self)
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<String>, Error> {

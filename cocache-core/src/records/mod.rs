@@ -1,0 +1,204 @@
+//! Entries with tags or a schema version: what is recorded with them, and when they count.
+
+mod prepared;
+mod tokens;
+
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{__terms::Terms, CacheValue, Error, ErrorKind, Metadata, Stored};
+
+use self::tokens::{Freshness, Held, State};
+pub(crate) use self::{
+    prepared::{Keep, Prepared},
+    tokens::{HeldTags, Tokens},
+};
+use crate::{
+    entropy::Entropy,
+    key::{MAX_TAGS, Tag},
+    local::{Declared, Found},
+    observe::Monitor,
+    settings::Settings,
+};
+
+pub(crate) type TagsOf<T> = Box<dyn Fn(&T) -> Vec<Tag> + Send + Sync>;
+
+/// How a cache with tags finds them and their tokens.
+pub(crate) struct Tagging<V> {
+    pub(crate) tokens: Arc<Tokens>,
+    pub(crate) of_value: Option<TagsOf<V>>,
+}
+
+/// A cache that has neither tags nor a version has no recorder, and never pays for one.
+pub(crate) struct Recorder<V> {
+    pub(crate) tagging: Option<Tagging<V>>,
+    /// Whether there is a shared tier to write metadata to.
+    pub(crate) is_shared: bool,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) entropy: Arc<Entropy>,
+    pub(crate) monitor: Arc<Monitor>,
+}
+
+impl<V> Recorder<V> {
+    /// The tags that `entry` has to record for a reader who declares these, in order.
+    pub(crate) fn required(
+        &self,
+        declared: &Declared<'_, V>,
+        entry: Option<&CacheValue<V>>,
+    ) -> Vec<Tag> {
+        let Some(tagging) = &self.tagging else { return Vec::new() };
+        let mut tags = declared.tags.to_vec();
+        if let Some(value) = entry.and_then(CacheValue::value) {
+            tags.extend(tagging.of_value.iter().flat_map(|of_value| of_value(value)));
+            tags.extend(declared.of_value.iter().flat_map(|of_value| of_value(value)));
+        }
+        tags.sort_unstable();
+        tags.dedup();
+        tags
+    }
+
+    /// Gets hold of the tokens of each entry's tags, unless those are past a limit.
+    pub(crate) async fn hold(&self, entries: &[&Vec<Tag>], held: &mut HeldTags) {
+        let tags =
+            entries.iter().copied().filter(|tags| check(tags).is_ok()).flatten().cloned().collect();
+        self.hold_as(Freshness::Known, tags, held).await;
+    }
+
+    /// Asks the store for each token that is known here and differs from a record's. The record
+    /// may be the newer of the two, and loading again would then replace it with a worse one.
+    pub(crate) async fn confirm(&self, records: &[&Metadata], held: &mut HeldTags) {
+        let differs = |(tag, recorded): &(Arc<str>, Option<_>)| {
+            let (tag, held) = held.get_key_value(&Tag::from_text(tag))?;
+            let recorded = (*recorded)?;
+            matches!(held.state, State::Token { token, is_local: true, .. } if token != recorded)
+                .then(|| tag.clone())
+        };
+        let tags = records.iter().flat_map(|metadata| &metadata.tags).filter_map(differs).collect();
+        self.hold_as(Freshness::FromStore, tags, held).await;
+    }
+
+    /// What is `stored`, if it records every `required` tag and all its tokens match.
+    pub(crate) fn verify(
+        &self,
+        stored: &Stored<V>,
+        required: &[Tag],
+        held: &HeldTags,
+    ) -> Option<Found<V>> {
+        let (entry, recorded) = match stored {
+            Stored::Plain(entry) => (entry, &[][..]),
+            Stored::Record(record) => (&record.entry, &record.metadata.tags[..]),
+            _ => return None,
+        };
+        let is_recorded =
+            |tag: &Tag| recorded.binary_search_by(|(text, _)| (**text).cmp(tag.as_str())).is_ok();
+        let matching = |(tag, recorded): &(Arc<str>, Option<_>)| {
+            held.get(&Tag::from_text(tag)).filter(
+                |held| matches!(held.state, State::Token { token, .. } if Some(token) == *recorded),
+            )
+        };
+        let tags: Vec<_> = recorded.iter().map(matching).collect::<Option<_>>()?;
+        required
+            .iter()
+            .all(is_recorded)
+            .then(|| Found { entry: entry.clone(), terms: self.terms(&tags) })
+    }
+
+    /// The entry that is `stored`, if its tags match.
+    pub(crate) async fn entry_of(&self, stored: &Stored<V>) -> Option<CacheValue<V>> {
+        let mut held = HeldTags::new();
+        if let Stored::Record(record) = stored {
+            self.hold(&[&recorded_tags(&record.metadata)], &mut held).await;
+        }
+        Some(self.verify(stored, &[], &held)?.entry)
+    }
+
+    /// Where a value with these tags could be kept, if it were loaded now.
+    pub(crate) fn outlook(&self, tags: &[Tag], held: &HeldTags) -> Keep {
+        keep(tags, held, self.settings.replica_lag)
+    }
+
+    /// For an entry from the source. `held` must date from before the source was read: a token
+    /// that is fetched afterwards could be newer than a write which the load has missed.
+    pub(crate) fn prepare(
+        &self,
+        entry: CacheValue<V>,
+        declared: &Declared<'_, V>,
+        held: &HeldTags,
+    ) -> Prepared<V> {
+        let tags = self.required(declared, Some(&entry));
+        let keep = self.outlook(&tags, held);
+        let in_hand: Option<Vec<_>> = tags.iter().map(|tag| held.get(tag)).collect();
+        let (terms, keep) = match (keep, in_hand) {
+            (Keep::Never(cause), _) => {
+                (self.unproven(&[]), Keep::Never(self.monitor.uncacheable(cause)))
+            }
+            (_, None) => (self.unproven(&tags), Keep::Everywhere),
+            (keep, Some(in_hand)) => (self.terms(&in_hand), keep),
+        };
+        let found = Found { entry, terms };
+        let is_plain = tags.is_empty() && self.settings.schema_version.is_none();
+        let metadata = (self.is_shared && !is_plain).then(|| {
+            let token = |tag| match held.get(tag)?.state {
+                State::Token { token, .. } if !found.is_unproven() => Some(token),
+                _ => None,
+            };
+            let mut metadata = Metadata::new(self.entropy.token());
+            metadata.version = self.settings.schema_version;
+            metadata.tags = tags.iter().map(|tag| (tag.as_str().into(), token(tag))).collect();
+            Arc::new(metadata)
+        });
+        Prepared { found, metadata, keep }
+    }
+
+    pub(crate) fn is_degraded(&self) -> bool {
+        self.tagging.as_ref().is_some_and(|tagging| tagging.tokens.is_degraded())
+    }
+
+    async fn hold_as(&self, freshness: Freshness, tags: Vec<Tag>, held: &mut HeldTags) {
+        if let Some(tagging) = self.tagging.as_ref().filter(|_| !tags.is_empty()) {
+            tagging.tokens.hold(tags, self.settings.longest_life(), freshness, held).await;
+        }
+    }
+
+    fn terms(&self, tags: &[&Held]) -> Option<Arc<Terms>> {
+        self.tagging.as_ref()?;
+        Some(Arc::new(Terms {
+            flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
+            needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
+            ..Terms::default()
+        }))
+    }
+
+    fn unproven(&self, tags: &[Tag]) -> Option<Arc<Terms>> {
+        let flags = &self.tagging.as_ref()?.tokens.view.flags;
+        let flags = tags.iter().map(|tag| flags.watch(tag.as_str()).0).collect();
+        Some(Arc::new(Terms { flags, unproven: true, ..Terms::default() }))
+    }
+}
+
+pub(crate) fn recorded_tags(metadata: &Metadata) -> Vec<Tag> {
+    metadata.tags.iter().map(|(tag, _)| Tag::from_text(tag)).collect()
+}
+
+fn check(tags: &[Tag]) -> Result<(), Error> {
+    if tags.len() > MAX_TAGS {
+        let cause = format!("an entry has {} tags, and the limit is {MAX_TAGS}", tags.len());
+        return Err(Error::new(ErrorKind::TooLarge, cause));
+    }
+    tags.iter().try_for_each(Tag::check)
+}
+
+/// A token that is younger than `lag` may follow a write that the replica has yet to see.
+fn keep(tags: &[Tag], held: &HeldTags, lag: Duration) -> Keep {
+    if let Err(cause) = check(tags) {
+        return Keep::Never(cause);
+    }
+    let mut keep = Keep::Everywhere;
+    for held in tags.iter().filter_map(|tag| held.get(tag)) {
+        match &held.state {
+            State::Token { age, .. } if *age >= lag => {}
+            State::Token { .. } | State::Fenced => return Keep::Nowhere,
+            State::Unavailable(cause) => keep = Keep::Briefly(cause.clone()),
+        }
+    }
+    keep
+}

@@ -1,0 +1,121 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use cocache_api::{CacheEvictedEventBus, DistributedCache, Error, ErrorKind};
+
+use super::{Inner, Tags};
+use crate::{
+    clock::Clock,
+    instance::{Config, Instance},
+    key::{KeySpace, TAG_PREFIX},
+    local::{FlagsAsStore, TagFlags, TagView},
+    records::Tokens,
+    settings::Settings,
+};
+
+/// What logs and metrics call the tags. On the bus they have the empty name.
+const NAME: &str = "cocache::tags";
+
+/// Builds [`Tags`]. Each setting is that of [`CacheBuilder`](crate::CacheBuilder), with its default.
+#[must_use = "call `build`"]
+pub struct TagsBuilder {
+    store: Arc<dyn DistributedCache<String>>,
+    bus: Arc<dyn CacheEvictedEventBus>,
+    settings: Settings,
+    clock: Clock,
+    seed: Option<u64>,
+}
+
+impl TagsBuilder {
+    /// For a store and a bus that do not come as one backend.
+    pub fn new(
+        store: Arc<dyn DistributedCache<String>>,
+        bus: Arc<dyn CacheEvictedEventBus>,
+    ) -> Self {
+        let settings = Settings { clear_after_restore: true, ..Settings::default() };
+        Self { store, bus, settings, clock: Clock::SYSTEM, seed: None }
+    }
+
+    /// The longest that a write may take and still be safe against a crash.
+    pub fn fence_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.fence_ttl = ttl;
+        self
+    }
+
+    /// How long a request waits for a store or a bus that is silent.
+    pub fn store_timeout(mut self, duration: Duration) -> Self {
+        self.settings.store_timeout = duration;
+        self
+    }
+
+    /// How long [`close`](Tags::close) waits for queued and delayed evictions.
+    pub fn close_timeout(mut self, duration: Duration) -> Self {
+        self.settings.close_timeout = duration;
+        self
+    }
+
+    /// How many tags can wait for the store or the bus. Past that, all tags are cleared.
+    pub fn max_queued_evictions(mut self, tags: usize) -> Self {
+        self.settings.max_queued_evictions = tags;
+        self
+    }
+
+    /// Sets where the date comes from, for tests.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Fixes the tokens and the client id, for simulations. No two instances may have one seed.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Subscribes to the evictions of tags.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](ErrorKind::Unsupported) if the store has no fences or no tokens,
+    /// [`Config`](ErrorKind::Config) naming the setting, or the bus's refusal to subscribe.
+    pub async fn build(self) -> Result<Tags, Error> {
+        self.start().await.map_err(|error| error.in_cache(NAME))
+    }
+
+    async fn start(self) -> Result<Tags, Error> {
+        let Self { store, bus, settings, clock, seed } = self;
+        settings.validate()?;
+        let unsupported =
+            || Error::new(ErrorKind::Unsupported, "`Tags` need a store with fences and tokens");
+        if store.tokens().is_none() || !store.capabilities().fences() {
+            return Err(unsupported());
+        }
+        let flags = Arc::new(TagFlags::new());
+        let instance = Instance::start(Config {
+            name: NAME.into(),
+            channel: "".into(),
+            keys: KeySpace::new(TAG_PREFIX),
+            settings,
+            clock,
+            seed,
+            local: Box::new(FlagsAsStore(Arc::clone(&flags))),
+            store: Some(store),
+            bus,
+            tagging: None,
+        })
+        .await?;
+        let tokens = Arc::new(Tokens {
+            view: TagView { flags, tier: Arc::clone(&instance.local) },
+            keys: instance.keys.clone(),
+            shared: instance.shared.clone().ok_or_else(unsupported)?,
+            backlog: Arc::clone(&instance.backlog),
+            entropy: Arc::clone(&instance.expiry.entropy),
+        });
+        Ok(Tags(Arc::new(Inner { instance, tokens })))
+    }
+}
+
+impl fmt::Debug for TagsBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TagsBuilder").finish_non_exhaustive()
+    }
+}

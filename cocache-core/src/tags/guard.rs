@@ -1,0 +1,67 @@
+use std::fmt;
+
+use cocache_api::{Error, WriteOutcome};
+
+use super::Tags;
+use crate::write::Fence;
+
+/// Keeps every entry with certain tags uncached while a transaction runs. See
+/// [`Tags::begin_write`].
+///
+/// Dropping it is safe, and is right when the fate of the commit is unknown: the tags stay fenced
+/// until `fence_ttl` has passed, and are then evicted once more.
+#[must_use = "call `finish` after the commit, or the tags stay fenced until `fence_ttl`"]
+pub struct TagGuard {
+    fence: Fence<String>,
+    /// Keeps the tags open, and is dropped after the fence.
+    _tags: Tags,
+}
+
+impl TagGuard {
+    pub(super) fn new(fence: Fence<String>, tags: Tags) -> Self {
+        Self { fence, _tags: tags }
+    }
+
+    /// Ends the write, once the transaction is known to have committed or rolled back.
+    pub async fn finish(self) -> WriteOutcome {
+        self.end(true).await
+    }
+
+    pub(crate) async fn end(self, succeeded: bool) -> WriteOutcome {
+        self.fence.end(succeeded, None).await
+    }
+}
+
+impl fmt::Debug for TagGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TagGuard").finish_non_exhaustive()
+    }
+}
+
+/// Why [`Tags::update`] failed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum UpdateError<E> {
+    /// The write failed. Since it may have committed regardless, its tags have been evicted.
+    Write(E),
+    /// A tag is too long, and the write was not started.
+    Tags(Error),
+}
+
+impl<E: fmt::Display> fmt::Display for UpdateError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(error) => error.fmt(f),
+            Self::Tags(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: std::error::Error> std::error::Error for UpdateError<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Write(error) => error.source(),
+            Self::Tags(error) => error.source(),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The handle through which tags are evicted.
+//!
+//! Tags have an instance of their own, under the one name that no cache can have. So their writes
+//! get the same fences, events, retries and repeats as those of keys.
+
+mod builder;
+mod guard;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use cocache_api::{Backend, Error, WriteOutcome};
+
+pub use self::{
+    builder::TagsBuilder,
+    guard::{TagGuard, UpdateError},
+};
+use crate::{
+    instance::{CloseError, Instance},
+    key::{StorageKey, Tag},
+    observe::Stats,
+    records::Tokens,
+    write::Fence,
+};
+
+/// Evicts entries by what they depend on, in every cache and instance of a backend.
+///
+/// Make one for the process, and give it to each cache that has tags. Clones are cheap handles. A
+/// write through it reaches those caches before it returns, and all others when its event arrives.
+/// Evicting a tag costs the same for one entry as for a million.
+///
+/// ```
+/// use cocache_core::{CoherentCache, MemoryBackend, Tag, Tags};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let tags = Tags::new(&MemoryBackend::new()).await?; // or `&redis`
+/// let catalog = CoherentCache::<u32, Vec<u64>>::builder("catalog")
+///     .tags(&tags)
+///     .key_tags(|seller| [Tag::new("seller", seller)])
+///     .source(|_seller| async { std::io::Result::Ok(Some(vec![7, 8])) })
+///     .build()
+///     .await?;
+/// catalog.get(&2).await?;
+///
+/// tags.update([Tag::new("seller", 2)], async { std::io::Result::Ok("your INSERT") }).await?;
+/// catalog.get(&2).await?;
+/// assert_eq!(catalog.stats().source_loads, 2);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Tags(Arc<Inner>);
+
+struct Inner {
+    instance: Arc<Instance<String>>,
+    tokens: Arc<Tokens>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.instance.close().detach();
+    }
+}
+
+impl Tags {
+    /// With the default settings. Tokens do not pass through the backend's codec.
+    ///
+    /// # Errors
+    ///
+    /// As for [`TagsBuilder::build`].
+    pub async fn new(backend: &(impl Backend<String> + ?Sized)) -> Result<Self, Error> {
+        Self::builder(backend).build().await
+    }
+
+    /// For other settings.
+    pub fn builder(backend: &(impl Backend<String> + ?Sized)) -> TagsBuilder {
+        TagsBuilder::new(backend.store(), backend.bus())
+    }
+
+    /// Drops every entry that has one of `tags`. Call it after the source has changed.
+    ///
+    /// If the process may die between the commit and this call, use [`update`](Self::update).
+    ///
+    /// # Errors
+    ///
+    /// If a tag is too long. The others are evicted all the same.
+    pub fn evict(
+        &self,
+        tags: impl IntoIterator<Item = Tag>,
+    ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
+        let (keys, too_long) = self.storage_keys(tags);
+        async move {
+            let outcome = self.0.instance.writer.evict(keys).await;
+            too_long.map_or(Ok(outcome), Err)
+        }
+    }
+
+    /// Runs `write`, which commits, behind a fence on each of `tags`. It is as safe against a crash
+    /// as [`CoherentCache::update`](crate::CoherentCache::update), which `write` may be too.
+    ///
+    /// # Errors
+    ///
+    /// Those of `write`, or that a tag is too long. `write` has then not been started.
+    pub async fn update<T, E>(
+        &self,
+        tags: impl IntoIterator<Item = Tag>,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, UpdateError<E>> {
+        let guard = self.begin_write(tags).await.map_err(UpdateError::Tags)?;
+        let result = write.await;
+        guard.end(result.is_ok()).await;
+        result.map_err(UpdateError::Write)
+    }
+
+    /// Fences `tags` for a transaction. Call it before the commit, and [`finish`](TagGuard::finish)
+    /// the guard after it. Meanwhile no entry that has one of them is cached.
+    ///
+    /// # Errors
+    ///
+    /// If a tag is too long. Nothing is fenced then.
+    pub fn begin_write(
+        &self,
+        tags: impl IntoIterator<Item = Tag>,
+    ) -> impl Future<Output = Result<TagGuard, Error>> + Send {
+        let (keys, too_long) = self.storage_keys(tags);
+        async move {
+            match too_long {
+                Some(error) => Err(error),
+                None => Ok(self.fence(keys).await),
+            }
+        }
+    }
+
+    /// Evicts every tag of one kind. It takes as long as the store needs to go through its keys,
+    /// and every instance then checks its tagged copies against the shared tier again.
+    ///
+    /// # Errors
+    ///
+    /// If the kind is too long, or the store or the bus cannot clear.
+    pub async fn clear(&self, kind: &str) -> Result<WriteOutcome, Error> {
+        let start = Tag::new(kind, ());
+        start.check()?;
+        self.0.instance.writer.clear(start.as_str()).await
+    }
+
+    /// The writes and events of tags. `local_size` is the number of tags that are known here.
+    pub fn stats(&self) -> Stats {
+        self.0.instance.stats()
+    }
+
+    /// As [`CoherentCache::close`](crate::CoherentCache::close). Close the caches first: from now on
+    /// they keep an entry with tags for `degraded_ttl` at most.
+    ///
+    /// # Errors
+    ///
+    /// Lists the evictions that could not be delivered.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        self.0.instance.close().await
+    }
+
+    pub(crate) fn tokens(&self) -> &Arc<Tokens> {
+        &self.0.tokens
+    }
+
+    pub(crate) async fn fence(&self, keys: Vec<StorageKey>) -> TagGuard {
+        TagGuard::new(Fence::begin(&self.0.instance.writer, keys).await, self.clone())
+    }
+
+    /// The distinct keys, and the error of a tag that was left out.
+    pub(crate) fn storage_keys(
+        &self,
+        tags: impl IntoIterator<Item = Tag>,
+    ) -> (Vec<StorageKey>, Option<Error>) {
+        let (mut keys, mut too_long) = (BTreeSet::new(), None);
+        for tag in tags {
+            match tag.check().and_then(|()| self.0.instance.storage_key(tag.as_str())) {
+                Ok(key) => drop(keys.insert(key)),
+                Err(error) => too_long = Some(error),
+            }
+        }
+        (keys.into_iter().collect(), too_long)
+    }
+}
+
+impl fmt::Debug for Tags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tags").finish_non_exhaustive()
+    }
+}

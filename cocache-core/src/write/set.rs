@@ -1,0 +1,72 @@
+//! A `set`: one change, after the tokens of its tags if it has any.
+
+use std::sync::Arc;
+
+use cocache_api::{CacheValue, Error, RecordWrite, StoreWrite, WriteOutcome};
+
+use super::{Author, LocalChange, Pending, Writer, evictions};
+use crate::{
+    key::{StorageKey, Target},
+    local::Declared,
+    records::{HeldTags, Keep, Prepared, Recorder},
+};
+
+impl<V: Send + Sync + 'static> Writer<V> {
+    /// An entry that cannot be stored evicts its key instead.
+    pub(crate) async fn set(
+        self: &Arc<Self>,
+        entries: Vec<(Target, CacheValue<V>)>,
+    ) -> Result<WriteOutcome, Error> {
+        let Some(recorder) = self.recorder.clone() else {
+            let plain = entries.into_iter().map(|(target, entry)| (target.key, entry.into()));
+            return self.set_prepared(plain.collect()).await;
+        };
+        // The change has begun, so it has to finish even if the caller leaves during the wait.
+        let writes = evictions(entries.iter().map(|(target, _)| Arc::clone(&target.key)));
+        let mut pending = Pending { writer: Arc::clone(self), writes };
+        let set = async move {
+            let entries = prepare(&recorder, entries).await;
+            pending.writes.clear();
+            pending.writer.set_prepared(entries).await
+        };
+        self.tasks.tracked(set).await
+    }
+
+    async fn set_prepared(
+        self: &Arc<Self>,
+        entries: Vec<(StorageKey, Prepared<V>)>,
+    ) -> Result<WriteOutcome, Error> {
+        let (mut writes, mut local, mut rejected) = (Vec::new(), LocalChange::default(), None);
+        for (key, entry) in entries {
+            let write =
+                if entry.is_storable() { entry.write(RecordWrite::Set) } else { StoreWrite::Evict };
+            writes.push((key, write));
+            local.terms.push(entry.found.terms);
+            if let Keep::Never(cause) = entry.keep {
+                rejected = Some(cause);
+            }
+        }
+        let changed = self.change_with(writes, Author::Caller, local).await;
+        changed.rejected.or(rejected).map_or(Ok(changed.outcome), Err)
+    }
+}
+
+async fn prepare<V: Send + Sync>(
+    recorder: &Recorder<V>,
+    entries: Vec<(Target, CacheValue<V>)>,
+) -> Vec<(StorageKey, Prepared<V>)> {
+    fn declared<V>(target: &Target) -> Declared<'_, V> {
+        Declared { tags: &target.tags, of_value: None }
+    }
+    let tags: Vec<_> = entries
+        .iter()
+        .map(|(target, entry)| recorder.required(&declared(target), Some(entry)))
+        .collect();
+    let mut held = HeldTags::new();
+    recorder.hold(&tags.iter().collect::<Vec<_>>(), &mut held).await;
+    let prepare = |(target, entry)| {
+        let prepared = recorder.prepare(entry, &declared(&target), &held);
+        (target.key, prepared)
+    };
+    entries.into_iter().map(prepare).collect()
+}

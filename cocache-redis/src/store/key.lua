@@ -1,0 +1,56 @@
+-- The start of every script: what its one key holds.
+--
+-- Leases and fences are sorted sets with an expiry, so no value can be mistaken for one:
+--   lease:  `lease:<token>`, scored with the lease's whole life in ms
+--   fence:  `write:<token>` for each writer, scored with its deadline in ms since the epoch,
+--           and `alone`, scored 0, for as long as it is uncontended
+-- A record is a hash, whose fields docs/format.md lists.
+--
+-- At its memory limit Redis refuses a script whose first write needs memory. So evictions and
+-- fences begin with a removal and get through, while leases and values are refused.
+
+local key = KEYS[1]
+local op, token, ttl = ARGV[1], ARGV[2], ARGV[3]
+
+-- A larger value is left to a connection on which it holds up no small reply.
+local SMALL = 65536
+
+-- `none`, `string`, `hash`, `lease`, `write`, or the type of something foreign.
+local kind = redis.call('TYPE', key).ok
+local holder, score, alone
+if kind == 'zset' then
+  local last = redis.call('ZRANGE', key, -2, -1, 'WITHSCORES')
+  local marker, found = string.match(last[#last - 1], '^(%l+):(%x+)$')
+  if (marker == 'lease' or marker == 'write') and #found == 32 and redis.call('PTTL', key) >= 0 then
+    kind, holder, score, alone = marker, found, tonumber(last[#last]), last[1] == 'alone'
+  end
+end
+
+local function now()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Answers a request for a lease, and replaces whatever is neither a lease nor a fence.
+local function lease(outcome)
+  if kind == 'write' then
+    return { 'fenced' }
+  elseif kind == 'lease' then
+    return { 'held', holder, score - redis.call('PTTL', key) }
+  elseif kind ~= 'none' then
+    redis.call('DEL', key)
+  end
+  redis.call('ZADD', key, ttl, 'lease:' .. token)
+  redis.call('PEXPIRE', key, ttl)
+  return { outcome }
+end
+
+-- The token and the age of the lease that a record carries, if it has not expired.
+local function record_lease()
+  local carried = redis.pcall('HMGET', key, 'lease')[1] or ''
+  local held, granted, expires = string.match(carried, '^(%x+) (%d+) (%d+)$')
+  if held and #held == 32 and now() < tonumber(expires) then
+    return held, now() - granted
+  end
+end
+

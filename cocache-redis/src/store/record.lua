@@ -1,0 +1,62 @@
+-- Reading records, leasing them, and the tokens of tags. It follows key.lua.
+
+local function is_token(text)
+  return text and #text == 32 and string.find(text, '^[0-9a-f]+$') ~= nil
+end
+
+-- `read_whole` is `read` on the connection for large replies.
+if op == 'read' or op == 'read_whole' then
+  local reply
+  if kind == 'string' then
+    reply = { 'plain', redis.call('GET', key), redis.call('PTTL', key) }
+  elseif kind == 'hash' then
+    local id, value, version, tags, stored_at, fresh_until =
+      unpack(redis.call('HMGET', key, 'id', 'value', 'version', 'tags', 'stored_at', 'fresh_until'))
+    if not is_token(id) then
+      return { 'nothing' }
+    elseif not (value and version and tags and string.find(tostring(stored_at) .. ' ' .. tostring(fresh_until), '^%d+ %d+$')) then
+      return { 'damaged', id }
+    end
+    local time = now()
+    local fresh_for = fresh_until == '0' and -1 or math.max(fresh_until - time, 0)
+    reply = { 'record', value, tags, id, version, fresh_for, redis.call('PTTL', key), time - stored_at }
+  else
+    return { 'nothing' }
+  end
+  local size = #reply[2] + (kind == 'hash' and #reply[3] or 0)
+  return (op == 'read' and size > SMALL) and { 'large' } or reply
+
+-- What the client has seen is nothing, `plain`, or a record's id.
+elseif op == 'lease' then
+  local seen = ARGV[6]
+  local id = kind == 'hash' and redis.call('HMGET', key, 'id')[1]
+  local current = kind == 'string' and 'plain' or is_token(id) and id
+  if current and current ~= seen then
+    return { 'changed' }
+  elseif not is_token(id) then
+    return lease((current or kind == 'none') and 'granted' or 'replaced')
+  end
+  local held, age = record_lease()
+  if held then
+    return { 'held', held, age }
+  end
+  local time = now()
+  redis.call('HSET', key, 'lease', string.format('%s %d %d', token, time, time + ttl))
+  return { 'granted' }
+
+elseif op == 'token' then
+  if kind == 'write' then
+    return { 'fenced' }
+  end
+  local held, made = string.match(kind == 'string' and redis.call('GET', key) or '', '^(%x+) (%d+)$')
+  if is_token(held) then
+    if redis.call('PTTL', key) < tonumber(ttl) then
+      redis.call('PEXPIRE', key, ttl)
+    end
+    return { 'token', held, now() - made }
+  end
+  -- With the time in it, a request that is sent twice cannot bring an evicted token back.
+  held = string.sub(redis.sha1hex(token .. table.concat(redis.call('TIME'), ' ')), 1, 32)
+  redis.call('SET', key, string.format('%s %d', held, now()), 'PX', ttl)
+  return { 'token', held, 0 }
+end

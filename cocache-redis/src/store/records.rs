@@ -1,0 +1,175 @@
+//! Records and the tokens of tags.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use cocache_api::{
+    Claim, Error, Metadata, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, TagToken,
+    Token, TokenStore,
+};
+use futures_util::future::join_all;
+
+use super::{
+    RedisStore, only,
+    read::of_large_read,
+    write::{self, Operation, Write},
+};
+use crate::{
+    Codec,
+    format::record,
+    wire::{Reply, outcome, text, unexpected},
+};
+
+impl<C> RedisStore<C> {
+    /// One request of the same kind for each key, which has its namespace.
+    async fn for_each(
+        &self,
+        keys: &[Arc<str>],
+        request: impl Fn(&[u8]) -> Write<'_>,
+    ) -> Vec<Result<Reply, Error>> {
+        let requests: Vec<_> = keys.iter().map(|key| request(key.as_bytes())).collect();
+        write::send(&self.router, &requests, self.timeout).await
+    }
+
+    /// The reply, or the whole of it if it was too large for its connection.
+    async fn whole(&self, key: &Arc<str>, reply: Result<Reply, Error>) -> Result<Reply, Error> {
+        if !matches!(reply.as_ref().ok().and_then(outcome), Some(("large", _))) {
+            return reply;
+        }
+        let again = self.for_each(std::slice::from_ref(key), |key| {
+            Write::new(key, Operation::ReadLargeRecord, None)
+        });
+        only(Box::pin(again).await).map_err(of_large_read)
+    }
+
+    /// `None` if the reply makes no sense.
+    fn stored<V>(&self, reply: &Reply, version: Option<u32>, asked: SystemTime) -> Option<Stored<V>>
+    where
+        C: Codec<V>,
+    {
+        use Reply::{BulkString as Bytes, Integer};
+        Some(match outcome(reply)? {
+            ("nothing", []) => Stored::Nothing,
+            ("plain", [Bytes(value), Integer(pttl)]) => {
+                let entry =
+                    version.is_none().then(|| self.entry(value, *pttl, asked).ok()).flatten();
+                entry.map_or(Stored::Unreadable(Seen::Plain), Stored::Plain)
+            }
+            ("damaged", [id]) => Stored::Unreadable(Seen::Record(token(id)?)),
+            (
+                "record",
+                [
+                    Bytes(value),
+                    Bytes(tags),
+                    id,
+                    Bytes(found),
+                    Integer(fresh),
+                    Integer(pttl),
+                    Integer(age),
+                ],
+            ) => {
+                let id = token(id)?;
+                let read = || {
+                    let mut metadata = Metadata::new(id);
+                    (metadata.version, metadata.tags) = (version, record::decode_tags(tags)?);
+                    metadata.grace = duration(pttl.saturating_sub(*fresh));
+                    let mut record = Record::new(self.entry(value, *fresh, asked).ok()?, metadata);
+                    record.age = duration(*age);
+                    Some(record)
+                };
+                let record =
+                    (found == record::encode_version(version).as_bytes()).then(read).flatten();
+                record.map_or(Stored::Unreadable(Seen::Record(id)), Stored::Record)
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn token(reply: &Reply) -> Option<Token> {
+    text(reply)?.parse().ok()
+}
+
+fn duration(millis: i64) -> Duration {
+    Duration::from_millis(u64::try_from(millis).unwrap_or(0))
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static, C: Codec<V>> RecordStore<V> for RedisStore<C> {
+    async fn get_records(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<Result<Stored<V>, Error>> {
+        let (keys, asked) = (self.namespace.apply_to_all(keys), SystemTime::now());
+        let replies =
+            self.for_each(&keys, |key| Write::new(key, Operation::ReadRecord, None)).await;
+        let wholes: Vec<_> =
+            keys.iter().zip(replies).map(|(key, reply)| self.whole(key, reply)).collect();
+        let stored = |reply: Result<Reply, Error>| {
+            self.stored(&reply?, version, asked).ok_or_else(|| unexpected("a read"))
+        };
+        join_all(wholes).await.into_iter().map(stored).collect()
+    }
+
+    async fn lease_records(
+        &self,
+        keys: &[(Arc<str>, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<V>, Error>> {
+        let full: Vec<Arc<str>> =
+            keys.iter().map(|(key, _)| self.namespace.apply(key).into()).collect();
+        let mut requests = Vec::with_capacity(keys.len());
+        for (key, (_, seen)) in full.iter().zip(keys) {
+            let seen = match seen {
+                Seen::Nothing => String::new(),
+                Seen::Plain => "plain".to_owned(),
+                Seen::Record(id) => id.to_string(),
+            };
+            let lease =
+                Write::new(key.as_bytes(), Operation::LeaseRecord, Some(token)).lasting(ttl);
+            requests.push(Write { value: Some(seen.into_bytes()), ..lease });
+        }
+        self.send_leases(&full.iter().collect::<Vec<_>>(), &requests).await
+    }
+
+    async fn write_record(
+        &self,
+        key: &str,
+        write: RecordWrite,
+        record: Record<V>,
+    ) -> Result<bool, Error> {
+        self.write(key, StoreWrite::Record(write, record)).await
+    }
+}
+
+#[async_trait]
+impl<C: Send + Sync> TokenStore for RedisStore<C> {
+    async fn obtain_tokens(
+        &self,
+        keys: &[Arc<str>],
+        unused: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Option<TagToken>, Error>> {
+        let keys = self.namespace.apply_to_all(keys);
+        let replies = self.for_each(&keys, |key| {
+            Write::new(key, Operation::ObtainToken, Some(unused)).lasting(ttl)
+        });
+        let read = |reply: &Reply| match outcome(reply)? {
+            ("fenced", []) => Some(None),
+            ("token", [found, Reply::Integer(age)]) => {
+                Some(Some(TagToken::new(token(found)?, duration(*age))))
+            }
+            _ => None,
+        };
+        replies
+            .await
+            .into_iter()
+            .map(|reply| read(&reply?).ok_or_else(|| unexpected("a token")))
+            .collect()
+    }
+}
