@@ -10,6 +10,8 @@ mod pages {
     mod the_macro {}
     #[doc = include_str!("writes.md")]
     mod writes {}
+    #[doc = include_str!("tags.md")]
+    mod tags {}
     #[doc = include_str!("redis.md")]
     mod redis {}
     #[doc = include_str!("stores.md")]

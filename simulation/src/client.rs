@@ -1,22 +1,37 @@
 //! An instance, and everything that a service does with one.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
-use cocache_core::{CoherentCache, Error, ErrorKind, LoadError, WriteBehind, WriteOutcome};
+use cocache_core::{
+    CoherentCache, Error, ErrorKind, LoadError, LocalCache, Tag, Tags, TagsBuilder, WriteBehind,
+    WriteOutcome,
+};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::{
-    history::{Ending, Fence, Key, Moment, Read, Version, Write},
-    link::Link,
-    world::{FENCE_TTL, KEYS, Row, World, pause},
+    attempt::{Attempt, UnknownFate},
+    history::{Ending, Fence, Key, Moment, Read, Version},
+    link::{Link, TagLink},
+    local::Unwatched,
+    rule::Rule,
+    world::{FENCE_TTL, KEYS, Row, World, key_tag, pause, row_tag},
 };
+
+type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
 
 #[derive(Clone)]
 pub struct Client {
     pub cache: CoherentCache<Key, Row>,
     pub link: Link,
     world: Arc<World>,
+    tags: Option<Tags>,
+    /// The reads under way, for a run in which callers share them without a look at their tags.
+    reads: Arc<Mutex<BTreeMap<Key, SharedRead>>>,
     queue: WriteBehind<Key, Row, ()>,
     /// The writes that the queue's sink has committed, and no flush has returned yet.
     flushed: Arc<Mutex<Vec<Attempt>>>,
@@ -28,7 +43,7 @@ impl Client {
         let source = (Arc::clone(world), link.clone());
         // A failover repeats no more keys than the queue holds.
         let is_cramped = !world.setup.rolls_back && world.one_in(3);
-        let builder = CoherentCache::builder("row")
+        let mut builder = CoherentCache::builder("row")
             .store(Arc::new(link.clone()))
             .bus(Arc::new(link.clone()))
             .batch_source(move |keys| {
@@ -44,6 +59,23 @@ impl Client {
             .fence_ttl(Duration::from_millis(FENCE_TTL))
             .replica_lag(Duration::from_millis(world.replica_lag()))
             .max_queued_evictions(if is_cramped { 2 } else { 1000 });
+        let mut tags = None;
+        if world.setup.tags {
+            let of_tags = TagsBuilder::new(Arc::new(TagLink(link.clone())), Arc::new(link.clone()))
+                .clock(world.clock)
+                .seed(world.roll(0..=u64::MAX))
+                .fence_ttl(Duration::from_millis(FENCE_TTL))
+                .max_queued_evictions(if is_cramped { 2 } else { 1000 });
+            builder = builder
+                .tags(tags.insert(of_tags.build().await?))
+                .key_tags(|key| [key_tag(*key)])
+                .value_tags(|row: &Row| {
+                    (row.key < KEYS).then(|| row_tag(row.key)).into_iter().collect()
+                });
+            if !world.keeps(Rule::CopiesWatchTags) {
+                builder = builder.local_store(Unwatched(LocalCache::new(100)));
+            }
+        }
         let cache = builder.build().await?;
 
         let flushed = Arc::<Mutex<Vec<Attempt>>>::default();
@@ -62,7 +94,15 @@ impl Client {
                 io::Result::Ok(())
             }
         })?;
-        Ok(Self { cache, link, world: Arc::clone(world), queue, flushed })
+        Ok(Self {
+            cache,
+            link,
+            world: Arc::clone(world),
+            tags,
+            reads: Arc::default(),
+            queue,
+            flushed,
+        })
     }
 
     /// One operation after the other, and now and then a caller who leaves.
@@ -83,7 +123,18 @@ impl Client {
         let some_keys: Vec<_> = (0..3).map(|_| world.pick(KEYS)).collect();
         // `replica_lag` does not cover a `set` or a clear.
         let lags = world.replica_lag() > 0;
-        match world.roll(0..=99) {
+        let (operation, by_tag) = (world.roll(0..=99), world.one_in(2) || self.shares_reads());
+        if let Some(tags) = self.tags.as_ref().filter(|_| operation < 20 && by_tag) {
+            let tag = [key_tag, row_tag][world.pick(2)](key);
+            return match operation {
+                0 if world.one_in(3) => {
+                    self.change(&[key], async |_| tags.clear("row").await).await;
+                }
+                0..8 => self.change(&[key], async |_| tags.evict([tag]).await).await,
+                _ => self.fenced(&[key], Strategy::Tag(tags, tag)).await,
+            };
+        }
+        match operation {
             0..4 => self.change(&[key], async |_| self.cache.evict(&key).await).await,
             4 => self.change(&some_keys, async |_| self.cache.evict_many(&some_keys).await).await,
             5 | 6 if !lags => self.set(key).await,
@@ -105,10 +156,32 @@ impl Client {
         self.link.awake().await;
         let began = self.world.now();
         let rows = match keys {
+            [key] if self.shares_reads() => self.shared_read(*key).await.map(|row| vec![row]),
             [key] => self.cache.get(key).await.map(|row| vec![row]),
             _ => self.cache.get_many(keys).await,
         };
         self.record(keys, began, rows);
+    }
+
+    fn shares_reads(&self) -> bool {
+        self.tags.is_some() && !self.world.keeps(Rule::WaitersCheckTags)
+    }
+
+    /// Joins a read that is under way. Only tags are written in such a run, so no key's stamp has
+    /// moved since it began.
+    fn shared_read(&self, key: Key) -> SharedRead {
+        let mut reads = self.reads.lock();
+        reads.retain(|_, read| read.peek().is_none() && read.strong_count() > Some(1));
+        let cache = self.cache.clone();
+        reads
+            .entry(key)
+            .or_insert_with(|| async move { cache.get(&key).await }.boxed().shared())
+            .clone()
+    }
+
+    fn queued_writes(&self) -> u64 {
+        self.cache.stats().queued_writes
+            + self.tags.as_ref().map_or(0, |tags| tags.stats().queued_writes)
     }
 
     async fn read_with_loader(&self, key: Key) {
@@ -155,8 +228,9 @@ impl Client {
     }
 
     async fn set(&self, key: Key) {
-        let set =
-            async |version| self.cache.set(&key, Row { version, loaded: self.world.now() }).await;
+        let set = async |version| {
+            self.cache.set(&key, Row { key, version, loaded: self.world.now() }).await
+        };
         self.change_to(&[key], true, set).await;
     }
 
@@ -177,15 +251,16 @@ impl Client {
         }
     }
 
-    async fn fenced(&self, keys: &[Key], strategy: Strategy) {
+    async fn fenced(&self, keys: &[Key], strategy: Strategy<'_>) {
         let (world, attempt) =
             (&self.world, Attempt::new(&self.world, &self.link, keys.iter().copied()));
-        let (asked, queued) = (world.millis(), self.cache.stats().queued_writes);
-        let nothing_queued = || self.cache.stats().queued_writes == queued;
+        let (asked, queued) = (world.millis(), self.queued_writes());
+        let nothing_queued = || self.queued_writes() == queued;
         let unknown_fate = UnknownFate(Some(&attempt));
+        let keeps_row = matches!(strategy, Strategy::WriteThrough);
         let write = async {
             let (committing, delay) = (attempt.clone(), world.latency(FENCE_TTL + 1000));
-            let exists = strategy == Strategy::WriteThrough || world.keeps_row();
+            let exists = keeps_row || world.keeps_row();
             // A commit that is on its way lands whatever becomes of its writer.
             let commit = tokio::spawn(async move {
                 pause(delay).await;
@@ -198,11 +273,12 @@ impl Client {
             attempt.each(|write| write.fence = world.setup.leases.then_some(fence));
             let version = commit.await?;
             pause(world.latency(1000)).await;
-            Ok(Row { version, loaded: world.now() })
+            Ok(Row { key: keys[0], version, loaded: world.now() })
         };
         let written = match strategy {
             Strategy::Update => self.cache.update(&keys[0], write).await.is_ok(),
             Strategy::WriteThrough => self.cache.write_through(&keys[0], write).await.is_ok(),
+            Strategy::Tag(tags, tag) => tags.update([tag], write).await.is_ok(),
             Strategy::Guard => {
                 let guard = self.cache.begin_write(keys).await;
                 write.await.is_ok()
@@ -224,67 +300,9 @@ impl Client {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Strategy {
+enum Strategy<'t> {
     Update,
     WriteThrough,
     Guard,
-}
-
-/// The history's records of one write, one for each of its keys.
-#[derive(Clone)]
-struct Attempt {
-    world: Arc<World>,
-    records: std::ops::Range<usize>,
-}
-
-impl Attempt {
-    fn new(world: &Arc<World>, link: &Link, keys: impl Iterator<Item = Key>) -> Self {
-        let writes = &mut world.state().history.writes;
-        let first = writes.len();
-        writes.extend(keys.map(|key| Write { instance: link.id, key, ..Write::default() }));
-        Self { world: Arc::clone(world), records: first..writes.len() }
-    }
-
-    fn each(&self, edit: impl FnMut(&mut Write)) {
-        self.world.state().history.writes[self.records.clone()].iter_mut().for_each(edit);
-    }
-
-    /// Returns the last key's version.
-    fn commit(&self, exists: bool) -> Version {
-        let mut version = 0;
-        for record in self.records.clone() {
-            let key = self.world.state().history.writes[record].key;
-            version = self.world.commit(key, exists);
-            self.world.state().history.writes[record].commit = Some((version, self.world.millis()));
-        }
-        version
-    }
-
-    fn end(&self, ending: Ending) {
-        self.each(|write| write.ending = Some((ending, self.world.millis())));
-    }
-
-    fn returned(&self, applied: bool) {
-        let now = self.world.now();
-        self.each(|write| write.returned = Some(now));
-        self.end(if applied { Ending::Applied } else { Ending::Queued });
-    }
-}
-
-/// Records the moment at which a fenced write failed or was dropped.
-struct UnknownFate<'a>(Option<&'a Attempt>);
-
-impl UnknownFate<'_> {
-    fn dismiss(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for UnknownFate<'_> {
-    fn drop(&mut self) {
-        if let Some(attempt) = self.0 {
-            attempt.end(Ending::UnknownFate);
-        }
-    }
+    Tag(&'t Tags, Tag),
 }

@@ -1,10 +1,12 @@
 //! Runs a fleet of real caches on virtual time, under random faults, and holds what happened
 //! against the five promises. A seed always gives the same run.
 
+mod attempt;
 mod checker;
 mod client;
 mod history;
 mod link;
+mod local;
 mod rule;
 mod run;
 mod server;
@@ -80,7 +82,6 @@ fn search(seeds: Range<u64>, without: Option<Rule>) -> Result<Tally, (u64, Viola
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checker::Promise;
 
     #[test]
     fn three_hundred_seeds_keep_every_promise() {
@@ -98,25 +99,11 @@ mod tests {
 
     #[test]
     fn the_bug_is_found_when_a_rule_is_taken_out() {
-        for (rule, promise) in [
-            (Rule::Leases, Promise::NoStaleFill),
-            (Rule::Reset, Promise::BoundedStaleness),
-            (Rule::Heartbeat, Promise::BoundedStaleness),
-            (Rule::Fences, Promise::CrashSafeWrites),
-            (Rule::Waiting, Promise::OneLoad),
-            (Rule::Deadline, Promise::BoundedStaleness),
-            (Rule::Resend, Promise::CrashSafeWrites),
-            (Rule::Repeats, Promise::OwnWrites),
-            (Rule::Handover, Promise::OwnWrites),
-            (Rule::SameServer, Promise::BoundedStaleness),
-            (Rule::Markers, Promise::BoundedStaleness),
-            (Rule::ChangeFirst, Promise::BoundedStaleness),
-        ] {
-            let breaks = |seed| {
-                checker::check(&run::run(seed, Some(rule)))
-                    .is_err_and(|broken| broken.promise == promise)
-            };
-            assert!((0..2000).any(breaks), "no seed breaks {promise:?} without {rule:?}");
+        for &rule in <Rule as clap::ValueEnum>::value_variants() {
+            let (seed, _) = search(0..3000, Some(rule))
+                .err()
+                .unwrap_or_else(|| panic!("no seed fails without {rule:?}"));
+            assert!(search(seed..seed + 1, None).is_ok(), "seed {seed} fails with {rule:?} too");
         }
     }
 }

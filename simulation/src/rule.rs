@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-/// Each is taken out between the cache and its backend, so the cache under test is the real one.
+/// Each is taken out between the cache and its backend or its callers, so the cache under test is the real one.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Rule {
     /// A fill needs its lease
@@ -29,4 +29,12 @@ pub enum Rule {
     Markers,
     /// An event that goes with a change is published after it
     ChangeFirst,
+    /// A token counts only if it was in hand before the source was read
+    TokenFirst,
+    /// A local copy dies when one of its tags is invalidated
+    CopiesWatchTags,
+    /// A reader refuses another's load if one of its tags was invalidated since
+    WaitersCheckTags,
+    /// The fence on a tag stands
+    TagFences,
 }

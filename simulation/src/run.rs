@@ -71,7 +71,9 @@ impl Fleet {
             if self.world.one_in(rarity) {
                 self.strike().await?;
             }
-            if self.world.setup.leases && self.world.one_in(20) {
+            // With a lagging source, nothing is cached under a tag whose token is new.
+            let is_cacheable = !self.world.setup.tags || self.world.replica_lag() == 0;
+            if self.world.setup.leases && is_cacheable && self.world.one_in(20) {
                 self.stampede();
             }
         }

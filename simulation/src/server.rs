@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use cocache_core::{
-    CacheStore, CacheValue, Claim, Clock, DistributedCache, Error, Marker, MemoryStore,
-    ServerState, Token,
+    Claim, Clock, DistributedCache, Error, Marker, MemoryStore, RecordStore, RecordWrite,
+    ServerState, StoreWrite, Stored, Token, TokenStore,
 };
 
 use crate::{
@@ -23,7 +24,10 @@ pub struct Server {
     pub store: MemoryStore<Row>,
     /// Counts the servers of this run.
     pub number: usize,
-    pub marker: Option<Marker>,
+    pub tag_store: MemoryStore<String>,
+    /// The keys of tags that hold a token, as far as requests have shown.
+    pub tokens: BTreeMap<Arc<str>, Token>,
+    pub markers: BTreeMap<String, Marker>,
     pub last_evictions: BTreeMap<Key, Moment>,
     started_at: SystemTime,
     /// Oldest first, and of every server so far.
@@ -34,9 +38,10 @@ pub struct Server {
 #[derive(Clone)]
 struct Snapshot {
     taken: Millis,
-    entries: Vec<(String, CacheValue<Row>)>,
+    entries: Vec<(String, StoreWrite<Row>)>,
+    tokens: BTreeMap<Arc<str>, Token>,
     leases: Vec<(String, Token)>,
-    marker: Option<Marker>,
+    markers: BTreeMap<String, Marker>,
     last_evictions: BTreeMap<Key, Moment>,
 }
 
@@ -45,7 +50,9 @@ impl Server {
         Self {
             store: MemoryStore::new().with_clock(clock),
             number: 0,
-            marker: None,
+            tag_store: MemoryStore::new().with_clock(clock),
+            tokens: BTreeMap::new(),
+            markers: BTreeMap::new(),
             last_evictions: BTreeMap::new(),
             started_at: clock.now() - MINUTE,
             snapshots: Vec::new(),
@@ -56,9 +63,9 @@ impl Server {
         format!("server-{}", self.number)
     }
 
-    pub fn state(&self, now: SystemTime) -> ServerState {
+    pub fn state(&self, name: &str, now: SystemTime) -> ServerState {
         let mut state = ServerState::new(self.run_id(), self.started_at, now);
-        state.marker.clone_from(&self.marker);
+        state.marker = self.markers.get(name).cloned();
         state
     }
 }
@@ -68,15 +75,22 @@ impl World {
         let (store, probe) = (self.store(), Token(u128::MAX));
         let (mut entries, mut leases) = (Vec::new(), Vec::new());
         for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")) {
+            if let Some(Ok(Stored::Record(record))) =
+                store.get_records(&[key.as_str().into()], None).await.pop()
+            {
+                entries.push((key, StoreWrite::Record(RecordWrite::Set, record)));
+                continue;
+            }
             match store.lease(&key, probe, MINUTE).await? {
-                Claim::Filled(entry) => entries.push((key, entry)),
+                Claim::Filled(entry) => entries.push((key, StoreWrite::Set(entry))),
                 Claim::Held { token, .. } => leases.push((key, token)),
                 _ => store.release(&key, probe).await?,
             }
         }
         let (taken, server) = (self.millis(), &mut self.state().server);
-        let (marker, last_evictions) = (server.marker.clone(), server.last_evictions.clone());
-        server.snapshots.push(Snapshot { taken, entries, leases, marker, last_evictions });
+        let (tokens, markers, last_evictions) =
+            (server.tokens.clone(), server.markers.clone(), server.last_evictions.clone());
+        server.snapshots.push(Snapshot { taken, entries, tokens, leases, markers, last_evictions });
         Ok(())
     }
 
@@ -90,17 +104,22 @@ impl World {
             // A replica takes over only from a master that has been checked.
             let is_replica = |snapshot: &&Snapshot| {
                 snapshot.taken + REPLICATION_LAG >= now
-                    && snapshot.marker.as_ref().is_none_or(|marker| marker.run_id == run_id)
+                    && snapshot.markers.values().all(|marker| marker.run_id == run_id)
             };
             let usable = state.server.snapshots.iter().filter(|one| !by_replica || is_replica(one));
             state.dice.choice(usable.collect::<Vec<_>>()).cloned()
         };
-        let Some(Snapshot { taken, entries, leases, marker, last_evictions }) = snapshot else {
+        let Some(Snapshot { taken, entries, tokens, leases, markers, last_evictions }) = snapshot
+        else {
             return Ok(false);
         };
         let store = MemoryStore::new().with_clock(self.clock);
-        for (key, entry) in entries {
-            store.set(&key, entry).await?;
+        for (key, write) in entries {
+            write.apply(&store, &key).await?;
+        }
+        let tag_store = MemoryStore::new().with_clock(self.clock);
+        for (key, token) in &tokens {
+            tag_store.obtain_tokens(std::slice::from_ref(key), *token, 120 * MINUTE).await;
         }
         for (key, token) in leases {
             store.lease(&key, token, MINUTE).await?;
@@ -109,7 +128,16 @@ impl World {
         let state = &mut *self.state();
         let (number, snapshots) =
             (state.server.number + 1, std::mem::take(&mut state.server.snapshots));
-        state.server = Server { store, number, marker, last_evictions, started_at, snapshots };
+        state.server = Server {
+            store,
+            number,
+            tag_store,
+            tokens,
+            markers,
+            last_evictions,
+            started_at,
+            snapshots,
+        };
         state.history.losses.extend((0..KEYS).map(|key| (key, now)));
         state.history.failovers.extend(by_replica.then_some(Rollback { to: taken, at: now }));
         Ok(true)

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{CacheStore, Clock, DistributedCache, Error, MemoryStore, Token};
+use cocache_core::{CacheStore, Clock, DistributedCache, Error, MemoryStore, Tag, Token};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
@@ -45,10 +45,13 @@ pub struct Setup {
     pub self_timed: bool,
     /// Whether the server is ever replaced by one that has less.
     pub rolls_back: bool,
+    /// Whether an entry has a tag from its key, which it shares with another, and one from its row.
+    pub tags: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Row {
+    pub key: Key,
     pub version: Version,
     pub loaded: Moment,
 }
@@ -69,6 +72,8 @@ pub struct State {
     /// Every token that has fenced a key since it was last lost.
     pub writers: BTreeMap<Key, Vec<Token>>,
     pub loads: BTreeMap<Key, usize>,
+    /// What the load that ended last gave for each key.
+    pub last_loaded: BTreeMap<Key, Row>,
     /// For each version of each key, when it was committed and whether the row exists.
     commits: [Vec<(Millis, bool)>; KEYS],
     steps: u64,
@@ -82,8 +87,14 @@ impl World {
         let replica_lag = if leases && dice.u8(..5) == 0 { 300 } else { 0 };
         // With a lagging source, a fence that is lost after its write lets an old value in.
         let rolls_back = replica_lag == 0 && dice.bool();
-        let setup =
-            Setup { leases, store_publishes: dice.bool(), self_timed: dice.bool(), rolls_back };
+        let tags = leases && dice.bool();
+        let setup = Setup {
+            leases,
+            store_publishes: dice.bool(),
+            self_timed: dice.bool(),
+            rolls_back,
+            tags,
+        };
         let state = Mutex::new(State {
             dice,
             history: History { replica_lag, ..History::default() },
@@ -91,7 +102,8 @@ impl World {
             server: Server::new(clock),
             writers: BTreeMap::new(),
             loads: BTreeMap::new(),
-            commits: std::array::from_fn(|key| vec![(0, key > 0)]),
+            last_loaded: BTreeMap::new(),
+            commits: std::array::from_fn(|key| vec![(0, key > 0 || tags)]),
             steps: 0,
         });
         Arc::new(Self { clock, setup, without, began: Instant::now(), state })
@@ -123,9 +135,9 @@ impl World {
     }
 
     /// Whether the next commit leaves a row. Without leases "missing" is stored by a plain `set`,
-    /// and the store could not tell which deletion it stands for.
+    /// and the store could not tell which deletion it stands for. With tags, it lacks the row's tag.
     pub fn keeps_row(&self) -> bool {
-        !(self.setup.leases && self.one_in(5))
+        !(self.setup.leases && !self.setup.tags && self.one_in(5))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -201,12 +213,22 @@ impl World {
             let commits = state.commits.get(*key).map_or(&[(0, true)][..], |commits| commits);
             let version =
                 commits.iter().rposition(|(at, _)| at + behind <= loaded.millis).unwrap_or(0);
-            rows.extend(commits[version].1.then_some((*key, Row { version, loaded })));
+            rows.extend(commits[version].1.then_some((*key, Row { key: *key, version, loaded })));
         }
         let is_stampede = keys[0] >= KEYS;
         pause(self.latency(if is_stampede { 300 } else { LONGEST_LOAD })).await;
+        self.state().last_loaded.extend(rows.iter().cloned());
         if !is_stampede && self.one_in(30) { Err(io::Error::other("injected")) } else { Ok(rows) }
     }
+}
+
+/// The keys of a stampede have a tag each, so that no write touches them.
+pub fn key_tag(key: Key) -> Tag {
+    Tag::new("group", if key < KEYS { key % 2 } else { key })
+}
+
+pub fn row_tag(key: Key) -> Tag {
+    Tag::new("row", key)
 }
 
 /// Zero still lets other tasks run.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub const KEYS: usize = 5000;
 const JSON_BYTES: usize = 250;
@@ -76,9 +76,13 @@ impl Source {
         Self { pool: Some(Arc::new(Semaphore::new(connections))), ..self }
     }
 
-    /// No load returns before [`open_gate`](Self::open_gate).
+    /// No load returns until it is let through, or the gate is opened.
     pub fn gated(self) -> Self {
         Self { gate: Some(Arc::new(Semaphore::new(0))), ..self }
+    }
+
+    pub fn let_one_through(&self) {
+        self.gate.iter().for_each(|gate| gate.add_permits(1));
     }
 
     pub fn open_gate(&self) {
@@ -117,7 +121,7 @@ impl Source {
         };
         let item = Item::new(id, self.version(id));
         if let Some(gate) = &self.gate {
-            drop(gate.acquire().await);
+            let _ = gate.acquire().await.map(SemaphorePermit::forget);
         }
         self.wait().await;
         item

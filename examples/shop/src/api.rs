@@ -11,6 +11,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    catalog::CatalogRepo,
     error::{Answer, Failure},
     orders::{self, Order, OrderRepo},
     products::{Product, ProductRepo},
@@ -28,6 +29,7 @@ pub fn routes(shop: Arc<Shop>) -> Router {
         .route("/products/{id}", get(product).put(save).delete(delete))
         .route("/products/{id}/detail", get(detail))
         .route("/products/{id}/views", get(views).post(count_view))
+        .route("/sellers/{id}/products", get(catalog))
         .route("/orders/{id}", get(order))
         .route("/orders/{id}/pay", post(pay))
         .with_state(shop)
@@ -100,6 +102,10 @@ async fn detail(State(shop): Shared, Path(id): Path<i64>) -> Answer<Json<Detail>
         product: Product::clone(pair.first()),
         seller: pair.second().map(|seller| Seller::clone(seller)),
     }))
+}
+
+async fn catalog(State(shop): Shared, Path(id): Path<i64>) -> Answer<Json<Vec<Product>>> {
+    Ok(Json(shop.catalog.of_seller(id).await?))
 }
 
 #[derive(Serialize)]

@@ -2,6 +2,7 @@
 
 mod admin;
 mod api;
+mod catalog;
 mod database;
 mod error;
 mod orders;

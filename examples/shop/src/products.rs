@@ -29,21 +29,22 @@ pub trait ProductRepo {
         sellers: &impl SellerRepo,
     ) -> Result<Option<JoinValue<Product, Seller>>>;
 
-    #[cache(evict, key = product.id)]
+    #[cache(evict, key = product.id, tag = ("product", product.id), tag = ("seller", product.seller_id))]
     async fn save(&self, product: &Product) -> Result<()>;
 
     /// Returns whether there was one.
-    #[cache(evict)]
+    #[cache(evict, key = id, tag = ("product", id))]
     async fn delete(&self, id: i64) -> Result<bool>;
 }
 
+#[derive(Clone)]
 pub struct SqlProducts {
     pub pool: AnyPool,
     pub delay: Duration,
 }
 
 impl SqlProducts {
-    async fn linger<T>(&self, result: T) -> Result<T> {
+    pub async fn linger<T>(&self, result: T) -> Result<T> {
         if !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
         }

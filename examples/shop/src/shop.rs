@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cocache_core::{CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend};
+use cocache_core::{CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend, Tags};
 use cocache_redis::Redis;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::AnyPool;
 
 use crate::{
+    catalog::CachedCatalogRepo,
     orders::{CachedOrderRepo, SqlOrders},
     products::{CachedProductRepo, SqlProducts},
     sellers::{CachedSellerRepo, SqlSellers},
@@ -17,31 +18,39 @@ use crate::{
 
 pub struct Shop {
     pub products: CachedProductRepo<SqlProducts>,
+    pub catalog: CachedCatalogRepo<SqlProducts>,
     pub sellers: CachedSellerRepo<SqlSellers>,
     pub orders: CachedOrderRepo<SqlOrders>,
     pub views: Views,
     pub caches: CacheRegistry,
+    tags: Tags,
 }
 
 impl Shop {
     pub async fn open(pool: AnyPool, redis: Option<Redis>, delay: Duration) -> Result<Self> {
+        let tags = match &redis {
+            Some(redis) => Tags::new(redis).await?,
+            None => Tags::new(&MemoryBackend::new()).await?,
+        };
+        let table = SqlProducts { pool: pool.clone(), delay };
         let wiring = Wiring { redis, caches: CacheRegistry::new() };
         let source = pool.clone();
         let load_views = move |id| views::load(source.clone(), id);
-        let (products, sellers, orders, views) = tokio::try_join!(
-            wiring
-                .connect(CachedProductRepo::builder(SqlProducts { pool: pool.clone(), delay }))
-                .build(),
+        let (products, catalog, sellers, orders, views) = tokio::try_join!(
+            wiring.connect(CachedProductRepo::builder(table.clone())).tags(&tags).build(),
+            wiring.connect(CachedCatalogRepo::builder(table)).tags(&tags).build(),
             wiring.connect(CachedSellerRepo::builder(SqlSellers(pool.clone()))).build(),
             wiring.connect(CachedOrderRepo::builder(SqlOrders(pool.clone()))).build(),
             wiring.connect(CoherentCache::builder("views")).source(load_views).build(),
         )?;
         Ok(Self {
             products,
+            catalog,
             sellers,
             orders,
             views: views::queue(&views, pool)?,
             caches: wiring.caches,
+            tags,
         })
     }
 
@@ -51,7 +60,7 @@ impl Shop {
         for cache in self.caches.caches() {
             outcome = outcome.and(cache.close().await.map_err(Into::into));
         }
-        outcome
+        outcome.and(self.tags.close().await.map_err(Into::into))
     }
 }
 

@@ -154,20 +154,27 @@ impl CacheEvictedEventBus for Link {
     }
 
     async fn register(&self, subscriber: WeakSubscriber) -> Result<(), Error> {
-        self.state().subscriber = Some(subscriber);
+        self.state().subscribers.push(subscriber);
         self.extend_trust(Instant::now());
         self.tell(|subscriber| subscriber.on_reset());
-        tokio::spawn(self.clone().beat_until_crash());
+        if self.state().subscribers.len() == 1 {
+            tokio::spawn(self.clone().beat_until_crash());
+        }
         Ok(())
     }
 
-    fn unregister(&self, _: &WeakSubscriber) {
-        self.state().subscriber = None;
+    fn unregister(&self, subscriber: &WeakSubscriber) {
+        self.state().subscribers.retain(|other| other != subscriber);
     }
 
-    async fn publish_clear(&self, _: &str, publisher: &ClientId) -> Result<(), Error> {
-        let publisher = publisher.clone();
-        self.broadcast(move |subscriber| subscriber.on_cleared(&publisher)).await
+    async fn publish_clear(&self, name: &str, publisher: &ClientId) -> Result<(), Error> {
+        let (name, publisher) = (name.to_owned(), publisher.clone());
+        self.broadcast(move |subscriber| {
+            if subscriber.cache_name() == name {
+                subscriber.on_cleared(&publisher);
+            }
+        })
+        .await
     }
 
     fn self_timed(&self, limit: Duration) -> Option<Arc<dyn CacheEvictedEventBus>> {

@@ -2,6 +2,7 @@
 
 mod bus;
 mod store;
+mod tags;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -9,6 +10,7 @@ use cocache_core::{CacheEvictedSubscriber, Error, ErrorKind, WeakSubscriber};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::timeout;
 
+pub use self::tags::TagLink;
 use crate::{
     history::{InstanceId, Millis},
     rule::Rule,
@@ -39,7 +41,7 @@ pub struct State {
     /// Whether the connection for commands has been closed behind the instance's back.
     pub connection_closed: bool,
     pub crashed: bool,
-    subscriber: Option<WeakSubscriber>,
+    subscribers: Vec<WeakSubscriber>,
 }
 
 /// Whether a request may be sent again when its connection is lost.
@@ -90,9 +92,10 @@ impl Link {
         self.world.setup.self_timed.then(|| Self { limit: Some(limit), ..self.clone() })
     }
 
-    fn tell(&self, call: impl FnOnce(&dyn CacheEvictedSubscriber)) {
-        let subscriber = self.state().subscriber.as_ref().and_then(WeakSubscriber::upgrade);
-        if let Some(subscriber) = subscriber {
+    fn tell(&self, call: impl Fn(&dyn CacheEvictedSubscriber)) {
+        let subscribers: Vec<_> =
+            self.state().subscribers.iter().filter_map(WeakSubscriber::upgrade).collect();
+        for subscriber in subscribers {
             call(&*subscriber);
         }
     }

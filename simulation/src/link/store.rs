@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedSubscriber, CacheStore, CacheValue, Capabilities, Claim,
     ClearCursor, ClientId, DistributedCache, Error, Lookup, Marker, MarkerStore, Partition,
-    PublishingStore, ServerStates, StoreWrite, Token,
+    PublishingStore, Record, RecordStore, RecordWrite, Seen, ServerStates, StoreWrite, Stored,
+    Token,
 };
 use futures_util::future::join_all;
 
-use super::{Delivery, Link, Weather, bus::deliver};
+use super::{Delivery, Link, Weather, bus::deliver, tags::prove_late};
 use crate::{
     history::{Fill, Key},
     rule::Rule,
@@ -20,7 +21,7 @@ use crate::{
 pub(super) const ADDRESS: &str = "simulation";
 
 impl Link {
-    async fn request<T: Send + 'static, F>(
+    pub(super) async fn request<T: Send + 'static, F>(
         &self,
         request: impl Fn(Arc<World>) -> F,
     ) -> Result<T, Error>
@@ -54,9 +55,25 @@ impl Link {
     }
 }
 
+fn without_metadata(write: StoreWrite<Row>) -> StoreWrite<Row> {
+    match write {
+        StoreWrite::Record(RecordWrite::Set, record) => StoreWrite::Set(record.entry),
+        StoreWrite::Record(RecordWrite::Fill(token), record) => {
+            StoreWrite::Fill(token, record.entry)
+        }
+        write => write,
+    }
+}
+
 /// A write as it reaches the store, with what the checker needs to know of it.
 async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Result<bool, Error> {
     let effective = match write.clone() {
+        StoreWrite::Record(RecordWrite::Fill(_), record) if !world.keeps(Rule::Leases) => {
+            StoreWrite::Record(RecordWrite::Set, record)
+        }
+        StoreWrite::Record(fill, record) if !world.keeps(Rule::TokenFirst) => {
+            StoreWrite::Record(fill, prove_late(world, storage_key, record).await)
+        }
         StoreWrite::Fill(_, entry) if !world.keeps(Rule::Leases) => StoreWrite::Set(entry),
         StoreWrite::Fence(..) if !world.keeps(Rule::Fences) => StoreWrite::Evict,
         write => write,
@@ -65,6 +82,7 @@ async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Resu
     let Some(key) = storage_key.strip_prefix(PREFIX).and_then(|key| key.parse::<Key>().ok()) else {
         return Ok(applied);
     };
+    let write = without_metadata(write);
     if let StoreWrite::Set(entry) = &write
         && key < KEYS
     {
@@ -128,6 +146,10 @@ impl DistributedCache<Row> for Link {
         self.world.keeps(Rule::Markers).then_some(self)
     }
 
+    fn records(&self) -> Option<&dyn RecordStore<Row>> {
+        Some(self)
+    }
+
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<Row>, Error> {
         let lease = |world: Arc<World>| {
             let key = key.to_owned();
@@ -162,6 +184,50 @@ impl DistributedCache<Row> for Link {
 }
 
 #[async_trait]
+impl RecordStore<Row> for Link {
+    async fn get_records(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<Result<Stored<Row>, Error>> {
+        let get = |key: &Arc<str>| {
+            let key = Arc::clone(key);
+            self.request(move |world| {
+                let keys = [Arc::clone(&key)];
+                async move { world.store().get_records(&keys, version).await.remove(0) }
+            })
+        };
+        join_all(keys.iter().map(get)).await
+    }
+
+    async fn lease_records(
+        &self,
+        keys: &[(Arc<str>, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Vec<Result<Claim<Row>, Error>> {
+        let lease =
+            |key: &(Arc<str>, Seen)| {
+                let key = key.clone();
+                self.send(|state| state.store, Delivery::AtMostOnce, move |world| {
+                let keys = [key.clone()];
+                async move { world.store().lease_records(&keys, token, ttl).await.remove(0) }
+            })
+            };
+        join_all(keys.iter().map(lease)).await
+    }
+
+    async fn write_record(
+        &self,
+        key: &str,
+        write: RecordWrite,
+        record: Record<Row>,
+    ) -> Result<bool, Error> {
+        self.write(key, StoreWrite::Record(write, record), None).await
+    }
+}
+
+#[async_trait]
 impl PublishingStore<Row> for Link {
     fn bus_address(&self) -> &'static str {
         ADDRESS
@@ -184,20 +250,26 @@ impl PublishingStore<Row> for Link {
 
 #[async_trait]
 impl MarkerStore for Link {
-    async fn read_markers(&self, _: &str) -> Result<ServerStates, Error> {
-        self.request(|world| async move {
-            Ok(vec![(Partition::default(), Ok(world.state().server.state(world.clock.now())))])
+    async fn read_markers(&self, name: &str) -> Result<ServerStates, Error> {
+        self.request(|world| {
+            let name = name.to_owned();
+            async move {
+                Ok(vec![(
+                    Partition::default(),
+                    Ok(world.state().server.state(&name, world.clock.now())),
+                )])
+            }
         })
         .await
     }
 
-    async fn write_marker(&self, _: &str, _: Partition, marker: Marker) -> Result<(), Error> {
+    async fn write_marker(&self, name: &str, _: Partition, marker: Marker) -> Result<(), Error> {
         self.request(|world| {
-            let marker = marker.clone();
+            let (name, marker) = (name.to_owned(), marker.clone());
             async move {
                 let server = &mut world.state().server;
                 if marker.run_id == server.run_id() {
-                    server.marker = Some(marker);
+                    server.markers.insert(name, marker);
                 }
                 Ok(())
             }

@@ -15,30 +15,30 @@ use crate::{
 
 const KEYS: usize = 100;
 const LOAD: Duration = Duration::from_millis(300);
-/// Just long enough for an event to arrive.
-const JUST_AFTER: Duration = Duration::from_millis(5);
+/// Long enough for any event to arrive.
+const LONG_AFTER: Duration = Duration::from_millis(30);
 const GAP: Duration = Duration::from_millis(300);
 /// More than any contender needs to subscribe, to reconnect or to hear an event.
 const SETTLING: Duration = Duration::from_secs(3);
 
 pub async fn run(report: &Report) -> Result<()> {
-    contender::<CoCache>(report).await?;
-    contender::<Amalgam>(report).await?;
-    contender::<StrictAmalgam>(report).await?;
-    contender::<MultiTier>(report).await
+    contender::<CoCache>("correctness", report).await?;
+    contender::<Amalgam>("correctness", report).await?;
+    contender::<StrictAmalgam>("correctness", report).await?;
+    contender::<MultiTier>("correctness", report).await
 }
 
-async fn contender<C: TwoLevel>(report: &Report) -> Result<()> {
+pub async fn contender<C: TwoLevel>(case: &str, report: &Report) -> Result<()> {
     let (just_after, long_after, gap, loads) = tokio::try_join!(
-        Box::pin(slow_load::<C>(JUST_AFTER)),
-        Box::pin(slow_load::<C>(LOAD)),
+        Box::pin(slow_load::<C>(Duration::ZERO)),
+        Box::pin(slow_load::<C>(LONG_AFTER)),
         subscription_gap::<C>(),
         stampede::<C>()
     )?;
     let figures = format!(
-        "stale of {KEYS} keys: {just_after} after a load that ends just after the event, {long_after} after one that ends long after it, {gap} after a subscription gap; loads in a stampede: {loads}"
+        "stale of {KEYS} keys: {just_after} after a load that ends just after the eviction, {long_after} after one that ends long after it, {gap} after a subscription gap; loads in a stampede: {loads}"
     );
-    report.figure("correctness", C::NAME, figures);
+    report.figure(case, C::NAME, figures);
     Ok(())
 }
 
@@ -65,13 +65,20 @@ async fn slow_load<C: TwoLevel>(later: Duration) -> Result<usize> {
     let (reader, writer) =
         (C::connect(&server.url(), &source).await?, C::connect(&server.url(), &source).await?);
     sleep(SETTLING).await;
-    tokio::try_join!(read_all(&reader), async {
-        eventually("every load has read the source", async || source.loads() >= KEYS as u64).await;
-        write_and_evict(&source, &writer).await?;
-        sleep(later).await;
-        source.open_gate();
-        Ok(())
-    })?;
+    for id in 0..KEYS {
+        let loads = source.loads();
+        tokio::try_join!(reader.get(id), async {
+            eventually("the load has read the source", async || source.loads() > loads).await;
+            source.write(id);
+            writer.evict(id).await?;
+            if !later.is_zero() {
+                sleep(later).await;
+            }
+            source.let_one_through();
+            Ok(())
+        })?;
+    }
+    source.open_gate();
     stale_keys(&reader).await
 }
 

@@ -66,12 +66,12 @@ async fn contender<C: Contender>(bench: &Bench) -> Result<Vec<Series<'static>>> 
 
 /// All threads read the first `keys` ids, each from another place. The figure is the time that
 /// passes for each read of any of them.
-fn on_threads<C: Contender>(
+pub fn on_threads<'a, C: Contender>(
     label: &'static str,
     cache: Arc<C>,
     threads: usize,
     keys: usize,
-) -> Series<'static> {
+) -> Series<'a> {
     Series::new(label, C::NAME, move || {
         let (start, runtime) = (Barrier::new(threads), Handle::current());
         let rate = |thread: usize| {

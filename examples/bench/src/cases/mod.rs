@@ -8,6 +8,7 @@ mod outage;
 mod overload;
 mod service;
 mod shared;
+mod tags;
 mod writes;
 
 use anyhow::Result;
@@ -41,6 +42,7 @@ pub enum Case {
     OverloadShapes,
     Service,
     Compression,
+    Tags,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -61,6 +63,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::OverloadShapes => overload::shapes(report).await?,
             Case::Service => service::run(report)?,
             Case::Compression => compression::run(bench, report)?,
+            Case::Tags => Box::pin(tags::run(bench, report)).await?,
             _ => {}
         }
     }

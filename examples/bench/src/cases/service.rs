@@ -22,8 +22,7 @@ use crate::{
 
 const INSTANCES: usize = 4;
 const CALLERS: usize = 64;
-const ROWS: usize = 20_000;
-const COPIES: usize = 10_000;
+const ROWS: usize = 10_000;
 const WRITE_SHARE: f64 = 0.05;
 const QUERY: Duration = Duration::from_millis(1);
 const HOP: Duration = Duration::from_micros(500);
@@ -51,7 +50,7 @@ fn contender<C: TwoLevel>(report: &Report, name: &str, writes: Writes) -> Result
     let (server, source) = (RedisServer::start(), Source::with_rows(ROWS).slow(QUERY));
     let url = delay_line::start(&server, HOP)?;
     let figures = on_own_runtime(async {
-        let connect = async |_| C::bounded(&url, &source, COPIES).await.map(Arc::new);
+        let connect = async |_| C::connect(&url, &source).await.map(Arc::new);
         let fleet = try_join_all((0..INSTANCES).map(connect)).await?;
         traffic(&fleet, &source, writes, WARM_UP).await?;
         let before = source.loads();

@@ -50,7 +50,7 @@ pub async fn cold_misses(bench: &Bench, report: &mut Report) -> Result<()> {
     bench.interleave(series, report).await
 }
 
-async fn hit<'a, C: Contender>(
+pub async fn hit<'a, C: Contender>(
     bench: &'a Bench,
     label: &'static str,
     tasks: usize,

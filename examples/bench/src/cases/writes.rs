@@ -34,7 +34,7 @@ pub async fn changes(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 /// On a new server each time, where no instance of an earlier round is listening.
-fn change<C: TwoLevel>(case: Case, label: &'static str) -> Series<'static> {
+pub fn change<'a, C: TwoLevel>(case: Case, label: &'static str) -> Series<'a> {
     let round = move || async move {
         let server = RedisServer::start();
         let cache = C::connect(&server.url(), &Source::default()).await?;

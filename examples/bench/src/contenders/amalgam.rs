@@ -21,34 +21,37 @@ pub struct Instance<const STRICT: bool> {
     source: &'static Source,
 }
 
-impl<const STRICT: bool> Instance<STRICT> {
-    async fn build(builder: CacheBuilder<Arc<Item>>, url: &str, source: &Source) -> Result<Self> {
-        let builder = builder
-            .default_options(EntryOptions::new(Duration::from_secs(3600)))
-            .distributed(Arc::new(RedisDistributedCache::connect(url).await?))
-            .serializer(Arc::new(JsonSerializer))
-            .backplane(Arc::new(RedisBackplane::connect(url).await?));
-        let builder = if STRICT {
-            builder
-                .strict()
-                .distributed_locker(Arc::new(RedisDistributedLocker::connect(url).await?))
-        } else {
-            builder.disable_tagging(true)
-        };
-        let cache = builder.try_build_ready().await?;
-        Ok(Self {
-            cache,
-            keys: ready_made_keys("amalgam", source),
-            source: Box::leak(Box::new(source.clone())),
-        })
+/// A bound costs amalgam much time, so it gets none if all rows fit, and no local tier if almost
+/// none do.
+pub(super) async fn builder(
+    url: &str,
+    source: &Source,
+    copies: usize,
+    strict: bool,
+) -> Result<CacheBuilder<Arc<Item>>> {
+    let (rows, options) = (source.spare_id(), EntryOptions::new(Duration::from_secs(3600)));
+    let builder = match copies {
+        _ if copies >= rows => Cache::builder().default_options(options),
+        _ if copies < rows / 100 => {
+            Cache::builder().default_options(options.with_skip_memory(true, true))
+        }
+        _ => Cache::builder().default_options(options).max_capacity(copies as u64),
+    };
+    let builder = builder
+        .distributed(Arc::new(RedisDistributedCache::connect(url).await?))
+        .serializer(Arc::new(JsonSerializer))
+        .backplane(Arc::new(RedisBackplane::connect(url).await?));
+    if !strict {
+        return Ok(builder);
     }
+    Ok(builder.strict().distributed_locker(Arc::new(RedisDistributedLocker::connect(url).await?)))
 }
 
 impl<const STRICT: bool> Contender for Instance<STRICT> {
     const NAME: &str = if STRICT { "amalgam, strict" } else { "amalgam" };
 
     async fn connect(url: &str, source: &Source) -> Result<Self> {
-        Self::build(Cache::builder(), url, source).await
+        Self::bounded(url, source, usize::MAX).await
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
@@ -60,7 +63,12 @@ impl<const STRICT: bool> Contender for Instance<STRICT> {
 
 impl<const STRICT: bool> TwoLevel for Instance<STRICT> {
     async fn bounded(url: &str, source: &Source, copies: usize) -> Result<Self> {
-        Self::build(Cache::builder().max_capacity(copies as u64), url, source).await
+        let builder = builder(url, source, copies, STRICT).await?.disable_tagging(!STRICT);
+        Ok(Self {
+            cache: builder.try_build_ready().await?,
+            keys: ready_made_keys("amalgam", source),
+            source: Box::leak(Box::new(source.clone())),
+        })
     }
 
     async fn evict(&self, id: usize) -> Result<()> {

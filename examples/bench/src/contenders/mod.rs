@@ -4,6 +4,7 @@ mod amalgam;
 mod bare;
 mod cocache;
 mod multi_tier;
+mod tagged;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use self::{
     bare::{BareRedis, Moka, QuickCache},
     cocache::{CoCache, CoCacheRepo},
     multi_tier::MultiTier,
+    tagged::{TaggedAmalgam, TaggedCoCache},
 };
 use crate::source::{IDS, Source};
 

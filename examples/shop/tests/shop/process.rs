@@ -55,9 +55,12 @@ impl Shop {
     }
 
     pub async fn product_stat(&self, name: &str) -> Value {
+        self.stat("product", name).await
+    }
+
+    pub async fn stat(&self, of: &str, name: &str) -> Value {
         let caches = self.admin.get("/caches").await.1;
-        caches.as_array().unwrap().iter().find(|cache| cache["name"] == "product").unwrap()[name]
-            .clone()
+        caches.as_array().unwrap().iter().find(|cache| cache["name"] == of).unwrap()[name].clone()
     }
 }
 

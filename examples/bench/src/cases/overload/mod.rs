@@ -75,13 +75,14 @@ impl<C: TwoLevel> Service<C> {
     }
 }
 
-/// Returns reads a second.
+/// Returns reads a second. Each read is a task, as it is in the open loop.
 async fn read_all(cache: &Arc<impl TwoLevel>) -> Result<f64> {
     let share = |caller| {
         let cache = Arc::clone(cache);
         async move {
             for id in (caller..ROWS).step_by(CALLERS) {
-                cache.get(id).await?;
+                let cache = Arc::clone(&cache);
+                tokio::spawn(async move { cache.get(id).await }).await??;
             }
             Ok(())
         }
