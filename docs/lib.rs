@@ -12,6 +12,8 @@ mod pages {
     mod writes {}
     #[doc = include_str!("tags.md")]
     mod tags {}
+    #[doc = include_str!("grace.md")]
+    mod grace {}
     #[doc = include_str!("redis.md")]
     mod redis {}
     #[doc = include_str!("stores.md")]

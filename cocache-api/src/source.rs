@@ -21,6 +21,12 @@ impl<V> Loaded<V> {
         Self { ttl: Some(ttl), ..self }
     }
 
+    /// Returns it to the callers of this load, and does not cache it.
+    #[must_use]
+    pub fn uncached(self) -> Self {
+        self.with_ttl(Duration::ZERO)
+    }
+
     /// The time set by [`with_ttl`](Self::with_ttl).
     pub fn ttl(&self) -> Option<Duration> {
         self.ttl
@@ -36,7 +42,7 @@ impl<V> Loaded<V> {
 ///
 /// A load must see every write that was committed before it began; for a replica that does not,
 /// set the cache's `replica_lag`. It may be dropped at any await point, and may run on several
-/// instances at once.
+/// instances at once. Its result must depend on the key alone, since other callers share it.
 pub trait CacheSource<K: Sync, V: Send + Sync>: Send + Sync {
     /// The value for `key`. `None` is cached as missing; an error reaches the callers and is never
     /// cached.

@@ -1,7 +1,12 @@
 //! What `cocache-core` attaches to some local copies. It is here only because
 //! [`LocalCopy`](crate::LocalCopy) is. None of it is public API.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::SystemTime,
+};
+
+use crate::TtlAt;
 
 /// One tag, for as long as this process has not heard of its eviction.
 #[derive(Debug)]
@@ -24,6 +29,19 @@ pub struct Terms {
     pub needs_trust: bool,
     /// The number of the latest eviction at which every flag was found standing.
     pub checked: AtomicU64,
+    /// `None` for an entry that was stored without metadata.
+    pub life: Option<Life>,
+    /// For a copy that stands in under grace, how many loads in a row have failed. Otherwise zero.
+    pub failures: u32,
+}
+
+/// When a value was loaded, and until when it is fresh.
+#[derive(Clone, Copy, Debug)]
+pub struct Life {
+    /// By this host's clock.
+    pub loaded_at: SystemTime,
+    /// A copy under grace carries a later expiry than this.
+    pub expires_at: TtlAt,
 }
 
 /// Terms are equal only to themselves.

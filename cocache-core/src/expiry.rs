@@ -6,16 +6,19 @@ use cocache_api::{CacheValue, TtlAt};
 
 use crate::{clock::Clock, entropy::Entropy, settings::Settings};
 
-#[derive(Clone)]
-pub(crate) struct Expiry {
+pub(crate) type ValueTtl<V> = Box<dyn Fn(&V) -> Duration + Send + Sync>;
+
+pub(crate) struct Expiry<V> {
+    pub(crate) of_value: Option<ValueTtl<V>>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) clock: Clock,
     pub(crate) entropy: Arc<Entropy>,
 }
 
-impl Expiry {
+impl<V> Expiry<V> {
     /// An entry that expires after `ttl`, or else after the cache's usual time.
-    pub(crate) fn entry<V>(&self, value: Option<Arc<V>>, ttl: Option<Duration>) -> CacheValue<V> {
+    pub(crate) fn entry(&self, value: Option<Arc<V>>, ttl: Option<Duration>) -> CacheValue<V> {
+        let ttl = ttl.or_else(|| Some(self.of_value.as_ref()?(value.as_ref()?)));
         let (ttl, amplitude) = match (ttl, &value) {
             (Some(ttl), _) => (ttl, Duration::ZERO),
             (None, Some(_)) => (self.settings.ttl, self.settings.amplitude()),

@@ -87,7 +87,8 @@ pub use cocache_api::*;
 /// ```
 ///
 /// The options are `name` and `value`, and the defaults `key_prefix`, `ttl`, `ttl_amplitude`,
-/// `missing_ttl`, `schema_version` and `local(max_size, initial_capacity)`, which the builder can override.
+/// `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version` and
+/// `local(max_size, initial_capacity)`, which the builder can override.
 ///
 /// | `#[cache(...)]` | the method |
 /// | --- | --- |
@@ -102,6 +103,9 @@ pub use cocache_api::*;
 /// A key is all the arguments, or `key = expression`; a write may have several. A write must commit
 /// before it returns. On any failure of the cache, a method calls through.
 ///
+/// A read can also have a `ttl` of its own, a condition `unless` which it is not cached, and a load
+/// that is `detached` from its caller or `shared` by all callers, errors too.
+///
 /// `tag = ("seller", id)` gives a read a [`Tag`], and makes a write evict it. A tag may use `result`,
 /// and may repeat: `tag = ("product", p.id) for p in result`.
 ///
@@ -115,14 +119,14 @@ pub use crate::{
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},
     cache::{
-        CacheBuilder, CacheRegistry, CoherentCache, EntryInfo, Inspection, LoadError,
+        Answer, CacheBuilder, CacheRegistry, CoherentCache, EntryInfo, Inspection, LoadError,
         RegisteredCache, WriteGuard,
     },
     clock::Clock,
     instance::CloseError,
     join::Join,
     key::{AsKey, CacheKey, DisplayKeys, Tag},
-    local::LocalCache,
+    local::{LocalCache, Provenance},
     memory::{MemoryBackend, MemoryStore},
     observe::Stats,
     tags::{TagGuard, Tags, TagsBuilder, UpdateError},

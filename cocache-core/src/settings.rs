@@ -21,6 +21,10 @@ pub(crate) struct Settings {
     pub(crate) strict: bool,
     pub(crate) clear_after_restore: bool,
     pub(crate) schema_version: Option<u32>,
+    pub(crate) grace: Duration,
+    pub(crate) soft_timeout: Option<Duration>,
+    pub(crate) refresh_ahead: Duration,
+    pub(crate) max_concurrent_loads: Option<usize>,
 }
 
 impl Default for Settings {
@@ -42,6 +46,10 @@ impl Default for Settings {
             strict: false,
             clear_after_restore: false,
             schema_version: None,
+            grace: Duration::ZERO,
+            soft_timeout: None,
+            refresh_ahead: Duration::ZERO,
+            max_concurrent_loads: None,
         }
     }
 }
@@ -49,7 +57,7 @@ impl Default for Settings {
 impl Settings {
     /// Whether entries need more than a value and an expiry, even without tags.
     pub(crate) fn needs_records(&self) -> bool {
-        self.schema_version.is_some()
+        self.schema_version.is_some() || !self.grace.is_zero() || !self.refresh_ahead.is_zero()
     }
 
     /// The jitter for an entry that lives `ttl`.
@@ -59,7 +67,7 @@ impl Settings {
 
     /// How long an entry can live unless it was given its own TTL.
     pub(crate) fn longest_life(&self) -> Duration {
-        self.ttl.saturating_add(self.amplitude()).max(self.missing_ttl)
+        self.ttl.saturating_add(self.amplitude()).max(self.missing_ttl).saturating_add(self.grace)
     }
 
     /// How long a fence lasts, and how long a commit of unknown fate may take to show.
@@ -92,6 +100,18 @@ impl Settings {
             self.lease_wait <= self.lease_ttl,
             "`lease_wait` must not be longer than `lease_ttl`",
         )?;
+        require(self.refresh_ahead < self.ttl, "`refresh_ahead` must be shorter than `ttl`")?;
+        if let Some(soft_timeout) = self.soft_timeout {
+            require(
+                !self.grace.is_zero(),
+                "`soft_timeout` needs `grace`, or no entry could stand in",
+            )?;
+            require(
+                soft_timeout < self.load_timeout,
+                "`soft_timeout` must be shorter than `load_timeout`",
+            )?;
+        }
+        require(self.max_concurrent_loads != Some(0), "`max_concurrent_loads` must be at least 1")?;
         require(self.max_queued_evictions > 0, "`max_queued_evictions` must be at least 1")
     }
 }

@@ -5,7 +5,7 @@ use syn::{
     parse::{Parse, ParseStream},
 };
 
-use crate::tags::TagExpr;
+use crate::{loading::Loading, tags::TagExpr};
 
 /// `item in collection`.
 #[derive(Clone)]
@@ -40,6 +40,7 @@ pub(crate) struct CacheAttribute {
     pub(crate) tags: Vec<TagExpr>,
     /// `only_tags`, by which a write says that it has no key on purpose.
     pub(crate) only_tags: bool,
+    pub(crate) loading: Loading,
 }
 
 impl Parse for CacheAttribute {
@@ -70,11 +71,12 @@ impl Parse for CacheAttribute {
         };
 
         let (mut keys, mut tags, mut only_tags) = (Vec::new(), Vec::new(), false);
+        let mut loading = Loading::default();
         while !input.is_empty() {
             let hint = |error: Error| {
                 Error::new(
                     error.span(),
-                    "only `, key = <expression>`, `, tag = (\"kind\", <expression>)` or `, only_tags` can follow",
+                    "only `key = ...`, `tag = ...`, `ttl = ...`, `unless = ...`, `detached`, `shared` and `only_tags` can follow, each after a comma",
                 )
             };
             input.parse::<Token![,]>().map_err(hint)?;
@@ -87,10 +89,11 @@ impl Parse for CacheAttribute {
                 "key" => keys.push(equals().and_then(|_| input.parse())?),
                 "tag" => tags.push(equals().and_then(|_| input.parse())?),
                 "only_tags" => only_tags = true,
+                _ if loading.set(&option, || equals().and_then(|_| input.parse()))? => {}
                 _ => return Err(hint(Error::new(option.span(), ""))),
             }
         }
-        Ok(Self { word, role, keys, tags, only_tags })
+        Ok(Self { word, role, keys, tags, only_tags, loading })
     }
 }
 

@@ -18,6 +18,24 @@ fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
+/// What a load needs to go on without its caller.
+struct Detached {
+    errors: TokenStream,
+    /// Statements that copy the inner value and the arguments.
+    copies: TokenStream,
+    /// Statements that clone those copies for one call.
+    clones: TokenStream,
+}
+
+/// Passes the copy of an argument as the method takes it.
+fn lend(name: &Ident, kind: &Type) -> TokenStream {
+    if matches!(kind, Type::Reference(_)) {
+        quote!(::core::borrow::Borrow::borrow(&#name))
+    } else {
+        quote!(#name)
+    }
+}
+
 impl Wrapper<'_> {
     /// `None` leaves the method to its default body.
     pub(crate) fn body(&self, method: &Method) -> Option<TokenStream> {
@@ -67,17 +85,58 @@ impl Wrapper<'_> {
     fn get(&self, method: &Method, cache: &TokenStream) -> TokenStream {
         let (support, value, output) = (&self.support, &self.options.value, method.output());
         let (probed, found) = (hidden("probed"), hidden("found"));
-        let (key, call) =
-            (self.key(method, &method.keys[0]), self.call(method, |name, _| quote!(#name)));
-        let declared = self.declared(method);
+        let (key, declared, ttl) = (
+            self.key(method, &method.keys[0]),
+            self.declared(method),
+            method.loading.ttl_of(value),
+        );
         let read = quote_spanned!(output.span()=> <#output as #support::Read<#value>>);
+        let load = if let Some(Detached { errors, copies, clones }) = self.detached(method) {
+            let call = self.call_on(method, Some(&hidden("inner")), lend);
+            quote!({ #copies #read::load_detached(#cache, #found, #ttl, #errors, move || { #clones async move { #call.await } }).await })
+        } else {
+            let call = self.call(method, |name, _| quote!(#name));
+            quote!(#read::load(#cache, #found, #ttl, || #call).await)
+        };
         quote! {
             let #probed = #read::probe(#cache, #key, #declared);
             match #probed {
                 ::core::result::Result::Ok(#found) => #found,
-                ::core::result::Result::Err(#found) => #read::load(#cache, #found, || #call).await,
+                ::core::result::Result::Err(#found) => #load,
             }
         }
+    }
+
+    /// `None` for a read that borrows from its caller.
+    fn detached(&self, method: &Method) -> Option<Detached> {
+        let (support, word, inner) =
+            (&self.support, method.loading.detached.as_ref()?, hidden("inner"));
+        let this = method.signature.receiver().map(|receiver| receiver.self_token);
+        let errors = if word == "shared" {
+            at(method.output().span(), &quote!(#support::Errors::shared), &quote!())
+        } else {
+            quote!(#support::Errors::Kept)
+        };
+        let kept = method
+            .arguments
+            .iter()
+            .filter(|(name, _)| method.each().is_none_or(|each| each.collection != *name));
+        let names = kept.clone().map(|(name, _)| name).chain([&inner]);
+        let copies = kept.map(|(name, kind)| {
+            let copy = if matches!(kind, Type::Reference(_)) {
+                at(kind.span(), &quote!(#support::own), &quote!(#name))
+            } else {
+                at(kind.span(), &quote!(#support::keep), &quote!(&#name))
+            };
+            quote!(let #name = #copy;)
+        });
+        Some(Detached {
+            errors,
+            copies: quote!(let #inner = ::std::sync::Arc::clone(&#this.inner); #(#copies)*),
+            clones: names
+                .map(|name| quote!(let #name = ::core::clone::Clone::clone(&#name);))
+                .collect(),
+        })
     }
 
     fn get_many(
@@ -90,27 +149,40 @@ impl Wrapper<'_> {
         let (batch, some) = (hidden("batch"), hidden("some"));
         let (key, declared) = (self.key(method, &method.keys[0]), self.declared(method));
         // The inner method may be called again, for keys whose other loader gave up.
-        let call = self.call(method, |name, kind| match kind {
-            _ if name != collection => quote!(::core::clone::Clone::clone(#name)),
-            Type::Reference(reference) if matches!(*reference.elem, Type::Slice(_)) => {
-                quote!(&#some)
-            }
-            Type::Reference(_) => quote!(&::core::iter::FromIterator::from_iter(#some)),
-            _ => quote!(::core::iter::FromIterator::from_iter(#some)),
-        });
+        let (detached, inner) = (self.detached(method), hidden("inner"));
+        let call =
+            self.call_on(method, detached.as_ref().map(|_| &inner), |name, kind| match kind {
+                _ if name != collection && detached.is_some() => lend(name, kind),
+                _ if name != collection => quote!(::core::clone::Clone::clone(#name)),
+                Type::Reference(reference) if matches!(*reference.elem, Type::Slice(_)) => {
+                    quote!(&#some)
+                }
+                Type::Reference(_) => quote!(&::core::iter::FromIterator::from_iter(#some)),
+                _ => quote!(::core::iter::FromIterator::from_iter(#some)),
+            });
         let others =
             method.arguments.iter().map(|(name, _)| name).filter(|name| *name != collection);
-        let read = at(
-            output.span(),
-            &quote!(#support::Batch::read),
-            &quote!(#batch, |#some| async move { #call.await }),
-        );
+        let ttl = method.loading.ttl_of(&self.options.value);
+        let (arguments, function, load) = match detached {
+            Some(Detached { errors, copies, clones }) => (
+                copies,
+                quote!(read_detached),
+                quote!(#errors, move |#some| { #clones async move { #call.await } }),
+            ),
+            None => (
+                quote!(#(let #others = &#others;)*),
+                quote!(read),
+                quote!(|#some| async move { #call.await }),
+            ),
+        };
+        let read =
+            at(output.span(), &quote!(#support::Batch::#function), &quote!(#batch, #ttl, #load));
         quote! {
             let mut #batch = #support::Batch::new(#cache);
             for #item in #collection.iter() {
                 #batch.add(#item, #key, #declared);
             }
-            #(let #others = &#others;)*
+            #arguments
             #read.await
         }
     }
@@ -211,8 +283,21 @@ impl Wrapper<'_> {
         method: &Method,
         argument: impl Fn(&Ident, &Type) -> TokenStream,
     ) -> TokenStream {
+        self.call_on(method, None, argument)
+    }
+
+    /// The same, on the variable `copy` if there is one.
+    fn call_on(
+        &self,
+        method: &Method,
+        copy: Option<&Ident>,
+        argument: impl Fn(&Ident, &Type) -> TokenStream,
+    ) -> TokenStream {
         let (inner, trait_name, name) = (&self.inner, &self.item.ident, method.name());
         let receiver = method.signature.receiver().map(|receiver| {
+            if let Some(copy) = copy {
+                return quote!(&#copy);
+            }
             let (this, borrow) = (
                 receiver.self_token,
                 receiver.reference.as_ref().map(|(and, _)| (and, receiver.mutability)),

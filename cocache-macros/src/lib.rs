@@ -5,6 +5,7 @@
 mod attribute;
 mod bodies;
 mod keys;
+mod loading;
 mod method;
 mod options;
 mod rules;
@@ -34,6 +35,9 @@ pub fn cocache(options: TokenStream, item: TokenStream) -> TokenStream {
     let options = syn::parse::<Options>(options).map_err(|error| errors.push(error));
     if errors.is_empty() {
         errors = rules::check(&item, &methods);
+    }
+    if let Ok(options) = &options {
+        errors.extend(rules::check_background(options, &methods));
     }
     match options {
         Ok(options) if errors.is_empty() => Wrapper::new(&options, &item, &methods).expand().into(),

@@ -10,6 +10,7 @@ use syn::{
 use crate::{
     attribute::{CacheAttribute, Each, Role},
     keys::Key,
+    loading::Loading,
     tags::TagExpr,
 };
 
@@ -23,6 +24,7 @@ pub(crate) struct Method {
     pub(crate) keys: Vec<Key>,
     pub(crate) tags: Vec<TagExpr>,
     pub(crate) only_tags: bool,
+    pub(crate) loading: Loading,
     /// With every argument as a plain name.
     pub(crate) signature: Signature,
     pub(crate) arguments: Vec<(Ident, Type)>,
@@ -49,6 +51,7 @@ impl Method {
             keys: Vec::new(),
             tags: Vec::new(),
             only_tags: false,
+            loading: Loading::default(),
             signature,
             arguments,
             cfgs,
@@ -135,15 +138,16 @@ impl Method {
 
     fn apply(
         &mut self,
-        CacheAttribute { word, role, keys, tags, only_tags }: CacheAttribute,
+        CacheAttribute { word, role, keys, tags, only_tags, loading }: CacheAttribute,
     ) -> Result<()> {
-        (self.role, self.tags, self.only_tags) = (role, tags, only_tags);
+        (self.role, self.tags, self.only_tags, self.loading) = (role, tags, only_tags, loading);
         self.keys = keys.into_iter().map(Key::written).collect();
         let keyed = self.is_read() || self.is_write();
         if keyed || matches!(self.role, Role::Join(_)) {
             self.check_signature()?;
         }
         self.check_tags(&word)?;
+        self.check_loading()?;
         let evicts_tags = matches!(self.role, Role::Evict(_)) && !self.tags.is_empty();
         if keyed && self.keys.is_empty() && !evicts_tags {
             let each = self.each();
@@ -207,6 +211,22 @@ impl Method {
             }
         }
         Ok(())
+    }
+
+    fn check_loading(&self) -> Result<()> {
+        if let Some(word) = self.loading.word.as_ref().filter(|_| !self.is_read()) {
+            return Err(Error::new(
+                word.span(),
+                format!("`{word}` is for `get` and `get_many`; remove it"),
+            ));
+        }
+        match self.arguments.iter().find_map(|(name, _)| self.loading.mention(&name.to_string())) {
+            Some(name) => Err(Error::new(
+                name.span(),
+                "`ttl` and `unless` see only `result`, which is the value that was loaded",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_signature(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::{
-    Error, Expr, LitStr, Result, Type,
+    Error, Expr, Ident, LitStr, Result, Type,
     meta::ParseNestedMeta,
     parse::{Parse, ParseStream, Parser},
 };
@@ -13,6 +13,8 @@ pub(crate) struct Options {
     pub(crate) value: Type,
     /// Calls on the builder.
     pub(crate) defaults: Vec<TokenStream>,
+    /// An option for which loads have to go on in the background.
+    pub(crate) background: Option<Ident>,
 }
 
 impl Parse for Options {
@@ -30,16 +32,16 @@ impl Parse for Options {
                     let prefix: LitStr = meta.value()?.parse()?;
                     defaults.push(quote!(.key_prefix(#prefix)));
                 }
-                "ttl" | "ttl_amplitude" | "missing_ttl" => {
+                "ttl" | "ttl_amplitude" | "missing_ttl" | "grace" | "soft_timeout" | "refresh_ahead" => {
                     let duration = duration(&meta)?;
                     defaults.push(quote!(.#option(#duration)));
                 }
-                "schema_version" => {
-                    let version: Expr = meta.value()?.parse()?;
-                    defaults.push(quote!(.schema_version(#version)));
+                "schema_version" | "max_concurrent_loads" => {
+                    let number: Expr = meta.value()?.parse()?;
+                    defaults.push(quote!(.#option(#number)));
                 }
                 "local" => meta.parse_nested_meta(|meta| local(&meta).map(|call| defaults.push(call)))?,
-                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `schema_version` or `local(...)`, and set the rest on the builder")),
+                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version` or `local(...)`, and set the rest on the builder")),
             }
             seen.push(option);
             Ok(())
@@ -53,6 +55,9 @@ impl Parse for Options {
                 lacking("the cache needs the type of its values; add `value = User`")
             })?,
             defaults,
+            background: seen
+                .into_iter()
+                .find(|option| option == "soft_timeout" || option == "refresh_ahead"),
         })
     }
 }
@@ -67,12 +72,16 @@ fn local(meta: &ParseNestedMeta<'_>) -> Result<TokenStream> {
     Ok(quote!(.#setter(#size)))
 }
 
+const DURATION_HINT: &str =
+    "write a duration with its unit, in quotes: \"500ms\", \"60s\", \"10m\" or \"1h\"";
+
 fn duration(meta: &ParseNestedMeta<'_>) -> Result<TokenStream> {
-    const HINT: &str =
-        "write a duration with its unit, in quotes: \"500ms\", \"60s\", \"10m\" or \"1h\"";
-    let text: LitStr = meta.value()?.parse().map_err(|error| Error::new(error.span(), HINT))?;
-    let duration =
-        humantime::parse_duration(&text.value()).map_err(|_| Error::new(text.span(), HINT))?;
+    duration_in(&meta.value()?.parse().map_err(|error| Error::new(error.span(), DURATION_HINT))?)
+}
+
+pub(crate) fn duration_in(text: &LitStr) -> Result<TokenStream> {
+    let duration = humantime::parse_duration(&text.value())
+        .map_err(|_| Error::new(text.span(), DURATION_HINT))?;
     let (secs, nanos) = (duration.as_secs(), duration.subsec_nanos());
     Ok(quote!(::core::time::Duration::new(#secs, #nanos)))
 }

@@ -6,7 +6,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Attribute, Error, ItemTrait, Meta};
 
-use crate::{attribute::Role, keys::Key, method::Method};
+use crate::{attribute::Role, keys::Key, method::Method, options::Options};
 
 pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
     let mut errors = Vec::new();
@@ -21,6 +21,15 @@ pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
             "a cached trait needs `Send` futures; write `#[async_trait]`",
         ));
     }
+    if let Some(word) = methods
+        .iter()
+        .find_map(|method| method.loading.detached.as_ref())
+        .filter(|_| !shares_inner(methods))
+    {
+        let fault =
+            format!("a `{word}` load shares the inner value, so every method has to take `&self`");
+        errors.push(Error::new(word.span(), fault));
+    }
     for (position, method) in methods.iter().enumerate() {
         errors.extend(method.keys.iter().filter_map(|key| check_key(key, methods)));
         errors
@@ -29,6 +38,23 @@ pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
         errors.extend(check_default_body(method, methods));
     }
     errors
+}
+
+/// A read that borrows its arguments could neither refresh nor be left to go on.
+pub(crate) fn check_background(options: &Options, methods: &[Method]) -> Option<Error> {
+    let option = options.background.as_ref()?;
+    let read =
+        methods.iter().find(|method| method.is_read() && method.loading.detached.is_none())?.name();
+    let fault = format!(
+        "`{option}` loads in the background, which needs a copy of the arguments; add `detached` to the `#[cache]` of `{read}`"
+    );
+    Some(Error::new(read.span(), fault))
+}
+
+/// Whether clones of the wrapper, and its loads, can share the inner value.
+pub(crate) fn shares_inner(methods: &[Method]) -> bool {
+    let mut receivers = methods.iter().filter_map(|method| method.signature.receiver());
+    receivers.all(|receiver| receiver.reference.is_some() && receiver.mutability.is_none())
 }
 
 pub(crate) fn async_trait(item: &ItemTrait) -> Option<&Attribute> {

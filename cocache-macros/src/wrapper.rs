@@ -36,7 +36,7 @@ impl<'a> Wrapper<'a> {
 
     pub(crate) fn expand(&self) -> TokenStream {
         let Self { core, support, inner, .. } = self;
-        let Options { name, value, defaults } = self.options;
+        let Options { name, value, defaults, .. } = self.options;
         let ItemTrait { vis, ident: trait_name, unsafety, supertraits, .. } = self.item;
         let (emitted, members, async_trait) =
             (self.emitted_trait(), self.members(), rules::async_trait(self.item));
@@ -47,11 +47,11 @@ impl<'a> Wrapper<'a> {
         );
         let cache = quote!(#core::CoherentCache<#core::RepoKey, #value>);
         let has_tags = self.methods.iter().any(|method| !method.tags.is_empty());
+        let detaches = self.methods.iter().any(|method| method.loading.detached.is_some());
+        let outlives = detaches.then(|| quote!(+ 'static));
         // Clones share the inner value, unless a method needs it to itself.
-        let mut receivers = self.methods.iter().filter_map(|method| method.signature.receiver());
-        let is_shared =
-            receivers.all(|receiver| receiver.reference.is_some() && receiver.mutability.is_none());
-        let held = if is_shared { quote!(::std::sync::Arc<T>) } else { quote!(T) };
+        let held =
+            if rules::shares_inner(self.methods) { quote!(::std::sync::Arc<T>) } else { quote!(T) };
         quote! {
             #emitted
 
@@ -72,7 +72,7 @@ impl<'a> Wrapper<'a> {
             impl<#inner: #trait_name + 'static> #wrapper<#inner> {
                 /// Starts to build one around `inner`, with the trait's options as defaults.
                 pub fn builder(inner: #inner) -> #core::CacheBuilder<#core::RepoKey, #value, Self> {
-                    #support::builder(#name, #has_tags, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
+                    #support::builder(#name, #has_tags, #detaches, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
                 }
 
                 /// The cache, for evictions, transactions, statistics and closing.
@@ -97,7 +97,7 @@ impl<'a> Wrapper<'a> {
             #[automatically_derived]
             // These lints are about the user's own tokens, which are copied to where they do not apply.
             #[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding, clippy::vec_init_then_push)]
-            #unsafety impl<#inner: #trait_name> #trait_name for #wrapper<#inner> where Self: #supertraits {
+            #unsafety impl<#inner: #trait_name #outlives> #trait_name for #wrapper<#inner> where Self: #supertraits {
                 #(#members)*
             }
         }

@@ -32,7 +32,7 @@
 //! | [`distributed_cache_spec!`] | [`StoreFixture`] | a store, method by method and against a model |
 //! | [`coherent_cache_spec!`] | [`StoreFixture`] | one cache on that store |
 //! | [`multiple_instance_sync_spec!`] | [`StoreFixture`] | several instances on it, with races forced |
-//! | [`record_spec!`] | [`StoreFixture`] | records and tokens, and tags and schema versions on them |
+//! | [`record_spec!`] | [`StoreFixture`] | records and tokens, and tags, grace, refresh and schema versions on them |
 //! | [`event_bus_spec!`] | [`BusFixture`] | a bus |
 //! | [`client_side_cache_spec!`] | [`LocalFixture`] | a local tier |
 //!

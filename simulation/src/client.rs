@@ -59,6 +59,14 @@ impl Client {
             .fence_ttl(Duration::from_millis(FENCE_TTL))
             .replica_lag(Duration::from_millis(world.replica_lag()))
             .max_queued_evictions(if is_cramped { 2 } else { 1000 });
+        if world.setup.grace {
+            let millis = Duration::from_millis;
+            builder = builder.ttl(millis(1500)).missing_ttl(millis(1500)).grace(millis(60_000));
+            builder = builder.refresh_ahead(millis([0, 700][world.pick(2)]));
+            if world.one_in(2) {
+                builder = builder.soft_timeout(millis(100));
+            }
+        }
         let mut tags = None;
         if world.setup.tags {
             let of_tags = TagsBuilder::new(Arc::new(TagLink(link.clone())), Arc::new(link.clone()))

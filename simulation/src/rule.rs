@@ -37,4 +37,8 @@ pub enum Rule {
     WaitersCheckTags,
     /// The fence on a tag stands
     TagFences,
+    /// An expired entry stands in only if its tags still match
+    GraceChecksTags,
+    /// Replacing an old entry needs a lease that an eviction takes along
+    RefreshLease,
 }

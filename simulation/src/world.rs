@@ -1,7 +1,7 @@
 //! What all instances share: the dice, the clock, the source and the store.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     ops::RangeInclusive,
     sync::Arc,
@@ -47,6 +47,8 @@ pub struct Setup {
     pub rolls_back: bool,
     /// Whether an entry has a tag from its key, which it shares with another, and one from its row.
     pub tags: bool,
+    /// Whether entries expire within the run, have grace and are refreshed, and loads often fail.
+    pub grace: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +74,8 @@ pub struct State {
     /// Every token that has fenced a key since it was last lost.
     pub writers: BTreeMap<Key, Vec<Token>>,
     pub loads: BTreeMap<Key, usize>,
+    /// The leases that were asked for over a record.
+    pub record_leases: BTreeSet<Token>,
     /// What the load that ended last gave for each key.
     pub last_loaded: BTreeMap<Key, Row>,
     /// For each version of each key, when it was committed and whether the row exists.
@@ -88,12 +92,14 @@ impl World {
         // With a lagging source, a fence that is lost after its write lets an old value in.
         let rolls_back = replica_lag == 0 && dice.bool();
         let tags = leases && dice.bool();
+        let grace = leases && dice.u8(..3) == 0;
         let setup = Setup {
             leases,
             store_publishes: dice.bool(),
             self_timed: dice.bool(),
             rolls_back,
             tags,
+            grace,
         };
         let state = Mutex::new(State {
             dice,
@@ -102,6 +108,7 @@ impl World {
             server: Server::new(clock),
             writers: BTreeMap::new(),
             loads: BTreeMap::new(),
+            record_leases: BTreeSet::new(),
             last_loaded: BTreeMap::new(),
             commits: std::array::from_fn(|key| vec![(0, key > 0 || tags)]),
             steps: 0,
@@ -218,7 +225,11 @@ impl World {
         let is_stampede = keys[0] >= KEYS;
         pause(self.latency(if is_stampede { 300 } else { LONGEST_LOAD })).await;
         self.state().last_loaded.extend(rows.iter().cloned());
-        if !is_stampede && self.one_in(30) { Err(io::Error::other("injected")) } else { Ok(rows) }
+        if !is_stampede && self.one_in(if self.setup.grace { 3 } else { 30 }) {
+            Err(io::Error::other("injected"))
+        } else {
+            Ok(rows)
+        }
     }
 }
 

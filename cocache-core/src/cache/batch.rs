@@ -4,7 +4,11 @@ use cocache_api::{CacheValue, Error};
 use foldhash::HashMap;
 
 use super::{CoherentCache, read::Probe};
-use crate::{AsKey, key::Target, local::Declared};
+use crate::{
+    AsKey,
+    key::Target,
+    local::{Declared, Found},
+};
 
 /// A batch after the local tier has answered what it can.
 pub(crate) struct Batch<V> {
@@ -45,9 +49,11 @@ impl<V> Batch<V> {
     /// The entries in the order asked, given one for each miss.
     pub(crate) fn complete(
         self,
-        read: &[Option<CacheValue<V>>],
+        read: &[Option<Found<V>>],
     ) -> impl Iterator<Item = Option<CacheValue<V>>> {
-        self.asked.into_iter().map(|asked| asked.map_or_else(|miss| read[miss].clone(), Some))
+        self.asked.into_iter().map(|asked| {
+            asked.map_or_else(|miss| read[miss].as_ref().map(|found| found.entry.clone()), Some)
+        })
     }
 }
 

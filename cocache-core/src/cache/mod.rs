@@ -1,7 +1,9 @@
 //! The handle that users hold. It turns their keys into storage keys and calls its instance.
 
+mod answer;
 mod batch;
 mod builder;
+mod context;
 mod guard;
 mod read;
 mod registry;
@@ -15,15 +17,16 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{Error, KeyConverter, KeyFilter};
 
-use self::source::Sources;
-#[cfg(feature = "macros")]
-pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows};
 pub use self::{
+    answer::Answer,
     builder::CacheBuilder,
     guard::WriteGuard,
     read::LoadError,
     registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
 };
+#[cfg(feature = "macros")]
+pub(crate) use self::{batch::Batch, builder::Methods, read::Probe, rows::match_rows};
+use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,
     instance::Instance,
@@ -54,6 +57,7 @@ struct Inner<K, V: Send + Sync + 'static> {
     format: KeyFormat<K>,
     filter: Option<Box<dyn KeyFilter<K>>>,
     sources: Option<Arc<Sources<K, V>>>,
+    carriers: Vec<Carrier<V>>,
     tags: Option<Tags>,
     key_tags: Option<TagsOf<K>>,
 }

@@ -9,7 +9,7 @@ use crate::{
     key::{Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
-    read::{Failure, KeyLoad, Loads, Origin},
+    read::{Entries, Failure, KeyLoad, Load, Loads, Origin},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -95,8 +95,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [`get`](Self::get) with a loader in place of the cache's source.
     ///
     /// The loader may borrow. It runs in this task with no timeout, and ends if this future is
-    /// dropped; a waiting caller then takes over with its own. If it fails, only this caller gets
-    /// the error: those who waited elect one more loader, and after that each runs its own.
+    /// dropped. A waiting caller takes over with its own then, or after `load_timeout`. If it
+    /// fails, only this caller gets the error: those who waited elect one more loader, and after
+    /// that each runs its own.
     ///
     /// # Errors
     ///
@@ -111,6 +112,25 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         F: Future<Output = Result<Option<V>, E>> + Send,
         E: Send,
     {
+        self.get_declared(key, &[], || async { Ok(loader().await?.map(Loaded::new)) }).await
+    }
+
+    /// [`get_with`](Self::get_with) for a loader that says how long its value is to be cached, or
+    /// that it is [`uncached`](Loaded::uncached).
+    ///
+    /// # Errors
+    ///
+    /// As for `get_with`.
+    pub async fn get_with_ttl<Q, F, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> F + Send,
+    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    where
+        Q: AsKey<K> + ?Sized,
+        F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
+        E: Send,
+    {
         self.get_declared(key, &[], loader).await
     }
 
@@ -122,7 +142,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> Result<Option<Arc<V>>, LoadError<E>>
     where
         Q: AsKey<K> + ?Sized,
-        F: Future<Output = Result<Option<V>, E>> + Send,
+        F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
         E: Send,
     {
         if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }) {
@@ -130,10 +150,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         }
         match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
-            Probe::Miss(miss) => {
-                Box::pin(self.read_with(miss, None, || async { Ok(loader().await?.map(Arc::new)) }))
-                    .await
-            }
+            Probe::Miss(miss) => Box::pin(self.read_with(miss, None, loader)).await,
         }
     }
 
@@ -181,9 +198,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Box::pin(async move {
             match self.probe_filter(key, &[])? {
                 Probe::Answered(entry) => Ok(Some(entry)),
-                Probe::Miss(miss) => {
-                    Ok(self.read_sources(vec![key.to_key()], &[miss]).await?.pop().flatten())
-                }
+                Probe::Miss(miss) => Ok(self
+                    .read_sources(vec![key.to_key()], &[miss])
+                    .await?
+                    .pop()
+                    .flatten()
+                    .map(|found| found.entry)),
             }
         })
     }
@@ -193,9 +213,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         keys: Vec<K>,
         misses: &[Target],
-    ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
-        let origin =
-            self.inner.sources.as_ref().map_or(Origin::Nowhere, |sources| sources.origin(keys));
+    ) -> Result<Entries<V>, Error> {
+        let origin = self
+            .inner
+            .sources
+            .as_ref()
+            .map_or(Origin::Nowhere, |sources| self.detach(sources.loader(keys)));
         self.instance()
             .reader
             .read(misses, None, &origin)
@@ -210,7 +233,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         loader: impl FnOnce() -> F + Send,
     ) -> Result<Option<Arc<V>>, LoadError<E>>
     where
-        F: Future<Output = Result<Option<Arc<V>>, E>> + Send,
+        F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
         E: Send,
     {
         let (loader, kept) = (Mutex::new(Some(loader)), Mutex::new(None));
@@ -220,17 +243,24 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                 // The read of one key ends with its first load, so there is no second call.
                 let loaded = loader.ok_or(Failure::Kept)?().await;
                 loaded
-                    .map(|value| vec![KeyLoad::Done(value.map(Loaded::new))])
+                    .map(|value| vec![KeyLoad::Done(value)])
                     .map_err(|error| Failure::keep(error, kept))
             })
         };
         match self.instance().reader.read(&[miss], of_value, &Origin::Caller(&load)).await {
-            Ok(mut entries) => Ok(entries.pop().flatten().and_then(CacheValue::into_value)),
+            Ok(mut entries) => {
+                Ok(entries.pop().flatten().and_then(|found| found.entry.into_value()))
+            }
             Err(failure) => Err(kept
                 .lock()
                 .take()
                 .map_or_else(|| LoadError::Cache(self.shared_error(failure)), LoadError::Loader)),
         }
+    }
+
+    /// Makes `load` one that goes on without its caller, with the caller's task-local values.
+    pub(crate) fn detach(&self, load: Arc<Load<'static, V>>) -> Origin<'static, V> {
+        Origin::Source(self.inner.carriers.iter().fold(load, |load, carry| carry(load)))
     }
 
     fn shared_error(&self, failure: Failure) -> Error {

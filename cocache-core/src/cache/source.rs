@@ -1,16 +1,15 @@
 //! The cache's own source: which of the user's functions a load calls, and for how long.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use async_trait::async_trait;
 use cocache_api::{BoxError, CacheSource, Error, ErrorKind, Loaded};
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::timeout;
 
 use super::rows::match_rows;
 use crate::{
     key::StorageKey,
-    read::{Failure, KeyLoad, Loads, Origin},
+    read::{Failure, KeyLoad, Load, LoadLimits, Loads},
 };
 
 /// How many keys of a batch are loaded side by side when there is no batch source.
@@ -31,7 +30,7 @@ pub(super) trait BatchSource<K, V>: Send + Sync {
 
 pub(super) struct Sources<K, V> {
     cache_name: Arc<str>,
-    load_timeout: Duration,
+    limits: Arc<LoadLimits>,
     single: Option<Source<K, V>>,
     batch: Option<Box<dyn BatchSource<K, V>>>,
 }
@@ -40,25 +39,25 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
     /// `None` if there is neither. Either one stands in for the other.
     pub(super) fn new(
         cache_name: Arc<str>,
-        load_timeout: Duration,
+        limits: Arc<LoadLimits>,
         single: Option<Source<K, V>>,
         batch: Option<Box<dyn BatchSource<K, V>>>,
     ) -> Option<Arc<Self>> {
         (single.is_some() || batch.is_some())
-            .then(|| Arc::new(Self { cache_name, load_timeout, single, batch }))
+            .then(|| Arc::new(Self { cache_name, limits, single, batch }))
     }
 
     /// For a read of `ids`.
-    pub(super) fn origin(self: &Arc<Self>, ids: Vec<K>) -> Origin<'static, V> {
+    pub(super) fn loader(self: &Arc<Self>, ids: Vec<K>) -> Arc<Load<'static, V>> {
         let sources = Arc::clone(self);
-        Origin::Source(Arc::new(move |wanted| {
+        Arc::new(move |wanted| {
             let ids: Vec<K> = wanted.iter().map(|(position, _)| ids[*position].clone()).collect();
             let sources = Arc::clone(&sources);
             Box::pin(async move {
                 let keys: Vec<_> = wanted.iter().map(|(_, key)| key).collect();
                 sources.load(&ids, &keys).await
             })
-        }))
+        })
     }
 
     async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Loads<V> {
@@ -140,12 +139,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
 
     /// One call of the user's code, within `load_timeout`.
     async fn call<T>(&self, call: impl Future<Output = Result<T, BoxError>>) -> Result<T, Error> {
-        let limit = self.load_timeout;
-        let Ok(result) = timeout(limit, call).await else {
-            let cause = format!("the source took longer than `load_timeout` ({limit:?})");
-            return Err(self.error(ErrorKind::Timeout, cause));
-        };
-        result.map_err(|cause| self.error(ErrorKind::Source, cause))
+        self.limits.in_time(call).await?.map_err(|cause| self.error(ErrorKind::Source, cause))
     }
 
     fn error(&self, kind: ErrorKind, cause: impl Into<BoxError>) -> Error {

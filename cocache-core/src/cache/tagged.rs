@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, ErrorKind};
+use cocache_api::{CacheValue, Error, ErrorKind, Loaded};
 
 use super::{CoherentCache, LoadError, WriteGuard};
 use crate::{
@@ -32,7 +32,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         E: Send,
     {
         self.tags().map_err(LoadError::Cache)?;
-        self.get_declared(key, tags, loader).await
+        self.get_declared(key, tags, || async { Ok(loader().await?.map(Loaded::new)) }).await
     }
 
     /// [`begin_write`](Self::begin_write) that fences `tags` too, side by side with the keys.

@@ -3,54 +3,36 @@
 
 mod close;
 mod listener;
+mod wiring;
 
 use std::sync::Arc;
 
-use cocache_api::{
-    CacheEvictedEventBus, CacheValue, ClientSideCache, DistributedCache, Error, Stored,
-    WeakSubscriber,
-};
+use cocache_api::{CacheValue, Error, Stored, WeakSubscriber};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use self::close::CloseError;
 use self::listener::{Listener, Subscription};
+pub(crate) use self::wiring::Config;
 use crate::{
     backlog::Backlog,
-    bus::Announcer,
-    clock::Clock,
-    entropy::Entropy,
     expiry::Expiry,
     key::{KeySpace, StorageKey},
-    local::{Declared, LocalTier},
-    observe::{Monitor, Stats, report_forever},
-    read::{Fetcher, Filler, Reader},
-    records::{Recorder, Tagging},
+    local::{Declared, Found, LocalTier, Provenance},
+    observe::{Count, Monitor, Stats, report_forever},
+    read::{LoadLimits, Reader},
+    records::Recorder,
     settings::Settings,
     shared::SharedTier,
     tasks::Tasks,
     write::{RestoreGuard, Retrier, Writer},
 };
 
-/// What the builder has collected.
-pub(crate) struct Config<V> {
-    pub(crate) name: Arc<str>,
-    /// The name on the bus.
-    pub(crate) channel: Arc<str>,
-    pub(crate) keys: KeySpace,
-    pub(crate) settings: Settings,
-    pub(crate) clock: Clock,
-    pub(crate) seed: Option<u64>,
-    pub(crate) local: Box<dyn ClientSideCache<V>>,
-    pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
-    pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
-    pub(crate) tagging: Option<Tagging<V>>,
-}
-
 pub(crate) struct Instance<V> {
     pub(crate) keys: KeySpace,
     pub(crate) settings: Arc<Settings>,
-    pub(crate) expiry: Expiry,
+    pub(crate) expiry: Arc<Expiry<V>>,
+    pub(crate) limits: Arc<LoadLimits>,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) local: Arc<LocalTier<V>>,
@@ -82,91 +64,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
         Ok(instance)
     }
 
-    /// Makes the parts from the bottom up, and hands each one the parts that it uses.
-    fn wire(config: Config<V>) -> Result<Self, Error> {
-        let Config { name, channel, keys, settings, clock, seed, local, store, bus, tagging } =
-            config;
-        let (monitor, entropy) =
-            (Arc::new(Monitor::new(name, channel)), Arc::new(Entropy::new(seed)));
-        let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));
-        let expiry = Expiry { settings: settings.clone(), clock, entropy: entropy.clone() };
-        let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
-
-        let tags = tagging.as_ref().map(|tagging| tagging.tokens.view.clone());
-        let local =
-            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags));
-        let shared =
-            store.map(|store| Arc::new(SharedTier::new(store, &settings, clock, monitor.clone())));
-        let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
-        let store_publishes = store_bus.is_some() && store_bus == bus.address();
-        let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
-        let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
-        let recorder = (tagging.is_some() || settings.needs_records()).then(|| {
-            let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
-            Arc::new(Recorder { tagging, is_shared: shared.is_some(), settings, entropy, monitor })
-        });
-
-        let writer = Arc::new(Writer {
-            keys: keys.clone(),
-            local: local.clone(),
-            shared: shared.clone(),
-            recorder: recorder.clone(),
-            announcer,
-            store_publishes,
-            backlog: backlog.clone(),
-            settings: settings.clone(),
-            entropy: entropy.clone(),
-            tasks: tasks.clone(),
-            monitor: monitor.clone(),
-        });
-        let filler = Arc::new(Filler {
-            local: local.clone(),
-            shared: shared.clone(),
-            writer: writer.clone(),
-            clock,
-            settings: settings.clone(),
-            tasks: tasks.clone(),
-            monitor: monitor.clone(),
-        });
-        let reader = Reader::new(Fetcher {
-            local: local.clone(),
-            shared: shared.clone(),
-            backlog: backlog.clone(),
-            recorder: recorder.clone(),
-            filler,
-            expiry: expiry.clone(),
-            settings: settings.clone(),
-            entropy,
-            tasks: tasks.clone(),
-            monitor: monitor.clone(),
-        });
-        let listener = Arc::new(Listener {
-            keys: keys.clone(),
-            client_id,
-            local: local.clone(),
-            shared: shared.clone(),
-            backlog: backlog.clone(),
-            monitor: monitor.clone(),
-        });
-        Ok(Self {
-            keys,
-            settings,
-            expiry,
-            monitor,
-            tasks,
-            local,
-            backlog,
-            reader,
-            restore_guard: RestoreGuard::new(&writer),
-            writer,
-            recorder,
-            shared,
-            listener,
-            subscription: Mutex::new(None),
-            closed: OnceCell::new(),
-        })
-    }
-
     async fn work(self: Arc<Self>) {
         let probe = async {
             if let Some(shared) = &self.shared {
@@ -196,9 +93,27 @@ impl<V: Send + Sync + 'static> Instance<V> {
         bare_key: &str,
         declared: &Declared<'_, V>,
     ) -> Option<CacheValue<V>> {
-        let entry = self.local.get(bare_key, declared)?;
+        if self.recorder.is_some() {
+            return self.local_find(bare_key, declared).map(|found| found.entry);
+        }
+        let entry = self.local.get_plain(bare_key)?;
         self.monitor.local_hit(entry.value().is_none());
         Some(entry)
+    }
+
+    /// [`local_hit`](Self::local_hit), with the copy's terms.
+    #[inline]
+    pub(crate) fn local_find(
+        &self,
+        bare_key: &str,
+        declared: &Declared<'_, V>,
+    ) -> Option<Found<V>> {
+        let found = self.local.get(bare_key, declared)?;
+        self.monitor.local_hit(found.entry.value().is_none());
+        if found.provenance == Provenance::Grace {
+            self.monitor.add(Count::GraceAnswers, 1);
+        }
+        Some(found)
     }
 
     pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {
@@ -207,7 +122,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     /// What each tier holds, with no load and no effect on the statistics of hits.
     pub(crate) async fn peek(&self, key: StorageKey) -> Result<[Option<CacheValue<V>>; 2], Error> {
-        let local = self.local.get(self.keys.bare(&key), &Declared::NOTHING);
+        let local =
+            self.local.get(self.keys.bare(&key), &Declared::NOTHING).map(|found| found.entry);
         let shared = match (&self.shared, &self.recorder) {
             (Some(shared), Some(recorder)) => {
                 let stored = shared.get_records(&[key], self.settings.schema_version).await.pop();

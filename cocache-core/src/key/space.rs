@@ -10,6 +10,7 @@ use super::Tag;
 pub(crate) type StorageKey = Arc<str>;
 
 /// A key that is about to be read or written.
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) key: StorageKey,
     /// The tags that its entry is known to have, whatever its value.

@@ -1,33 +1,77 @@
 //! An entry with the terms on which it may be served, and the check of those terms.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use cocache_api::{__terms::Terms, CacheValue};
+use cocache_api::{
+    __terms::{Life, Terms},
+    CacheValue, LocalCopy,
+};
 
 use super::{LocalTier, TagFlags};
 use crate::key::Tag;
 
-pub(crate) struct Found<V> {
-    pub(crate) entry: CacheValue<V>,
-    /// `None` in a cache without tags.
-    pub(crate) terms: Option<Arc<Terms>>,
+/// Where an answer came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Provenance {
+    /// This instance's local tier, or its key filter.
+    Local,
+    /// The shared tier.
+    Shared,
+    /// The source, in this read or in one that it waited for.
+    Loaded,
+    /// An expired entry, which stands in for a load that failed or was slow.
+    Grace,
 }
 
-impl<V> From<CacheValue<V>> for Found<V> {
-    fn from(entry: CacheValue<V>) -> Self {
-        Self { entry, terms: None }
-    }
+pub(crate) struct Found<V> {
+    pub(crate) entry: CacheValue<V>,
+    /// `None` in a cache without records.
+    pub(crate) terms: Option<Arc<Terms>>,
+    pub(crate) provenance: Provenance,
 }
 
 impl<V> Clone for Found<V> {
     fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), terms: self.terms.clone() }
+        Self { entry: self.entry.clone(), terms: self.terms.clone(), provenance: self.provenance }
     }
 }
 
 impl<V> Found<V> {
+    pub(crate) fn plain(entry: CacheValue<V>, provenance: Provenance) -> Self {
+        Self { entry, terms: None, provenance }
+    }
+
+    #[inline]
+    pub(super) fn from_copy(copy: LocalCopy<V>) -> Self {
+        let (entry, terms) = copy.into_parts();
+        let stands_in = terms.as_ref().is_some_and(|terms| terms.failures > 0);
+        Self {
+            entry,
+            terms,
+            provenance: if stands_in { Provenance::Grace } else { Provenance::Local },
+        }
+    }
+
     pub(crate) fn is_unproven(&self) -> bool {
         self.terms.as_ref().is_some_and(|terms| terms.unproven)
+    }
+
+    pub(crate) fn life(&self) -> Option<Life> {
+        self.terms.as_ref()?.life
+    }
+
+    /// How long until it is due for a refresh, if it ever is. An entry whose whole life is shorter
+    /// than `ahead` is due halfway, or it would always be due.
+    pub(crate) fn refresh_in(&self, ahead: Duration, date: SystemTime) -> Option<Duration> {
+        let life =
+            self.life().filter(|_| !ahead.is_zero() && self.provenance != Provenance::Grace)?;
+        let whole = life.expires_at.remaining(life.loaded_at)?;
+        let window = if ahead < whole { ahead } else { whole / 2 };
+        Some(life.expires_at.remaining(date)?.saturating_sub(window))
     }
 }
 

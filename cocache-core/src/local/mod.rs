@@ -9,9 +9,15 @@ mod store;
 mod timeline;
 mod trust;
 
-use std::{sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
-use cocache_api::{CacheValue, ClientSideCache, Deadline, LocalCopy};
+use cocache_api::{
+    __terms::{Life, Terms},
+    CacheValue, ClientSideCache, Deadline, LocalCopy,
+};
 use tokio::time::Instant;
 
 pub(crate) use self::{
@@ -19,7 +25,10 @@ pub(crate) use self::{
     found::{Found, Horizon, TagView, ValueTags},
     stamps::Stamp,
 };
-pub use self::{found::Declared, store::LocalCache};
+pub use self::{
+    found::{Declared, Provenance},
+    store::LocalCache,
+};
 use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust};
 use crate::{
     clock::{Clock, later},
@@ -30,6 +39,9 @@ use crate::{
 
 /// The lowest bit of a deadline marks a copy that lives only `degraded_ttl`, and so needs no trust.
 const SHORT_LIVED: u64 = 1;
+
+/// While a refresh is due, a copy lives this long. The next read then finds it done, or tries again.
+const DURING_REFRESH: Duration = Duration::from_secs(1);
 
 /// How an entry that is about to be copied was read.
 #[derive(Clone, Copy)]
@@ -53,6 +65,7 @@ pub(crate) struct LocalTier<V> {
     closed: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
+    refresh_ahead: Duration,
 }
 
 impl<V> LocalTier<V> {
@@ -75,19 +88,47 @@ impl<V> LocalTier<V> {
             closed: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
+            refresh_ahead: settings.refresh_ahead,
         }
     }
 
-    /// Takes no stripe lock. Like [`tags_of`](Self::tags_of), it takes a key without the prefix.
+    /// The hit path of a cache without records. It takes no stripe lock. Like the next three, it
+    /// takes a key without the prefix.
     #[inline]
-    pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<CacheValue<V>> {
-        let Some(tags) = &self.tags else {
-            return self.live_copy(bare_key).map(LocalCopy::into_entry);
-        };
-        let horizon = tags.horizon();
-        let (entry, terms) = self.live_copy(bare_key)?.into_parts();
-        let found = Found { entry, terms };
-        horizon.admits(&found, declared).then_some(found.entry)
+    pub(crate) fn get_plain(&self, bare_key: &str) -> Option<CacheValue<V>> {
+        self.live_copy(bare_key).map(LocalCopy::into_entry)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
+        let horizon = self.horizon();
+        let found = Found::from_copy(self.live_copy(bare_key)?);
+        horizon.is_none_or(|horizon| horizon.admits(&found, declared)).then_some(found)
+    }
+
+    /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
+    pub(crate) fn get_aged(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
+        let (is_trusted, horizon) = (self.is_trusted(), self.horizon());
+        let copy = self
+            .store
+            .get(bare_key)
+            .filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
+        let found = Found::from_copy(copy);
+        let Life { loaded_at, expires_at } = found.life()?;
+        let is_young =
+            self.clock.now().duration_since(loaded_at).is_ok_and(|age| age < self.local_ttl);
+        (is_young && horizon.is_none_or(|horizon| horizon.admits(&found, declared))).then(|| {
+            Found {
+                entry: CacheValue::from_arc(found.entry.into_value(), expires_at),
+                terms: found.terms,
+                provenance: Provenance::Local,
+            }
+        })
+    }
+
+    /// The terms of the key's copy, even of one that can no longer be served.
+    pub(crate) fn terms_of(&self, bare_key: &str) -> Option<Arc<Terms>> {
+        self.store.get(bare_key)?.into_parts().1
     }
 
     #[inline]
@@ -99,13 +140,13 @@ impl<V> LocalTier<V> {
         self.timeline.is_before(deadline).then_some(copy)
     }
 
-    /// The tags of the key's copy, even of one that can no longer be served.
     pub(crate) fn tags_of(&self, bare_key: &str) -> Vec<Tag> {
-        let terms = self.store.get(bare_key).and_then(|copy| copy.into_parts().1);
+        let terms = self.terms_of(bare_key);
         terms.iter().flat_map(|terms| &terms.flags).map(|flag| Tag::from_text(&flag.tag)).collect()
     }
 
     /// `None` in a cache without tags.
+    #[inline]
     pub(crate) fn horizon(&self) -> Option<Horizon> {
         self.tags.as_ref().map(TagView::horizon)
     }
@@ -204,11 +245,16 @@ impl<V> LocalTier<V> {
         self.store.size()
     }
 
-    fn write(&self, key: &str, Found { entry, terms }: &Found<V>, read: ReadContext) {
-        let now = Instant::now();
-        let life = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
+    fn write(&self, key: &str, found: &Found<V>, read: ReadContext) {
+        let (Found { entry, terms, .. }, now, date) = (found, Instant::now(), self.clock.now());
+        let life = entry.ttl_at().remaining(date).unwrap_or(Duration::MAX);
+        // The copy ends when a refresh is due, so that a hit never has to ask whether one is.
+        let life = life.min(match found.refresh_in(self.refresh_ahead, date) {
+            Some(Duration::ZERO) => DURING_REFRESH,
+            due_in => due_in.unwrap_or(Duration::MAX),
+        });
         let mut deadline = later(now, life.min(self.local_ttl));
-        let is_unproven = terms.as_ref().is_some_and(|terms| terms.unproven);
+        let is_unproven = found.is_unproven();
         // Tags that were read without trust in their events vouch for a copy only briefly.
         let unwatched =
             terms.as_ref().is_some_and(|terms| !terms.needs_trust && !terms.flags.is_empty());

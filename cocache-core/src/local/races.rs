@@ -6,7 +6,7 @@ use cocache_api::{__terms::Terms, CacheValue, ClientSideCache, LocalCopy, TtlAt}
 use shuttle::thread;
 use tokio::time::Instant;
 
-use super::{Declared, FlagsAsStore, LocalTier, ReadContext, TagFlags};
+use super::{FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagFlags};
 use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
 
 pub(crate) const KEY: &str = "key";
@@ -52,14 +52,19 @@ pub(crate) fn tier() -> Arc<LocalTier<u8>> {
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    tier.get(KEY, &Declared::NOTHING)?.value().copied()
+    tier.get_plain(KEY)?.value().copied()
 }
 
 /// Reads `source` as a miss does: the stamp first, and the copy last.
 fn read(tier: &LocalTier<u8>, source: &Mutex<u8>) {
     let (stamp, began) = (tier.stamp(KEY), Instant::now());
     let entry = CacheValue::new(Some(*source.lock()), TtlAt::FOREVER);
-    tier.fill(KEY, stamp, &entry.into(), ReadContext { began, degraded: false });
+    tier.fill(
+        KEY,
+        stamp,
+        &Found::plain(entry, Provenance::Loaded),
+        ReadContext { began, degraded: false },
+    );
 }
 
 /// Runs `write` beside a reader, and requires that the old value is never served after it.

@@ -63,6 +63,12 @@ counters! {
     source_loads = SourceLoads,
     /// Those of the source loads that failed or timed out.
     load_errors = LoadErrors,
+    /// Reads answered with an expired entry, because the source failed or was slow.
+    grace_answers = GraceAnswers,
+    /// Those of the source loads that replaced an entry ahead of its expiry.
+    refreshes = Refreshes,
+    /// Calls of the source or of a loader that had to wait because of `max_concurrent_loads`.
+    throttled_loads = ThrottledLoads,
     /// Loads that a tier did not keep, because the key was being written or had changed meanwhile.
     refused_fills = RefusedFills,
     /// Entries in the shared tier that could not be read, and were treated as misses.

@@ -121,7 +121,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
             if let Some(leader) = &job.leader {
                 leader.answer_early(found.clone(), until);
             }
-            (job.position, Some(found.entry.clone()))
+            (job.position, Some(found.clone()))
         };
         Some(loaded.iter().map(answer).collect())
     }
@@ -132,7 +132,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
         for (job, permit, entry) in loaded {
             let write = match permit {
                 Permit::Lease(token) => entry.write(RecordWrite::Fill(token)),
-                Permit::Unleased if self.local.stamp(&job.key) == job.stamp => {
+                Permit::Unleased if self.local.stamp(job.key()) == job.stamp => {
                     entry.write(RecordWrite::Set)
                 }
                 Permit::Unleased | Permit::Fenced => {
@@ -147,7 +147,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
                     continue;
                 }
             };
-            writes.push((Arc::clone(&job.key), write));
+            writes.push((Arc::clone(job.key()), write));
             sent.push((job, permit, entry.found));
         }
         let Some(shared) = &self.shared else { return answers };
@@ -157,11 +157,11 @@ impl<V: Send + Sync + 'static> Filler<V> {
             self.follow_shared_fill(job, entry, &stored, began);
             match permit {
                 Permit::Lease(token) if stored.is_err() => {
-                    unused.push((Arc::clone(&job.key), StoreWrite::Release(*token)));
+                    unused.push((Arc::clone(job.key()), StoreWrite::Release(*token)));
                 }
                 // An eviction may have passed just before the write, and has to be repeated.
-                Permit::Unleased if self.local.stamp(&job.key) != job.stamp => {
-                    overtaken.push(Arc::clone(&job.key));
+                Permit::Unleased if self.local.stamp(job.key()) != job.stamp => {
+                    overtaken.push(Arc::clone(job.key()));
                 }
                 _ => {}
             }
@@ -193,12 +193,12 @@ impl<V: Send + Sync + 'static> Filler<V> {
     fn refuse(&self, job: &Job<V>, found: &Found<V>, began: Instant) {
         self.monitor.add(Count::RefusedFills, 1);
         if found.is_unproven() {
-            self.local.fill(&job.key, job.stamp, found, ReadContext { began, degraded: true });
+            self.local.fill(job.key(), job.stamp, found, ReadContext { began, degraded: true });
         }
     }
 
     fn fill_local(&self, job: &Job<V>, entry: &Found<V>, read: ReadContext) {
-        if !self.local.fill(&job.key, job.stamp, entry, read) {
+        if !self.local.fill(job.key(), job.stamp, entry, read) {
             self.monitor.add(Count::RefusedFills, 1);
         }
     }

@@ -63,6 +63,10 @@ impl<V> Flight<V> {
         self.leader.id
     }
 
+    pub(super) fn began(&self) -> Instant {
+        self.began
+    }
+
     pub(super) async fn outcome(&self) -> &Outcome<V> {
         self.outcome.wait().await
     }
@@ -91,14 +95,14 @@ impl<V> Flights<V> {
     ///
     /// A flight that began under an older stamp may have read the source before a write that has
     /// since returned. It goes on for those who have joined it, and a new one takes its place.
-    /// While the bus is down, stamps do not move for other instances' writes, so a flight older
-    /// than `max_age` is not joined either. Nor is one whose early answer the caller does not admit.
+    /// A flight older than `max_age` is not joined either: it hangs, or the bus is down and stamps
+    /// do not move for other instances' writes. Nor is one whose early answer the caller refuses.
     pub(super) fn join(
         &self,
         key: &StorageKey,
         stamp: Stamp,
         caller: Caller,
-        max_age: Option<Duration>,
+        max_age: Duration,
         admits: impl FnOnce(&Found<V>) -> bool,
     ) -> Role<V> {
         #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the shard")]
@@ -107,8 +111,7 @@ impl<V> Flights<V> {
         let slot = flights.entry(Arc::clone(key));
         if let Entry::Occupied(current) = &slot {
             let flight = current.get();
-            let fresh =
-                flight.stamp >= stamp && max_age.is_none_or(|age| flight.began.elapsed() < age);
+            let fresh = flight.stamp >= stamp && flight.began.elapsed() < max_age;
             if fresh && (flight.leader.loads || !caller.loads) {
                 match (flight.open_until.get(), flight.outcome.get()) {
                     (Some(until), _) if *until <= Instant::now() => {}

@@ -2,40 +2,54 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, Seen};
+use cocache_api::{Error, Seen, Token};
 
 use super::{
     flights::{FailedLoad, Leader, Outcome},
     origin::Failure,
 };
 use crate::{
-    key::{StorageKey, Tag},
+    key::{StorageKey, Target},
     local::{Found, Stamp},
 };
 
 /// Entries, each with the position of its key in the read.
-pub(super) type Answers<V> = Vec<(usize, Option<CacheValue<V>>)>;
+pub(super) type Answers<V> = Vec<(usize, Option<Found<V>>)>;
 
 pub(super) struct Job<V> {
     /// The key's position in the read.
     pub(super) position: usize,
-    pub(super) key: StorageKey,
-    pub(super) tags: Vec<Tag>,
-    /// What the shared tier held at the last look, in a cache that has records.
-    pub(super) seen: Seen,
+    pub(super) target: Target,
     /// Taken before the shared tier or the source is read.
     pub(super) stamp: Stamp,
     /// `None` if the caller fetches for itself alone.
     pub(super) leader: Option<Leader<V>>,
+    /// What the shared tier held at the last look, in a cache that has records.
+    pub(super) seen: Seen,
+    /// The lease that it has been waiting for.
+    pub(super) awaited: Option<Token>,
 }
 
 impl<V> Job<V> {
-    /// Hands `entry` to the waiters, and returns it for the caller.
-    pub(super) fn answer(self, found: Option<Found<V>>) -> (usize, Option<CacheValue<V>>) {
+    pub(super) fn new(
+        position: usize,
+        target: &Target,
+        stamp: Stamp,
+        leader: Option<Leader<V>>,
+    ) -> Self {
+        Self { position, target: target.clone(), stamp, leader, seen: Seen::Nothing, awaited: None }
+    }
+
+    pub(super) fn key(&self) -> &StorageKey {
+        &self.target.key
+    }
+
+    /// Hands `found` to the waiters, and returns it for the caller.
+    pub(super) fn answer(self, found: Option<Found<V>>) -> (usize, Option<Found<V>>) {
         if let Some(leader) = self.leader {
             leader.finish(Outcome::Answered(found.clone()));
         }
-        (self.position, found.map(|found| found.entry))
+        (self.position, found)
     }
 
     /// Tells the waiters that the load failed, with the error if it can be shared.
@@ -47,7 +61,7 @@ impl<V> Job<V> {
 
     /// [`fail`](Self::fail) for an error that concerns this key alone.
     pub(super) fn fail_alone(self, error: Error) -> Failure {
-        let keys = vec![Arc::clone(&self.key)];
+        let keys = vec![Arc::clone(self.key())];
         self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys })));
         Failure::Shared(error)
     }

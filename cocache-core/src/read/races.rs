@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::flights::{Caller, Flights, Leader, Outcome, Role};
 use crate::{
     local::{
-        Found, LocalTier,
+        Found, LocalTier, Provenance,
         races::{KEY, explore, tier},
     },
     sync::Mutex,
@@ -25,9 +25,18 @@ const LEAVE: Ending = |leader, _| drop(leader);
 fn read(flights: &Flights<u8>, tier: &LocalTier<u8>, source: &Mutex<u8>, end: Ending) -> u8 {
     loop {
         let caller = Caller { id: 0, loads: true };
-        let entry = match flights.join(&KEY.into(), tier.stamp(KEY), caller, None, |_| true) {
+        let entry = match flights.join(
+            &KEY.into(),
+            tier.stamp(KEY),
+            caller,
+            std::time::Duration::MAX,
+            |_| true,
+        ) {
             Role::Leader(leader) => {
-                let entry = Found::from(CacheValue::new(Some(*source.lock()), TtlAt::FOREVER));
+                let entry = Found::plain(
+                    CacheValue::new(Some(*source.lock()), TtlAt::FOREVER),
+                    Provenance::Loaded,
+                );
                 end(leader, entry.clone());
                 entry
             }

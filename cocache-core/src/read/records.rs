@@ -1,134 +1,126 @@
-//! The look at the shared tier, for a cache whose entries have tags or a schema version.
+//! The look at the tiers, for a cache that has records.
 
-use cocache_api::{Error, Stored};
-use tokio::time::Instant;
+use cocache_api::{Error, Seen, Stored};
 
-use super::{
-    fetch::{Fetch, keys_of},
-    fill::Permit,
-    job::Job,
-    origin::Failure,
-};
+use super::{fetch::Fetcher, fill::Permit};
 use crate::{
-    key::Tag,
-    local::Declared,
+    key::{Tag, Target},
+    local::{Declared, Found, ValueTags},
     observe::Count,
-    records::{Keep, Recorder, recorded_tags},
-    shared::SharedTier,
+    records::{HeldTags, Keep, Recorder, recorded_tags},
 };
 
-/// What the shared tier had to say of a key.
-enum Answer<V> {
-    Stored(Stored<V>),
-    Failed(Error),
-    NotAsked(Permit),
+/// What is known of a key after the look.
+pub(super) struct Finding<V> {
+    /// An entry whose tags match. It may have expired.
+    pub(super) found: Option<Found<V>>,
+    /// How to go about a new one.
+    pub(super) next: Next,
+}
+
+pub(super) enum Next {
+    /// Ask for a lease over what was seen.
+    Claim(Seen),
+    Load(Permit),
+    /// The store has failed.
+    Bypass(Error),
 }
 
 struct Candidate<V> {
-    job: Job<V>,
-    answer: Answer<V>,
+    stored: Result<Stored<V>, Next>,
     /// The tags that a stored entry has to record.
     required: Vec<Tag>,
     /// The tags that a new load is likely to have.
     expected: Vec<Tag>,
 }
 
-impl<V: Send + Sync + 'static> Fetch<'_, '_, V> {
-    /// Reads the records, and then the tokens of their tags. Those that match are hits. For the
-    /// other keys, the tokens stay in hand for the load.
-    pub(super) async fn look_for_records(
-        &mut self,
-        recorder: &Recorder<V>,
-        shared: Option<&SharedTier<V>>,
-        jobs: Vec<Job<V>>,
-    ) -> Result<(), Failure> {
-        let since = Instant::now();
-        let answers = self.ask(shared, jobs).await.into_iter();
-        let candidates: Vec<_> =
-            answers.map(|(job, answer)| self.candidate(recorder, job, answer)).collect();
+pub(super) struct RecordLook<'a, V> {
+    pub(super) fetcher: &'a Fetcher<V>,
+    pub(super) recorder: &'a Recorder<V>,
+    pub(super) of_value: Option<ValueTags<V>>,
+}
 
-        let held = &mut self.work.held;
+impl<V: Send + Sync + 'static> RecordLook<'_, V> {
+    /// Reads the records, and then the tokens of their tags, which stay in `held` for a load.
+    pub(super) async fn examine(
+        &self,
+        targets: &[&Target],
+        held: &mut HeldTags,
+    ) -> Vec<Finding<V>> {
+        let stored = targets.iter().zip(self.ask(targets).await);
+        let candidates: Vec<_> =
+            stored.map(|(target, stored)| self.candidate(target, stored)).collect();
+
         let expected: Vec<_> = candidates.iter().map(|candidate| &candidate.expected).collect();
-        recorder.hold(&expected, held).await;
-        let records = candidates.iter().filter_map(|candidate| match &candidate.answer {
-            Answer::Stored(Stored::Record(record)) => Some(&*record.metadata),
+        self.recorder.hold(&expected, held).await;
+        let records = candidates.iter().filter_map(|candidate| match &candidate.stored {
+            Ok(Stored::Record(record)) => Some(&*record.metadata),
             _ => None,
         });
-        recorder.confirm(&records.collect::<Vec<_>>(), held).await;
+        self.recorder.confirm(&records.collect::<Vec<_>>(), held).await;
 
-        candidates.into_iter().try_for_each(|candidate| self.decide(recorder, candidate, since))
+        targets
+            .iter()
+            .zip(candidates)
+            .map(|(target, candidate)| self.judge(target, candidate, held))
+            .collect()
     }
 
-    async fn ask(
-        &self,
-        shared: Option<&SharedTier<V>>,
-        mut jobs: Vec<Job<V>>,
-    ) -> Vec<(Job<V>, Answer<V>)> {
-        let Some(shared) = shared else {
-            return jobs.into_iter().map(|job| (job, Answer::NotAsked(Permit::Local))).collect();
+    async fn ask(&self, targets: &[&Target]) -> Vec<Result<Stored<V>, Next>> {
+        let Fetcher { local, shared, backlog, settings, .. } = self.fetcher;
+        let Some(shared) = shared.as_ref().filter(|_| !local.is_closed()) else {
+            return targets.iter().map(|_| Err(Next::Load(Permit::Local))).collect();
         };
         // The shared tier may still hold what a queued eviction is meant to remove.
-        let queued = jobs.extract_if(.., |job| self.fetcher.backlog.queue.covers(&job.key));
-        let mut answers: Vec<_> =
-            queued.map(|job| (job, Answer::NotAsked(Permit::Degraded))).collect();
-        let stored =
-            shared.get_records(&keys_of(&jobs), self.fetcher.settings.schema_version).await;
-        let stored =
-            stored.into_iter().map(|stored| stored.map_or_else(Answer::Failed, Answer::Stored));
-        answers.extend(jobs.into_iter().zip(stored));
-        answers
+        let readable: Vec<_> = targets
+            .iter()
+            .map(|target| (!backlog.queue.covers(&target.key)).then(|| target.key.clone()))
+            .collect();
+        let keys: Vec<_> = readable.iter().flatten().cloned().collect();
+        let mut stored = shared.get_records(&keys, settings.schema_version).await.into_iter();
+        let answer = |key: Option<_>| match key.and_then(|_| stored.next()) {
+            Some(stored) => stored.map_err(Next::Bypass),
+            None => Err(Next::Load(Permit::Degraded)),
+        };
+        readable.into_iter().map(answer).collect()
     }
 
     /// An entry names its tags even when it no longer counts, and so does an old local copy.
-    fn candidate(&self, recorder: &Recorder<V>, job: Job<V>, answer: Answer<V>) -> Candidate<V> {
+    fn candidate(&self, target: &Target, stored: Result<Stored<V>, Next>) -> Candidate<V> {
         let local = &self.fetcher.local;
-        let (entry, mut expected) = match &answer {
-            Answer::Stored(Stored::Record(record)) => {
-                (Some(&record.entry), recorded_tags(&record.metadata))
-            }
-            Answer::Stored(Stored::Plain(entry)) => (Some(entry), Vec::new()),
-            _ => (None, local.tags_of(local.bare(&job.key))),
+        let (entry, mut expected) = match &stored {
+            Ok(Stored::Record(record)) => (Some(&record.entry), recorded_tags(&record.metadata)),
+            Ok(Stored::Plain(entry)) => (Some(entry), Vec::new()),
+            _ => (None, local.tags_of(local.bare(&target.key))),
         };
-        let required =
-            recorder.required(&Declared { tags: &job.tags, of_value: self.work.of_value }, entry);
+        let required = self.recorder.required(&self.declared(target), entry);
         expected.extend_from_slice(&required);
         expected.sort_unstable();
         expected.dedup();
-        Candidate { job, answer, required, expected }
+        Candidate { stored, required, expected }
     }
 
-    fn decide(
-        &mut self,
-        recorder: &Recorder<V>,
-        candidate: Candidate<V>,
-        since: Instant,
-    ) -> Result<(), Failure> {
-        let Candidate { mut job, answer, required, expected } = candidate;
-        let stored = match answer {
-            Answer::Stored(stored) => stored,
-            Answer::Failed(error) => return self.bypass(job, error),
-            Answer::NotAsked(permit) => {
-                self.work.to_load.push((job, permit));
-                return Ok(());
+    fn judge(&self, target: &Target, candidate: Candidate<V>, held: &HeldTags) -> Finding<V> {
+        let Fetcher { local, shared, monitor, .. } = self.fetcher;
+        let stored = match candidate.stored {
+            Ok(stored) => stored,
+            // With no shared tier, an old local copy takes the place of its record.
+            Err(next) => {
+                let aged = || local.get_aged(local.bare(&target.key), &self.declared(target));
+                return Finding { found: shared.is_none().then(aged).flatten(), next };
             }
         };
-        let found = recorder.verify(&stored, &required, &self.work.held);
-        let date = self.fetcher.expiry.clock.now();
-        if let Some(found) = found.filter(|found| !found.entry.ttl_at().is_expired(date)) {
-            self.shared_hit(job, found, since);
-            return Ok(());
-        }
-        job.seen = stored.seen();
-        let is_unreadable = matches!(stored, Stored::Unreadable(_));
-        self.fetcher.monitor.add(Count::DecodeFailures, usize::from(is_unreadable));
+        monitor.add(Count::DecodeFailures, usize::from(matches!(stored, Stored::Unreadable(_))));
         // There is no point in a lease, or in waiting for one, if the result cannot be stored.
-        match recorder.outlook(&expected, &self.work.held) {
-            Keep::Briefly(cause) => return self.bypass(job, cause),
-            Keep::Everywhere | Keep::Never(_) if self.origin.loads() => {
-                self.work.to_claim.push(job);
-            }
-            _ => self.work.to_load.push((job, Permit::Fenced)),
-        }
-        Ok(())
+        let next = match self.recorder.outlook(&candidate.expected, held) {
+            Keep::Everywhere | Keep::Never(_) => Next::Claim(stored.seen()),
+            Keep::Briefly(cause) => Next::Bypass(cause),
+            Keep::Nowhere => Next::Load(Permit::Fenced),
+        };
+        Finding { found: self.recorder.verify(&stored, &candidate.required, held), next }
+    }
+
+    fn declared<'t>(&self, target: &'t Target) -> Declared<'t, V> {
+        Declared { tags: &target.tags, of_value: self.of_value }
     }
 }

@@ -1,6 +1,42 @@
-//! Remembers which loads the current future runs inside, so that none of them waits for itself.
+//! Remembers which loads the current future runs inside, so that none of them waits for itself,
+//! directly or through loads in other tasks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
 
 use crate::key::StorageKey;
+
+/// One read: the address of its cache's `Fetcher`, and its caller's id.
+type ReadId = (usize, u64);
+
+/// For each read whose load is waiting for flights, the reads that lead those. A circle can run
+/// through several caches, so there is one of these for the process.
+static WAITS: Mutex<BTreeMap<ReadId, Vec<ReadId>>> = Mutex::new(BTreeMap::new());
+
+/// Takes its entries out of [`WAITS`] when the wait ends.
+pub(super) struct Wait {
+    waiters: Vec<ReadId>,
+    leader: ReadId,
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if self.waiters.is_empty() {
+            return;
+        }
+        let mut waits = WAITS.lock();
+        for waiter in &self.waiters {
+            let Some(leaders) = waits.get_mut(waiter) else { continue };
+            if let Some(at) = leaders.iter().rposition(|leader| *leader == self.leader) {
+                leaders.swap_remove(at);
+            }
+            if leaders.is_empty() {
+                waits.remove(waiter);
+            }
+        }
+    }
+}
 
 tokio::task_local! {
     static ENCLOSING: Enclosing;
@@ -28,8 +64,27 @@ impl Enclosing {
         self.0.iter().any(|frame| frame.cache == cache && frame.key.as_ref() == Some(key))
     }
 
-    pub(super) fn includes(&self, cache: usize, caller: u64) -> bool {
-        self.0.iter().any(|frame| frame.cache == cache && frame.caller == caller)
+    /// Notes that these loads wait for a flight that `caller` leads. `None` if that is one of them,
+    /// or is itself waiting for one of them.
+    pub(super) fn wait_for(&self, cache: usize, caller: u64) -> Option<Wait> {
+        let (waiters, leader): (Vec<_>, _) =
+            (self.0.iter().map(|frame| (frame.cache, frame.caller)).collect(), (cache, caller));
+        if !waiters.is_empty() {
+            let mut waits = WAITS.lock();
+            let (mut unvisited, mut visited) = (vec![leader], BTreeSet::new());
+            while let Some(read) = unvisited.pop() {
+                if waiters.contains(&read) {
+                    return None;
+                }
+                if visited.insert(read) {
+                    unvisited.extend(waits.get(&read).into_iter().flatten());
+                }
+            }
+            for waiter in &waiters {
+                waits.entry(*waiter).or_default().push(leader);
+            }
+        }
+        Some(Wait { waiters, leader })
     }
 
     /// Runs `load` as one more enclosing load.

@@ -1,11 +1,14 @@
-//! Entries with tags or a schema version: what is recorded with them, and when they count.
+//! Entries with tags, grace, refresh or a schema version: what is recorded with them, and when they count.
 
 mod prepared;
 mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{__terms::Terms, CacheValue, Error, ErrorKind, Metadata, Stored};
+use cocache_api::{
+    __terms::{Life, Terms},
+    CacheValue, Error, ErrorKind, Metadata, Stored,
+};
 
 use self::tokens::{Freshness, Held, State};
 pub(crate) use self::{
@@ -13,9 +16,10 @@ pub(crate) use self::{
     tokens::{HeldTags, Tokens},
 };
 use crate::{
+    clock::Clock,
     entropy::Entropy,
     key::{MAX_TAGS, Tag},
-    local::{Declared, Found},
+    local::{Declared, Found, Provenance},
     observe::Monitor,
     settings::Settings,
 };
@@ -28,11 +32,12 @@ pub(crate) struct Tagging<V> {
     pub(crate) of_value: Option<TagsOf<V>>,
 }
 
-/// A cache that has neither tags nor a version has no recorder, and never pays for one.
+/// A cache that has none of these has no recorder, and never pays for one.
 pub(crate) struct Recorder<V> {
     pub(crate) tagging: Option<Tagging<V>>,
     /// Whether there is a shared tier to write metadata to.
     pub(crate) is_shared: bool,
+    pub(crate) clock: Clock,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) monitor: Arc<Monitor>,
@@ -76,16 +81,18 @@ impl<V> Recorder<V> {
         self.hold_as(Freshness::FromStore, tags, held).await;
     }
 
-    /// What is `stored`, if it records every `required` tag and all its tokens match.
+    /// What is `stored`, if it records every `required` tag and all its tokens match. It may have expired.
     pub(crate) fn verify(
         &self,
         stored: &Stored<V>,
         required: &[Tag],
         held: &HeldTags,
     ) -> Option<Found<V>> {
-        let (entry, recorded) = match stored {
-            Stored::Plain(entry) => (entry, &[][..]),
-            Stored::Record(record) => (&record.entry, &record.metadata.tags[..]),
+        let (entry, recorded, life) = match stored {
+            Stored::Plain(entry) => (entry, &[][..], None),
+            Stored::Record(record) => {
+                (&record.entry, &record.metadata.tags[..], self.life(&record.entry, record.age))
+            }
             _ => return None,
         };
         let is_recorded =
@@ -96,19 +103,21 @@ impl<V> Recorder<V> {
             )
         };
         let tags: Vec<_> = recorded.iter().map(matching).collect::<Option<_>>()?;
-        required
-            .iter()
-            .all(is_recorded)
-            .then(|| Found { entry: entry.clone(), terms: self.terms(&tags) })
+        required.iter().all(is_recorded).then(|| Found {
+            entry: entry.clone(),
+            terms: Some(terms(&tags, life)),
+            provenance: Provenance::Shared,
+        })
     }
 
-    /// The entry that is `stored`, if its tags match.
+    /// The entry that is `stored`, if it is fresh and its tags match.
     pub(crate) async fn entry_of(&self, stored: &Stored<V>) -> Option<CacheValue<V>> {
         let mut held = HeldTags::new();
         if let Stored::Record(record) = stored {
             self.hold(&[&recorded_tags(&record.metadata)], &mut held).await;
         }
-        Some(self.verify(stored, &[], &held)?.entry)
+        let entry = self.verify(stored, &[], &held)?.entry;
+        (!entry.ttl_at().is_expired(self.clock.now())).then_some(entry)
     }
 
     /// Where a value with these tags could be kept, if it were loaded now.
@@ -132,16 +141,19 @@ impl<V> Recorder<V> {
                 (self.unproven(&[]), Keep::Never(self.monitor.uncacheable(cause)))
             }
             (_, None) => (self.unproven(&tags), Keep::Everywhere),
-            (keep, Some(in_hand)) => (self.terms(&in_hand), keep),
+            (keep, Some(in_hand)) => {
+                (Some(terms(&in_hand, self.life(&entry, Duration::ZERO))), keep)
+            }
         };
-        let found = Found { entry, terms };
-        let is_plain = tags.is_empty() && self.settings.schema_version.is_none();
+        let found = Found { entry, terms, provenance: Provenance::Loaded };
+        let is_plain = tags.is_empty() && !self.settings.needs_records();
         let metadata = (self.is_shared && !is_plain).then(|| {
             let token = |tag| match held.get(tag)?.state {
                 State::Token { token, .. } if !found.is_unproven() => Some(token),
                 _ => None,
             };
             let mut metadata = Metadata::new(self.entropy.token());
+            metadata.grace = self.settings.grace;
             metadata.version = self.settings.schema_version;
             metadata.tags = tags.iter().map(|tag| (tag.as_str().into(), token(tag))).collect();
             Arc::new(metadata)
@@ -159,13 +171,8 @@ impl<V> Recorder<V> {
         }
     }
 
-    fn terms(&self, tags: &[&Held]) -> Option<Arc<Terms>> {
-        self.tagging.as_ref()?;
-        Some(Arc::new(Terms {
-            flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
-            needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
-            ..Terms::default()
-        }))
+    fn life(&self, entry: &CacheValue<V>, age: Duration) -> Option<Life> {
+        Some(Life { loaded_at: self.clock.now().checked_sub(age)?, expires_at: entry.ttl_at() })
     }
 
     fn unproven(&self, tags: &[Tag]) -> Option<Arc<Terms>> {
@@ -173,6 +180,15 @@ impl<V> Recorder<V> {
         let flags = tags.iter().map(|tag| flags.watch(tag.as_str()).0).collect();
         Some(Arc::new(Terms { flags, unproven: true, ..Terms::default() }))
     }
+}
+
+fn terms(tags: &[&Held], life: Option<Life>) -> Arc<Terms> {
+    Arc::new(Terms {
+        flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
+        needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
+        life,
+        ..Terms::default()
+    })
 }
 
 pub(crate) fn recorded_tags(metadata: &Metadata) -> Vec<Tag> {

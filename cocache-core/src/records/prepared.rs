@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{CacheValue, Error, Metadata, Record, RecordWrite, StoreWrite};
 
-use crate::local::Found;
+use crate::local::{Found, Provenance};
 
 /// Where its tags allow an entry to be kept.
 pub(crate) enum Keep {
@@ -26,7 +26,11 @@ pub(crate) struct Prepared<V> {
 
 impl<V> From<CacheValue<V>> for Prepared<V> {
     fn from(entry: CacheValue<V>) -> Self {
-        Self { found: entry.into(), metadata: None, keep: Keep::Everywhere }
+        Self {
+            found: Found::plain(entry, Provenance::Loaded),
+            metadata: None,
+            keep: Keep::Everywhere,
+        }
     }
 }
 

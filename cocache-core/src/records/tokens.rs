@@ -25,6 +25,7 @@ const LOCAL_LIFE: Duration = Duration::from_secs(300);
 /// The tags that one read or write has in hand.
 pub(crate) type HeldTags = BTreeMap<Tag, Held>;
 
+#[derive(Clone)]
 pub(crate) struct Held {
     /// Taken before the token was read.
     pub(super) flag: Arc<TagFlag>,
@@ -33,6 +34,7 @@ pub(crate) struct Held {
     pub(super) trusted: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum State {
     Token {
         token: Token,

@@ -2,8 +2,14 @@ use std::{convert::Infallible, sync::Arc};
 
 use cocache_api::BoxFuture;
 
-use super::{Cache, Declared, Write};
-use crate::{CacheKey, LoadError, cache::Probe, key::Target, local::ValueTags};
+use super::{Cache, Declared, Errors, Ttl, Write, detached, loaded};
+use crate::{
+    CacheKey, LoadError,
+    cache::Probe,
+    key::{StorageKey, Target},
+    local::ValueTags,
+    read::KeyLoad,
+};
 
 /// A read that the local tier has not answered. It has no key if the key cannot be cached.
 pub struct Miss<V>(Option<Target>, Option<ValueTags<V>>);
@@ -54,6 +60,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     fn load<'a, F>(
         cache: &'a Cache<V>,
         Miss(miss, of_value): Miss<V>,
+        ttl: Ttl<V>,
         call: impl FnOnce() -> F + Send + 'a,
     ) -> BoxFuture<'a, Self>
     where
@@ -65,28 +72,70 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
             let key = Arc::clone(&miss.key);
             let mut call = Some(call);
             let mut call_once = || call.take().expect("a read that has loaded has its answer")();
-            let outdated =
-                match cache.read_with(miss, of_value, || async { call_once().await.split() }).await
-                {
-                    Ok(value) => match Self::found(value) {
-                        Some(found) => return found,
-                        None => vec![key],
-                    },
-                    Err(LoadError::Loader(error)) => return Self::failed(error),
-                    Err(LoadError::Cache(_)) => Vec::new(),
-                };
-            // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
-            let parts = call_once().await.split();
-            if parts.is_ok() && !outdated.is_empty() {
-                cache.instance().writer.evict(outdated).await;
-            }
-            Self::rebuild(parts)
+            let load = || {
+                let call = call_once();
+                async move { Ok(call.await.split()?.map(|value| loaded(value, ttl))) }
+            };
+            let read = cache.read_with(miss, of_value, load).await.map_err(|error| match error {
+                LoadError::Loader(error) => Some(error),
+                LoadError::Cache(_) => None,
+            });
+            conclude(cache, key, read, call_once).await
+        })
+    }
+
+    /// [`load`](Self::load) for a call that owns what it needs.
+    fn load_detached<F>(
+        cache: &Cache<V>,
+        Miss(miss, of_value): Miss<V>,
+        ttl: Ttl<V>,
+        errors: Errors<Self::Error>,
+        call: impl Fn() -> F + Clone + Send + Sync + 'static,
+    ) -> BoxFuture<'_, Self>
+    where
+        F: Future<Output = Self> + Send + 'static,
+        Self: 'static,
+    {
+        Box::pin(async move {
+            let Some(miss) = miss else { return call().await };
+            let (key, owned) = (Arc::clone(&miss.key), call.clone());
+            let load = move |_| {
+                let call = owned();
+                async move {
+                    Ok(vec![KeyLoad::Done(call.await.split()?.map(|value| loaded(value, ttl)))])
+                }
+            };
+            let read = detached::read(cache, &[miss], of_value, errors, load).await;
+            let read = read.map(|mut entries| entries.pop().flatten()?.entry.into_value());
+            conclude(cache, key, read, call).await
         })
     }
 
     /// `None` from a write may mean that its condition did not match, so it is not cached.
     fn put(write: Write<V>, returned: Self) -> impl Future<Output = Self> + Send {
         async move { Self::rebuild(write.put(returned.split()).await) }
+    }
+}
+
+/// Turns what was read into the method's return type, or calls through if the cache has failed.
+async fn conclude<V: Send + Sync + 'static, R: Read<V>, F: Future<Output = R>>(
+    cache: &Cache<V>,
+    key: StorageKey,
+    read: Result<Option<Arc<V>>, Option<R::Error>>,
+    call: impl FnOnce() -> F,
+) -> R {
+    match read.map(R::found) {
+        Ok(Some(found)) => found,
+        Err(Some(error)) => R::failed(error),
+        Err(None) => call().await,
+        // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
+        Ok(None) => {
+            let parts = call().await.split();
+            if parts.is_ok() {
+                cache.instance().writer.evict(vec![key]).await;
+            }
+            R::rebuild(parts)
+        }
     }
 }
 

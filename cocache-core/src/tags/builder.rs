@@ -101,6 +101,7 @@ impl TagsBuilder {
             store: Some(store),
             bus,
             tagging: None,
+            value_ttl: None,
         })
         .await?;
         let tokens = Arc::new(Tokens {

@@ -19,7 +19,7 @@ use crate::{
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
-    local::{Found, LocalTier, ReadContext, Stamp},
+    local::{Found, LocalTier, Provenance, ReadContext, Stamp},
     observe::{Count, Monitor},
     records::Recorder,
     settings::Settings,
@@ -238,7 +238,12 @@ impl<V: Send + Sync + 'static> Writer<V> {
             match write {
                 StoreWrite::Set(entry) => {
                     let read = ReadContext { began: Instant::now(), degraded: false };
-                    self.local.replace(key, expected, &Found { entry: entry.clone(), terms }, read);
+                    self.local.replace(
+                        key,
+                        expected,
+                        &Found { entry: entry.clone(), terms, provenance: Provenance::Local },
+                        read,
+                    );
                 }
                 _ => changed.stamp = Some(self.local.invalidate(key)),
             }

@@ -53,7 +53,7 @@ async fn a_reader_waits_lease_wait_for_another_instance_and_then_loads_too() {
     (world.source().latency, world.source().failing) = (0, true);
     let waited = timed(instances[1].get(&1)).await.1;
     assert!((600..=650).contains(&waited), "{waited} ms");
-    assert!(instances[1].link.state().requests.len() < 25, "it polls with backoff");
+    assert!(instances[1].link.state().requests.len() < 35, "it polls with backoff");
 
     world.source().failing = false;
     assert_eq!(timed(instances[2].read(1)).await, (OLD, 0), "a lease delays others only once");

@@ -3,7 +3,9 @@
 
 mod batches;
 mod closing;
+mod contention;
 mod failover;
+mod grace;
 mod joins;
 mod keys;
 mod link;
@@ -12,6 +14,7 @@ mod local;
 mod observing;
 mod outages;
 mod queue;
+mod refresh;
 mod runtimes;
 mod settings;
 mod tags;

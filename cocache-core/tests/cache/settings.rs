@@ -31,6 +31,18 @@ async fn a_nonsensical_setting_is_named() {
         let error = builder.build().await.unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(name), "{error}");
     }
+    let sourced = || World::new().local_builder();
+    for (builder, names) in [
+        (sourced().ttl(ms(100)).refresh_ahead(ms(100)), ["`refresh_ahead`", "`ttl`"]),
+        (sourced().soft_timeout(ms(100)), ["`soft_timeout`", "`grace`"]),
+        (sourced().grace(ms(1)).soft_timeout(ms(30_000)), ["`soft_timeout`", "`load_timeout`"]),
+        (new().refresh_ahead(ms(1)), ["`refresh_ahead`", "`source`"]),
+        (new().grace(ms(1)).soft_timeout(ms(1)), ["`soft_timeout`", "`source`"]),
+        (new().max_concurrent_loads(0), ["`max_concurrent_loads`", "at least 1"]),
+    ] {
+        let error = builder.build().await.unwrap_err().to_string();
+        assert!(names.iter().all(|name| error.contains(name)), "{error}");
+    }
     new()
         .name("a:b")
         .key_prefix("p:")
@@ -55,6 +67,7 @@ async fn no_duration_is_too_long() {
         Builder::replica_lag,
         Builder::store_timeout,
         Builder::close_timeout,
+        Builder::grace,
     ];
     let longest =
         |builder| setters.iter().fold(builder, |builder, set| set(builder, Duration::MAX));
@@ -78,4 +91,16 @@ async fn a_zero_local_ttl_or_missing_ttl_turns_that_off() {
     }
     let stats = instance.stats();
     assert_eq!((stats.local_size, stats.shared_hits, stats.source_loads), (0, 1, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_local_ttl_applies_only_where_events_can_be_lost() {
+    let world = World::new();
+    let (alone, on_a_bus) =
+        (world.local_builder().build().await.unwrap(), world.instance().await.cache);
+    for pause in [0, 301_000] {
+        pass(pause).await;
+        tokio::try_join!(alone.get(&1), on_a_bus.get(&1)).unwrap();
+    }
+    assert_eq!([alone.stats().local_hits, on_a_bus.stats().local_hits], [1, 0]);
 }

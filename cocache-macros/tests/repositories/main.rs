@@ -2,6 +2,7 @@
 //! the generated code.
 
 mod forms;
+mod loads;
 mod reads;
 mod spelling;
 mod tags;

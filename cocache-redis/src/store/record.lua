@@ -18,7 +18,7 @@ if op == 'read' or op == 'read_whole' then
       return { 'damaged', id }
     end
     local time = now()
-    local fresh_for = fresh_until == '0' and -1 or math.max(fresh_until - time, 0)
+    local fresh_for = fresh_until == '0' and 'ever' or fresh_until - time
     reply = { 'record', value, tags, id, version, fresh_for, redis.call('PTTL', key), time - stored_at }
   else
     return { 'nothing' }

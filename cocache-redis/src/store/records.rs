@@ -7,8 +7,8 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_api::{
-    Claim, Error, Metadata, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, TagToken,
-    Token, TokenStore,
+    CacheValue, Claim, Error, Metadata, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored,
+    TagToken, Token, TokenStore, TtlAt,
 };
 use futures_util::future::join_all;
 
@@ -66,7 +66,7 @@ impl<C> RedisStore<C> {
                     Bytes(tags),
                     id,
                     Bytes(found),
-                    Integer(fresh),
+                    fresh_for,
                     Integer(pttl),
                     Integer(age),
                 ],
@@ -75,8 +75,18 @@ impl<C> RedisStore<C> {
                 let read = || {
                     let mut metadata = Metadata::new(id);
                     (metadata.version, metadata.tags) = (version, record::decode_tags(tags)?);
-                    metadata.grace = duration(pttl.saturating_sub(*fresh));
-                    let mut record = Record::new(self.entry(value, *fresh, asked).ok()?, metadata);
+                    let mut ttl_at = TtlAt::FOREVER;
+                    // It is negative for a record under grace.
+                    if let Integer(fresh_for) = *fresh_for {
+                        ttl_at = TtlAt::from_epoch_millis(
+                            TtlAt::from(asked).epoch_millis().saturating_add_signed(fresh_for),
+                        );
+                        metadata.grace = duration(pttl.saturating_sub(fresh_for));
+                    }
+                    let mut record = Record::new(
+                        CacheValue::new(self.format.decode(value).ok()?, ttl_at),
+                        metadata,
+                    );
                     record.age = duration(*age);
                     Some(record)
                 };

@@ -1,13 +1,14 @@
 //! A store's records and tokens, and the features that stand on them.
 
+mod grace;
 mod store;
 mod tags;
 mod tokens;
 mod versions;
 
 spec! { $
-    /// The cases for a store that has `records` and `tokens`, and for caches with tags or a schema
-    /// version on it. The store has to have fences, and the bus has to carry the empty name.
+    /// The cases for a store that has `records` and `tokens`, and for caches with tags, grace,
+    /// refresh or a schema version on it. The store has to have fences, and the bus has to carry the empty name.
     RecordSpec<StoreFixture>, record_spec, crate::harness::run_fleet, [
         store::a_record_comes_back_with_its_metadata,
         store::a_record_is_a_miss_that_a_plain_lease_replaces,
@@ -34,6 +35,12 @@ spec! { $
         tags::any_text_is_a_tag_of_its_own,
         tags::a_tags_event_lost_with_the_subscription_leaves_nothing_old if Deafen,
         tags::clearing_a_kind_leaves_the_other_kinds if Clear,
+        grace::an_expired_entry_stands_in_for_a_failed_load_on_any_instance,
+        grace::whatever_removes_an_entry_ends_its_grace_even_during_the_load if Clear,
+        grace::an_eviction_ends_the_backoff,
+        grace::an_expired_entry_stands_in_for_a_slow_load_which_goes_on,
+        grace::a_refresh_is_one_load_for_the_fleet_and_keeps_nobody_waiting,
+        grace::a_refresh_never_overwrites_a_later_write,
         versions::no_version_reads_anothers_value,
         versions::an_eviction_by_any_version_reaches_all,
         versions::garbage_is_a_miss_that_heals if Corrupt,

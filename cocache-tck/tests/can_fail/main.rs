@@ -72,6 +72,8 @@ rejections! {
     versions_are_not_compared: VersionIgnored => RecordSpec::no_version_reads_anothers_value,
     a_lease_ignores_what_was_seen: SeenIgnored => RecordSpec::a_lease_is_granted_only_over_what_was_seen,
     a_records_fill_ignores_the_lease: RecordFillIgnoresLease => RecordSpec::every_other_write_takes_a_records_lease_along,
+    a_refresh_needs_no_lease: RefreshIgnoresLease => RecordSpec::a_refresh_never_overwrites_a_later_write,
+    an_expired_record_matches_any_token: GraceIgnoresTags => RecordSpec::whatever_removes_an_entry_ends_its_grace_even_during_the_load,
     a_token_comes_back: TokenIsConstant => RecordSpec::a_load_that_a_tags_eviction_overtakes_is_never_served,
     a_fenced_tag_gets_a_token: TokenIgnoresFence => RecordSpec::a_writer_that_dies_behind_a_tags_fence_leaves_nothing_old,
     a_token_never_expires: TokenNeverExpires => RecordSpec::a_token_grows_older_is_extended_and_expires,

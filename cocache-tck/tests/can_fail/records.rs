@@ -14,7 +14,20 @@ impl RecordStore<String> for BrokenStore {
         keys: &[Arc<str>],
         version: Option<u32>,
     ) -> Vec<Result<Stored<String>, Error>> {
-        self.inner.get_records(keys, version.filter(|_| !self.has(Fault::VersionIgnored))).await
+        let mut stored = self
+            .inner
+            .get_records(keys, version.filter(|_| !self.has(Fault::VersionIgnored)))
+            .await;
+        for stored in stored.iter_mut().filter(|_| self.has(Fault::GraceIgnoresTags)) {
+            let Ok(Stored::Record(record)) = stored else { continue };
+            for (tag, token) in &mut Arc::make_mut(&mut record.metadata).tags {
+                let key = [format!("cocache::tag:{tag}").into()];
+                let current =
+                    self.inner.obtain_tokens(&key, Token(7), Duration::MAX).await.remove(0);
+                *token = current.ok().flatten().map(|current| current.token);
+            }
+        }
+        stored
     }
 
     async fn lease_records(
@@ -45,7 +58,12 @@ impl RecordStore<String> for BrokenStore {
         if self.has(Fault::GraceIgnored) {
             metadata.grace = Duration::ZERO;
         }
-        let write = if self.has(Fault::RecordFillIgnoresLease) { RecordWrite::Set } else { write };
+        let write =
+            if self.has(Fault::RecordFillIgnoresLease) || self.has(Fault::RefreshIgnoresLease) {
+                RecordWrite::Set
+            } else {
+                write
+            };
         self.inner.write_record(key, write, record).await
     }
 }

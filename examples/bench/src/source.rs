@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -47,6 +47,7 @@ pub struct Source {
     versions: Arc<[AtomicU64]>,
     loads: Arc<AtomicU64>,
     latency: Duration,
+    is_down: Arc<AtomicBool>,
     /// A query holds one permit.
     pool: Option<Arc<Semaphore>>,
     /// A query that has read its row waits for a permit.
@@ -63,7 +64,14 @@ impl Source {
     /// The ids below `rows`, and `rows` itself as a spare.
     pub fn with_rows(rows: usize) -> Self {
         let versions = (0..=rows).map(|_| AtomicU64::new(0)).collect();
-        Self { versions, loads: Arc::default(), latency: Duration::ZERO, pool: None, gate: None }
+        Self {
+            versions,
+            loads: Arc::default(),
+            latency: Duration::ZERO,
+            is_down: Arc::default(),
+            pool: None,
+            gate: None,
+        }
     }
 
     /// The same rows through a client that takes `latency` to return what it has read, and counts
@@ -125,6 +133,20 @@ impl Source {
         }
         self.wait().await;
         item
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, SeqCst);
+    }
+
+    /// [`load`](Self::load) for a case in which the source can be down.
+    pub async fn try_load(&self, id: usize) -> std::io::Result<Item> {
+        let item = self.load(id).await;
+        if self.is_down.load(SeqCst) {
+            Err(std::io::Error::other("the source is down"))
+        } else {
+            Ok(item)
+        }
     }
 
     async fn wait(&self) {

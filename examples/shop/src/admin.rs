@@ -34,6 +34,8 @@ async fn list(State(caches): Caches) -> Json<Value> {
             "local_hits": stats.local_hits,
             "shared_hits": stats.shared_hits,
             "source_loads": stats.source_loads,
+            "refreshes": stats.refreshes,
+            "grace_answers": stats.grace_answers,
             "local_size": stats.local_size,
             "events_received": stats.events_received,
             "queued_evictions": stats.queued_evictions,

@@ -23,7 +23,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::shop::Shop;
+use crate::shop::{Freshness, Shop};
 
 /// A shop whose products, sellers, orders and view counts are cached.
 #[derive(Parser)]
@@ -43,6 +43,8 @@ struct Args {
     /// A pause after each read and each commit of a product, which makes races easy to see
     #[arg(long, value_name = "N", default_value_t = 0)]
     source_delay_ms: u64,
+    #[command(flatten)]
+    freshness: Freshness,
 }
 
 #[tokio::main]
@@ -62,7 +64,7 @@ async fn main() -> Result<()> {
     // Lazily, so that the shop starts and serves while Redis is down.
     let redis = args.redis.map(Redis::connect_lazy).transpose()?;
     let delay = Duration::from_millis(args.source_delay_ms);
-    let shop = Arc::new(Shop::open(pool, redis, delay).await?);
+    let shop = Arc::new(Shop::open(pool, redis, delay, &args.freshness).await?);
 
     tokio::try_join!(
         serve("the shop", args.listen, api::routes(Arc::clone(&shop))),

@@ -16,10 +16,10 @@ pub struct Product {
 
 #[cocache(name = "product", value = Product)]
 pub trait ProductRepo {
-    #[cache(get)]
+    #[cache(get, detached)]
     async fn find(&self, id: i64) -> Result<Option<Product>>;
 
-    #[cache(get_many(id in ids))]
+    #[cache(get_many(id in ids), detached)]
     async fn find_many(&self, ids: &[i64]) -> Result<HashMap<i64, Product>>;
 
     #[cache(join(product = self.find(id), sellers.find(product.seller_id)))]

@@ -16,6 +16,20 @@ use crate::{
     views::{self, Views},
 };
 
+/// How long the product cache relies on what it has loaded.
+#[derive(clap::Args)]
+pub struct Freshness {
+    /// How long a product is cached
+    #[arg(long, value_name = "N", default_value_t = 3_600_000)]
+    ttl_ms: u64,
+    /// How long after that it is still served while the database fails
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    grace_ms: u64,
+    /// How long before that a read starts to load it again, in the background
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    refresh_ms: u64,
+}
+
 pub struct Shop {
     pub products: CachedProductRepo<SqlProducts>,
     pub catalog: CachedCatalogRepo<SqlProducts>,
@@ -27,17 +41,26 @@ pub struct Shop {
 }
 
 impl Shop {
-    pub async fn open(pool: AnyPool, redis: Option<Redis>, delay: Duration) -> Result<Self> {
+    pub async fn open(
+        pool: AnyPool,
+        redis: Option<Redis>,
+        delay: Duration,
+        freshness: &Freshness,
+    ) -> Result<Self> {
         let tags = match &redis {
             Some(redis) => Tags::new(redis).await?,
             None => Tags::new(&MemoryBackend::new()).await?,
         };
         let table = SqlProducts { pool: pool.clone(), delay };
+        let products = CachedProductRepo::builder(table.clone())
+            .ttl(Duration::from_millis(freshness.ttl_ms))
+            .grace(Duration::from_millis(freshness.grace_ms))
+            .refresh_ahead(Duration::from_millis(freshness.refresh_ms));
         let wiring = Wiring { redis, caches: CacheRegistry::new() };
         let source = pool.clone();
         let load_views = move |id| views::load(source.clone(), id);
         let (products, catalog, sellers, orders, views) = tokio::try_join!(
-            wiring.connect(CachedProductRepo::builder(table.clone())).tags(&tags).build(),
+            wiring.connect(products).tags(&tags).build(),
             wiring.connect(CachedCatalogRepo::builder(table)).tags(&tags).build(),
             wiring.connect(CachedSellerRepo::builder(SqlSellers(pool.clone()))).build(),
             wiring.connect(CachedOrderRepo::builder(SqlOrders(pool.clone()))).build(),

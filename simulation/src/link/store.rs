@@ -11,7 +11,11 @@ use cocache_core::{
 };
 use futures_util::future::join_all;
 
-use super::{Delivery, Link, Weather, bus::deliver, tags::prove_late};
+use super::{
+    Delivery, Link, Weather,
+    bus::deliver,
+    tags::{prove_late, take_current_tokens},
+};
 use crate::{
     history::{Fill, Key},
     rule::Rule,
@@ -55,6 +59,11 @@ impl Link {
     }
 }
 
+fn needs_no_lease(world: &World, token: Token) -> bool {
+    !world.keeps(Rule::Leases)
+        || (!world.keeps(Rule::RefreshLease) && world.state().record_leases.contains(&token))
+}
+
 fn without_metadata(write: StoreWrite<Row>) -> StoreWrite<Row> {
     match write {
         StoreWrite::Record(RecordWrite::Set, record) => StoreWrite::Set(record.entry),
@@ -68,7 +77,7 @@ fn without_metadata(write: StoreWrite<Row>) -> StoreWrite<Row> {
 /// A write as it reaches the store, with what the checker needs to know of it.
 async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Result<bool, Error> {
     let effective = match write.clone() {
-        StoreWrite::Record(RecordWrite::Fill(_), record) if !world.keeps(Rule::Leases) => {
+        StoreWrite::Record(RecordWrite::Fill(token), record) if needs_no_lease(world, token) => {
             StoreWrite::Record(RecordWrite::Set, record)
         }
         StoreWrite::Record(fill, record) if !world.keeps(Rule::TokenFirst) => {
@@ -194,7 +203,17 @@ impl RecordStore<Row> for Link {
             let key = Arc::clone(key);
             self.request(move |world| {
                 let keys = [Arc::clone(&key)];
-                async move { world.store().get_records(&keys, version).await.remove(0) }
+                async move {
+                    let mut stored = world.store().get_records(&keys, version).await.remove(0)?;
+                    if let Stored::Record(record) = &mut stored
+                        && !world.keeps(Rule::GraceChecksTags)
+                        && record.entry.value().is_some()
+                        && record.entry.ttl_at().is_expired(world.clock.now())
+                    {
+                        take_current_tokens(&world, record).await;
+                    }
+                    Ok(stored)
+                }
             })
         };
         join_all(keys.iter().map(get)).await
@@ -206,14 +225,17 @@ impl RecordStore<Row> for Link {
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<Row>, Error>> {
-        let lease =
-            |key: &(Arc<str>, Seen)| {
-                let key = key.clone();
-                self.send(|state| state.store, Delivery::AtMostOnce, move |world| {
-                let keys = [key.clone()];
+        if keys.iter().all(|(_, seen)| matches!(seen, Seen::Record(_))) {
+            self.world.state().record_leases.insert(token);
+        }
+        let lease = |key: &(Arc<str>, Seen)| {
+            let keys = [key.clone()];
+            let ask = move |world: Arc<World>| {
+                let keys = keys.clone();
                 async move { world.store().lease_records(&keys, token, ttl).await.remove(0) }
-            })
             };
+            self.send(|state| state.store, Delivery::AtMostOnce, ask)
+        };
         join_all(keys.iter().map(lease)).await
     }
 

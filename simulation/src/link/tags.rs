@@ -54,14 +54,17 @@ pub(super) async fn prove_late(
     let row = key.and_then(|key| world.state().last_loaded.get(&key).cloned());
     if record.entry.value().is_none() && row.is_some() {
         record.entry = CacheValue::new(row, record.entry.ttl_at());
-        for (tag, token) in &mut Arc::make_mut(&mut record.metadata).tags {
-            let late =
-                obtain(world, format!("cocache::tag:{tag}").into(), Duration::from_secs(7200))
-                    .await;
-            *token = late.ok().flatten().map(|late| late.token);
-        }
+        take_current_tokens(world, &mut record).await;
     }
     record
+}
+
+pub(super) async fn take_current_tokens(world: &World, record: &mut Record<Row>) {
+    for (tag, token) in &mut Arc::make_mut(&mut record.metadata).tags {
+        let current =
+            obtain(world, format!("cocache::tag:{tag}").into(), Duration::from_secs(7200)).await;
+        *token = current.ok().flatten().map(|current| current.token);
+    }
 }
 
 #[async_trait]

@@ -8,6 +8,7 @@ mod outage;
 mod overload;
 mod service;
 mod shared;
+mod source_outage;
 mod tags;
 mod writes;
 
@@ -43,6 +44,7 @@ pub enum Case {
     Service,
     Compression,
     Tags,
+    SourceOutage,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -64,6 +66,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Service => service::run(report)?,
             Case::Compression => compression::run(bench, report)?,
             Case::Tags => Box::pin(tags::run(bench, report)).await?,
+            Case::SourceOutage => Box::pin(source_outage::run(bench, report)).await?,
             _ => {}
         }
     }

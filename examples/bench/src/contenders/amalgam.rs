@@ -23,7 +23,7 @@ pub struct Instance<const STRICT: bool> {
 
 /// A bound costs amalgam much time, so it gets none if all rows fit, and no local tier if almost
 /// none do.
-pub(super) async fn builder(
+pub async fn builder(
     url: &str,
     source: &Source,
     copies: usize,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use self::{
-    amalgam::{Amalgam, StrictAmalgam},
+    amalgam::{Amalgam, StrictAmalgam, builder as amalgam_builder},
     bare::{BareRedis, Moka, QuickCache},
     cocache::{CoCache, CoCacheRepo},
     multi_tier::MultiTier,

@@ -110,3 +110,26 @@ async fn it_starts_and_serves_while_redis_is_down_and_joins_later() {
     shop.price(2).await;
     assert_eq!(redis.query::<u8>(&["EXISTS", "cocache:product:2"]), 1);
 }
+
+#[tokio::test]
+async fn a_product_is_refreshed_and_outlasts_its_database_unless_it_was_evicted() {
+    let database = crate::Database::sqlite();
+    let freshness = ["--ttl-ms", "600", "--refresh-ms", "400", "--grace-ms", "600000"];
+    let shop = Shop::start(&[&["--database", &database.url()][..], &freshness].concat()).await;
+    let reads_until = async |stat| {
+        testbed::eventually(stat, async || {
+            assert_eq!((shop.price(1).await, shop.price(2).await), (Some(3500), Some(2400)));
+            shop.product_stat(stat).await != 0
+        })
+        .await;
+    };
+    reads_until("refreshes").await;
+    let pool = database.connect().await;
+    sqlx::raw_sql("ALTER TABLE products RENAME TO away").execute(&pool).await.unwrap();
+    reads_until("grace_answers").await;
+
+    shop.admin.status(Method::DELETE, "/caches/product/keys/1").await;
+    for (id, status) in [(1, 500), (2, 200), (3, 500)] {
+        assert_eq!(shop.api.get(&format!("/products/{id}")).await.0, status);
+    }
+}

@@ -1,0 +1,93 @@
+//! What a cache does only if it is asked to: tags, versions, grace and refresh.
+
+use std::time::Duration;
+
+use tokio::task::LocalKey;
+
+use super::CacheBuilder;
+use crate::{Tag, Tags, cache::context::carrier};
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
+    /// Lets entries have [`Tag`]s, which these `tags` evict.
+    pub fn tags(mut self, tags: &Tags) -> Self {
+        self.tags = Some(tags.clone());
+        self
+    }
+
+    /// Gives each entry the tags that follow from its key, "missing" too.
+    pub fn key_tags<I: IntoIterator<Item = Tag>>(
+        mut self,
+        tags: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.key_tags = Some(Box::new(move |key| tags(key).into_iter().collect()));
+        self
+    }
+
+    /// Gives each entry the tags that follow from its value, up to 1,000 with its other tags.
+    ///
+    /// A tag counts only if it was known before the source was read. So a value with a new tag is
+    /// not cached until it has been loaded a second time.
+    pub fn value_tags(mut self, tags: impl Fn(&V) -> Vec<Tag> + Send + Sync + 'static) -> Self {
+        self.value_tags = Some(Box::new(tags));
+        self
+    }
+
+    /// The version of the value's type: none. Raise it when the type changes, so that a rolling
+    /// deploy never reads the other release's bytes as its own.
+    ///
+    /// An eviction from either release removes the entry for both. While both run, each takes the
+    /// other's entries for misses and replaces them, so shared hits fall and local hits do not.
+    pub fn schema_version(mut self, version: u32) -> Self {
+        self.settings.schema_version = Some(version);
+        self
+    }
+
+    /// For how long after its TTL an entry stands in for a load that fails: zero.
+    ///
+    /// An entry that was evicted, fenced or cleared never does. After a failure, each instance tries
+    /// the key again in 1 s, and then in twice as long each time, up to 10 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.settings.grace = grace;
+        self
+    }
+
+    /// Lets an entry under [`grace`](Self::grace) also stand in for a load that takes longer than
+    /// this, which goes on: never.
+    pub fn soft_timeout(mut self, duration: Duration) -> Self {
+        self.settings.soft_timeout = Some(duration);
+        self
+    }
+
+    /// A hit within this time of an entry's expiry starts one load for the whole fleet, in the
+    /// background: zero. A key that stays in use then never makes a reader wait.
+    pub fn refresh_ahead(mut self, duration: Duration) -> Self {
+        self.settings.refresh_ahead = duration;
+        self
+    }
+
+    /// How many calls of the source or of loaders this instance makes at once: no limit. Others
+    /// wait their turn, within `load_timeout`.
+    pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
+        self.settings.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// Works out each value's TTL from the value, in place of `ttl` and with no jitter. A value for
+    /// which it gives zero is returned and not cached.
+    pub fn value_ttl(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        self.value_ttl = Some(Box::new(ttl));
+        self
+    }
+
+    /// Gives each load from the source the value that `key` has in the task of the caller who
+    /// starts it, such as a trace id. Without this, a load loses it when it outlives that caller.
+    ///
+    /// Other callers share the result, so it must still depend on the cache's key alone.
+    pub fn carry_task_local<C: Clone + Send + Sync + 'static>(
+        mut self,
+        key: &'static LocalKey<C>,
+    ) -> Self {
+        self.carriers.push(carrier(key));
+        self
+    }
+}

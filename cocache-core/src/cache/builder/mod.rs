@@ -1,0 +1,256 @@
+//! The builder: its parts and its sources here, and its other settings in files by topic.
+
+mod features;
+mod tuning;
+mod validate;
+
+use std::{fmt, hash::Hash, sync::Arc, time::Duration};
+
+use cocache_api::{
+    Backend, BoxError, CacheEvictedEventBus, CacheSource, ClientSideCache, DistributedCache, Error,
+    KeyFilter,
+};
+
+use super::{
+    CoherentCache, Inner,
+    context::Carrier,
+    source::{BatchFn, BatchSource, KeyFn, Source, Sources},
+};
+use crate::{
+    CacheRegistry, Clock, LocalCache, NoOpBus, Tags,
+    expiry::ValueTtl,
+    instance::{Config, Instance},
+    key::KeyFormat,
+    key::KeySpace,
+    records::{Tagging, TagsOf},
+    settings::Settings,
+};
+
+/// What the methods of a `#[cocache]` repository need.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Methods {
+    pub(crate) have_tags: bool,
+    /// Whether a read can load without its caller.
+    pub(crate) detach: bool,
+}
+
+/// Builds a [`CoherentCache`], or the wrapper `T` that `#[cocache]` puts around one. Each setting
+/// names its default.
+#[must_use = "call `build`"]
+pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
+    name: String,
+    prefix: Option<String>,
+    format: KeyFormat<K>,
+    settings: Settings,
+    local: Option<Box<dyn ClientSideCache<V>>>,
+    local_max_size: usize,
+    local_initial_capacity: usize,
+    store: Option<Arc<dyn DistributedCache<V>>>,
+    bus: Option<Arc<dyn CacheEvictedEventBus>>,
+    source: Option<Source<K, V>>,
+    batch_source: Option<Box<dyn BatchSource<K, V>>>,
+    filter: Option<Box<dyn KeyFilter<K>>>,
+    tags: Option<Tags>,
+    key_tags: Option<TagsOf<K>>,
+    value_tags: Option<TagsOf<V>>,
+    value_ttl: Option<ValueTtl<V>>,
+    carriers: Vec<Carrier<V>>,
+    local_ttl: Option<Duration>,
+    /// `None` unless it is for `#[cocache]`.
+    methods: Option<Methods>,
+    clear_after_restore: Option<bool>,
+    registry: Option<CacheRegistry>,
+    clock: Clock,
+    seed: Option<u64>,
+    wrap: Box<dyn FnOnce(CoherentCache<K, V>) -> T + Send>,
+}
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
+    pub(crate) fn new(
+        name: String,
+        format: KeyFormat<K>,
+        wrap: impl FnOnce(CoherentCache<K, V>) -> T + Send + 'static,
+    ) -> Self {
+        Self {
+            name,
+            prefix: None,
+            format,
+            settings: Settings::default(),
+            local: None,
+            local_max_size: 10_000,
+            local_initial_capacity: 0,
+            store: None,
+            bus: None,
+            source: None,
+            batch_source: None,
+            filter: None,
+            tags: None,
+            key_tags: None,
+            value_tags: None,
+            value_ttl: None,
+            carriers: Vec::new(),
+            local_ttl: None,
+            methods: None,
+            clear_after_restore: None,
+            registry: None,
+            clock: Clock::SYSTEM,
+            seed: None,
+            wrap: Box::new(wrap),
+        }
+    }
+
+    #[cfg(feature = "macros")]
+    pub(crate) fn for_repository(self, methods: Methods) -> Self {
+        Self { methods: Some(methods), ..self }
+    }
+
+    /// Sets the shared tier and the bus. With neither, the cache is local to this instance.
+    pub fn backend(self, backend: &(impl Backend<V> + ?Sized)) -> Self {
+        self.store(backend.store()).bus(backend.bus())
+    }
+
+    /// Sets the shared tier alone. It needs a [`bus`](Self::bus), if only [`NoOpBus`].
+    pub fn store(mut self, store: Arc<dyn DistributedCache<V>>) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// Sets the bus alone. With no shared tier, each instance loads for itself.
+    pub fn bus(mut self, bus: Arc<dyn CacheEvictedEventBus>) -> Self {
+        self.bus = Some(bus);
+        self
+    }
+
+    /// Loads a key that no tier has. `None` is cached as missing, and an error is never cached.
+    pub fn source<F, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<V>, E>> + Send,
+        E: Into<BoxError>,
+    {
+        self.source = Some(Source::Closure(Box::new(KeyFn(load))));
+        self
+    }
+
+    /// Loads all the keys of a batch that no tier has, in one call, and returns those that exist
+    /// with their values. It also serves single reads if there is no [`source`](Self::source).
+    /// Without it, a batch calls that source for 16 keys at a time.
+    ///
+    /// Return each row under the key that was asked for. A row under another key, as a column that
+    /// ignores case can give, keeps the keys without a row from being cached as missing.
+    pub fn batch_source<F, M, E>(
+        mut self,
+        load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        K: Eq + Hash,
+        F: Future<Output = Result<M, E>> + Send,
+        M: IntoIterator<Item = (K, V)>,
+        E: Into<BoxError>,
+    {
+        self.batch_source = Some(Box::new(BatchFn(load)));
+        self
+    }
+
+    /// [`source`](Self::source) for a [`CacheSource`], which can give each value its own TTL.
+    pub fn custom_source(mut self, source: impl CacheSource<K, V> + 'static) -> Self {
+        self.source = Some(Source::Custom(Box::new(source)));
+        self
+    }
+
+    /// Renames the cache, which also changes the default prefix.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// What every storage key starts with. The default is `cocache:{name}:`. It must not be the
+    /// start of another cache's prefix, or that cache's keys count as this one's.
+    pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = Some(prefix.into());
+        self
+    }
+
+    /// Lists the cache in `registry`.
+    pub fn registry(mut self, registry: &CacheRegistry) -> Self {
+        self.registry = Some(registry.clone());
+        self
+    }
+
+    /// Sets where the date comes from, for tests.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Fixes the jitter, the tokens and the client id, for simulations. **Two instances with one
+    /// seed ignore each other's events.**
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Checks the settings, subscribes to the bus, and starts the cache on the current runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::ErrorKind::Config), naming the setting, or the bus's refusal to subscribe.
+    pub async fn build(mut self) -> Result<T, Error> {
+        let name: Arc<str> = self.name.as_str().into();
+        let named = |error: Error| error.in_cache(Arc::clone(&name));
+        self.validate().map_err(named)?;
+
+        let reloadable =
+            self.methods.is_some() || self.source.is_some() || self.batch_source.is_some();
+        self.settings.clear_after_restore =
+            self.clear_after_restore.unwrap_or(reloadable) && self.prefix.as_deref() != Some("");
+        let can_lose_events = self.bus.is_some() || self.tags.is_some();
+        self.settings.local_ttl = self.local_ttl.unwrap_or(if can_lose_events {
+            self.settings.local_ttl
+        } else {
+            Duration::MAX
+        });
+        let default_local = || {
+            LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
+        };
+        let config = Config {
+            name: Arc::clone(&name),
+            channel: Arc::clone(&name),
+            keys: KeySpace::new(&self.prefix.unwrap_or_else(|| format!("cocache:{name}:"))),
+            settings: self.settings,
+            clock: self.clock,
+            seed: self.seed,
+            local: self.local.unwrap_or_else(|| Box::new(default_local())),
+            store: self.store,
+            bus: self.bus.unwrap_or_else(|| Arc::new(NoOpBus)),
+            tagging: self.tags.as_ref().map(|tags| Tagging {
+                tokens: Arc::clone(tags.tokens()),
+                of_value: self.value_tags,
+            }),
+            value_ttl: self.value_ttl,
+        };
+        let instance = Instance::start(config).await.map_err(named)?;
+        let limits = Arc::clone(&instance.limits);
+        let inner = Inner {
+            instance,
+            carriers: self.carriers,
+            format: self.format,
+            filter: self.filter,
+            tags: self.tags,
+            key_tags: self.key_tags,
+            sources: Sources::new(Arc::clone(&name), limits, self.source, self.batch_source),
+        };
+        if let Some(registry) = self.registry {
+            registry.add(&inner.instance).map_err(named)?;
+        }
+        Ok((self.wrap)(CoherentCache { inner: Arc::new(inner) }))
+    }
+}
+
+impl<K, V: Send + Sync + 'static, T> fmt::Debug for CacheBuilder<K, V, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("name", &self.name)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

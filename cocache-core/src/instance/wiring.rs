@@ -1,0 +1,143 @@
+//! Makes the parts of an instance from the bottom up, and hands each one the parts that it uses.
+
+use std::sync::Arc;
+
+use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache, Error};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::{Instance, listener::Listener};
+use crate::{
+    backlog::Backlog,
+    bus::Announcer,
+    clock::Clock,
+    entropy::Entropy,
+    expiry::{Expiry, ValueTtl},
+    key::KeySpace,
+    local::LocalTier,
+    observe::Monitor,
+    read::{Fetcher, Filler, LoadLimits, Reader},
+    records::{Recorder, Tagging},
+    settings::Settings,
+    shared::SharedTier,
+    tasks::Tasks,
+    write::{RestoreGuard, Writer},
+};
+
+/// What the builder has collected.
+pub(crate) struct Config<V> {
+    pub(crate) name: Arc<str>,
+    /// The name on the bus.
+    pub(crate) channel: Arc<str>,
+    pub(crate) keys: KeySpace,
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+    pub(crate) seed: Option<u64>,
+    pub(crate) local: Box<dyn ClientSideCache<V>>,
+    pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
+    pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
+    pub(crate) tagging: Option<Tagging<V>>,
+    pub(crate) value_ttl: Option<ValueTtl<V>>,
+}
+
+impl<V: Send + Sync + 'static> Instance<V> {
+    pub(super) fn wire(config: Config<V>) -> Result<Self, Error> {
+        let Config { keys, settings, clock, local, store, bus, tagging, .. } = config;
+        let (monitor, entropy) = (
+            Arc::new(Monitor::new(config.name, config.channel)),
+            Arc::new(Entropy::new(config.seed)),
+        );
+        let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));
+        let expiry = Arc::new(Expiry {
+            of_value: config.value_ttl,
+            settings: settings.clone(),
+            clock,
+            entropy: entropy.clone(),
+        });
+        let limits = Arc::new(LoadLimits::new(&settings, monitor.clone()));
+        let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
+
+        let tags = tagging.as_ref().map(|tagging| tagging.tokens.view.clone());
+        let local =
+            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags));
+        let shared =
+            store.map(|store| Arc::new(SharedTier::new(store, &settings, clock, monitor.clone())));
+        let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
+        let store_publishes = store_bus.is_some() && store_bus == bus.address();
+        let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
+        let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
+        let recorder = (tagging.is_some() || settings.needs_records()).then(|| {
+            let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
+            Arc::new(Recorder {
+                tagging,
+                is_shared: shared.is_some(),
+                clock,
+                settings,
+                entropy,
+                monitor,
+            })
+        });
+
+        let writer = Arc::new(Writer {
+            keys: keys.clone(),
+            local: local.clone(),
+            shared: shared.clone(),
+            recorder: recorder.clone(),
+            announcer,
+            store_publishes,
+            backlog: backlog.clone(),
+            settings: settings.clone(),
+            entropy: entropy.clone(),
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let filler = Arc::new(Filler {
+            local: local.clone(),
+            shared: shared.clone(),
+            writer: writer.clone(),
+            clock,
+            settings: settings.clone(),
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let reader = Reader::new(Fetcher {
+            local: local.clone(),
+            shared: shared.clone(),
+            backlog: backlog.clone(),
+            recorder: recorder.clone(),
+            filler,
+            limits: limits.clone(),
+            expiry: expiry.clone(),
+            settings: settings.clone(),
+            entropy,
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
+        let listener = Arc::new(Listener {
+            keys: keys.clone(),
+            client_id,
+            local: local.clone(),
+            shared: shared.clone(),
+            backlog: backlog.clone(),
+            monitor: monitor.clone(),
+        });
+        Ok(Self {
+            keys,
+            settings,
+            expiry,
+            limits,
+            monitor,
+            tasks,
+            local,
+            backlog,
+            reader,
+            restore_guard: RestoreGuard::new(&writer),
+            writer,
+            recorder,
+            shared,
+            listener,
+            subscription: Mutex::new(None),
+            closed: OnceCell::new(),
+        })
+    }
+}

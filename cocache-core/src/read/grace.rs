@@ -1,0 +1,110 @@
+//! Lets an entry that has only grown old stand in for a load that failed or is slow.
+//!
+//! A load can hang long after the entry was first seen, and an eviction always wins. So the entry
+//! is read and checked again at the moment of standing in, as for any hit. It then becomes an
+//! ordinary local copy for the time of the backoff, which every invalidation removes.
+
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{__terms::Terms, CacheValue, TtlAt};
+use tokio::time::Instant;
+
+use super::{fetch::Fetcher, records::RecordLook};
+use crate::{
+    key::Target,
+    local::{Declared, Found, Provenance, ReadContext, ValueTags},
+    observe::Count,
+    records::HeldTags,
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+pub(super) struct Grace<'a, V> {
+    pub(super) fetcher: &'a Fetcher<V>,
+    pub(super) of_value: Option<ValueTags<V>>,
+}
+
+impl<V: Send + Sync + 'static> Grace<'_, V> {
+    /// For each target, whatever the tiers have that is fresh or within its grace.
+    pub(super) async fn stand_ins(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
+        let Self { fetcher, of_value } = *self;
+        let Fetcher { local, backlog, .. } = fetcher;
+        let copy = |target: &&Target| {
+            local.get(local.bare(&target.key), &Declared { tags: &target.tags, of_value })
+        };
+        let mut answers: Vec<_> = targets.iter().map(copy).collect();
+        let may_be_wrong = local.max_read_age() == Some(Duration::ZERO);
+        let Some(recorder) = fetcher.recorder.as_deref().filter(|_| !may_be_wrong) else {
+            return answers;
+        };
+
+        let open: Vec<_> = (0..targets.len()).filter(|&at| answers[at].is_none()).collect();
+        let targets: Vec<_> = open.iter().map(|&at| targets[at]).collect();
+        let stamps: Vec<_> = targets.iter().map(|target| local.stamp(&target.key)).collect();
+        let failures: Vec<_> = targets
+            .iter()
+            .map(|target| local.terms_of(local.bare(&target.key)).map_or(0, |terms| terms.failures))
+            .collect();
+        let (failovers, began) = (backlog.failovers(), Instant::now());
+        let findings = RecordLook { fetcher, recorder, of_value }
+            .examine(&targets, &mut HeldTags::new())
+            .await;
+        // A new master may have answered before the eviction that it missed was repeated.
+        if backlog.failovers() != failovers {
+            return answers;
+        }
+        for (index, finding) in findings.into_iter().enumerate() {
+            let found = finding.found.and_then(|found| self.extend(found, failures[index]));
+            if let Some(found) = &found {
+                local.fill(
+                    &targets[index].key,
+                    stamps[index],
+                    found,
+                    ReadContext { began, degraded: false },
+                );
+            }
+            answers[open[index]] = found;
+        }
+        answers
+    }
+
+    /// Counts those of a read's answers that are under grace.
+    pub(super) fn count<'f>(&self, answers: impl Iterator<Item = &'f Found<V>>) {
+        let graced = answers.filter(|found| found.provenance == Provenance::Grace).count();
+        self.fetcher.monitor.add(Count::GraceAnswers, graced);
+    }
+
+    /// Gives an expired entry the time until the next try, unless its grace is over.
+    fn extend(&self, found: Found<V>, earlier_failures: u32) -> Option<Found<V>> {
+        let (settings, date) = (&self.fetcher.settings, self.fetcher.expiry.clock.now());
+        if !found.entry.ttl_at().is_expired(date) {
+            return Some(found);
+        }
+        let (terms, life) = (found.terms.as_ref()?, found.life()?);
+        let overdue = date.duration_since(life.expires_at.to_system_time()?).unwrap_or_default();
+        let mut left = settings.grace.saturating_sub(overdue);
+        if self.fetcher.shared.is_none() {
+            left = left
+                .min(settings.local_ttl.saturating_sub(date.duration_since(life.loaded_at).ok()?));
+        }
+        let backoff = FIRST_BACKOFF
+            .saturating_mul(2_u32.saturating_pow(earlier_failures))
+            .min(LONGEST_BACKOFF);
+        let terms = Terms {
+            flags: terms.flags.clone(),
+            needs_trust: terms.needs_trust,
+            life: Some(life),
+            failures: earlier_failures.saturating_add(1),
+            ..Terms::default()
+        };
+        (!left.is_zero()).then(|| Found {
+            entry: CacheValue::from_arc(
+                found.entry.into_value(),
+                TtlAt::at(backoff.min(left), Duration::ZERO, date, 0),
+            ),
+            terms: Some(Arc::new(terms)),
+            provenance: Provenance::Grace,
+        })
+    }
+}

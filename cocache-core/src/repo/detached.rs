@@ -1,0 +1,125 @@
+//! Loads that own their arguments, and so can go on without their caller.
+
+use std::{fmt, sync::Arc};
+
+use cocache_api::{Error, ErrorKind};
+use parking_lot::Mutex;
+
+use super::Cache;
+use crate::{
+    key::Target,
+    local::ValueTags,
+    read::{Entries, Failure, KeyLoad, Load, Wanted},
+};
+
+#[diagnostic::on_unimplemented(
+    message = "a `detached` or `shared` read keeps its arguments, and cannot keep a `{Self}`",
+    label = "this has to be `Clone + Send + Sync + 'static`, or a reference to something that is"
+)]
+pub trait Owned: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> Owned for T {}
+
+/// For an argument that is a reference.
+pub fn own<T: ToOwned<Owned: Owned> + ?Sized>(argument: &T) -> T::Owned {
+    argument.to_owned()
+}
+
+/// For any other argument.
+pub fn keep<T: Owned>(argument: &T) -> T {
+    argument.clone()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a `shared` read gives one error to all its callers, and cannot do that with `{Self}`",
+    label = "this error has to be `Clone + Sync + From<cocache_core::Error>`",
+    note = "`From` makes the error for `load_timeout`",
+    note = "write `detached` in place of `shared` to leave each caller its own error"
+)]
+pub trait SharedError: Clone + From<Error> + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Clone + From<Error> + Send + Sync + 'static> SharedError for E {}
+
+/// What becomes of a method's errors.
+pub enum Errors<E> {
+    /// Each stays with the caller whose load it ended.
+    Kept,
+    Shared {
+        wrap: fn(E) -> Error,
+        unwrap: fn(Error) -> E,
+    },
+}
+
+impl<E> Errors<E> {
+    pub fn shared() -> Self
+    where
+        E: SharedError,
+    {
+        Self::Shared {
+            wrap: |error| Error::new(ErrorKind::Source, MethodError(error)),
+            unwrap: |error| match error.cause().downcast_ref::<MethodError<E>>() {
+                Some(MethodError(own)) => own.clone(),
+                None => error.into(),
+            },
+        }
+    }
+}
+
+struct MethodError<E>(E);
+
+impl<E> fmt::Debug for MethodError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a cached method returned an error")
+    }
+}
+
+impl<E> fmt::Display for MethodError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl<E> std::error::Error for MethodError<E> {}
+
+/// Reads `misses` as a cache with a source does. The error is `None` if the method has none for it.
+pub(super) async fn read<V, E, F>(
+    cache: &Cache<V>,
+    misses: &[Target],
+    of_value: Option<ValueTags<V>>,
+    errors: Errors<E>,
+    call: impl Fn(Wanted) -> F + Send + Sync + 'static,
+) -> Result<Entries<V>, Option<E>>
+where
+    V: Send + Sync + 'static,
+    E: Send + 'static,
+    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+{
+    let (wrap, unwrap) = match errors {
+        Errors::Kept => (None, None),
+        Errors::Shared { wrap, unwrap } => (Some(wrap), Some(unwrap)),
+    };
+    let (kept, limits) = (Arc::new(Mutex::new(None)), Arc::clone(&cache.instance().limits));
+    let slot = Arc::clone(&kept);
+    let load: Arc<Load<'static, V>> = Arc::new(move |wanted| {
+        let (call, limits, slot) = (call(wanted), Arc::clone(&limits), Arc::clone(&slot));
+        Box::pin(async move {
+            limits.in_time(call).await.map_err(Failure::Shared)?.map_err(|error| match wrap {
+                Some(wrap) => Failure::Shared(wrap(error)),
+                None => Failure::keep(error, &slot),
+            })
+        })
+    });
+    cache.instance().reader.read(misses, of_value, &cache.detach(load)).await.map_err(|failure| {
+        match failure {
+            Failure::Shared(error)
+                if matches!(error.kind(), ErrorKind::Source | ErrorKind::Timeout) =>
+            {
+                unwrap.map(|unwrap| unwrap(error))
+            }
+            Failure::Shared(_) => None,
+            Failure::Kept => kept.lock().take(),
+        }
+    })
+}

@@ -1,0 +1,63 @@
+//! A source that fails or is slow: grace beside amalgam's fail-safe, refresh, and loads that
+//! cannot be cached.
+
+mod failing;
+mod waiting;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use cocache_core::{CacheBuilder, CoherentCache};
+use cocache_redis::Redis;
+
+use super::local::on_threads;
+use crate::{
+    contenders::{CoCache, Contender},
+    report::Report,
+    source::{IDS, Item, KEYS, Source},
+    timing::Bench,
+};
+
+const CASE: &str = "source_outage";
+const INSTANCES: usize = 4;
+const HOUR: Duration = Duration::from_secs(3600);
+
+type Builder = CacheBuilder<usize, Item>;
+
+pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
+    failing::run(report).await?;
+    waiting::run(report).await?;
+
+    let (url, source) = (bench.redis.url(), Source::default());
+    let with_all = |builder: Builder| {
+        builder
+            .name("graced")
+            .grace(HOUR)
+            .soft_timeout(Duration::from_secs(1))
+            .refresh_ahead(HOUR / 10)
+            .max_concurrent_loads(20)
+    };
+    let graced = Arc::new(connect(&url, &source, with_all).await?);
+    for &id in IDS.iter() {
+        graced.get(id).await?;
+    }
+    let series = vec![
+        on_threads("local_hit_no_grace", CoCache::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_grace", graced, 1, KEYS),
+    ];
+    bench.interleave(series, report).await
+}
+
+async fn connect(
+    url: &str,
+    source: &Source,
+    configure: impl FnOnce(Builder) -> Builder,
+) -> Result<CoCache> {
+    let source = source.clone();
+    let load = move |id| {
+        let source = source.clone();
+        async move { source.try_load(id).await.map(Some) }
+    };
+    let builder = CoherentCache::builder("item").backend(&Redis::connect(url).await?).source(load);
+    Ok(CoCache(configure(builder).build().await?))
+}
