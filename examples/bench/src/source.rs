@@ -84,7 +84,7 @@ impl Source {
         Self { pool: Some(Arc::new(Semaphore::new(connections))), ..self }
     }
 
-    /// No load returns until it is let through, or the gate is opened.
+    /// No load of an unwritten row returns until it is let through, or the gate is opened.
     pub fn gated(self) -> Self {
         Self { gate: Some(Arc::new(Semaphore::new(0))), ..self }
     }
@@ -128,7 +128,7 @@ impl Source {
             None => None,
         };
         let item = Item::new(id, self.version(id));
-        if let Some(gate) = &self.gate {
+        if let Some(gate) = self.gate.as_ref().filter(|_| item.version == 0) {
             let _ = gate.acquire().await.map(SemaphorePermit::forget);
         }
         self.wait().await;
