@@ -87,18 +87,29 @@ impl<V: Send + Sync + 'static> Instance<V> {
     }
 
     /// The hit path, by a key without the prefix.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
     pub(crate) fn local_hit(
         &self,
         bare_key: &str,
         declared: &Declared<'_, V>,
     ) -> Option<CacheValue<V>> {
         if self.recorder.is_some() {
-            return self.local_find(bare_key, declared).map(|found| found.entry);
+            return self.local_record_hit(bare_key, declared);
         }
         let entry = self.local.get_plain(bare_key)?;
         self.monitor.local_hit(entry.value().is_none());
         Some(entry)
+    }
+
+    /// Kept out of line, so that a cache without records does not carry this code in its hit.
+    #[inline(never)]
+    fn local_record_hit(
+        &self,
+        bare_key: &str,
+        declared: &Declared<'_, V>,
+    ) -> Option<CacheValue<V>> {
+        self.local_find(bare_key, declared).map(|found| found.entry)
     }
 
     /// [`local_hit`](Self::local_hit), with the copy's terms.

@@ -94,7 +94,8 @@ impl<V> LocalTier<V> {
 
     /// The hit path of a cache without records. It takes no stripe lock. Like the next three, it
     /// takes a key without the prefix.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
     pub(crate) fn get_plain(&self, bare_key: &str) -> Option<CacheValue<V>> {
         self.live_copy(bare_key).map(LocalCopy::into_entry)
     }
@@ -131,7 +132,8 @@ impl<V> LocalTier<V> {
         self.store.get(bare_key)?.into_parts().1
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
     fn live_copy(&self, bare_key: &str) -> Option<LocalCopy<V>> {
         let trusted_until = self.trust.until();
         let copy = self.store.get(bare_key)?;
