@@ -9,7 +9,7 @@ use crate::{
     key::{Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
-    read::{Entries, Failure, KeyLoad, Load, Loads, Origin},
+    read::{Entries, Failure, KeyLoad, Load, Loads, Origin, Wanted},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -237,7 +237,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         E: Send,
     {
         let (loader, kept) = (Mutex::new(Some(loader)), Mutex::new(None));
-        let load = |_| -> BoxFuture<'_, Loads<V>> {
+        let load = |_: Wanted| -> BoxFuture<'_, Loads<V>> {
             let (loader, kept) = (loader.lock().take(), &kept);
             Box::pin(async move {
                 // The read of one key ends with its first load, so there is no second call.

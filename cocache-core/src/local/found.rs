@@ -78,7 +78,7 @@ impl<V> Found<V> {
 pub(crate) type ValueTags<V> = fn(&V) -> Vec<Tag>;
 
 /// The tags that one call says its entry depends on, beyond those that the cache gives all entries.
-#[expect(missing_debug_implementations, reason = "only generated code can name it")]
+#[derive(Debug)]
 pub struct Declared<'a, V> {
     /// Those that are known before the load.
     pub tags: &'a [Tag],

@@ -105,7 +105,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// How long [`close`](CoherentCache::close) waits for queued and delayed evictions: 5 s.
+    /// How long [`close`](crate::CoherentCache::close) waits for queued and delayed evictions: 5 s.
     pub fn close_timeout(mut self, duration: Duration) -> Self {
         self.settings.close_timeout = duration;
         self
