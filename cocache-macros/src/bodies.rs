@@ -126,7 +126,7 @@ impl Wrapper<'_> {
             let copy = if matches!(kind, Type::Reference(_)) {
                 at(kind.span(), &quote!(#support::own), &quote!(#name))
             } else {
-                at(kind.span(), &quote!(#support::keep), &quote!(&#name))
+                at(kind.span(), &quote!(#support::keep), &quote_spanned!(name.span()=> &#name))
             };
             quote!(let #name = #copy;)
         });

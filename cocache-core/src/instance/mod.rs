@@ -113,7 +113,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
     }
 
     /// [`local_hit`](Self::local_hit), with the copy's terms.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
     pub(crate) fn local_find(
         &self,
         bare_key: &str,

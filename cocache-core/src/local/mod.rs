@@ -68,6 +68,7 @@ pub(crate) struct LocalTier<V> {
     refresh_ahead: Duration,
 }
 
+#[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
 impl<V> LocalTier<V> {
     pub(crate) fn new(
         store: Box<dyn ClientSideCache<V>>,
@@ -94,13 +95,12 @@ impl<V> LocalTier<V> {
 
     /// The hit path of a cache without records. It takes no stripe lock. Like the next three, it
     /// takes a key without the prefix.
-    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
     #[inline(always)]
     pub(crate) fn get_plain(&self, bare_key: &str) -> Option<CacheValue<V>> {
         self.live_copy(bare_key).map(LocalCopy::into_entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
         let horizon = self.horizon();
         let found = Found::from_copy(self.live_copy(bare_key)?);
@@ -132,7 +132,6 @@ impl<V> LocalTier<V> {
         self.store.get(bare_key)?.into_parts().1
     }
 
-    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
     #[inline(always)]
     fn live_copy(&self, bare_key: &str) -> Option<LocalCopy<V>> {
         let trusted_until = self.trust.until();

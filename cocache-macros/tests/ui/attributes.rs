@@ -3,7 +3,7 @@ trait Repo {
     #[cache(fetch)]
     async fn m0(&self, id: u64) -> Option<String>;
 
-    #[cache(get, ttl = "1h")]
+    #[cache(get, tll = "1h")]
     async fn m1(&self, id: u64) -> Option<String>;
 
     #[cache(get, key = id, key = id)]
