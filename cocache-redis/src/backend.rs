@@ -20,6 +20,7 @@ pub struct Redis<C = Json> {
     reader: Arc<ValueReader>,
     format: ValueFormat<C>,
     leases: bool,
+    markers: bool,
 }
 
 impl Redis {
@@ -56,7 +57,7 @@ impl Redis {
             sentinel: b"_nil_".as_slice().into(),
             max_size: 16 << 20,
         };
-        Ok(Self { bus, reader, format, leases: true })
+        Ok(Self { bus, reader, format, leases: true, markers: true })
     }
 }
 
@@ -64,13 +65,14 @@ impl<C> Redis<C> {
     /// The same connections with another codec.
     #[must_use]
     pub fn with_codec<D>(&self, codec: D) -> Redis<D> {
-        let Self { bus, reader, format: ValueFormat { sentinel, max_size, .. }, leases } =
+        let Self { bus, reader, format: ValueFormat { sentinel, max_size, .. }, leases, markers } =
             self.clone();
         Redis {
             bus,
             reader,
             format: ValueFormat { codec: Arc::new(codec), sentinel, max_size },
             leases,
+            markers,
         }
     }
 
@@ -110,6 +112,13 @@ impl<C> Redis<C> {
     pub fn without_leases(&self) -> Self {
         Self { leases: false, ..self.clone() }
     }
+
+    /// The same connections for caches that leave no marker in Redis, and so do not notice a
+    /// restart from a snapshot. It is for a cache that ends with its process, as in a test.
+    #[must_use]
+    pub fn without_markers(&self) -> Self {
+        Self { markers: false, ..self.clone() }
+    }
 }
 
 impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
@@ -119,6 +128,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
             reader: Arc::clone(&self.reader),
             format: self.format.clone(),
             leases: self.leases,
+            markers: self.markers,
             timeout: Timeout::NONE,
             namespace: self.bus.namespace.clone(),
             bus_address: self.bus.address.clone(),
@@ -137,6 +147,7 @@ impl<C> Clone for Redis<C> {
             bus: Arc::clone(&self.bus),
             format: self.format.clone(),
             leases: self.leases,
+            markers: self.markers,
         }
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct RedisStore<C> {
     pub(crate) format: ValueFormat<C>,
     /// Whether keys may hold leases and fences.
     pub(crate) leases: bool,
+    /// Whether caches may leave markers.
+    pub(crate) markers: bool,
     pub(crate) timeout: Timeout,
     pub(crate) namespace: Namespace,
     /// That of the bus on which the script can publish, if there is one.
@@ -212,6 +214,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
             reader: Arc::clone(&self.reader),
             format: self.format.clone(),
             leases: self.leases,
+            markers: self.markers,
             timeout: Timeout::store(limit),
             namespace: self.namespace.clone(),
             bus_address: self.bus_address.clone(),
@@ -225,7 +228,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
     }
 
     fn markers(&self) -> Option<&dyn MarkerStore> {
-        Some(self)
+        self.markers.then_some(self)
     }
 
     fn records(&self) -> Option<&dyn RecordStore<V>> {

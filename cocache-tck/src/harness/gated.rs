@@ -1,10 +1,12 @@
 //! The fixture's store and bus, with a place for a gate around each request.
 
 use std::{
+    panic::resume_unwind,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    thread,
     time::Duration,
 };
 
@@ -76,6 +78,13 @@ impl Gates {
             gate.pass().await;
         }
     }
+}
+
+/// On a thread of its own: a nested `block_on` would use up wake-ups that are meant for the case.
+fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
+    let runtime = Handle::current();
+    block_in_place(|| thread::scope(|scope| scope.spawn(|| runtime.block_on(work)).join()))
+        .unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// A cache calls only the batch forms, so those are all that it has to pass on.
@@ -160,7 +169,7 @@ impl DistributedCache<String> for GatedStore {
             // A read does not wait for its fill. Blocking makes it, so that a case finds both
             // tiers filled when the read returns, unless it has put a gate here.
             let fill = timeout(LONGEST_FILL, self.inner.write_many(writes));
-            block_in_place(|| Handle::current().block_on(fill)).expect("the fill hangs")
+            block_on(fill).expect("the fill hangs")
         };
         self.gates.around(step, write).await
     }

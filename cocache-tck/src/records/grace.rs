@@ -10,10 +10,10 @@ fn with_grace(builder: Builder) -> Builder {
     builder.value_ttl(|value| if value == "old" { BRIEF } else { HOUR }).grace(HOUR)
 }
 
-/// "old" is due for a refresh almost at once, and any other value is not.
+/// "old" is due for a refresh after a second, and any other value is not.
 fn with_refresh(builder: Builder) -> Builder {
     let ttl =
-        |value: &String| if value == "old" { HOUR + Duration::from_millis(1) } else { 2 * HOUR };
+        |value: &String| if value == "old" { HOUR + Duration::from_secs(1) } else { 2 * HOUR };
     builder.ttl(2 * HOUR).value_ttl(ttl).refresh_ahead(HOUR)
 }
 

@@ -51,7 +51,7 @@ impl Fleet {
         let mut instances = Vec::new();
         for _ in 0..args.instances {
             let backend: Box<dyn Backend<Version>> = match &args.redis {
-                Some(url) => Box::new(Redis::connect(url).await?),
+                Some(url) => Box::new(Redis::connect(url).await?.without_markers()),
                 None => Box::new(memory.clone()),
             };
             let source = Arc::clone(&source);
