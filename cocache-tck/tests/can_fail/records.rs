@@ -58,12 +58,13 @@ impl RecordStore<String> for BrokenStore {
         if self.has(Fault::GraceIgnored) {
             metadata.grace = Duration::ZERO;
         }
-        let write =
-            if self.has(Fault::RecordFillIgnoresLease) || self.has(Fault::RefreshIgnoresLease) {
-                RecordWrite::Set
-            } else {
-                write
-            };
+        let ignores_lease =
+            self.has(Fault::RecordFillIgnoresLease) || self.has(Fault::RefreshIgnoresLease);
+        let write = if ignores_lease && matches!(write, RecordWrite::Fill(_)) {
+            RecordWrite::Set
+        } else {
+            write
+        };
         self.inner.write_record(key, write, record).await
     }
 }
