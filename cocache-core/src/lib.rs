@@ -26,6 +26,7 @@
 //! | --- | --- |
 //! | `macros` (default) | `#[cocache]` for repository traits |
 //! | `uuid` | `uuid::Uuid` as a key |
+//! | `serde` | `CacheConfig`, for settings from a file, and `Serialize` for [`Stats`] |
 //! | `metrics` | every cache reports its [`Stats`] to the `metrics` recorder once a second |
 
 #[cfg(feature = "macros")]
@@ -53,12 +54,16 @@ mod sync;
 mod tags;
 mod tasks;
 mod timeout;
+mod transaction;
 mod write;
 mod write_behind;
 
 pub use cocache_api::*;
+/// Implements [`CacheKey`](trait@CacheKey) for a struct or an enum whose fields are keys.
+#[cfg(feature = "macros")]
+pub use cocache_macros::CacheKey;
 /// Caches a repository trait: it generates `Cached{Trait}<T>`, which implements the trait over any
-/// other implementation `T`.
+/// other implementation `T`. It can also stand on an `impl` block, an `async fn` or a module of those.
 ///
 /// ```
 /// use std::{collections::HashMap, io::Result};
@@ -96,12 +101,19 @@ pub use cocache_api::*;
 /// | `get_many(id in ids)` | is called with the ids that no tier has |
 /// | `evict`, `evict(id in ids)` | is a fenced write; `result` in a key is what it returned |
 /// | `put` | is a fenced write, and what it returns is cached |
+/// | `clear` | clears the caches afterwards |
 /// | `join(a = self.find(id), other.find(a.key))` | gets a body that pairs two reads |
 /// | `compose` | runs its default body on the wrapper |
 /// | `forward`, or none | calls the inner value |
 ///
-/// A key is all the arguments, or `key = expression`; a write may have several. A write must commit
-/// before it returns. On any failure of the cache, a method calls through.
+/// A key is all the arguments but those in `skip(...)`, or `key = expression`; a write may have
+/// several. On any failure of the cache, a method calls through.
+///
+/// A write commits before it returns, or runs inside a [`transaction`] scope. `in_transaction`
+/// declares one that needs a scope, so that a call outside one is reported.
+///
+/// `value = Vec<User>` gives a read a cache of its own, which a write reaches by the read's name:
+/// `key = ("list", team)`, or `clear = "list"`. With `by = result.id`, `get_many` returns a `Vec`.
 ///
 /// A read can also have a `ttl` of its own, a condition `unless` which it is not cached, and a load
 /// that is `detached` from its caller or `shared` by all callers, errors too.
@@ -115,6 +127,8 @@ pub use cocache_macros::cocache;
 #[cfg(feature = "macros")]
 #[doc(inline)]
 pub use crate::__support::RepoKey;
+#[cfg(feature = "serde")]
+pub use crate::cache::CacheConfig;
 pub use crate::{
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},
@@ -130,5 +144,6 @@ pub use crate::{
     memory::{MemoryBackend, MemoryStore},
     observe::Stats,
     tags::{TagGuard, Tags, TagsBuilder, UpdateError},
+    transaction::{carry_transaction, transaction},
     write_behind::{Rejected, Unwritten, WriteBehind, WriteBehindBuilder},
 };

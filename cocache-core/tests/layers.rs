@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["records"],
     &["backlog"],
     &["local", "shared", "bus"],
-    &["expiry", "tasks"],
+    &["expiry", "tasks", "transaction"],
     &["observe", "key", "settings", "entropy", "clock", "timeout", "sync"],
 ];
 

@@ -1,8 +1,9 @@
 //! What stands inside `#[cache(...)]`.
 
 use syn::{
-    Error, Expr, Ident, Result, Token, parenthesized,
+    Error, Expr, Ident, LitStr, Result, Token, Type, parenthesized,
     parse::{Parse, ParseStream},
+    punctuated::Punctuated,
 };
 
 use crate::{loading::Loading, tags::TagExpr};
@@ -41,59 +42,122 @@ pub(crate) struct CacheAttribute {
     /// `only_tags`, by which a write says that it has no key on purpose.
     pub(crate) only_tags: bool,
     pub(crate) loading: Loading,
+    /// The arguments that are no part of the key.
+    pub(crate) skipped: Vec<Ident>,
+    /// The type of a read that has a cache of its own.
+    pub(crate) value: Option<Type>,
+    /// Where a row of a batch has its id.
+    pub(crate) by: Option<Expr>,
+    /// The families whose caches a write clears. `None` stands for every cache of the repository.
+    pub(crate) clears: Vec<Option<LitStr>>,
+    pub(crate) in_transaction: Option<Ident>,
 }
+
+const ROLES: &str = "write `get`, `get_many(id in ids)`, `evict`, `put`, `clear`, `join(...)`, `forward` or `compose` first";
+const OPTIONS: &str = "only `key`, `skip(...)`, `tag`, `only_tags`, `value`, `by`, `ttl`, `unless`, `detached`, `shared`, `clear` and `in_transaction` can follow, each after a comma";
 
 impl Parse for CacheAttribute {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
-        const ROLES: &str = "write `get`, `get_many(id in ids)`, `evict`, `put`, `join(...)`, `forward` or `compose` first";
         let word: Ident = input.parse().map_err(|error| Error::new(error.span(), ROLES))?;
-        let has_parentheses = input.peek(syn::token::Paren);
-        let role = match word.to_string().as_str() {
-            "get" => Role::Get,
-            "get_many" => {
-                Role::GetMany(inside(input, &word, "name the ids: `get_many(id in ids)`")?)
-            }
-            "evict" if has_parentheses => Role::Evict(Some(inside(
-                input,
-                &word,
-                "write `evict`, or `evict(id in ids)` for a collection",
-            )?)),
-            "evict" => Role::Evict(None),
-            "put" => Role::Put,
-            "join" => Role::Join(inside(
-                input,
-                &word,
-                "write both reads: `join(product = self.find(id), sellers.find(product.seller_id))`",
-            )?),
-            "forward" => Role::Forward,
-            "compose" => Role::Compose,
-            _ => return Err(Error::new(word.span(), ROLES)),
-        };
-
-        let (mut keys, mut tags, mut only_tags) = (Vec::new(), Vec::new(), false);
-        let mut loading = Loading::default();
+        let mut attribute = Self::new(word.clone(), role(input, &word)?);
+        if word == "clear" {
+            attribute.parse_option(input, &word)?;
+        }
+        let hint = |error: Error| Error::new(error.span(), OPTIONS);
         while !input.is_empty() {
-            let hint = |error: Error| {
-                Error::new(
-                    error.span(),
-                    "only `key = ...`, `tag = ...`, `ttl = ...`, `unless = ...`, `detached`, `shared` and `only_tags` can follow, each after a comma",
-                )
-            };
             input.parse::<Token![,]>().map_err(hint)?;
-            if input.is_empty() {
-                break;
-            }
-            let option: Ident = input.parse().map_err(hint)?;
-            let equals = || input.parse::<Token![=]>().map_err(hint);
-            match option.to_string().as_str() {
-                "key" => keys.push(equals().and_then(|_| input.parse())?),
-                "tag" => tags.push(equals().and_then(|_| input.parse())?),
-                "only_tags" => only_tags = true,
-                _ if loading.set(&option, || equals().and_then(|_| input.parse()))? => {}
-                _ => return Err(hint(Error::new(option.span(), ""))),
+            if !input.is_empty() {
+                attribute.parse_option(input, &input.parse().map_err(hint)?)?;
             }
         }
-        Ok(Self { word, role, keys, tags, only_tags, loading })
+        Ok(attribute)
+    }
+}
+
+fn role(input: ParseStream<'_>, word: &Ident) -> Result<Role> {
+    Ok(match word.to_string().as_str() {
+        "get" => Role::Get,
+        "get_many" => Role::GetMany(inside(input, word, "name the ids: `get_many(id in ids)`")?),
+        "evict" if input.peek(syn::token::Paren) => {
+            let hint = "write `evict`, or `evict(id in ids)` for a collection";
+            Role::Evict(Some(inside(input, word, hint)?))
+        }
+        "evict" | "clear" => Role::Evict(None),
+        "put" => Role::Put,
+        "join" => {
+            let hint = "write both reads: `join(product = self.find(id), sellers.find(product.seller_id))`";
+            Role::Join(inside(input, word, hint)?)
+        }
+        "forward" => Role::Forward,
+        "compose" => Role::Compose,
+        _ => return Err(Error::new(word.span(), ROLES)),
+    })
+}
+
+impl CacheAttribute {
+    pub(crate) fn new(word: Ident, role: Role) -> Self {
+        let (keys, tags, only_tags, loading, skipped, value, by, clears, in_transaction) =
+            Default::default();
+        Self {
+            word,
+            role,
+            keys,
+            tags,
+            only_tags,
+            loading,
+            skipped,
+            value,
+            by,
+            clears,
+            in_transaction,
+        }
+    }
+
+    fn parse_option(&mut self, input: ParseStream<'_>, option: &Ident) -> Result<()> {
+        let equals =
+            || input.parse::<Token![=]>().map_err(|error| Error::new(error.span(), OPTIONS));
+        let was_set = match option.to_string().as_str() {
+            "value" => self.value.replace(equals().and_then(|_| input.parse())?).is_some(),
+            "by" => self.by.replace(equals().and_then(|_| input.parse())?).is_some(),
+            "in_transaction" => self.in_transaction.replace(option.clone()).is_some(),
+            repeatable => {
+                match repeatable {
+                    "key" => self.keys.push(equals().and_then(|_| input.parse())?),
+                    "tag" => self.tags.push(equals().and_then(|_| input.parse())?),
+                    "only_tags" => self.only_tags = true,
+                    "skip" => {
+                        let hint = "name the arguments that are no part of the key: `skip(tx)`";
+                        self.skipped.extend(inside::<Names>(input, option, hint)?.0);
+                    }
+                    "clear" if input.peek(Token![=]) => {
+                        let hint = "name a family of keys in quotes: `clear = \"list\"`";
+                        let family = equals().and_then(|_| input.parse());
+                        self.clears
+                            .push(Some(family.map_err(|error| Error::new(error.span(), hint))?));
+                    }
+                    "clear" => self.clears.push(None),
+                    _ if self.loading.set(option, || equals().and_then(|_| input.parse()))? => {}
+                    _ => return Err(Error::new(option.span(), OPTIONS)),
+                }
+                false
+            }
+        };
+        if was_set {
+            return Err(Error::new(
+                option.span(),
+                format!("`{option}` is given twice; remove one"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// `a, b`.
+struct Names(Punctuated<Ident, Token![,]>);
+
+impl Parse for Names {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        Punctuated::parse_terminated(input).map(Self)
     }
 }
 

@@ -54,10 +54,9 @@ impl Key {
         if let [only] = &parts[..] { only.clone() } else { format!("({})", parts.join(", ")) }
     }
 
-    /// An expression that borrows every part.
-    pub(crate) fn borrowed(&self, support: &TokenStream) -> TokenStream {
-        let parts: Vec<_> = self
-            .parts
+    /// An expression that borrows the parts, from the position `first` on.
+    pub(crate) fn borrowed(&self, first: usize, support: &TokenStream) -> TokenStream {
+        let parts: Vec<_> = self.parts[first..]
             .iter()
             .map(|part| {
                 at(part.span(), &quote!(#support::part), &quote_spanned!(part.span()=> &#part))

@@ -1,50 +1,65 @@
-//! The `#[cocache]` attribute. Use it through `cocache-core`, which re-exports and documents it.
+//! The `#[cocache]` attribute and the `CacheKey` derive. Use them through `cocache-core`, which
+//! re-exports and documents them.
 //!
-//! It only generates calls into that crate, and holds no caching logic.
+//! They only generate calls into that crate, and hold no caching logic.
 
 mod attribute;
 mod bodies;
+mod builder;
+mod caches;
+mod derive;
+mod forms;
 mod keys;
 mod loading;
 mod method;
 mod options;
+mod paths;
 mod rules;
 mod tags;
 mod wrapper;
 
 use proc_macro::TokenStream;
 use quote::quote;
-use syn::{ItemTrait, TraitItem, parse_macro_input};
+use syn::{DeriveInput, Error, Item, parse_macro_input};
 
-use crate::{method::Method, options::Options, wrapper::Wrapper};
+use crate::{forms::Form, options::Options, wrapper::Wrapper};
 
 /// The full guide is the page "The macro" of the manual.
 #[proc_macro_attribute]
 pub fn cocache(options: TokenStream, item: TokenStream) -> TokenStream {
-    let mut item = parse_macro_input!(item as ItemTrait);
-    let mut errors = Vec::new();
-    let mut methods = Vec::new();
-    for member in &mut item.items {
-        if let TraitItem::Fn(function) = member {
-            match Method::take_from(function) {
-                Ok(method) => methods.push(method),
-                Err(error) => errors.push(error),
-            }
+    let mut form = match Form::new(parse_macro_input!(item as Item)) {
+        Ok(form) => form,
+        Err(item_with_error) => return item_with_error.into(),
+    };
+    let (mut methods, mut errors) = (Vec::new(), Vec::new());
+    for method in form.take_methods() {
+        match method {
+            Ok(method) => methods.push(method),
+            Err(error) => errors.push(error),
         }
     }
     let options = syn::parse::<Options>(options).map_err(|error| errors.push(error));
-    if errors.is_empty() {
-        errors = rules::check(&item, &methods);
-    }
     if let Ok(options) = &options {
-        errors.extend(rules::check_background(options, &methods));
+        if errors.is_empty() {
+            errors = rules::check(&form, options, &methods);
+        }
+        errors.extend(rules::check_options(&form, options, &methods));
     }
     match options {
-        Ok(options) if errors.is_empty() => Wrapper::new(&options, &item, &methods).expand().into(),
-        // The trait is still emitted, so that the one mistake does not bring a hundred errors.
+        Ok(options) if errors.is_empty() => {
+            form.expand(&Wrapper::new(&options, &form, &methods)).into()
+        }
+        // The item is still emitted, so that the one mistake does not bring a hundred errors.
         _ => {
-            let errors = errors.iter().map(syn::Error::to_compile_error);
-            quote!(#(#errors)* #[allow(async_fn_in_trait)] #item).into()
+            let (errors, item) = (errors.iter().map(Error::to_compile_error), form.unwrapped());
+            quote!(#(#errors)* #item).into()
         }
     }
+}
+
+/// See the trait of the same name.
+#[proc_macro_derive(CacheKey)]
+pub fn cache_key(item: TokenStream) -> TokenStream {
+    let item = parse_macro_input!(item as DeriveInput);
+    derive::cache_key(&item).unwrap_or_else(Error::into_compile_error).into()
 }

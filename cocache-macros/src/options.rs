@@ -9,7 +9,9 @@ use syn::{
 };
 
 pub(crate) struct Options {
-    pub(crate) name: LitStr,
+    /// `None` leaves it to each `builder` call.
+    pub(crate) name: Option<LitStr>,
+    pub(crate) key_prefix: Option<LitStr>,
     pub(crate) value: Type,
     /// Calls on the builder.
     pub(crate) defaults: Vec<TokenStream>,
@@ -20,6 +22,7 @@ pub(crate) struct Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let (mut name, mut value, mut defaults, mut seen) = (None, None, Vec::new(), Vec::new());
+        let mut key_prefix = None;
         let parser = syn::meta::parser(|meta| {
             let option = meta.path.require_ident()?.clone();
             if seen.contains(&option) {
@@ -28,10 +31,7 @@ impl Parse for Options {
             match option.to_string().as_str() {
                 "name" => name = Some(meta.value()?.parse()?),
                 "value" => value = Some(meta.value()?.parse()?),
-                "key_prefix" => {
-                    let prefix: LitStr = meta.value()?.parse()?;
-                    defaults.push(quote!(.key_prefix(#prefix)));
-                }
+                "key_prefix" => key_prefix = Some(meta.value()?.parse()?),
                 "ttl" | "ttl_amplitude" | "missing_ttl" | "grace" | "soft_timeout" | "refresh_ahead" => {
                     let duration = duration(&meta)?;
                     defaults.push(quote!(.#option(#duration)));
@@ -50,7 +50,8 @@ impl Parse for Options {
 
         let lacking = |hint| Error::new(Span::call_site(), hint);
         Ok(Self {
-            name: name.ok_or_else(|| lacking("the cache needs a name; add `name = \"user\"`"))?,
+            name,
+            key_prefix,
             value: value.ok_or_else(|| {
                 lacking("the cache needs the type of its values; add `value = User`")
             })?,

@@ -1,26 +1,18 @@
-//! Mistakes that show only in the trait as a whole. Most would leave stale or wrong values behind.
+//! Mistakes that show only in the repository as a whole. Most would leave stale or wrong values behind.
 
 use std::collections::BTreeSet;
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::{Attribute, Error, ItemTrait, Meta};
+use syn::Error;
 
-use crate::{attribute::Role, keys::Key, method::Method, options::Options};
+use crate::{
+    attribute::Role, caches::Cache, forms::Form, keys::Key, method::Method, options::Options,
+    paths::has_word,
+};
 
-pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
-    let mut errors = Vec::new();
-    if !item.generics.params.is_empty() {
-        errors.push(Error::new_spanned(&item.generics, "a cached trait cannot be generic, since all its uses would share one cache; write one trait for each type"));
-    }
-    if let Some(attribute) =
-        async_trait(item).filter(|attribute| matches!(attribute.meta, Meta::List(_)))
-    {
-        errors.push(Error::new_spanned(
-            attribute,
-            "a cached trait needs `Send` futures; write `#[async_trait]`",
-        ));
-    }
+pub(crate) fn check(form: &Form, options: &Options, methods: &[Method]) -> Vec<Error> {
+    let (mut errors, caches) = (form.check(), Cache::all(&options.value, methods));
     if let Some(word) = methods
         .iter()
         .find_map(|method| method.loading.detached.as_ref())
@@ -35,13 +27,62 @@ pub(crate) fn check(item: &ItemTrait, methods: &[Method]) -> Vec<Error> {
         errors
             .extend(methods[..position].iter().find_map(|earlier| check_sharing(earlier, method)));
         errors.extend(check_tags(method, methods));
-        errors.extend(check_default_body(method, methods));
+        errors.extend(check_body(method, methods, form));
+        errors.extend(check_clears(method, &caches));
+        errors.extend(check_name(method, &caches, form));
     }
     errors
 }
 
+pub(crate) fn check_options(form: &Form, options: &Options, methods: &[Method]) -> Vec<Error> {
+    let is_generic = !form.generics().params.is_empty() || has_word(&options.value, "Self");
+    let name = match (options.name.as_ref().or(options.key_prefix.as_ref()), is_generic) {
+        (Some(name), true) => Some(Error::new(
+            name.span(),
+            "all uses of a generic repository would share this; remove it, and name each: `builder(\"user\", inner)`",
+        )),
+        (_, false) if options.name.is_none() => {
+            Some(Error::new(Span::call_site(), "the cache needs a name; add `name = \"user\"`"))
+        }
+        _ => None,
+    };
+    let has_several = methods.iter().any(|method| method.value.is_some());
+    let prefix =
+        options.key_prefix.as_ref().filter(|prefix| has_several && !prefix.value().ends_with(':'));
+    let prefix = prefix.map(|prefix| {
+        let fault =
+            "with several caches, this has to end in `:`, or the others' keys would lie inside it";
+        Error::new(prefix.span(), fault)
+    });
+    [name, prefix, check_background(options, methods)].into_iter().flatten().collect()
+}
+
+fn check_clears(method: &Method, caches: &[Cache]) -> Option<Error> {
+    let is_unknown = |family: &&syn::LitStr| {
+        caches.iter().all(|cache| cache.family.as_ref() != Some(&family.value()))
+    };
+    let family = method.clears.iter().flatten().find(is_unknown)?;
+    let fault = "no read with a `value` of its own has this family; name one that has, or write `clear` alone for every cache";
+    Some(Error::new(family.span(), fault))
+}
+
+/// The wrapper's own methods would hide one of the same name, or clash with it.
+fn check_name(method: &Method, caches: &[Cache], form: &Form) -> Option<Error> {
+    let name = method.name();
+    let is_taken = (caches.len() > 1 && name == "close")
+        || caches[1..].iter().any(|cache| cache.field == *name)
+        || (!matches!(form, Form::Trait(_))
+            && ["builder", "cache", "inner"].iter().any(|own| name == own));
+    is_taken.then(|| {
+        Error::new(
+            name.span(),
+            format!("the wrapper has a `{name}` of its own; rename this method"),
+        )
+    })
+}
+
 /// A read that borrows its arguments could neither refresh nor be left to go on.
-pub(crate) fn check_background(options: &Options, methods: &[Method]) -> Option<Error> {
+fn check_background(options: &Options, methods: &[Method]) -> Option<Error> {
     let option = options.background.as_ref()?;
     let read =
         methods.iter().find(|method| method.is_read() && method.loading.detached.is_none())?.name();
@@ -55,12 +96,6 @@ pub(crate) fn check_background(options: &Options, methods: &[Method]) -> Option<
 pub(crate) fn shares_inner(methods: &[Method]) -> bool {
     let mut receivers = methods.iter().filter_map(|method| method.signature.receiver());
     receivers.all(|receiver| receiver.reference.is_some() && receiver.mutability.is_none())
-}
-
-pub(crate) fn async_trait(item: &ItemTrait) -> Option<&Attribute> {
-    item.attrs.iter().find(|attribute| {
-        attribute.path().segments.last().is_some_and(|last| last.ident == "async_trait")
-    })
 }
 
 /// The first read with `key`'s family, which sets the shape of all keys in it.
@@ -83,7 +118,7 @@ fn check_key(key: &Key, methods: &[Method]) -> Option<Error> {
     }
     let fault = match first_read(key, methods) {
         Some((read, other)) if other.parts.len() != key.parts.len() => format!(
-            "the key `{}` does not match `{}`, by which `{}` reads; write a key with the same parts, or give another kind of read a family: `key = (\"email\", email)`",
+            "the key `{}` does not match `{}`, by which `{}` reads; write a key with the same parts, `skip(...)` an argument that is no part of it, or give another kind of read a family: `key = (\"email\", email)`",
             key.text(),
             other.text(),
             read.name()
@@ -141,32 +176,37 @@ fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
 
 /// On the inner value, such a body would write behind the cache's back. On the wrapper, it would
 /// pass over an override. Only the user knows which is right.
-fn check_default_body(method: &Method, methods: &[Method]) -> Option<Error> {
-    let body = method.default_body.as_ref().filter(|_| !method.annotated)?;
+fn check_body(method: &Method, methods: &[Method], form: &Form) -> Option<Error> {
+    let body = method.body.as_ref().filter(|_| !method.annotated)?;
     let mut writes =
         methods.iter().filter(|other| other.is_write() || matches!(other.role, Role::Compose));
-    let call = writes.find_map(|write| find_call(body.to_token_stream(), write))?;
-    let fault = format!(
-        "forwarded to the inner value, this call would not reach the cache; put `#[cache(compose)]` on `{}` to run its body on the wrapper, or give it `#[cache(evict, key = ...)]` of its own",
-        method.name()
-    );
+    let is_free = matches!(form, Form::Module(_));
+    let call = writes.find_map(|write| find_call(body.to_token_stream(), write, is_free))?;
+    let (name, own) = (method.name(), "`#[cache(evict, key = ...)]` of its own");
+    let fault = if method.is_function {
+        format!("this call would not reach the cache; give `{name}` a {own}")
+    } else {
+        format!(
+            "forwarded to the inner value, this call would not reach the cache; put `#[cache(compose)]` on `{name}` to run its body on the wrapper, or give it {own}"
+        )
+    };
     Some(Error::new(call.span(), fault))
 }
 
-/// Finds `self.method` or `Self::method`.
-fn find_call(tokens: TokenStream, method: &Method) -> Option<syn::Ident> {
-    let mut after_self = false;
+/// Finds `self.method` or `Self::method`, or the bare name of a free function.
+fn find_call(tokens: TokenStream, method: &Method, is_free: bool) -> Option<syn::Ident> {
+    let mut could_be_call = is_free;
     tokens.into_iter().find_map(|token| match token {
-        TokenTree::Ident(ident) if after_self && ident == *method.name() => Some(ident),
-        TokenTree::Punct(punct) if matches!(punct.as_char(), '.' | ':') => None,
+        TokenTree::Ident(ident) if could_be_call && ident == *method.name() => Some(ident),
+        TokenTree::Punct(punct) if matches!(punct.as_char(), '.' | ':') => {
+            could_be_call &= !is_free;
+            None
+        }
         other => {
-            after_self =
-                matches!(&other, TokenTree::Ident(ident) if ident == "self" || ident == "Self");
-            if let TokenTree::Group(group) = other {
-                find_call(group.stream(), method)
-            } else {
-                None
-            }
+            could_be_call = is_free
+                || matches!(&other, TokenTree::Ident(ident) if ident == "self" || ident == "Self");
+            let TokenTree::Group(group) = other else { return None };
+            find_call(group.stream(), method, is_free)
         }
     })
 }

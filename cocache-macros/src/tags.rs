@@ -59,7 +59,7 @@ impl TagExpr {
     }
 
     fn new_tag(&self, support: &TokenStream) -> TokenStream {
-        let (kind, value) = (&self.kind, self.value.borrowed(support));
+        let (kind, value) = (&self.kind, self.value.borrowed(0, support));
         quote!(#support::Tag::new(#kind, #value))
     }
 }

@@ -1,166 +1,169 @@
-//! The trait as it is emitted, and the wrapper that implements it.
+//! The wrapper's type: the inner value and the caches.
 
-use proc_macro_crate::FoundCrate;
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
-use syn::{Ident, ItemTrait, TraitItem, TraitItemFn, TypeParamBound, parse_quote};
+use quote::{ToTokens, format_ident, quote};
+use syn::{Generics, Ident, ItemTrait, Type, parse_quote};
 
-use crate::{attribute::Role, method::Method, options::Options, rules};
+use crate::{
+    caches::Cache,
+    forms::Form,
+    method::Method,
+    options::Options,
+    paths::{core_crate, has_word, replace_self},
+    rules,
+};
 
 pub(crate) struct Wrapper<'a> {
     pub(crate) options: &'a Options,
-    pub(crate) item: &'a ItemTrait,
+    pub(crate) form: &'a Form,
     pub(crate) methods: &'a [Method],
-    /// cocache-core, by the name that the user's manifest gives it.
-    core: TokenStream,
+    pub(crate) caches: Vec<Cache>,
+    pub(crate) name: Ident,
+    /// For a trait, the inner value's type comes before the user's parameters.
+    pub(crate) generics: Generics,
+    /// The inner value's type. Free functions have none.
+    pub(crate) inner: Option<TokenStream>,
+    pub(crate) core: TokenStream,
     pub(crate) support: TokenStream,
-    /// The wrapper's type parameter.
-    pub(crate) inner: Ident,
 }
 
 impl<'a> Wrapper<'a> {
-    pub(crate) fn new(options: &'a Options, item: &'a ItemTrait, methods: &'a [Method]) -> Self {
-        let name = match proc_macro_crate::crate_name("cocache-core") {
-            Ok(FoundCrate::Name(name)) => format_ident!("{name}"),
-            _ => format_ident!("cocache_core"),
+    pub(crate) fn new(options: &'a Options, form: &'a Form, methods: &'a [Method]) -> Self {
+        let inner = match form {
+            Form::Trait(_) => Some(Self::inner_parameter().into_token_stream()),
+            Form::Impl(item, _) => Some(item.self_ty.to_token_stream()),
+            Form::Function(_) | Form::Module(_) => None,
         };
-        Self {
-            options,
-            item,
-            methods,
-            core: quote!(::#name),
-            support: quote!(::#name::__support),
-            inner: format_ident!("CoCacheInner"),
+        let mut caches = Cache::all(&options.value, methods);
+        let names_self = caches.iter().any(|cache| has_word(&cache.value, "Self"));
+        for cache in caches.iter_mut().filter(|_| names_self) {
+            cache.value = Type::Verbatim(replace_self(&cache.value, &inner));
         }
+        let (generics, core) = (generics(form, &caches, names_self), core_crate());
+        let (name, support) = (form.wrapper_name(), quote!(#core::__support));
+        Self { options, form, methods, caches, name, generics, inner, core, support }
     }
 
-    pub(crate) fn expand(&self) -> TokenStream {
-        let Self { core, support, inner, .. } = self;
-        let Options { name, value, defaults, .. } = self.options;
-        let ItemTrait { vis, ident: trait_name, unsafety, supertraits, .. } = self.item;
-        let (emitted, members, async_trait) =
-            (self.emitted_trait(), self.members(), rules::async_trait(self.item));
-        let wrapper = format_ident!("Cached{trait_name}");
-        let doc = format!(
-            "A [`{trait_name}`] that serves another one through the cache {:?}.",
-            name.value()
-        );
-        let cache = quote!(#core::CoherentCache<#core::RepoKey, #value>);
-        let has_tags = self.methods.iter().any(|method| !method.tags.is_empty());
-        let detaches = self.methods.iter().any(|method| method.loading.detached.is_some());
-        let outlives = detaches.then(|| quote!(+ 'static));
+    pub(crate) fn inner_parameter() -> Ident {
+        format_ident!("CoCacheInner")
+    }
+
+    pub(crate) fn trait_path(ItemTrait { ident, generics, .. }: &ItemTrait) -> TokenStream {
+        let arguments = generics.split_for_impl().1;
+        quote!(#ident #arguments)
+    }
+
+    /// These lints are about the user's own tokens, which are copied to where they do not apply.
+    pub(crate) fn copied_lints() -> TokenStream {
+        quote!(#[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding, clippy::vec_init_then_push)])
+    }
+
+    pub(crate) fn cache_type(&self, Cache { value, .. }: &Cache) -> TokenStream {
+        let core = &self.core;
+        quote!(#core::CoherentCache<#core::RepoKey, #value>)
+    }
+
+    /// The type of a field that uses the user's type parameters, which the others may not.
+    pub(crate) fn marker_type(&self) -> TokenStream {
+        let generics = self.form.generics();
+        let parameters = generics.type_params().map(|parameter| &parameter.ident);
+        quote!(::core::marker::PhantomData<(#(fn(&#parameters),)*)>)
+    }
+
+    /// Everything but the user's methods.
+    pub(crate) fn definition(&self) -> TokenStream {
+        let Self { name, generics, .. } = self;
+        let (vis, marker, builder) = (self.form.visibility(), self.marker_type(), self.builder());
+        let doc = format!("Serves `{}` through a cache.", self.form.name());
+        let fields: Vec<_> = self.caches.iter().map(|cache| &cache.field).collect();
+        let types = self.caches.iter().map(|cache| self.cache_type(cache));
         // Clones share the inner value, unless a method needs it to itself.
-        let held =
-            if rules::shares_inner(self.methods) { quote!(::std::sync::Arc<T>) } else { quote!(T) };
-        quote! {
-            #emitted
-
-            #[doc = #doc]
-            #vis struct #wrapper<T> {
-                inner: #held,
-                cache: #cache,
-            }
-
-            #[automatically_derived]
-            impl<T> ::core::clone::Clone for #wrapper<T> where #held: ::core::clone::Clone {
-                fn clone(&self) -> Self {
-                    Self { inner: ::core::clone::Clone::clone(&self.inner), cache: ::core::clone::Clone::clone(&self.cache) }
-                }
-            }
-
-            #[allow(dead_code, clippy::useless_conversion)]
-            impl<#inner: #trait_name + 'static> #wrapper<#inner> {
-                /// Starts to build one around `inner`, with the trait's options as defaults.
-                pub fn builder(inner: #inner) -> #core::CacheBuilder<#core::RepoKey, #value, Self> {
-                    #support::builder(#name, #has_tags, #detaches, |cache| Self { inner: inner.into(), cache }) #(#defaults)*
-                }
-
-                /// The cache, for evictions, transactions, statistics and closing.
-                pub fn cache(&self) -> &#cache {
-                    &self.cache
-                }
-
-                /// The implementation behind the cache. Writes through it are not seen.
-                pub fn inner(&self) -> &#inner {
-                    &self.inner
-                }
-            }
-
-            #[automatically_derived]
-            impl<T> ::core::fmt::Debug for #wrapper<T> {
-                fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                    f.debug_struct(::core::stringify!(#wrapper)).field("cache", &self.cache).finish_non_exhaustive()
-                }
-            }
-
-            #async_trait
-            #[automatically_derived]
-            // These lints are about the user's own tokens, which are copied to where they do not apply.
-            #[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding, clippy::vec_init_then_push)]
-            #unsafety impl<#inner: #trait_name #outlives> #trait_name for #wrapper<#inner> where Self: #supertraits {
-                #(#members)*
-            }
-        }
-    }
-
-    fn emitted_trait(&self) -> ItemTrait {
-        let mut item = self.item.clone();
-        for marker in [format_ident!("Send"), format_ident!("Sync")] {
-            let is_marker = |bound: &TypeParamBound| matches!(bound, TypeParamBound::Trait(bound) if bound.path.segments.last().is_some_and(|last| last.ident == marker));
-            if !item.supertraits.iter().any(is_marker) {
-                item.supertraits.push(parse_quote!(::core::marker::#marker));
-            }
-        }
-        let functions = item.items.iter_mut().filter_map(|member| {
-            if let TraitItem::Fn(function) = member { Some(function) } else { None }
-        });
-        for (function, method) in functions.zip(self.methods) {
-            if let Role::Join(calls) = &method.role {
-                let body = self.join(method, calls);
-                (function.default, function.semi_token) = (Some(parse_quote!({ #body })), None);
-            }
-            if rules::async_trait(self.item).is_none() {
-                promise_send(function, method);
-            }
-        }
-        item
-    }
-
-    fn members(&self) -> Vec<TokenStream> {
-        let (inner, trait_name) = (&self.inner, &self.item.ident);
-        let cfgs = |attributes: &[syn::Attribute]| {
-            let cfgs = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
-            quote!(#(#cfgs)*)
+        let held = match &self.inner {
+            Some(inner) if rules::shares_inner(self.methods) => quote!(::std::sync::Arc<#inner>),
+            inner => inner.clone().unwrap_or_else(|| quote!(())),
         };
-        let others = self.item.items.iter().filter_map(|member| match member {
-            TraitItem::Const(syn::TraitItemConst { attrs, ident, ty, .. }) => {
-                let cfgs = cfgs(attrs);
-                Some(quote!(#cfgs const #ident: #ty = <#inner as #trait_name>::#ident;))
+        let mut clonable = generics.clone();
+        clonable.make_where_clause().predicates.push(parse_quote!(#held: ::core::clone::Clone));
+        let ((parameters, arguments, bounds), clonable) =
+            (generics.split_for_impl(), clonable.where_clause);
+        quote! {
+            #[doc = #doc]
+            #[allow(private_bounds)]
+            #vis struct #name #generics #bounds {
+                inner: #held,
+                #(#fields: #types,)*
+                marker: #marker,
             }
-            TraitItem::Type(syn::TraitItemType { attrs, ident, generics, .. }) => {
-                let (cfgs, (parameters, arguments, bounds)) = (cfgs(attrs), generics.split_for_impl());
-                Some(quote!(#cfgs type #ident #parameters = <#inner as #trait_name>::#ident #arguments #bounds;))
+
+            #[automatically_derived]
+            impl #parameters ::core::clone::Clone for #name #arguments #clonable {
+                fn clone(&self) -> Self {
+                    Self {
+                        inner: ::core::clone::Clone::clone(&self.inner),
+                        #(#fields: ::core::clone::Clone::clone(&self.#fields),)*
+                        marker: self.marker,
+                    }
+                }
             }
-            _ => None,
+
+            #[automatically_derived]
+            impl #parameters ::core::fmt::Debug for #name #arguments #bounds {
+                fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                    f.debug_struct(::core::stringify!(#name))
+                        #(.field(::core::stringify!(#fields), &self.#fields))*
+                        .finish_non_exhaustive()
+                }
+            }
+
+            #builder
+        }
+    }
+
+    /// The accessors of the caches and of the inner value.
+    pub(crate) fn accessors(&self) -> TokenStream {
+        let caches = self.caches.iter().map(|cache| {
+            let (field, kind) = (&cache.field, self.cache_type(cache));
+            let doc = cache.family.as_ref().map_or_else(
+                || "The cache, for evictions, statistics and closing.".to_owned(),
+                |family| {
+                    format!("The cache of the family {family:?}, whose keys leave that word out.")
+                },
+            );
+            quote!(#[doc = #doc] pub fn #field(&self) -> &#kind { &self.#field })
         });
-        let methods = self.methods.iter().filter_map(|method| {
-            let (Method { cfgs, signature, .. }, body) = (method, self.body(method)?);
-            Some(quote!(#(#cfgs)* #signature { #body }))
-        });
-        others.chain(methods).collect()
+        let inner = self.inner.iter();
+        quote! {
+            #(#caches)*
+            #(
+                /// The implementation behind the cache. Writes through it are not seen.
+                pub fn inner(&self) -> &#inner { &self.inner }
+            )*
+        }
     }
 }
 
-/// Rewrites an `async fn` to return a `Send` future. Implementors still write `async fn`.
-fn promise_send(function: &mut TraitItemFn, method: &Method) {
-    if function.sig.asyncness.take().is_none() {
-        return;
+/// The user's generics, with what a cache demands of any type that it holds or sends.
+fn generics(form: &Form, caches: &[Cache], value_names_self: bool) -> Generics {
+    let mut generics = form.generics();
+    let is_generic = value_names_self || !generics.params.is_empty();
+    let parameters = generics.type_params().map(|parameter| parameter.ident.to_token_stream());
+    let values = caches.iter().filter(|_| is_generic).map(|cache| cache.value.to_token_stream());
+    let shared: Vec<_> = parameters.chain(values).collect();
+
+    let clause = generics.make_where_clause();
+    let own = std::mem::take(&mut clause.predicates).into_iter();
+    clause.predicates = own.filter(|predicate| !has_word(predicate, "Self")).collect();
+    for kind in shared {
+        clause
+            .predicates
+            .push(parse_quote!(#kind: ::core::marker::Send + ::core::marker::Sync + 'static));
     }
-    let output = method.output();
-    function.sig.output =
-        parse_quote!(-> impl ::core::future::Future<Output = #output> + ::core::marker::Send);
-    if let Some(body) = &mut function.default {
-        *body = parse_quote!({ async move #body });
-        function.attrs.push(parse_quote!(#[allow(clippy::manual_async_fn)]));
+    if let Form::Trait(item) = form {
+        let (inner, implemented) = (Wrapper::inner_parameter(), Wrapper::trait_path(item));
+        if value_names_self {
+            clause.predicates.push(parse_quote!(#inner: #implemented));
+        }
+        generics.params.insert(0, parse_quote!(#inner));
     }
+    generics
 }

@@ -19,7 +19,7 @@ use cocache_api::WriteOutcome;
 pub(crate) use self::{
     queue::RetryQueue,
     recent::{REPEAT_WINDOW, RecentChanges},
-    timer::Timer,
+    timer::{Due, Timer},
 };
 use crate::{key::StorageKey, observe::Monitor};
 
@@ -60,7 +60,11 @@ impl Backlog {
     }
 
     pub(crate) fn evict_after(&self, keys: impl IntoIterator<Item = StorageKey>, delay: Duration) {
-        self.timer.add(keys, delay);
+        self.timer.add(keys.into_iter().map(Due::Key), delay);
+    }
+
+    pub(crate) fn clear_after(&self, delay: Duration) {
+        self.timer.add([Due::Everything], delay);
     }
 
     /// Queues the recent changes again, for a new master that may lack them.

@@ -15,9 +15,16 @@ use tokio::{
 
 use crate::{clock::later, key::StorageKey};
 
+/// What is to be evicted.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Due {
+    Key(StorageKey),
+    Everything,
+}
+
 #[derive(Default)]
 pub(crate) struct Timer {
-    due: Mutex<BinaryHeap<Reverse<(Instant, StorageKey)>>>,
+    due: Mutex<BinaryHeap<Reverse<(Instant, Due)>>>,
     /// Signalled when a key is due before all the others.
     sooner: Notify,
     stopped: AtomicBool,
@@ -28,7 +35,7 @@ impl Timer {
         self.due.lock().len()
     }
 
-    pub(super) fn add(&self, keys: impl IntoIterator<Item = StorageKey>, delay: Duration) {
+    pub(super) fn add(&self, keys: impl IntoIterator<Item = Due>, delay: Duration) {
         if self.stopped.load(SeqCst) {
             return;
         }
@@ -61,7 +68,7 @@ impl Timer {
     pub(crate) fn take_due<T>(
         &self,
         by: Option<Instant>,
-        begin: impl FnOnce(BTreeSet<StorageKey>) -> T,
+        begin: impl FnOnce(BTreeSet<Due>) -> T,
     ) -> Option<T> {
         let mut due = self.due.lock();
         let mut keys = BTreeSet::new();

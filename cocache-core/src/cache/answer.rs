@@ -6,6 +6,7 @@ use super::{CoherentCache, read::Probe};
 use crate::{
     AsKey,
     local::{Declared, Found, Provenance},
+    transaction,
 };
 
 /// An entry, with where it came from and how old it is.
@@ -49,9 +50,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<Answer<V>>, Error> {
-        let found = match self
-            .with_bare_key(key, |text| self.instance().local_find(text, &Declared::NOTHING))
-        {
+        let find = |text: &str| self.instance().local_find(text, &Declared::NOTHING);
+        let copy = if transaction::is_open() { None } else { self.with_bare_key(key, find) };
+        let found = match copy {
             Some(found) => Some(found),
             None => match self.probe_filter(key, &[])? {
                 Probe::Answered(entry) => Some(Found::plain(entry, Provenance::Local)),

@@ -17,6 +17,10 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{Error, KeyConverter, KeyFilter};
 
+#[cfg(feature = "serde")]
+pub use self::builder::CacheConfig;
+#[cfg(feature = "macros")]
+pub use self::builder::Methods;
 pub use self::{
     answer::Answer,
     builder::CacheBuilder,
@@ -25,7 +29,7 @@ pub use self::{
     registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
 };
 #[cfg(feature = "macros")]
-pub(crate) use self::{batch::Batch, builder::Methods, read::Probe, rows::match_rows};
+pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows};
 use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,

@@ -10,6 +10,7 @@ use crate::{
     local::{Declared, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loads, Origin, Wanted},
+    transaction,
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -19,6 +20,24 @@ pub enum LoadError<E> {
     Loader(E),
     /// The cache failed, and the loader was not called.
     Cache(Error),
+}
+
+impl<E: From<Error>> LoadError<E> {
+    /// Makes either case the loader's own error type, such as `anyhow::Error`.
+    ///
+    /// ```
+    /// # use cocache_core::{BoxError, CoherentCache, LoadError};
+    /// # async fn load() -> Result<Option<u32>, BoxError> { Ok(None) }
+    /// async fn is_in_stock(stock: &CoherentCache<u64, u32>) -> Result<bool, BoxError> {
+    ///     Ok(stock.get_with(&7, load).await.map_err(LoadError::flatten)?.is_some())
+    /// }
+    /// ```
+    pub fn flatten(self) -> E {
+        match self {
+            Self::Loader(error) => error,
+            Self::Cache(error) => error.into(),
+        }
+    }
 }
 
 impl<E: fmt::Display> fmt::Display for LoadError<E> {
@@ -161,6 +180,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         declared: &Declared<'_, V>,
     ) -> Option<CacheValue<V>> {
+        if transaction::is_open() {
+            return None;
+        }
         self.with_bare_key(key, |text| self.instance().local_hit(text, declared))
     }
 
@@ -183,7 +205,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         tags: &[Tag],
     ) -> Result<Probe<V>, Error> {
         let (instance, target) = (self.instance(), self.target(key, tags)?);
-        if self.inner.filter.as_ref().is_some_and(|filter| filter.not_exist(&key.to_key())) {
+        // The filter does not know the rows that a transaction has just inserted.
+        let filter = self.inner.filter.as_ref().filter(|_| !transaction::is_open());
+        if filter.is_some_and(|filter| filter.not_exist(&key.to_key())) {
             instance.monitor.add(Count::FilteredReads, 1);
             return Ok(Probe::Answered(instance.expiry.entry(None, None)));
         }

@@ -7,7 +7,13 @@ use std::{
 use cocache_api::{BoxFuture, CacheValue, Error, TtlAt, WriteOutcome};
 use parking_lot::Mutex;
 
-use crate::{CloseError, Stats, instance::Instance, key::StorageKey, settings::require};
+use crate::{
+    CloseError, Stats,
+    instance::{Instance, close_all},
+    key::StorageKey,
+    settings::require,
+    tags::Tags,
+};
 
 type ByName = BTreeMap<Arc<str>, Weak<dyn Managed>>;
 
@@ -18,6 +24,8 @@ type ByName = BTreeMap<Arc<str>, Weak<dyn Managed>>;
 #[derive(Clone, Debug, Default)]
 pub struct CacheRegistry {
     caches: Arc<Mutex<ByName>>,
+    /// The instances of the tags that those caches use.
+    tags: Arc<Mutex<Vec<Weak<dyn Managed>>>>,
 }
 
 impl CacheRegistry {
@@ -36,9 +44,22 @@ impl CacheRegistry {
         self.caches.lock().get(name).and_then(RegisteredCache::open)
     }
 
+    /// Closes every cache, and the [`Tags`] that they use, side by side. So it takes the longest
+    /// `close_timeout` and not the sum of them. Close write-behind queues first.
+    ///
+    /// # Errors
+    ///
+    /// Lists the evictions that could not be delivered, of all those caches.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        let mut all: Vec<_> = self.caches.lock().values().filter_map(Weak::upgrade).collect();
+        all.extend(self.tags.lock().iter().filter_map(Weak::upgrade));
+        close_all(all.into_iter().map(Managed::shut)).await
+    }
+
     pub(crate) fn add<V: Send + Sync + 'static>(
         &self,
         instance: &Arc<Instance<V>>,
+        tags: Option<&Tags>,
     ) -> Result<(), Error> {
         let mut caches = self.caches.lock();
         caches.retain(|_, cache| RegisteredCache::open(cache).is_some());
@@ -47,6 +68,12 @@ impl CacheRegistry {
             "the `registry` already has a cache of this name",
         )?;
         caches.insert(Arc::clone(instance.monitor.name()), Arc::<Instance<V>>::downgrade(instance));
+        if let Some(tags) = tags {
+            let tags: Weak<dyn Managed> = Arc::<Instance<String>>::downgrade(tags.instance());
+            let mut known = self.tags.lock();
+            known.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&tags));
+            known.push(tags);
+        }
         Ok(())
     }
 }
@@ -54,13 +81,22 @@ impl CacheRegistry {
 /// A cache whose key and value types are not known here.
 ///
 /// Its methods take a key as text, the way it stands after the prefix in the storage key: `7` for
-/// the integer 7, and `acme:7` for `("acme", 7)`.
+/// the integer 7, and `acme:7` for `("acme", 7)`. The whole storage key, as Redis shows it, works too.
 #[derive(Clone)]
 pub struct RegisteredCache(Arc<dyn Managed>);
 
 impl RegisteredCache {
     fn open(cache: &Weak<dyn Managed>) -> Option<Self> {
         cache.upgrade().filter(|cache| !cache.closed()).map(Self)
+    }
+
+    /// A text that starts with the prefix has two readings: a key's text may start that way too.
+    fn storage_keys(&self, key: &str) -> Result<(StorageKey, Option<StorageKey>), Error> {
+        let bare = key.strip_prefix(self.0.prefix()).filter(|bare| bare.len() < key.len());
+        match (self.0.storage_key(key), bare.map(|bare| self.0.storage_key(bare)).transpose()?) {
+            (Err(_), Some(whole)) => Ok((whole, None)),
+            (plain, whole) => Ok((plain?, whole)),
+        }
     }
 
     /// The cache's name.
@@ -79,7 +115,14 @@ impl RegisteredCache {
     ///
     /// If the key is too long, the store fails, or the shared entry cannot be decoded.
     pub async fn inspect(&self, key: &str) -> Result<Inspection, Error> {
-        self.0.inspect(self.0.storage_key(key)?).await
+        let (plain, whole) = self.storage_keys(key)?;
+        let found = self.0.inspect(plain).await?;
+        match whole {
+            Some(whole) if found.local.is_none() && found.shared.is_none() => {
+                self.0.inspect(whole).await
+            }
+            _ => Ok(found),
+        }
     }
 
     /// See [`CoherentCache::evict`](crate::CoherentCache::evict).
@@ -88,7 +131,8 @@ impl RegisteredCache {
     ///
     /// If the key is too long.
     pub async fn evict(&self, key: &str) -> Result<WriteOutcome, Error> {
-        Ok(Arc::clone(&self.0).evict_key(self.0.storage_key(key)?).await)
+        let (plain, whole) = self.storage_keys(key)?;
+        Ok(Arc::clone(&self.0).evict_keys([plain].into_iter().chain(whole).collect()).await)
     }
 
     /// See [`CoherentCache::clear`](crate::CoherentCache::clear).
@@ -141,11 +185,12 @@ pub struct EntryInfo {
 /// An [`Instance`] without its value type.
 trait Managed: Send + Sync {
     fn name(&self) -> &str;
+    fn prefix(&self) -> &str;
     fn closed(&self) -> bool;
     fn snapshot(&self) -> Stats;
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error>;
     fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>>;
-    fn evict_key(self: Arc<Self>, key: StorageKey) -> BoxFuture<'static, WriteOutcome>;
+    fn evict_keys(self: Arc<Self>, keys: Vec<StorageKey>) -> BoxFuture<'static, WriteOutcome>;
     fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>>;
     fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>>;
 }
@@ -153,6 +198,10 @@ trait Managed: Send + Sync {
 impl<V: Send + Sync + 'static> Managed for Instance<V> {
     fn name(&self) -> &str {
         self.monitor.name()
+    }
+
+    fn prefix(&self) -> &str {
+        self.keys.prefix()
     }
 
     fn closed(&self) -> bool {
@@ -179,8 +228,8 @@ impl<V: Send + Sync + 'static> Managed for Instance<V> {
         })
     }
 
-    fn evict_key(self: Arc<Self>, key: StorageKey) -> BoxFuture<'static, WriteOutcome> {
-        Box::pin(async move { self.writer.evict(vec![key]).await })
+    fn evict_keys(self: Arc<Self>, keys: Vec<StorageKey>) -> BoxFuture<'static, WriteOutcome> {
+        Box::pin(async move { self.writer.evict(keys).await })
     }
 
     fn clear_all(self: Arc<Self>) -> BoxFuture<'static, Result<WriteOutcome, Error>> {

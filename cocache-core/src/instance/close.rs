@@ -2,16 +2,17 @@
 
 use std::{fmt, sync::Arc};
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::Instance;
 use crate::{key::StorageKey, tasks::Unstoppable, write::Retrier};
 
-/// The evictions that a cache could not deliver before it closed. Other instances may serve the old
+/// The evictions that caches could not deliver before they closed. Other instances may serve the old
 /// values of those keys until they expire.
 #[derive(Clone, Debug)]
 pub struct CloseError {
-    cache_name: Arc<str>,
+    cache_names: Vec<Arc<str>>,
     keys: Vec<StorageKey>,
     needs_clear: bool,
 }
@@ -26,17 +27,28 @@ impl CloseError {
     pub fn needs_clear(&self) -> bool {
         self.needs_clear
     }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.cache_names.extend(other.cache_names);
+        self.keys.extend(other.keys);
+        Self { needs_clear: self.needs_clear || other.needs_clear, ..self }
+    }
+}
+
+/// Closes caches side by side, so that together they take no longer than the slowest.
+pub(crate) async fn close_all(
+    closes: impl IntoIterator<Item = impl Future<Output = Result<(), CloseError>>>,
+) -> Result<(), CloseError> {
+    let errors = join_all(closes).await.into_iter().filter_map(Result::err);
+    errors.reduce(CloseError::merge).map_or(Ok(()), Err)
 }
 
 impl fmt::Display for CloseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clear = if self.needs_clear { " and a clear" } else { "" };
-        write!(
-            f,
-            "cache {:?} closed with {} eviction(s){clear} undelivered",
-            self.cache_name,
-            self.keys.len()
-        )
+        let names: Vec<_> = self.cache_names.iter().map(|name| format!("{name:?}")).collect();
+        let (caches, names) = (if names.len() > 1 { "caches" } else { "cache" }, names.join(", "));
+        write!(f, "{caches} {names} closed with {} eviction(s){clear} undelivered", self.keys.len())
     }
 }
 
@@ -72,8 +84,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         if keys.is_empty() && !needs_clear {
             return Ok(());
         }
-        let error = CloseError { cache_name: Arc::clone(self.monitor.name()), keys, needs_clear };
-        tracing::error!(cache = &*error.cache_name, "{error}");
+        let name = self.monitor.name();
+        let error = CloseError { cache_names: vec![Arc::clone(name)], keys, needs_clear };
+        tracing::error!(cache = &**name, "{error}");
         Err(error)
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 pub use self::close::CloseError;
 use self::listener::{Listener, Subscription};
-pub(crate) use self::wiring::Config;
+pub(crate) use self::{close::close_all, wiring::Config};
 use crate::{
     backlog::Backlog,
     expiry::Expiry,

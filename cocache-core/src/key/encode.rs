@@ -11,26 +11,23 @@ use std::{borrow::Cow, sync::Arc};
 /// | tuples | the parts joined by `:`, with a `\` before each `:` and `\` inside a part |
 ///
 /// Equal keys must give equal text and different keys different text, on every instance and in
-/// every release of the application. For a type of your own, delegate to its fields:
+/// every release of the application. For a type of your own, derive it. A newtype then has the text
+/// of its field, a struct that of the tuple of its fields, and a variant that of a tuple which starts
+/// with its name. So **reordering fields or renaming a variant changes the keys**.
 ///
 /// ```
-/// use cocache_core::CacheKey;
-///
-/// #[derive(Clone)]
+/// # #[cfg(feature = "macros")] {
+/// #[derive(Clone, cocache_core::CacheKey)]
 /// struct OrderKey { shop: String, number: u64 }
-///
-/// impl CacheKey for OrderKey {
-///     fn write_key(&self, out: &mut String) {
-///         (&self.shop, self.number).write_key(out);
-///     }
-/// }
+/// # }
 /// ```
 ///
 /// For a foreign type, see [`builder_with_keys`](crate::CoherentCache::builder_with_keys).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a cache key",
     label = "not a `CacheKey`",
-    note = "use an integer, a string or a tuple of keys, or implement `cocache_core::CacheKey` for your type",
+    note = "use an integer, a string or a tuple of keys, or derive `cocache_core::CacheKey` for your type",
+    note = "in `#[cache]`, leave an argument that is no part of the key out with `skip(name)`",
     note = "`Uuid` needs the `uuid` feature of cocache-core"
 )]
 pub trait CacheKey {
@@ -110,8 +107,9 @@ tuple_keys! {
     (B 1, C 2, D 3, E 4, F 5, G 6, H 7)
 }
 
+/// Appends one of several parts of a key, with its separators escaped.
 #[inline]
-fn write_part(part: &impl CacheKey, out: &mut String) {
+pub fn write_part(part: &impl CacheKey, out: &mut String) {
     let start = out.len();
     part.write_key(out);
     if out.as_bytes()[start..].iter().any(|byte| matches!(byte, b':' | b'\\')) {

@@ -10,6 +10,8 @@ use std::fmt::{Display, Write};
 
 use cocache_api::KeyConverter;
 
+#[cfg(feature = "macros")]
+pub use self::encode::write_part;
 pub(crate) use self::{
     buffer::with_buffer,
     lookup::KeyFormat,

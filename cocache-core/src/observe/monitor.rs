@@ -40,6 +40,8 @@ struct Throttles {
     overflow: Throttle,
     sink: Throttle,
     panic: Throttle,
+    #[cfg(feature = "macros")]
+    unscoped: Throttle,
 }
 
 /// One cache's counters and log. Neither keys nor values are ever logged.
@@ -147,6 +149,18 @@ impl Monitor {
     pub(crate) fn sink_failed(&self, kind: ErrorKind, updates: usize) {
         if self.throttles.sink.allows() {
             tracing::warn!(cache = &*self.name, error = %kind, updates, "a write-behind batch failed, and will be retried");
+        }
+    }
+
+    #[cfg(feature = "macros")]
+    pub(crate) fn unscoped_call(&self, method: &str) {
+        self.add(Count::UnscopedCalls, 1);
+        if self.throttles.unscoped.allows() {
+            tracing::error!(
+                cache = &*self.name,
+                method,
+                "an `in_transaction` method was called outside a scope: put `cocache_core::transaction` around its transaction"
+            );
         }
     }
 

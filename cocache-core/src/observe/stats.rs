@@ -16,12 +16,15 @@ macro_rules! counters {
 
         /// What one instance of a cache has done since it was built, and how it is now.
         ///
-        /// Reads are counted by key, so a batch of 100 counts 100 times.
+        /// Reads are counted by key, so a batch of 100 counts 100 times. With the feature `serde`,
+        /// `load_time` is serialized as `load_seconds`, and `last_error` as its message.
         #[derive(Clone, Debug, Default)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
         pub struct Stats {
             $($(#[$doc])* pub $field: u64,)*
             /// Time spent waiting for the source and for loaders.
+            #[cfg_attr(feature = "serde", serde(rename = "load_seconds", serialize_with = "seconds"))]
             pub load_time: Duration,
             /// Copies in the local tier now.
             pub local_size: usize,
@@ -32,6 +35,7 @@ macro_rules! counters {
             /// Whether the store or the bus is out of reach now, or evictions are queued.
             pub degraded: bool,
             /// The latest failure of the store or the bus, which may have healed since.
+            #[cfg_attr(feature = "serde", serde(serialize_with = "message"))]
             pub last_error: Option<Error>,
         }
 
@@ -46,6 +50,17 @@ macro_rules! counters {
             }
         }
     };
+}
+
+#[cfg(feature = "serde")]
+fn seconds<S: serde::Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(time.as_secs_f64())
+}
+
+#[cfg(feature = "serde")]
+#[expect(clippy::ref_option, reason = "serde passes the field by reference")]
+fn message<S: serde::Serializer>(error: &Option<Error>, out: S) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&error.as_ref().map(Error::to_string), out)
 }
 
 counters! {
@@ -83,6 +98,8 @@ counters! {
     resets = Resets,
     /// Changes that could not be applied at once. Each end of a fenced write is one change.
     queued_writes = QueuedWrites,
+    /// Calls of an `in_transaction` method outside a [`transaction`](crate::transaction) scope.
+    unscoped_calls = UnscopedCalls,
     /// Requests for a key that the store failed or did not answer in time, probes included.
     store_errors = StoreErrors,
     /// Failures to publish or to subscribe.

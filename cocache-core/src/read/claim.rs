@@ -30,6 +30,8 @@ const MOST_CHANGES: u8 = 8;
 pub(super) enum Patience {
     LeaseWait,
     None,
+    /// None either, and every key is loaded in the first call, with a lease or without.
+    OneCall,
     /// Nobody waits for a refresh, so it leaves a key to whoever else is at work on it.
     Refresh,
 }
@@ -46,7 +48,7 @@ impl Patience {
                     .min(settings.load_timeout)
                     .max(settings.lease_wait)
             }
-            Self::None => Duration::ZERO,
+            Self::None | Self::OneCall => Duration::ZERO,
             Self::Refresh => settings.load_timeout,
         }
     }
@@ -76,6 +78,10 @@ impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
                 self.work.to_claim.split_off(self.work.to_claim.len().saturating_sub(polled));
             let unasked = self.work.to_claim.len();
             let leases = self.claim(jobs, &mut waiting).await?;
+            if patience == Patience::OneCall {
+                let unleased = self.work.to_claim.drain(..);
+                self.work.to_load.extend(unleased.map(|job| (job, Permit::Fenced)));
+            }
             let (is_held, loads) = (self.work.to_claim.len() > unasked, self.work.to_load.len());
             // If the keys that were polled have come free, the others probably have too.
             polled = if loads > 0 && polled == POLLED_KEYS { usize::MAX } else { POLLED_KEYS };

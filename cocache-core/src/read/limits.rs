@@ -8,6 +8,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use crate::{
     observe::{Count, Monitor},
     settings::Settings,
+    transaction,
 };
 
 tokio::task_local! {
@@ -43,7 +44,8 @@ impl LoadLimits {
         let (address, mut held) =
             (std::ptr::from_ref(self).addr(), TURNS.try_with(Vec::clone).unwrap_or_default());
         // A load that reads its own cache would otherwise wait for the turn that it holds.
-        if held.contains(&address) {
+        // A transaction holds a connection, which the loads that have a turn may be waiting for.
+        if held.contains(&address) || transaction::is_open() {
             return Ok(call.await);
         }
         let mut turn = turns.try_acquire().ok();

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Loaded};
+use cocache_api::{CacheValue, ErrorKind, Loaded};
 use foldhash::HashSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
-    fetch::{Fetch, keys_of},
-    fill::{Leases, Permit},
+    fetch::{Fetch, Fetcher, keys_of},
+    fill::Leases,
     flights::FailedLoad,
     job::Job,
-    origin::{Failure, KeyLoad, Loads, Origin},
+    origin::{Failure, KeyLoad, Loads, Origin, Wanted},
     reentry::Enclosing,
 };
 use crate::{
+    key::StorageKey,
     local::Declared,
     records::{Keep, Prepared},
 };
@@ -27,19 +28,19 @@ impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
             return Ok(());
         }
         let since = Instant::now();
-        let Some(loads) = self.call_origin(&jobs).await else {
-            self.work.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
-            return Ok(());
-        };
+        let wanted = jobs.iter().map(|(job, _)| (job.position, Arc::clone(job.key()))).collect();
+        let loads = self.fetcher.call_origin(self.origin, self.caller, wanted).await;
+        self.fetcher.count_loads(jobs.len(), loads.as_ref(), since);
         let results = match loads {
-            Ok(results) => results,
-            Err(failure) => {
-                self.fetcher.monitor.loaded(jobs.len(), jobs.len(), since.elapsed());
+            Some(Ok(results)) => results,
+            Some(Err(failure)) => {
                 return Err(fail_together(jobs.into_iter().map(|(job, _)| job).collect(), failure));
             }
+            None => {
+                self.work.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
+                return Ok(());
+            }
         };
-        let failed = results.iter().filter(|result| matches!(result, KeyLoad::Failed(_))).count();
-        self.fetcher.monitor.loaded(jobs.len(), failed, since.elapsed());
 
         let (mut loaded, mut unfilled, mut failure) = (Vec::new(), HashSet::default(), None);
         for ((job, permit), result) in jobs.into_iter().zip(results) {
@@ -72,30 +73,50 @@ impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
             None => entry.into(),
         }
     }
+}
 
-    async fn call_origin(&self, jobs: &[(Job<V>, Permit)]) -> Option<Loads<V>> {
-        let fetcher = self.fetcher;
-        let wanted = jobs.iter().map(|(job, _)| (job.position, Arc::clone(job.key()))).collect();
+impl<V: Send + Sync + 'static> Fetcher<V> {
+    /// `None` if there is nothing to load from.
+    pub(super) async fn call_origin(
+        &self,
+        origin: &Origin<'_, V>,
+        caller: u64,
+        wanted: Wanted,
+    ) -> Option<Loads<V>> {
+        let sole_key = if let [(_, key)] = &wanted[..] { Some(Arc::clone(key)) } else { None };
+        let cache = &**self.monitor.name();
+        let span = tracing::debug_span!("cocache.load", cache, keys = wanted.len());
         let load = async {
-            match self.origin {
+            match origin {
                 Origin::Nowhere => None,
-                Origin::Caller(load) => Some(
-                    fetcher
-                        .limits
-                        .in_turn(async { load(wanted).await })
-                        .await
-                        .unwrap_or_else(|error| Err(Failure::Shared(error))),
-                ),
+                Origin::Caller(load) | Origin::CallerOnce(load) => {
+                    let loads = self.limits.in_turn(async { load(wanted).await }).await;
+                    Some(loads.unwrap_or_else(|error| Err(Failure::Shared(error))))
+                }
                 Origin::Source(load) => Some(load(wanted).await),
             }
         };
-        let sole_key = if let [(job, _)] = jobs { Some(Arc::clone(job.key())) } else { None };
-        let span = tracing::debug_span!(
-            "cocache.load",
-            cache = &**fetcher.monitor.name(),
-            keys = jobs.len()
-        );
-        Enclosing::enter(fetcher.address(), self.caller, sole_key, load).instrument(span).await
+        Enclosing::enter(self.address(), caller, sole_key, load).instrument(span).await
+    }
+
+    pub(super) fn count_loads(&self, keys: usize, loads: Option<&Loads<V>>, since: Instant) {
+        let Some(loads) = loads else { return };
+        let failed = loads.as_ref().map_or(keys, |loads| {
+            loads.iter().filter(|load| matches!(load, KeyLoad::Failed(_))).count()
+        });
+        self.monitor.loaded(keys, failed, since.elapsed());
+    }
+
+    pub(super) fn check_reentry(
+        &self,
+        enclosing: &Enclosing,
+        key: &StorageKey,
+    ) -> Result<(), Failure> {
+        if enclosing.is_loading(self.address(), key) {
+            let error = self.monitor.error(ErrorKind::Reentrant, "a load asked for its own key");
+            return Err(Failure::Shared(error));
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 //! A single read is a batch of one.
 
 mod claim;
+mod direct;
 mod fetch;
 mod fill;
 mod flights;
@@ -33,6 +34,7 @@ use self::{flights::Flights, grace::Grace, refresh::Refreshes, roles::Read};
 use crate::{
     key::Target,
     local::{Found, ValueTags},
+    transaction,
 };
 
 /// One for each key of a read. `None` is a miss by a caller that has nothing to load from.
@@ -60,6 +62,10 @@ impl<V: Send + Sync + 'static> Reader<V> {
         of_value: Option<ValueTags<V>>,
         origin: &Origin<'_, V>,
     ) -> Result<Entries<V>, Failure> {
+        // A cache with nothing to load from holds the only copy, and is read as ever.
+        if transaction::is_open() && origin.loads() {
+            return Box::pin(self.fetcher.read_directly(misses, origin)).await;
+        }
         self.fetcher.tasks.worker.follow_caller();
         let read =
             || Read::new(&self.flights, &self.refreshes, &self.fetcher, misses, of_value, origin);

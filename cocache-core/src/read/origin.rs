@@ -50,10 +50,17 @@ pub(crate) enum Origin<'a, V> {
     Source(Arc<Load<'static, V>>),
     /// A loader that may borrow from its caller, and ends with it.
     Caller(&'a Load<'a, V>),
+    /// The same for a batch loader that can be called only once, and so waits for no other load.
+    #[cfg_attr(not(feature = "macros"), expect(dead_code, reason = "only the macro has these"))]
+    CallerOnce(&'a Load<'a, V>),
 }
 
 impl<V> Origin<'_, V> {
     pub(super) fn loads(&self) -> bool {
         !matches!(self, Self::Nowhere)
+    }
+
+    pub(super) fn loads_once(&self) -> bool {
+        matches!(self, Self::CallerOnce(_))
     }
 }

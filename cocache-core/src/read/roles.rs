@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use cocache_api::ErrorKind;
 use foldhash::HashSet;
 use tokio::time::timeout_at;
 
@@ -83,7 +82,9 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
         while !wanted.is_empty() {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             let Roles { leading, waiting, alone } = self.join(wanted)?;
-            self.fetch(leading, Patience::LeaseWait).await?;
+            let patience =
+                if self.origin.loads_once() { Patience::OneCall } else { Patience::LeaseWait };
+            self.fetch(leading, patience).await?;
             if waiting.is_empty() && alone.is_empty() {
                 break;
             }
@@ -98,11 +99,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
         let mut roles = Roles { leading: Vec::new(), waiting: Vec::new(), alone: Vec::new() };
         for want in wanted {
             let target @ Target { key, .. } = &self.misses[want.position];
-            if enclosing.is_loading(fetcher.address(), key) {
-                let error =
-                    fetcher.monitor.error(ErrorKind::Reentrant, "a load asked for its own key");
-                return Err(Failure::Shared(error));
-            }
+            fetcher.check_reentry(&enclosing, key)?;
             let max_age = fetcher.local.max_read_age().unwrap_or(fetcher.settings.load_timeout);
             let stamp = fetcher.local.stamp(key);
             let job = |leader| Job::new(want.position, target, stamp, leader);
@@ -125,6 +122,8 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
                 Role::Answered(found) => {
                     self.local_hit(want, Found { provenance: Provenance::Local, ..found });
                 }
+                // If that flight failed, this key would need a second call.
+                Role::Waiter(_) if self.origin.loads_once() => roles.leading.push(job(None)),
                 Role::Waiter(flight) => roles.waiting.push((want, flight)),
             }
         }

@@ -1,90 +1,16 @@
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    hash::{BuildHasher, Hash},
-    sync::Arc,
-};
+use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use cocache_api::{BoxFuture, Error};
+use foldhash::{HashSet, HashSetExt};
 use parking_lot::Mutex;
 
-use super::{Cache, Declared, Errors, Ttl, detached, loaded};
+use super::{Cache, Declared, Errors, ReadMany, Ttl, detached, loaded};
 use crate::{
     CacheKey,
     cache::{self, Probe, match_rows},
     local::ValueTags,
     read::{Entries, Failure, KeyLoad, Loads, Origin, Wanted},
 };
-
-/// `V` or `Arc<V>`.
-pub trait Held<V> {
-    fn into_arc(self) -> Arc<V>;
-
-    fn from_arc(value: Arc<V>) -> Self;
-}
-
-impl<V: Clone> Held<V> for V {
-    fn into_arc(self) -> Arc<V> {
-        Arc::new(self)
-    }
-
-    fn from_arc(value: Arc<V>) -> Self {
-        Arc::unwrap_or_clone(value)
-    }
-}
-
-impl<V> Held<V> for Arc<V> {
-    fn into_arc(self) -> Arc<V> {
-        self
-    }
-
-    fn from_arc(value: Arc<V>) -> Self {
-        value
-    }
-}
-
-/// A return type that carries values of `V` by their ids.
-#[diagnostic::on_unimplemented(
-    message = "a batch read of `{V}` by `{Id}` cannot return `{Self}`",
-    label = "write `Result<HashMap<{Id}, {V}>, E>`, so that each value comes with its id"
-)]
-pub trait ReadMany<Id, V>: Sized {
-    type Error: Send;
-
-    fn split(self) -> Result<HashMap<Id, Arc<V>>, Self::Error>;
-
-    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, Self::Error>) -> Self;
-}
-
-#[diagnostic::do_not_recommend]
-impl<Id: Eq + Hash, V, T: Held<V>, M, E: Send> ReadMany<Id, V> for Result<M, E>
-where
-    M: IntoIterator<Item = (Id, T)> + FromIterator<(Id, T)>,
-{
-    type Error = E;
-
-    fn split(self) -> Result<HashMap<Id, Arc<V>>, E> {
-        Ok(self?.into_iter().map(|(id, value)| (id, value.into_arc())).collect())
-    }
-
-    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, E>) -> Self {
-        Ok(found?.map(|(id, value)| (id, T::from_arc(value))).collect())
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<Id: Eq + Hash, V, T: Held<V>, S: BuildHasher + Default> ReadMany<Id, V> for HashMap<Id, T, S> {
-    type Error = Infallible;
-
-    fn split(self) -> Result<HashMap<Id, Arc<V>>, Infallible> {
-        Ok::<_, Infallible>(self).split()
-    }
-
-    fn rebuild(found: Result<impl Iterator<Item = (Id, Arc<V>)>, Infallible>) -> Self {
-        let Ok(map) = Result::rebuild(found);
-        map
-    }
-}
 
 /// The ids of one batch read, each with how far the local tier got.
 pub struct Batch<'c, Id, V: Send + Sync + 'static> {
@@ -106,8 +32,38 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
     }
 
     /// On any failure of the cache, it calls through with all the ids.
-    pub async fn read<R: ReadMany<Id, V>, F: Future<Output = R> + Send>(
+    ///
+    /// The box hides `call`'s type. If that has a lifetime of its own, as `impl Executor<'_>` does,
+    /// the compiler cannot otherwise prove to `tokio::spawn` that the method's future is `Send`.
+    pub fn read<R: ReadMany<Id, V> + 'c, F: Future<Output = R> + Send + 'c>(
         self,
+        ttl: Ttl<V>,
+        call: impl Fn(Vec<Id>) -> F + Send + Sync + 'c,
+    ) -> BoxFuture<'c, R>
+    where
+        Id: 'c,
+    {
+        Box::pin(self.read_borrowed(false, ttl, call))
+    }
+
+    /// [`read`](Self::read) for a call that uses up an argument, such as a transaction.
+    pub fn read_once<R: ReadMany<Id, V> + 'c, F: Future<Output = R> + Send + 'c>(
+        self,
+        ttl: Ttl<V>,
+        call: impl FnOnce(Vec<Id>) -> F + Send + 'c,
+    ) -> BoxFuture<'c, R>
+    where
+        Id: 'c,
+    {
+        let call = Mutex::new(Some(call));
+        let call =
+            move |ids| call.lock().take().expect("a read that has loaded has its answer")(ids);
+        Box::pin(self.read_borrowed(true, ttl, call))
+    }
+
+    async fn read_borrowed<R: ReadMany<Id, V>, F: Future<Output = R> + Send>(
+        self,
+        once: bool,
         ttl: Ttl<V>,
         call: impl Fn(Vec<Id>) -> F + Send + Sync,
     ) -> R {
@@ -120,8 +76,8 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
                 rows.sort(&misses, call.await).map_err(|error| Failure::keep(error, kept))
             })
         };
-        let read =
-            cache.instance().reader.read(&batch.misses, of_value, &Origin::Caller(&load)).await;
+        let origin = if once { Origin::CallerOnce(&load) } else { Origin::Caller(&load) };
+        let read = cache.instance().reader.read(&batch.misses, of_value, &origin).await;
         let read = read.map_err(|_| kept.lock().take());
         rows.conclude(ids, batch, read, &call).await
     }
@@ -157,7 +113,7 @@ struct Rows<Id, V> {
     /// The id of each miss.
     ids: Vec<Id>,
     ttl: Ttl<V>,
-    /// Rows under other ids than were asked for.
+    /// Rows that are returned and not cached: their id was not asked for, or has several rows.
     unasked: Mutex<Vec<(Id, Arc<V>)>>,
 }
 
@@ -178,13 +134,20 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
     ) -> Result<Vec<KeyLoad<V>>, R::Error> {
         let (mut rows, keys) =
             (returned.split()?, misses.iter().map(|(_, key)| key).collect::<Vec<_>>());
+        let repeated = take_repeated(&mut rows);
+        let (ids, mut rows) = (self.ids_of(misses), rows.into_iter().collect::<HashMap<_, _>>());
         let with_ttl = |load| match load {
             KeyLoad::Done(Some(value)) => KeyLoad::Done(Some(loaded(value.into_value(), self.ttl))),
             other => other,
         };
-        let loads =
-            match_rows(&self.ids_of(misses), &keys, &mut rows).into_iter().map(with_ttl).collect();
-        self.unasked.lock().extend(rows);
+        // What is left in `rows` keeps the ids without a row from being cached as missing.
+        let mut loads: Vec<_> =
+            match_rows(&ids, &keys, &mut rows).into_iter().map(with_ttl).collect();
+        if !repeated.is_empty() {
+            let is_missing = |load: &&mut KeyLoad<V>| matches!(load, KeyLoad::Done(None));
+            loads.iter_mut().filter(is_missing).for_each(|load| *load = KeyLoad::Unknown);
+        }
+        self.unasked.lock().extend(rows.into_iter().chain(repeated));
         Ok(loads)
     }
 
@@ -202,12 +165,23 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
         };
         R::rebuild(read.map(|read| {
             let entries: Vec<_> = batch.complete(&read).collect();
-            let asked = ids
-                .into_iter()
-                .zip(entries)
-                .filter_map(|(id, entry)| Some((id, entry?.into_value()?)));
+            // A query gives a row once, however often its id is in the list.
+            let mut seen = HashSet::with_capacity(ids.len());
+            let is_first: Vec<_> = ids.iter().map(|id| seen.insert(id)).collect();
+            let asked = ids.into_iter().zip(entries).zip(is_first);
+            let asked = asked.filter_map(|((id, entry), is_first)| {
+                Some((id, entry.filter(|_| is_first)?.into_value()?))
+            });
             // The plain method would have returned the rows under other ids too.
             asked.chain(std::mem::take(&mut *self.unasked.lock()))
         }))
     }
+}
+
+/// Takes out every row that shares its id with another, since an entry holds only one.
+fn take_repeated<Id: Clone + Eq + Hash, T>(rows: &mut Vec<(Id, T)>) -> Vec<(Id, T)> {
+    let mut seen = HashSet::with_capacity(rows.len());
+    let repeated: HashSet<Id> =
+        rows.iter().map(|(id, _)| id).filter(|id| !seen.insert(*id)).cloned().collect();
+    rows.extract_if(.., |(id, _)| repeated.contains(id)).collect()
 }

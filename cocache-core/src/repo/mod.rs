@@ -10,25 +10,32 @@ mod batch;
 mod detached;
 mod join;
 mod key;
+mod many;
 mod read;
 mod shape;
 mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::Loaded;
+use cocache_api::{BoxFuture, Loaded};
+pub use tokio::join;
 
 pub use self::{
-    batch::{Batch, Held, ReadMany},
+    batch::Batch,
     detached::{Errors, Owned, SharedError, keep, own},
     join::Joined,
     key::RepoKey,
+    many::{Held, ReadMany, ReadRows},
     read::{Miss, Read},
     shape::{NotText, Peel, SameKey, Shape, imagine, imagine_item, never, not_text, part, same},
-    write::{AlwaysSucceeds, Keys, Returned, Write},
+    write::{AlwaysSucceeds, Commit, Keys, Returned, Write},
 };
-use crate::{CacheBuilder, CoherentCache, cache::Methods, key::KeyFormat};
-pub use crate::{key::Tag, local::Declared};
+use crate::{CacheBuilder, CloseError, CoherentCache, instance, key::KeyFormat};
+pub use crate::{
+    cache::Methods,
+    key::{Tag, write_part},
+    local::Declared,
+};
 
 /// A method's own TTL for a value, if it has one.
 pub type Ttl<V> = fn(&V) -> Option<Duration>;
@@ -43,11 +50,25 @@ fn loaded<V>(value: Arc<V>, ttl: Ttl<V>) -> Loaded<V> {
 type Cache<V> = CoherentCache<RepoKey, V>;
 
 pub fn builder<V: Send + Sync + 'static, T>(
-    name: &str,
-    have_tags: bool,
-    detach: bool,
+    name: String,
+    methods: Methods,
     wrap: impl FnOnce(Cache<V>) -> T + Send + 'static,
 ) -> CacheBuilder<RepoKey, V, T> {
-    CacheBuilder::new(name.to_owned(), KeyFormat::Natural(RepoKey::write_text), wrap)
-        .for_repository(Methods { have_tags, detach })
+    CacheBuilder::new(name, KeyFormat::Natural(RepoKey::write_text), wrap).for_repository(methods)
+}
+
+/// The name of the cache that a family of keys has to itself.
+pub fn name_of(repository: &str, family: &str) -> String {
+    format!("{repository}.{family}")
+}
+
+pub async fn close_all(
+    closes: Vec<BoxFuture<'_, Result<(), CloseError>>>,
+) -> Result<(), CloseError> {
+    instance::close_all(closes).await
+}
+
+/// Hides a call's type, for the reason given at [`Batch::read`].
+pub fn boxed<'a, T>(call: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
+    Box::pin(call)
 }

@@ -112,8 +112,13 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     }
 
     /// `None` from a write may mean that its condition did not match, so it is not cached.
-    fn put(write: Write<V>, returned: Self) -> impl Future<Output = Self> + Send {
-        async move { Self::rebuild(write.put(returned.split()).await) }
+    fn put(write: Write<'_, V>, returned: Self) -> impl Future<Output = Self> + Send {
+        async move {
+            let parts = returned.split();
+            let (succeeded, saved) = (parts.is_ok(), parts.as_ref().ok().cloned().flatten());
+            write.put(succeeded, saved).await;
+            Self::rebuild(parts)
+        }
     }
 }
 

@@ -1,18 +1,41 @@
-use std::{collections::BTreeSet, future::ready, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Cache, RepoKey};
-use crate::{CacheKey, Tag, WriteGuard, key::StorageKey, records::HeldTags};
+use crate::{
+    CacheKey, Tag, WriteGuard, key::StorageKey, records::HeldTags, transaction, write::ClearGuard,
+};
 
-/// The keys and tags of one write. One that is too long was never cached, and is left out.
+/// When a method's transaction commits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Commit {
+    /// Before the method returns, or within the caller's scope.
+    Seen,
+    /// At some time after the method has returned.
+    Unseen,
+}
+
+impl Commit {
+    /// For an `in_transaction` method. A call outside a scope is reported.
+    pub fn in_transaction<V: Send + Sync + 'static>(cache: &Cache<V>, method: &str) -> Self {
+        if transaction::is_open() {
+            return Self::Seen;
+        }
+        cache.instance().monitor.unscoped_call(method);
+        Self::Unseen
+    }
+}
+
+/// What one write changes in one cache. A key or tag that is too long was never cached, and is left out.
 pub struct Keys<'c, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
     keys: BTreeSet<StorageKey>,
     tags: Vec<Tag>,
+    clears: bool,
 }
 
 impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
     pub fn new(cache: &'c Cache<V>) -> Self {
-        Self { cache, keys: BTreeSet::new(), tags: Vec::new() }
+        Self { cache, keys: BTreeSet::new(), tags: Vec::new(), clears: false }
     }
 
     pub fn add(&mut self, key: &(impl CacheKey + Sync)) {
@@ -23,18 +46,24 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
         self.tags.push(tag);
     }
 
-    pub async fn fence(self) -> Write<V> {
-        let Self { cache, keys, tags } = self;
+    pub fn clear(&mut self) {
+        self.clears = true;
+    }
+
+    pub async fn fence(self, commit: Commit) -> Write<'c, V> {
+        let Self { cache, keys, tags, clears } = self;
         let tags = if tags.is_empty() {
             Vec::new()
         } else {
             cache.tags().map(|handle| handle.storage_keys(tags).0).unwrap_or_default()
         };
-        Write { cache: cache.clone(), guard: WriteGuard::begin(cache, keys, tags).await }
+        let guard = WriteGuard::begin(cache, keys, tags).await;
+        let clear = clears.then(|| ClearGuard::new(&cache.instance().writer, ""));
+        Write { cache, guard, clear, commit }
     }
 
     async fn evict(self) {
-        let Self { cache, keys, tags } = self;
+        let Self { cache, keys, tags, .. } = self;
         let evict_tags = async {
             if !tags.is_empty()
                 && let Ok(handle) = cache.tags()
@@ -46,29 +75,40 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
     }
 }
 
-/// A write whose keys and tags are fenced.
-pub struct Write<V: Send + Sync + 'static> {
-    cache: Cache<V>,
+/// A write whose keys and tags in one cache are fenced.
+pub struct Write<'c, V: Send + Sync + 'static> {
+    cache: &'c Cache<V>,
     guard: WriteGuard<RepoKey, V>,
+    clear: Option<ClearGuard<V>>,
+    commit: Commit,
 }
 
-impl<V: Send + Sync + 'static> Write<V> {
+impl<V: Send + Sync + 'static> Write<'_, V> {
     /// Also evicts the keys and tags that only the result could tell.
     pub async fn end(self, succeeded: bool, from_result: Keys<'_, V>) {
-        tokio::join!(self.guard.end(succeeded, None), from_result.evict());
+        if self.commit == Commit::Unseen {
+            // Dropping a fence leaves it standing, and evicts once more when it has expired.
+            return drop(Box::pin(from_result.fence(Commit::Unseen)).await);
+        }
+        tokio::join!(self.finish(succeeded, None), from_result.evict());
     }
 
-    /// No token was held before the write, so a reader who declares tags takes this for a miss.
-    pub(super) async fn put<E>(
-        self,
-        saved: Result<Option<Arc<V>>, E>,
-    ) -> Result<Option<Arc<V>>, E> {
-        let Self { cache, guard } = self;
-        let prepare = |saved: &Option<Arc<V>>| {
-            let entry = cache.instance().expiry.entry(Some(saved.clone()?), None);
-            Some(cache.prepare(entry, &[], &HeldTags::new()))
-        };
-        guard.around(ready(saved), prepare).await
+    pub(super) async fn put(self, succeeded: bool, saved: Option<Arc<V>>) {
+        if self.commit == Commit::Seen {
+            self.finish(succeeded, saved).await;
+        }
+    }
+
+    async fn finish(self, succeeded: bool, saved: Option<Arc<V>>) {
+        let Self { cache, guard, clear, .. } = self;
+        // No token was held before the write, so a reader who declares tags takes this for a miss.
+        let saved = saved.map(|saved| {
+            cache.prepare(cache.instance().expiry.entry(Some(saved), None), &[], &HeldTags::new())
+        });
+        guard.end(succeeded, saved).await;
+        if let Some(clear) = clear {
+            Box::pin(clear.end(succeeded)).await;
+        }
     }
 }
 

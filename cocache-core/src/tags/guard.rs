@@ -48,6 +48,16 @@ pub enum UpdateError<E> {
     Tags(Error),
 }
 
+impl<E: From<Error>> UpdateError<E> {
+    /// Makes either case the write's own error type, as [`LoadError::flatten`](crate::LoadError::flatten) does.
+    pub fn flatten(self) -> E {
+        match self {
+            Self::Write(error) => error,
+            Self::Tags(error) => error.into(),
+        }
+    }
+}
+
 impl<E: fmt::Display> fmt::Display for UpdateError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

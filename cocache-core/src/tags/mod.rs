@@ -158,6 +158,10 @@ impl Tags {
         self.0.instance.close().await
     }
 
+    pub(crate) fn instance(&self) -> &Arc<Instance<String>> {
+        &self.0.instance
+    }
+
     pub(crate) fn tokens(&self) -> &Arc<Tokens> {
         &self.0.tokens
     }

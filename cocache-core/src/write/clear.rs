@@ -6,7 +6,7 @@ use cocache_api::{Error, ErrorKind, WriteOutcome};
 use tracing::Instrument;
 
 use super::Writer;
-use crate::{backlog::Backlog, observe::Count};
+use crate::{backlog::Backlog, observe::Count, transaction::Member};
 
 /// Queues a clear that is dropped unfinished, by a panic or because its runtime has ended.
 struct PendingClear(Option<Arc<Backlog>>);
@@ -19,10 +19,84 @@ impl Drop for PendingClear {
     }
 }
 
+/// A clear that has to follow a write. No fence can stand for every key, so this is not safe against
+/// a crash. Dropping it treats the write's fate as unknown.
+pub(crate) struct ClearGuard<V> {
+    /// `None` once the clear has begun.
+    writer: Option<Arc<Writer<V>>>,
+    part: String,
+}
+
+impl<V> ClearGuard<V> {
+    /// `part` is as for [`Writer::clear`].
+    pub(crate) fn new(writer: &Arc<Writer<V>>, part: &str) -> Self {
+        Self { writer: Some(Arc::clone(writer)), part: part.to_owned() }
+    }
+
+    pub(super) fn part(&self) -> &str {
+        &self.part
+    }
+}
+
+impl<V: Send + Sync + 'static> ClearGuard<V> {
+    /// Inside a transaction scope, the clear waits for the end of that.
+    #[cfg(feature = "macros")]
+    pub(crate) async fn end(mut self, succeeded: bool) -> WriteOutcome {
+        let Some(member) = Member::of_current_scope() else { return self.end_now(succeeded).await };
+        if let Some(writer) = self.writer.take() {
+            writer.within(&member).clear_at_end(&self.part);
+        }
+        member.leave(succeeded).await
+    }
+
+    /// A write that returned an error may still commit, so its clear is repeated.
+    pub(super) async fn end_now(mut self, succeeded: bool) -> WriteOutcome {
+        let Some(writer) = self.writer.take() else { return WriteOutcome::Applied };
+        if !succeeded {
+            writer.backlog.clear_after(writer.settings.fence_life());
+        } else if !writer.settings.replica_lag.is_zero() {
+            writer.backlog.clear_after(writer.settings.replica_lag);
+        }
+        writer.clear_now(&self.part).await.unwrap_or_else(|_| {
+            // A queued clear that cannot be made keeps this instance off the shared tier instead.
+            writer.queue_clear();
+            writer.backlog.queued_outcome()
+        })
+    }
+}
+
+impl<V> Drop for ClearGuard<V> {
+    fn drop(&mut self) {
+        if let Some(writer) = &self.writer {
+            writer.queue_clear();
+            writer.backlog.clear_after(writer.settings.fence_life());
+        }
+    }
+}
+
+impl<V> Writer<V> {
+    fn queue_clear(&self) {
+        self.backlog.queue.push_clear();
+        self.local.reset();
+        self.monitor.add(Count::QueuedWrites, 1);
+    }
+}
+
 impl<V: Send + Sync + 'static> Writer<V> {
     /// Clears the keys that start with `part` after the prefix. Every local copy goes, and a clear
     /// that has to be queued or repeated is one of the whole cache.
+    ///
+    /// Inside a transaction scope, it is repeated at the end of that.
     pub(crate) async fn clear(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
+        self.check_clear()?;
+        if let Some(member) = Member::of_current_scope() {
+            self.within(&member).clear_at_end(part);
+            member.leave(true).await;
+        }
+        self.clear_now(part).await
+    }
+
+    async fn clear_now(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
         let prefix = self.keys.storage_key(part)?;
         let span = tracing::debug_span!("cocache.clear", cache = &**self.monitor.name());
         self.check_clear()?;
@@ -55,9 +129,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             Ok(()) => Ok(WriteOutcome::Applied),
             Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
             Err(_) => {
-                self.backlog.queue.push_clear();
-                self.local.reset();
-                self.monitor.add(Count::QueuedWrites, 1);
+                self.queue_clear();
                 Ok(self.backlog.queued_outcome())
             }
         }
@@ -73,7 +145,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.announcer.publish_clear().await
     }
 
-    fn check_clear(&self) -> Result<(), Error> {
+    pub(crate) fn check_clear(&self) -> Result<(), Error> {
         match &self.shared {
             _ if self.announcer.cannot_clear() => {
                 Err(self.monitor.error(ErrorKind::Unsupported, "this bus cannot announce a clear"))

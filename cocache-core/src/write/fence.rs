@@ -4,38 +4,85 @@ use std::sync::Arc;
 
 use cocache_api::{RecordWrite, StoreWrite, Token, WriteOutcome};
 
-use super::{Author, LocalChange, Writer, Writes, evictions};
-use crate::{key::StorageKey, local::Stamp, records::Prepared};
+use super::{Author, Changed, LocalChange, Writer, Writes, evictions};
+use crate::{key::StorageKey, local::Stamp, records::Prepared, transaction::Member};
 
 /// A write in progress. Dropping it treats the write's fate as unknown.
-pub(crate) struct Fence<V: Send + Sync + 'static> {
+pub(crate) enum Fence<V: Send + Sync + 'static> {
+    Own(OwnFence<V>),
+    /// The transaction scope has the fence, and ends it.
+    Scoped(Member),
+}
+
+impl<V: Send + Sync + 'static> Fence<V> {
+    /// Fences `keys`, which are distinct. A store that is out of reach never holds up the write.
+    pub(crate) async fn begin(writer: &Arc<Writer<V>>, keys: Vec<StorageKey>) -> Self {
+        if let Some(member) = Member::of_current_scope() {
+            writer.within(&member).fence(keys).await;
+            return Self::Scoped(member);
+        }
+        let mut fence = OwnFence::new(writer, keys, writer.fence_token());
+        let begun = writer.raise_fences(&fence.keys, fence.token).await;
+        (fence.acknowledged, fence.stamp) =
+            (begun.acknowledged, begun.stamp.filter(|_| fence.keys.len() == 1));
+        Self::Own(fence)
+    }
+
+    /// Ends a write that has returned. One that returned an error may still commit.
+    pub(crate) async fn end(self, succeeded: bool, saved: Option<Prepared<V>>) -> WriteOutcome {
+        match self {
+            Self::Own(fence) => fence.end(succeeded, saved).await,
+            Self::Scoped(member) => member.leave(succeeded).await,
+        }
+    }
+}
+
+impl<V: Send + Sync + 'static> Writer<V> {
+    /// `None` where there are no fences: both ends of a write are then plain evictions.
+    pub(super) fn fence_token(&self) -> Option<Token> {
+        let fences = self.shared.as_ref().is_some_and(|shared| shared.capabilities().fences());
+        fences.then(|| self.entropy.token())
+    }
+
+    pub(super) async fn raise_fences(
+        self: &Arc<Self>,
+        keys: &[StorageKey],
+        token: Option<Token>,
+    ) -> Changed {
+        let life = self.settings.fence_life();
+        let write = token.map_or(StoreWrite::Evict, |token| StoreWrite::Fence(token, life));
+        self.change(each(keys, write), Author::Caller).await
+    }
+}
+
+fn each<V>(keys: &[StorageKey], write: StoreWrite<V>) -> Writes<V> {
+    keys.iter().cloned().zip(std::iter::repeat_n(write, keys.len())).collect()
+}
+
+/// Fences that end with their write.
+pub(crate) struct OwnFence<V: Send + Sync + 'static> {
     writer: Arc<Writer<V>>,
     keys: Vec<StorageKey>,
-    /// `None` where there are no fences: both ends are then plain evictions.
     token: Option<Token>,
     acknowledged: bool,
     /// With no shared tier, the stamp does the fence's job of noticing other writers.
     stamp: Option<Stamp>,
 }
 
-impl<V: Send + Sync + 'static> Fence<V> {
-    /// Fences `keys`, which are distinct. A store that is out of reach never holds up the write.
-    pub(crate) async fn begin(writer: &Arc<Writer<V>>, keys: Vec<StorageKey>) -> Self {
-        let fences = writer.shared.as_ref().is_some_and(|shared| shared.capabilities().fences());
-        let token = fences.then(|| writer.entropy.token());
-        let mut fence =
-            Self { writer: Arc::clone(writer), keys, token, acknowledged: false, stamp: None };
-        let life = writer.settings.fence_life();
-        let writes =
-            fence.writes(token.map_or(StoreWrite::Evict, |token| StoreWrite::Fence(token, life)));
-        let begun = writer.change(writes, Author::Caller).await;
-        (fence.acknowledged, fence.stamp) =
-            (begun.acknowledged, begun.stamp.filter(|_| fence.keys.len() == 1));
-        fence
+impl<V: Send + Sync + 'static> OwnFence<V> {
+    pub(super) fn new(
+        writer: &Arc<Writer<V>>,
+        keys: Vec<StorageKey>,
+        token: Option<Token>,
+    ) -> Self {
+        Self { writer: Arc::clone(writer), keys, token, acknowledged: false, stamp: None }
     }
 
-    /// Ends a write whose fate is known. `saved` is cached if nothing else touched the key.
-    pub(crate) async fn finish(mut self, saved: Option<Prepared<V>>) -> WriteOutcome {
+    /// `saved` is cached if nothing else touched the key.
+    pub(super) async fn end(mut self, succeeded: bool, saved: Option<Prepared<V>>) -> WriteOutcome {
+        if !succeeded {
+            self.evict_again_later();
+        }
         let lag = self.writer.settings.replica_lag;
         // An unacknowledged fence may have landed after the commit, and after a newer write.
         let saved = saved.filter(|saved| self.acknowledged && lag.is_zero() && saved.is_storable());
@@ -46,19 +93,11 @@ impl<V: Send + Sync + 'static> Fence<V> {
             (None, Some(saved)) if self.stamp.is_some() => saved.write(RecordWrite::Set),
             (None, _) => StoreWrite::Evict,
         };
-        let writes = self.writes(write);
+        let writes = each(&self.keys, write);
         self.keys.clear();
         let terms = saved.into_iter().map(|saved| saved.found.terms).collect();
         let local = LocalChange { expected: self.stamp, terms };
         self.writer.change_with(writes, Author::Caller, local).await.outcome
-    }
-
-    /// Ends a write that has returned. One that returned an error may still commit.
-    pub(crate) async fn end(self, succeeded: bool, saved: Option<Prepared<V>>) -> WriteOutcome {
-        if !succeeded {
-            self.evict_again_later();
-        }
-        self.finish(saved).await
     }
 
     fn evict_again_later(&self) {
@@ -66,14 +105,9 @@ impl<V: Send + Sync + 'static> Fence<V> {
             .backlog
             .evict_after(self.keys.iter().cloned(), self.writer.settings.fence_life());
     }
-
-    fn writes(&self, write: StoreWrite<V>) -> Writes<V> {
-        let writes = std::iter::repeat_n(write, self.keys.len());
-        self.keys.iter().cloned().zip(writes).collect()
-    }
 }
 
-impl<V: Send + Sync + 'static> Drop for Fence<V> {
+impl<V: Send + Sync + 'static> Drop for OwnFence<V> {
     /// The fence stays until it expires, since the commit may be on its way.
     fn drop(&mut self) {
         if self.keys.is_empty() {

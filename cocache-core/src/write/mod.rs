@@ -5,6 +5,7 @@ mod clear;
 mod fence;
 mod restore;
 mod retry;
+mod scoped;
 mod set;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use cocache_api::{__terms::Terms, Error, RecordWrite, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use self::{fence::Fence, restore::RestoreGuard, retry::Retrier};
+pub(crate) use self::{clear::ClearGuard, fence::Fence, restore::RestoreGuard, retry::Retrier};
 use crate::{
     backlog::Backlog,
     bus::Announcer,
@@ -105,7 +106,10 @@ pub(crate) struct Writer<V> {
 
 impl<V: Send + Sync + 'static> Writer<V> {
     pub(crate) async fn evict(self: &Arc<Self>, keys: Vec<StorageKey>) -> WriteOutcome {
-        self.change(evictions(keys), Author::Caller).await.outcome
+        match self.fence_in_scope(keys).await {
+            Ok(outcome) => outcome,
+            Err(keys) => self.change(evictions(keys), Author::Caller).await.outcome,
+        }
     }
 
     fn change(self: &Arc<Self>, writes: Writes<V>, author: Author) -> Unstoppable<'_, Changed> {

@@ -1,12 +1,15 @@
 //! Sends what the backlog holds.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use cocache_api::{ErrorKind, WriteOutcome};
 use tokio::time::Instant;
 
 use super::{Author, Writer, evictions};
-use crate::clock::{Backoff, later};
+use crate::{
+    backlog::Due,
+    clock::{Backoff, later},
+};
 
 const KEYS_PER_RETRY: usize = 1024;
 
@@ -39,7 +42,16 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
 
     /// Evicts the timer's keys that are due `by` then, or all of them.
     pub(crate) async fn evict_due(&self, by: Option<Instant>) {
-        let evict = |keys| self.0.change(evictions(keys), Author::Timer);
+        let key_of = |due| match due {
+            Due::Key(key) => Some(key),
+            Due::Everything => {
+                self.0.backlog.queue.push_clear();
+                None
+            }
+        };
+        let evict = |due: BTreeSet<Due>| {
+            self.0.change(evictions(due.into_iter().filter_map(key_of)), Author::Timer)
+        };
         if let Some(change) = self.0.backlog.timer.take_due(by, evict) {
             change.await;
         }

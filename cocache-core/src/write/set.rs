@@ -9,6 +9,7 @@ use crate::{
     key::{StorageKey, Target},
     local::Declared,
     records::{HeldTags, Keep, Prepared, Recorder},
+    transaction,
 };
 
 impl<V: Send + Sync + 'static> Writer<V> {
@@ -17,6 +18,12 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self: &Arc<Self>,
         entries: Vec<(Target, CacheValue<V>)>,
     ) -> Result<WriteOutcome, Error> {
+        // Its value may never be committed.
+        if transaction::is_open() {
+            return Ok(self
+                .evict(entries.into_iter().map(|(target, _)| target.key).collect())
+                .await);
+        }
         let Some(recorder) = self.recorder.clone() else {
             let plain = entries.into_iter().map(|(target, entry)| (target.key, entry.into()));
             return self.set_prepared(plain.collect()).await;

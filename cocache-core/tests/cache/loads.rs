@@ -235,3 +235,15 @@ async fn every_future_is_send() {
     assert_eq!(send(cache.get_cache(&1)).await.unwrap().unwrap().value(), Some(&NEW));
     send(cache.close()).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn flatten_gives_the_callers_own_error_type() {
+    let cache = cocache_core::CoherentCache::<String, u32>::builder("row").build().await.unwrap();
+    let read = async |key: &str| -> anyhow::Result<_> {
+        let load = || async { anyhow::bail!("the loader's own") };
+        Ok(cache.get_with(key, load).await.map_err(cocache_core::LoadError::flatten)?.is_some())
+    };
+    assert_eq!(read("a").await.unwrap_err().to_string(), "the loader's own");
+    let too_long = read(&"a".repeat(9000)).await.unwrap_err();
+    assert_eq!(too_long.downcast_ref::<cocache_core::Error>().unwrap().kind(), ErrorKind::TooLarge);
+}

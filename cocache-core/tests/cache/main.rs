@@ -3,6 +3,8 @@
 
 mod batches;
 mod closing;
+#[cfg(feature = "serde")]
+mod config;
 mod contention;
 mod failover;
 mod grace;
@@ -15,9 +17,11 @@ mod observing;
 mod outages;
 mod queue;
 mod refresh;
+mod registry;
 mod runtimes;
 mod settings;
 mod tags;
+mod transactions;
 mod trust;
 mod values;
 mod world;

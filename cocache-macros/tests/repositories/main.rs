@@ -1,10 +1,18 @@
 //! What the generated wrappers do. These tests are linted with clippy's pedantic set, and with them
 //! the generated code.
+#![allow(clippy::unused_async, reason = "these tables are in memory")]
 
+mod derive;
 mod forms;
+mod generic;
+mod inherent;
 mod loads;
+mod mocks;
 mod reads;
+mod rows;
+mod several;
 mod spelling;
 mod tags;
+mod transactions;
 mod users;
 mod writes;

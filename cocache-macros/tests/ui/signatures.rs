@@ -16,4 +16,8 @@ trait Repo {
 trait Generic<T> {
 }
 
+#[renamed::cocache(value = String)]
+trait Borrowing<'a> {
+}
+
 fn main() {}

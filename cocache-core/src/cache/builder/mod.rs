@@ -1,5 +1,7 @@
 //! The builder: its parts and its sources here, and its other settings in files by topic.
 
+#[cfg(feature = "serde")]
+mod config;
 mod features;
 mod tuning;
 mod validate;
@@ -11,6 +13,8 @@ use cocache_api::{
     KeyFilter,
 };
 
+#[cfg(feature = "serde")]
+pub use self::config::CacheConfig;
 use super::{
     CoherentCache, Inner,
     context::Carrier,
@@ -27,11 +31,14 @@ use crate::{
 };
 
 /// What the methods of a `#[cocache]` repository need.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Methods {
-    pub(crate) have_tags: bool,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Methods {
+    /// Whether a method names a tag.
+    pub have_tags: bool,
     /// Whether a read can load without its caller.
-    pub(crate) detach: bool,
+    pub detach: bool,
+    /// Whether a write clears the cache.
+    pub clear: bool,
 }
 
 /// Builds a [`CoherentCache`], or the wrapper `T` that `#[cocache]` puts around one. Each setting
@@ -239,8 +246,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             key_tags: self.key_tags,
             sources: Sources::new(Arc::clone(&name), limits, self.source, self.batch_source),
         };
+        if self.methods.is_some_and(|methods| methods.clear) {
+            inner.instance.writer.check_clear()?;
+        }
         if let Some(registry) = self.registry {
-            registry.add(&inner.instance).map_err(named)?;
+            registry.add(&inner.instance, inner.tags.as_ref()).map_err(named)?;
         }
         Ok((self.wrap)(CoherentCache { inner: Arc::new(inner) }))
     }

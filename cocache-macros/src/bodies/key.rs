@@ -1,0 +1,85 @@
+//! A key in a method's body, with the checks that the compiler makes on it.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::{Expr, Ident, Type, spanned::Spanned};
+
+use crate::{
+    attribute::Each,
+    caches::Cache,
+    keys::{Key, at},
+    method::Method,
+    paths::has_word,
+    rules,
+    wrapper::Wrapper,
+};
+
+impl Wrapper<'_> {
+    /// The key, behind a closure that is never called and makes the compiler compare its parts with
+    /// those of the first read of the same entries.
+    pub(super) fn key(&self, method: &Method, key: &Key) -> TokenStream {
+        // A family that has a cache to itself is in that cache's name, and not in its keys.
+        let is_apart = |key: &Key| Cache::of(&self.caches, key).family.is_some();
+        let (support, borrowed) =
+            (&self.support, key.borrowed(is_apart(key).into(), &self.support));
+        let mut keys = self.methods.iter().flat_map(|method| &method.keys);
+        let has_families = keys.any(|key| key.family().is_some() && !is_apart(key));
+        let check = match (rules::first_read(key, self.methods), key.parts.first()) {
+            (Some((read, _)), Some(part))
+                if std::ptr::eq(read, method) && has_families && key.family().is_none() =>
+            {
+                let check = at(part.span(), &quote!(#support::not_text), &self.shape(part));
+                quote!(#check;)
+            }
+            (Some((read, other)), _)
+                if !std::ptr::eq(read, method) && has_plain_arguments(read) =>
+            {
+                self.compare(key, read, other)
+            }
+            _ => return borrowed,
+        };
+        quote!((#support::never(|| { use #support::Peel as _; #check }), #borrowed).1)
+    }
+
+    fn shape(&self, part: &Expr) -> TokenStream {
+        let support = &self.support;
+        let whole = at(part.span(), &quote!(#support::Shape::of), &quote!(&#part));
+        quote_spanned!(part.span()=> #whole.peel().peel().peel())
+    }
+
+    /// Compares each part of `key` with that of `other`, which is the key of `read`.
+    fn compare(&self, key: &Key, read: &Method, other: &Key) -> TokenStream {
+        let (support, cfgs) = (&self.support, &read.cfgs);
+        let name = |(position, part): (usize, &Expr)| {
+            Ident::new(&format!("part{position}"), Span::mixed_site().located_at(part.span()))
+        };
+        let own: Vec<_> = key.parts.iter().enumerate().map(name).collect();
+        let shapes = key.parts.iter().map(|part| self.shape(part));
+        let arguments =
+            unskipped(read).map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
+        let item = read.each().map(|Each { item, collection }| quote!(let #item = #support::imagine_item(#collection.iter());));
+        let checks = own.iter().zip(&other.parts).map(|(own, part)| {
+            let (theirs, compare) =
+                (self.shape(part), at(own.span(), &quote!(#support::same), &quote!(#own)));
+            quote!(let #own = (#own, #theirs); #compare)
+        });
+        quote!(#(let #own = #shapes;)* #(#cfgs)* { #(#arguments)* #item #(#checks;)* })
+    }
+}
+
+fn unskipped(method: &Method) -> impl Iterator<Item = &(Ident, Type)> {
+    method.arguments.iter().filter(|(name, _)| !method.skipped.contains(name))
+}
+
+/// Whether the types of the arguments in its key can be named from another method.
+fn has_plain_arguments(method: &Method) -> bool {
+    let generics = &method.signature.generics;
+    let types = generics.type_params().map(|parameter| &parameter.ident);
+    let constants = generics.const_params().map(|parameter| &parameter.ident);
+    let lifetimes = generics.lifetimes().map(|parameter| &parameter.lifetime.ident);
+    let mut own: Vec<_> = types.chain(constants).chain(lifetimes).map(Ident::to_string).collect();
+    // Without `skip`, the key of a generic method has never been checked, and must go on compiling.
+    let is_checked = own.is_empty() || !method.skipped.is_empty();
+    own.push("impl".to_owned());
+    is_checked && !unskipped(method).any(|(_, kind)| own.iter().any(|word| has_word(kind, word)))
+}

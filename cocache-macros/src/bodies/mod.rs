@@ -1,0 +1,92 @@
+//! The bodies of the generated methods.
+
+mod key;
+mod reads;
+mod writes;
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{GenericParam, Ident, Type};
+
+use crate::{
+    attribute::Role, caches::Cache, forms::Form, method::Method, paths::has_word, wrapper::Wrapper,
+};
+
+impl Method {
+    /// `&self.cache`, with this method's own `self`.
+    fn borrow(&self, Cache { field, .. }: &Cache) -> TokenStream {
+        let this = self.signature.receiver().map(|receiver| receiver.self_token);
+        quote!(&#this.#field)
+    }
+}
+
+impl Wrapper<'_> {
+    /// `None` for a method that has its body from the user or from [`join`](Self::join).
+    pub(crate) fn body(&self, method: &Method) -> Option<TokenStream> {
+        match &method.role {
+            Role::Get => Some(self.get(method)),
+            Role::GetMany(each) => Some(self.get_many(method, each)),
+            Role::Evict(_) | Role::Put => Some(self.write(method)),
+            Role::Forward => {
+                let call = self.call(method, |name, _| quote!(#name));
+                let wait = method.signature.asyncness.map(|_| quote!(.await));
+                let is_unsafe = method.signature.unsafety.is_some();
+                Some(if is_unsafe { quote!(unsafe { #call #wait }) } else { quote!(#call #wait) })
+            }
+            Role::Join(_) | Role::Compose => None,
+        }
+    }
+
+    /// The call of the inner value's method, or of the free function.
+    fn call(
+        &self,
+        method: &Method,
+        argument: impl Fn(&Ident, &Type) -> TokenStream,
+    ) -> TokenStream {
+        let (support, call) = (&self.support, self.call_on(method, None, argument));
+        // A read is boxed as a whole. Only a trait's futures are sure to be `Send`.
+        let is_awaited_here = !method.is_read() && method.signature.asyncness.is_some();
+        let is_generic = method.signature.generics.type_params().next().is_some()
+            || method.arguments.iter().any(|(_, kind)| has_word(kind, "impl"));
+        if is_awaited_here && is_generic && matches!(self.form, Form::Trait(_)) {
+            return quote!(#support::boxed(#call));
+        }
+        call
+    }
+
+    /// The same, on the variable `copy` if there is one.
+    fn call_on(
+        &self,
+        method: &Method,
+        copy: Option<&Ident>,
+        argument: impl Fn(&Ident, &Type) -> TokenStream,
+    ) -> TokenStream {
+        let (inner, name) = (&self.inner, method.name());
+        let function = match self.form {
+            Form::Trait(item) => {
+                let implemented = Self::trait_path(item);
+                quote!(<#inner as #implemented>::#name)
+            }
+            Form::Impl(..) => quote!(<#inner>::#name),
+            Form::Function(_) | Form::Module(_) => quote!(#name),
+        };
+        let receiver =
+            method.signature.receiver().filter(|_| !method.is_function).map(|receiver| {
+                let (this, mutability) = (receiver.self_token, receiver.mutability);
+                match (copy, &receiver.reference) {
+                    (Some(copy), _) => quote!(&#copy),
+                    (None, Some((and, _))) => quote!(#and #mutability #this.inner),
+                    (None, None) => quote!(#this.inner),
+                }
+            });
+        let arguments = method.arguments.iter().map(|(name, kind)| argument(name, kind));
+        let arguments = receiver.into_iter().chain(arguments);
+        let generics =
+            method.signature.generics.params.iter().filter_map(|parameter| match parameter {
+                GenericParam::Type(parameter) => Some(&parameter.ident),
+                GenericParam::Const(parameter) => Some(&parameter.ident),
+                GenericParam::Lifetime(_) => None,
+            });
+        quote!(#function::<#(#generics),*>(#(#arguments),*))
+    }
+}

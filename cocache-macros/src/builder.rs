@@ -1,0 +1,175 @@
+//! How a wrapper is built: by its cache's own builder, or by one that holds a builder for each cache.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Generics, parse_quote};
+
+use crate::{caches::Cache, forms::Form, wrapper::Wrapper};
+
+impl Wrapper<'_> {
+    pub(crate) fn builder(&self) -> TokenStream {
+        let Self { core, name: wrapper, .. } = self;
+        let generics = self.buildable();
+        let (parameters, arguments, bounds) = generics.split_for_impl();
+        let (name_argument, name) = match &self.options.name {
+            Some(name) => (None, quote!(#name)),
+            None => (
+                Some(quote!(name: impl ::core::convert::Into<::std::string::String>,)),
+                quote!(name),
+            ),
+        };
+        let inner_argument = self.inner.as_ref().map(|inner| quote!(inner: #inner));
+        let inner = if self.inner.is_some() { quote!(inner) } else { quote!(()) };
+
+        let (returned, body, together) = if let [only @ Cache { value, .. }] = &self.caches[..] {
+            let wrap = quote!(|cache| Self { inner: #inner.into(), cache, marker: ::core::marker::PhantomData });
+            (
+                quote!(#core::CacheBuilder<#core::RepoKey, #value, Self>),
+                self.start(only, &wrap),
+                None,
+            )
+        } else {
+            let builder = format_ident!("{wrapper}Builder");
+            let fields = self.caches.iter().map(|cache| &cache.field);
+            let starts = self.caches.iter().map(|cache| self.start(cache, &quote!(|cache| cache)));
+            let body = quote!(#builder { inner: #inner, #(#fields: #starts,)* marker: ::core::marker::PhantomData });
+            (quote!(#builder #arguments), body, Some(self.builder_of_several(&generics)))
+        };
+        let accessors = self.accessors();
+        quote! {
+            #[allow(dead_code, private_interfaces, private_bounds, clippy::useless_conversion)]
+            impl #parameters #wrapper #arguments #bounds {
+                /// Starts to build one, with the options of `#[cocache]` as defaults.
+                pub fn builder(#name_argument #inner_argument) -> #returned {
+                    let name: ::std::string::String = #name.into();
+                    #body
+                }
+
+                #accessors
+            }
+
+            #together
+        }
+    }
+
+    fn buildable(&self) -> Generics {
+        let mut generics = self.generics.clone();
+        if let Form::Trait(item) = self.form {
+            let (inner, implemented) = (Self::inner_parameter(), Self::trait_path(item));
+            generics
+                .make_where_clause()
+                .predicates
+                .push(parse_quote!(#inner: #implemented + 'static));
+        }
+        generics
+    }
+
+    /// The name of `cache`, where the variable `name` has the repository's.
+    fn name_of(&self, cache: &Cache) -> TokenStream {
+        let support = &self.support;
+        let of_family = |family| quote!(#support::name_of(&name, #family));
+        cache.family.as_ref().map_or_else(|| quote!(::core::clone::Clone::clone(&name)), of_family)
+    }
+
+    /// The builder of one cache, with the defaults.
+    fn start(&self, cache: &Cache, wrap: &TokenStream) -> TokenStream {
+        let (support, defaults, name) =
+            (&self.support, &self.options.defaults, self.name_of(cache));
+        let have_tags = self.methods.iter().any(|method| !method.tags.is_empty());
+        let detach = self.methods.iter().any(|method| method.loading.detached.is_some());
+        let clear = self.methods.iter().any(|method| cache.is_cleared_by(method));
+        let prefix = self.options.key_prefix.iter().map(|prefix| match &cache.family {
+            Some(family) => format!("{}.{family}:", prefix.value().trim_end_matches(':')),
+            None => prefix.value(),
+        });
+        let methods =
+            quote!(#support::Methods { have_tags: #have_tags, detach: #detach, clear: #clear });
+        quote!(#support::builder(#name, #methods, #wrap) #(.key_prefix(#prefix))* #(#defaults)*)
+    }
+
+    fn builder_of_several(&self, generics: &Generics) -> TokenStream {
+        let Self { core, support, name: wrapper, .. } = self;
+        let (vis, builder, marker) =
+            (self.form.visibility(), format_ident!("{wrapper}Builder"), self.marker_type());
+        let (parameters, arguments, bounds) = generics.split_for_impl();
+        let inner = self.inner.clone().unwrap_or_else(|| quote!(()));
+        let fields: Vec<_> = self.caches.iter().map(|cache| &cache.field).collect();
+        let values: Vec<_> = self.caches.iter().map(|cache| &cache.value).collect();
+        let types: Vec<_> = values
+            .iter()
+            .map(|value| quote!(#core::CacheBuilder<#core::RepoKey, #value>))
+            .collect();
+        let names = self.caches.iter().map(|cache| self.name_of(cache));
+        let doc = format!("Builds the caches of a [`{wrapper}`] together.");
+        quote! {
+            #[doc = #doc]
+            #[must_use = "call `build`"]
+            #[allow(private_bounds)]
+            #vis struct #builder #generics #bounds {
+                inner: #inner,
+                #(#fields: #types,)*
+                marker: #marker,
+            }
+
+            #[allow(dead_code, private_interfaces, private_bounds, clippy::useless_conversion, clippy::trait_duplication_in_bounds)]
+            impl #parameters #builder #arguments #bounds {
+                /// Sets the shared tier and the bus of every cache.
+                pub fn backend(self, backend: &(impl #(#core::Backend<#values> +)* ?::core::marker::Sized)) -> Self {
+                    Self { #(#fields: self.#fields.backend(backend),)* ..self }
+                }
+
+                /// Lets the entries of every cache have tags.
+                pub fn tags(self, tags: &#core::Tags) -> Self {
+                    Self { #(#fields: self.#fields.tags(tags),)* ..self }
+                }
+
+                /// Lists every cache in `registry`.
+                pub fn registry(self, registry: &#core::CacheRegistry) -> Self {
+                    Self { #(#fields: self.#fields.registry(registry),)* ..self }
+                }
+
+                /// Renames the repository. A family's cache is named `{name}.{family}`.
+                pub fn name(self, name: impl ::core::convert::Into<::std::string::String>) -> Self {
+                    let name: ::std::string::String = name.into();
+                    Self { #(#fields: self.#fields.name(#names),)* ..self }
+                }
+
+                #(
+                    /// Changes any setting of this one cache.
+                    pub fn #fields(self, configure: impl ::core::ops::FnOnce(#types) -> #types) -> Self {
+                        Self { #fields: configure(self.#fields), ..self }
+                    }
+                )*
+
+                /// Builds every cache.
+                ///
+                /// # Errors
+                ///
+                /// That of the first cache which cannot be built. The others are then closed.
+                pub async fn build(self) -> ::core::result::Result<#wrapper #arguments, #core::Error> {
+                    let (#(#fields),*) = #support::join!(#(self.#fields.build()),*);
+                    ::core::result::Result::Ok(#wrapper { inner: self.inner.into(), #(#fields: #fields?,)* marker: self.marker })
+                }
+            }
+
+            #[automatically_derived]
+            impl #parameters ::core::fmt::Debug for #builder #arguments #bounds {
+                fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                    f.debug_struct(::core::stringify!(#builder)).finish_non_exhaustive()
+                }
+            }
+
+            #[allow(dead_code, private_bounds)]
+            impl #parameters #wrapper #arguments #bounds {
+                /// Closes every cache, side by side.
+                ///
+                /// # Errors
+                ///
+                /// Lists the evictions that could not be delivered.
+                pub async fn close(&self) -> ::core::result::Result<(), #core::CloseError> {
+                    #support::close_all(::std::vec![#(::std::boxed::Box::pin(self.#fields.close())),*]).await
+                }
+            }
+        }
+    }
+}

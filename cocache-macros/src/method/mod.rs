@@ -1,0 +1,210 @@
+//! One method of the repository.
+
+mod check;
+
+use proc_macro2::Span;
+use quote::format_ident;
+use syn::{
+    Attribute, Block, Error, Expr, FnArg, Ident, LitStr, Pat, Result, Signature, Type, Visibility,
+    ext::IdentExt, parse_quote, spanned::Spanned,
+};
+
+use crate::{
+    attribute::{CacheAttribute, Each, Role},
+    keys::Key,
+    loading::Loading,
+    tags::TagExpr,
+};
+
+/// The variable by which a write's key refers to what the write returned.
+pub(crate) const RESULT: &str = "result";
+
+/// A function as the user wrote it.
+pub(crate) struct Function<'a> {
+    pub(crate) attributes: &'a mut Vec<Attribute>,
+    /// `None` in a trait, where a function without `self` keeps its signature.
+    pub(crate) visibility: Option<&'a Visibility>,
+    pub(crate) signature: Signature,
+    pub(crate) body: Option<&'a Block>,
+}
+
+/// Its options are those of [`CacheAttribute`].
+pub(crate) struct Method {
+    pub(crate) role: Role,
+    /// Whether it has a `#[cache]` attribute.
+    pub(crate) annotated: bool,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) tags: Vec<TagExpr>,
+    pub(crate) only_tags: bool,
+    pub(crate) loading: Loading,
+    pub(crate) skipped: Vec<Ident>,
+    pub(crate) value: Option<Type>,
+    pub(crate) by: Option<Key>,
+    pub(crate) clears: Vec<Option<LitStr>>,
+    pub(crate) in_transaction: Option<Ident>,
+    /// As the wrapper has it, with every argument as a plain name.
+    pub(crate) signature: Signature,
+    /// With the user's patterns, which the user's body needs.
+    pub(crate) written: Signature,
+    /// Whether only the wrapper's method has a `self`.
+    pub(crate) is_function: bool,
+    pub(crate) visibility: Option<Visibility>,
+    pub(crate) arguments: Vec<(Ident, Type)>,
+    pub(crate) cfgs: Vec<Attribute>,
+    pub(crate) docs: Vec<Attribute>,
+    pub(crate) body: Option<Block>,
+}
+
+impl Method {
+    /// Removes the `#[cache]` attribute from `function`, even if it is wrong.
+    pub(crate) fn take_from(function: Function<'_>) -> Result<Self> {
+        let Function { attributes, visibility, mut signature, body } = function;
+        let own: Vec<_> = attributes.extract_if(.., |attribute| is_cache(attribute)).collect();
+        let named = |name: &str| {
+            attributes.iter().filter(|attribute| attribute.path().is_ident(name)).cloned().collect()
+        };
+        let attribute = match &own[..] {
+            [] => CacheAttribute::new(signature.ident.clone(), Role::Forward),
+            [attribute] => attribute.parse_args()?,
+            [_, second, ..] => {
+                let fault = "a method has one `#[cache]`; for more keys, write `#[cache(evict, key = a, key = b)]`";
+                return Err(Error::new_spanned(second, fault));
+            }
+        };
+        let is_function = visibility.is_some() && signature.receiver().is_none();
+        if is_function {
+            signature.inputs.insert(0, parse_quote!(&self));
+        }
+        let mut method = Self {
+            role: attribute.role,
+            annotated: !own.is_empty(),
+            keys: attribute.keys.into_iter().map(Key::written).collect(),
+            tags: attribute.tags,
+            only_tags: attribute.only_tags,
+            loading: attribute.loading,
+            skipped: attribute.skipped,
+            value: attribute.value,
+            by: attribute.by.map(Key::written),
+            clears: attribute.clears,
+            in_transaction: attribute.in_transaction,
+            written: signature.clone(),
+            arguments: name_arguments(&mut signature),
+            signature,
+            is_function,
+            visibility: visibility.cloned(),
+            cfgs: named("cfg"),
+            docs: named("doc"),
+            body: body.cloned(),
+        };
+        method.check_options(&attribute.word)?;
+        method.complete_keys(&attribute.word);
+        method.check_keys(&attribute.word)?;
+        Ok(method)
+    }
+
+    /// The family of a read's key.
+    pub(crate) fn family(&self) -> Option<String> {
+        self.keys.first()?.family()
+    }
+
+    pub(crate) fn name(&self) -> &Ident {
+        &self.signature.ident
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        matches!(self.role, Role::Get | Role::GetMany(_))
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.role, Role::Evict(_) | Role::Put)
+    }
+
+    pub(crate) fn each(&self) -> Option<&Each> {
+        match &self.role {
+            Role::GetMany(each) | Role::Evict(Some(each)) => Some(each),
+            _ => None,
+        }
+    }
+
+    /// The loop that `key` stands in.
+    pub(crate) fn each_of(&self, key: &Key) -> Option<&Each> {
+        self.each().filter(|each| key.mention(&each.item.to_string()).is_some())
+    }
+
+    /// The use of `result` through which `key` depends on what the method returns.
+    pub(crate) fn result_in(&self, key: &Key) -> Option<Ident> {
+        let collection = self
+            .each_of(key)
+            .map(|each| each.collection.clone())
+            .filter(|collection| collection == RESULT);
+        collection.or_else(|| key.mention(RESULT)).filter(|_| self.argument(RESULT).is_none())
+    }
+
+    /// The loop that `tag` stands in.
+    pub(crate) fn each_of_tag(&self, tag: &TagExpr) -> Option<&Each> {
+        self.each().filter(|each| tag.mention(&each.item.to_string()).is_some())
+    }
+
+    /// The use of `result` through which `tag` depends on what the method returns.
+    pub(crate) fn result_in_tag(&self, tag: &TagExpr) -> Option<Ident> {
+        let collection = self.each_of_tag(tag).map(|each| each.collection.clone());
+        collection
+            .filter(|name| name == RESULT)
+            .or_else(|| tag.mention(RESULT))
+            .filter(|_| self.argument(RESULT).is_none())
+    }
+
+    pub(crate) fn argument(&self, name: &str) -> Option<&Type> {
+        self.arguments.iter().find(|(argument, _)| argument == name).map(|(_, kind)| kind)
+    }
+
+    pub(crate) fn output(&self) -> Type {
+        match &self.signature.output {
+            syn::ReturnType::Type(_, output) => (**output).clone(),
+            syn::ReturnType::Default => syn::parse_quote_spanned!(self.name().span()=> ()),
+        }
+    }
+
+    /// Without a `key`, that is all the arguments which are not skipped. A read with a cache of its
+    /// own and no family takes its name as one.
+    fn complete_keys(&mut self, word: &Ident) {
+        let evicts_tags = matches!(self.role, Role::Evict(_)) && !self.tags.is_empty();
+        let needs_key = (self.is_read() || self.is_write()) && !evicts_tags && word != "clear";
+        if needs_key && self.keys.is_empty() {
+            let each = self.each();
+            let kept = self.arguments.iter().filter(|(name, _)| !self.skipped.contains(name));
+            let names = kept.map(|(name, _)| {
+                each.filter(|each| each.collection == *name).map_or(name, |each| &each.item)
+            });
+            self.keys = vec![Key::of_arguments(names, word)];
+        }
+        if self.value.is_some() && self.family().is_none() {
+            let family = LitStr::new(&self.name().unraw().to_string(), self.name().span());
+            let family: Expr = parse_quote!(#family);
+            self.keys[0].parts.insert(0, family);
+        }
+    }
+}
+
+fn name_arguments(signature: &mut Signature) -> Vec<(Ident, Type)> {
+    let typed = signature
+        .inputs
+        .iter_mut()
+        .filter_map(|input| if let FnArg::Typed(typed) = input { Some(typed) } else { None });
+    let name = |(position, typed): (usize, &mut syn::PatType)| {
+        let name = match &*typed.pat {
+            Pat::Ident(pattern) => pattern.ident.clone(),
+            pattern => format_ident!(
+                "argument{position}",
+                span = Span::mixed_site().located_at(pattern.span())
+            ),
+        };
+        *typed.pat = parse_quote!(#name);
+        (name, (*typed.ty).clone())
+    };
+    typed.enumerate().map(name).collect()
+}
+
+pub(crate) fn is_cache(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("cache")
+}
