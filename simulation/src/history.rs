@@ -4,6 +4,8 @@ pub type Key = usize;
 pub type Millis = u64;
 /// Counts the commits of one key.
 pub type Version = usize;
+/// The version of a row that only its own transaction may see.
+pub const UNCOMMITTED: Version = Version::MAX;
 /// An instance that crashes comes back under a new number.
 pub type InstanceId = usize;
 

@@ -41,4 +41,10 @@ pub enum Rule {
     GraceChecksTags,
     /// Replacing an old entry needs a lease that an eviction takes along
     RefreshLease,
+    /// A write in a transaction scope keeps its fence until the scope ends
+    ScopeFences,
+    /// A read in a transaction scope shares no load and fills nothing
+    ScopeReads,
+    /// The fences of a long transaction are renewed
+    Renewal,
 }

@@ -14,7 +14,7 @@ use crate::{
     catalog::CatalogRepo,
     error::{Answer, Failure},
     orders::{self, Order, OrderRepo},
-    products::{Product, ProductRepo},
+    products::{self, Product, ProductRepo},
     sellers::Seller,
     shop::Shop,
 };
@@ -25,7 +25,7 @@ type Shared = State<Arc<Shop>>;
 
 pub fn routes(shop: Arc<Shop>) -> Router {
     Router::new()
-        .route("/products", get(products))
+        .route("/products", get(products).put(save_all))
         .route("/products/{id}", get(product).put(save).delete(delete))
         .route("/products/{id}/detail", get(detail))
         .route("/products/{id}/views", get(views).post(count_view))
@@ -72,12 +72,32 @@ async fn save(
     Json(fields): Json<Fields>,
 ) -> Answer<Json<Product>> {
     let Fields { name, price_cents, seller_id } = fields;
-    if name.contains('\0') {
-        return Err(Failure::bad_request("`name` must not hold a NUL character"));
-    }
     let product = Product { id, name, price_cents, seller_id };
+    check_name(&product)?;
     shop.products.save(&product).await?;
     Ok(Json(product))
+}
+
+async fn save_all(
+    State(shop): Shared,
+    Json(all): Json<Vec<Product>>,
+) -> Answer<Json<Vec<Product>>> {
+    if all.len() > MAX_IDS {
+        return Err(Failure::bad_request(format!("one request saves up to {MAX_IDS} products")));
+    }
+    all.iter().try_for_each(check_name)?;
+    if let Some(Product { id, .. }) = products::save_all(&shop.products, &all).await? {
+        let cause = format!("product {id} has a negative price, so none was saved");
+        return Err(Failure(StatusCode::UNPROCESSABLE_ENTITY, cause));
+    }
+    Ok(Json(all))
+}
+
+fn check_name(product: &Product) -> Answer<()> {
+    if product.name.contains('\0') {
+        return Err(Failure::bad_request("`name` must not hold a NUL character"));
+    }
+    Ok(())
 }
 
 async fn delete(State(shop): Shared, Path(id): Path<i64>) -> Answer<StatusCode> {
@@ -128,7 +148,7 @@ async fn order(State(shop): Shared, Path(id): Path<i64>) -> Answer<Json<Order>> 
 }
 
 async fn pay(State(shop): Shared, Path(id): Path<i64>) -> Answer<Json<Order>> {
-    let was_pending = orders::pay(&shop.orders, id).await?;
+    let was_pending = orders::pay(&shop.orders, &shop.pool, id).await?;
     let order = order(State(shop), Path(id)).await?;
     was_pending
         .then_some(order)

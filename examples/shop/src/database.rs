@@ -2,6 +2,8 @@
 
 use sqlx::{AnyPool, AssertSqlSafe, Result, raw_sql};
 
+pub type Transaction = sqlx::Transaction<'static, sqlx::Any>;
+
 /// Each table's name, its columns, and the rows that it starts with.
 const TABLES: [(&str, &str, Option<&str>); 5] = [
     (

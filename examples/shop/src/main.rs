@@ -40,7 +40,7 @@ struct Args {
     /// `sqlite://FILE` or `postgres://...` [default: a temporary SQLite file]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// A pause after each read and each commit of a product, which makes races easy to see
+    /// A pause after each statement and each commit on products, which makes races easy to see
     #[arg(long, value_name = "N", default_value_t = 0)]
     source_delay_ms: u64,
     #[command(flatten)]

@@ -1,8 +1,10 @@
 //! The cache shows an order. Whether it may be paid is for the database to decide.
 
-use cocache_core::cocache;
+use cocache_core::{cocache, transaction};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyPool, FromRow, Result, query, query_as};
+
+use crate::database::Transaction;
 
 #[derive(Clone, Serialize, Deserialize, FromRow)]
 pub struct Order {
@@ -15,6 +17,10 @@ pub struct Order {
 pub trait OrderRepo {
     #[cache(get)]
     async fn find(&self, id: i64) -> Result<Option<Order>>;
+
+    /// Returns whether the order was pending.
+    #[cache(evict, skip(tx), in_transaction)]
+    async fn mark_paid(&self, tx: &mut Transaction, id: i64) -> Result<bool>;
 }
 
 pub struct SqlOrders(pub AnyPool);
@@ -26,21 +32,23 @@ impl OrderRepo for SqlOrders {
             .fetch_optional(&self.0)
             .await
     }
+
+    async fn mark_paid(&self, tx: &mut Transaction, id: i64) -> Result<bool> {
+        let paid = query("UPDATE orders SET status = 'PAID' WHERE id = $1 AND status = 'PENDING'");
+        Ok(paid.bind(id).execute(&mut **tx).await?.rows_affected() == 1)
+    }
 }
 
-/// Returns whether the order was pending. An error drops the guard, which is safe.
-pub async fn pay(orders: &CachedOrderRepo<SqlOrders>, id: i64) -> Result<bool> {
-    let write = orders.cache().begin_write([&id]).await;
-    let mut transaction = orders.inner().0.begin().await?;
-    let paid = query("UPDATE orders SET status = 'PAID' WHERE id = $1 AND status = 'PENDING'");
-    let was_pending = paid.bind(id).execute(&mut *transaction).await?.rows_affected() == 1;
-    if was_pending {
-        query("INSERT INTO payments (order_id) VALUES ($1)")
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?;
-    }
-    transaction.commit().await?;
-    write.finish().await;
-    Ok(was_pending)
+/// Returns whether the order was pending.
+pub async fn pay(orders: &impl OrderRepo, pool: &AnyPool, id: i64) -> Result<bool> {
+    transaction(async {
+        let mut tx = pool.begin().await?;
+        let was_pending = orders.mark_paid(&mut tx, id).await?;
+        if was_pending {
+            query("INSERT INTO payments (order_id) VALUES ($1)").bind(id).execute(&mut *tx).await?;
+        }
+        tx.commit().await?;
+        Ok(was_pending)
+    })
+    .await
 }

@@ -1,10 +1,13 @@
 use std::{collections::HashMap, time::Duration};
 
-use cocache_core::{JoinValue, cocache};
+use cocache_core::{JoinValue, cocache, transaction};
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyPool, AssertSqlSafe, FromRow, Result, query, query_as};
+use sqlx::{Any, AnyPool, AssertSqlSafe, Executor, FromRow, Result, query, query_as};
 
-use crate::sellers::{Seller, SellerRepo};
+use crate::{
+    database::Transaction,
+    sellers::{Seller, SellerRepo},
+};
 
 #[derive(Clone, Serialize, Deserialize, FromRow)]
 pub struct Product {
@@ -32,9 +35,34 @@ pub trait ProductRepo {
     #[cache(evict, key = product.id, tag = ("product", product.id), tag = ("seller", product.seller_id))]
     async fn save(&self, product: &Product) -> Result<()>;
 
+    #[cache(evict, key = product.id, tag = ("product", product.id), tag = ("seller", product.seller_id), in_transaction)]
+    async fn save_in(&self, tx: &mut Transaction, product: &Product) -> Result<()>;
+
     /// Returns whether there was one.
     #[cache(evict, key = id, tag = ("product", id))]
     async fn delete(&self, id: i64) -> Result<bool>;
+}
+
+/// Saves all of `all`, or none if one has a negative price, which it then returns.
+pub async fn save_all<'p>(
+    products: &CachedProductRepo<SqlProducts>,
+    all: &'p [Product],
+) -> Result<Option<&'p Product>> {
+    // In one order, so that two requests cannot deadlock. If an id repeats, its last row counts.
+    let (table, mut in_order) = (products.inner(), all.iter().collect::<Vec<_>>());
+    in_order.sort_by_key(|product| product.id);
+    transaction(async {
+        let mut tx = table.pool.begin().await?;
+        for product in in_order {
+            if product.price_cents < 0 {
+                return tx.rollback().await.map(|()| Some(product));
+            }
+            products.save_in(&mut tx, product).await?;
+        }
+        tx.commit().await?;
+        table.linger(None).await
+    })
+    .await
 }
 
 #[derive(Clone)]
@@ -49,6 +77,20 @@ impl SqlProducts {
             tokio::time::sleep(self.delay).await;
         }
         Ok(result)
+    }
+
+    async fn upsert(&self, db: impl Executor<'_, Database = Any>, product: &Product) -> Result<()> {
+        query(
+            "INSERT INTO products (id, name, price_cents, seller_id) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (id) DO UPDATE SET name = $2, price_cents = $3, seller_id = $4",
+        )
+        .bind(product.id)
+        .bind(&product.name)
+        .bind(product.price_cents)
+        .bind(product.seller_id)
+        .execute(db)
+        .await?;
+        self.linger(()).await
     }
 }
 
@@ -69,17 +111,11 @@ impl ProductRepo for SqlProducts {
     }
 
     async fn save(&self, product: &Product) -> Result<()> {
-        query(
-            "INSERT INTO products (id, name, price_cents, seller_id) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (id) DO UPDATE SET name = $2, price_cents = $3, seller_id = $4",
-        )
-        .bind(product.id)
-        .bind(&product.name)
-        .bind(product.price_cents)
-        .bind(product.seller_id)
-        .execute(&self.pool)
-        .await?;
-        self.linger(()).await
+        self.upsert(&self.pool, product).await
+    }
+
+    async fn save_in(&self, tx: &mut Transaction, product: &Product) -> Result<()> {
+        self.upsert(&mut **tx, product).await
     }
 
     async fn delete(&self, id: i64) -> Result<bool> {

@@ -37,7 +37,7 @@ pub struct Shop {
     pub orders: CachedOrderRepo<SqlOrders>,
     pub views: Views,
     pub caches: CacheRegistry,
-    tags: Tags,
+    pub pool: AnyPool,
 }
 
 impl Shop {
@@ -71,19 +71,17 @@ impl Shop {
             catalog,
             sellers,
             orders,
-            views: views::queue(&views, pool)?,
+            views: views::queue(&views, pool.clone())?,
             caches: wiring.caches,
-            tags,
+            pool,
         })
     }
 
     /// The queue goes first, because its last batch still needs its cache.
     pub async fn close(&self) -> Result<()> {
-        let mut outcome = self.views.close().await.map_err(anyhow::Error::from);
-        for cache in self.caches.caches() {
-            outcome = outcome.and(cache.close().await.map_err(Into::into));
-        }
-        outcome.and(self.tags.close().await.map_err(Into::into))
+        let (views, caches) = (self.views.close().await, self.caches.close().await);
+        views?;
+        Ok(caches?)
     }
 }
 

@@ -1,5 +1,7 @@
 //! An instance, and everything that a service does with one.
 
+mod transactions;
+
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use cocache_core::{
@@ -15,7 +17,7 @@ use tokio::time::timeout;
 
 use crate::{
     attempt::{Attempt, UnknownFate},
-    history::{Ending, Fence, Key, Moment, Read, Version},
+    history::{Ending, Fence, Key, Moment, Read, UNCOMMITTED, Version},
     link::{Link, TagLink},
     local::Unwatched,
     rule::Rule,
@@ -154,7 +156,8 @@ impl Client {
             12..17 => self.fenced(&[key], Strategy::WriteThrough).await,
             17..19 => self.fenced(&some_keys, Strategy::Guard).await,
             19 => self.write_behind(key).await,
-            20..35 => self.read_with_loader(key).await,
+            20..23 => self.transact(&some_keys).await,
+            23..35 => self.read_with_loader(key).await,
             35..50 => self.read(&some_keys).await,
             _ => self.read(&[key]).await,
         }
@@ -210,6 +213,9 @@ impl Client {
             Ok(rows) => {
                 for (&key, row) in keys.iter().zip(rows) {
                     match row.map(|row| row.version).or_else(|| self.world.latest_deletion(key)) {
+                        Some(UNCOMMITTED) => {
+                            fail(format!("a read of {key} that was never committed"));
+                        }
                         Some(version) => {
                             let (instance, ended) = (self.link.id, self.world.millis());
                             let read = Read { instance, key, began, ended, version };

@@ -64,6 +64,17 @@ fn needs_no_lease(world: &World, token: Token) -> bool {
         || (!world.keeps(Rule::RefreshLease) && world.state().record_leases.contains(&token))
 }
 
+fn key_of(storage_key: &str) -> Option<Key> {
+    storage_key.strip_prefix(PREFIX)?.parse().ok()
+}
+
+fn is_renewal(world: &World, storage_key: &str, token: Token) -> bool {
+    let writers = &world.state().writers;
+    key_of(storage_key)
+        .and_then(|key| writers.get(&key))
+        .is_some_and(|tokens| tokens.contains(&token))
+}
+
 fn without_metadata(write: StoreWrite<Row>) -> StoreWrite<Row> {
     match write {
         StoreWrite::Record(RecordWrite::Set, record) => StoreWrite::Set(record.entry),
@@ -85,10 +96,15 @@ async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Resu
         }
         StoreWrite::Fill(_, entry) if !world.keeps(Rule::Leases) => StoreWrite::Set(entry),
         StoreWrite::Fence(..) if !world.keeps(Rule::Fences) => StoreWrite::Evict,
+        StoreWrite::Fence(token, _)
+            if !world.keeps(Rule::Renewal) && is_renewal(world, storage_key, token) =>
+        {
+            return Ok(true);
+        }
         write => write,
     };
     let (applied, now) = (effective.apply(&world.store(), storage_key).await?, world.now());
-    let Some(key) = storage_key.strip_prefix(PREFIX).and_then(|key| key.parse::<Key>().ok()) else {
+    let Some(key) = key_of(storage_key) else {
         return Ok(applied);
     };
     let write = without_metadata(write);

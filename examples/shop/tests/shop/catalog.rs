@@ -1,5 +1,3 @@
-use std::pin::pin;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 use sqlx::AnyPool;
@@ -23,7 +21,7 @@ async fn stored(pool: &AnyPool, seller: i64) -> Vec<i64> {
 }
 
 /// Reads the list until it is a local hit, and returns it.
-async fn cached(shop: &Shop, seller: i64) -> Vec<i64> {
+pub async fn cached(shop: &Shop, seller: i64) -> Vec<i64> {
     eventually("the list is cached", async || {
         let hits = shop.stat("catalog", "local_hits").await;
         listed(shop, seller).await;
@@ -53,35 +51,17 @@ async fn every_list_is_right_after_racing_moves_and_a_writer_killed_after_its_co
     database: &Database,
 ) {
     let redis = RedisServer::start();
-    let start = async |delay| {
-        Shop::start(&[
-            "--redis",
-            &redis.url(),
-            "--database",
-            &database.url(),
-            "--source-delay-ms",
-            delay,
-        ])
-        .await
-    };
+    let start = |delay| Shop::join(&redis, database, delay);
     // The third never gets past its commit.
     let (a, b, doomed) = tokio::join!(start("0"), start("3"), start("600000"));
     let pool = database.connect().await;
     for shop in [&a, &b] {
         assert_eq!([cached(shop, 1).await, cached(shop, 7).await], [vec![1, 2], vec![]]);
     }
-    eventually("the third has joined", async || doomed.product_stat("degraded").await == false)
-        .await;
 
-    let kill = async {
-        let Shop { process, api, .. } = doomed;
-        let mut write = pin!(api.call(Method::PUT, "/products/1", sold_by(7)));
-        tokio::select! {
-            answer = &mut write => panic!("the write has ended: {answer:?}"),
-            () = eventually("it has committed", async || stored(&pool, 7).await == [1]) => {}
-        }
-        drop(process);
-    };
+    let moved = sold_by(7).unwrap();
+    let kill =
+        doomed.kill_after_commit("/products/1", moved, async || stored(&pool, 7).await == [1]);
     let traffic = async |shop: &Shop, seed| {
         let mut dice = fastrand::Rng::with_seed(seed);
         for _ in 0..100 {

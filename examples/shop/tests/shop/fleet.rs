@@ -1,6 +1,3 @@
-use std::pin::pin;
-
-use reqwest::Method;
 use serde_json::json;
 use sqlx::AnyPool;
 use testbed::{RedisServer, eventually};
@@ -11,7 +8,7 @@ use crate::{Database, on_both_databases, process::Shop};
 const CONTESTED: i64 = 1;
 const PRODUCTS: i64 = 6;
 
-async fn stored_price(pool: &AnyPool, id: i64) -> Option<i64> {
+pub async fn stored_price(pool: &AnyPool, id: i64) -> Option<i64> {
     let price = sqlx::query_scalar("SELECT price_cents FROM products WHERE id = $1");
     price.bind(id).fetch_optional(pool).await.unwrap()
 }
@@ -31,17 +28,7 @@ async fn the_survivors_of_a_kill_between_commit_and_eviction_equal_the_database(
     database: &Database,
 ) {
     let redis = RedisServer::start();
-    let start = async |delay| {
-        Shop::start(&[
-            "--redis",
-            &redis.url(),
-            "--database",
-            &database.url(),
-            "--source-delay-ms",
-            delay,
-        ])
-        .await
-    };
+    let start = |delay| Shop::join(&redis, database, delay);
     // The third never gets past its commit.
     let (a, b, doomed) = tokio::join!(start("0"), start("3"), start("600000"));
     let (pool, survivors) = (database.connect().await, [&a, &b]);
@@ -51,21 +38,13 @@ async fn the_survivors_of_a_kill_between_commit_and_eviction_equal_the_database(
         };
         eventually("the old price is cached", is_cached).await;
     }
-    eventually("the third has joined", async || doomed.product_stat("degraded").await == false)
-        .await;
 
-    let kill = async {
-        let Shop { process, api, .. } = doomed;
-        let fields = json!({ "name": "Kettle", "price_cents": 1, "seller_id": 1 });
-        let path = format!("/products/{CONTESTED}");
-        let mut write = pin!(api.call(Method::PUT, &path, Some(fields)));
-        tokio::select! {
-            answer = &mut write => panic!("the write has ended: {answer:?}"),
-            () = eventually("it has committed", async || stored_price(&pool, CONTESTED).await == Some(1)) => {}
-        }
-        // While the request is still open, or the shop would see it cancelled and evict.
-        drop(process);
-    };
+    let (path, fields) = (
+        format!("/products/{CONTESTED}"),
+        json!({ "name": "Kettle", "price_cents": 1, "seller_id": 1 }),
+    );
+    let kill = doomed
+        .kill_after_commit(&path, fields, async || stored_price(&pool, CONTESTED).await == Some(1));
     tokio::join!(kill, traffic(&a, 1), traffic(&a, 2), traffic(&b, 3), traffic(&b, 4));
 
     for shop in survivors {

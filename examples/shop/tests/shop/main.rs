@@ -1,5 +1,6 @@
 //! Real shop processes, over HTTP, on real databases.
 
+mod batches;
 mod catalog;
 mod fleet;
 mod process;

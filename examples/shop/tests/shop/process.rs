@@ -1,8 +1,13 @@
-use std::process::{Command, Stdio};
+use std::{
+    pin::pin,
+    process::{Command, Stdio},
+};
 
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
-use testbed::{Port, Process, eventually};
+use testbed::{Port, Process, RedisServer, eventually};
+
+use crate::Database;
 
 pub struct Shop {
     pub process: Process,
@@ -31,6 +36,39 @@ impl Shop {
         })
         .await;
         Self { process, api, admin }
+    }
+
+    /// One of a fleet, which pauses for `delay_ms`. It returns once it has reached Redis.
+    pub async fn join(redis: &RedisServer, database: &Database, delay_ms: &str) -> Self {
+        let (redis, database) = (redis.url(), database.url());
+        let shop = Self::start(&[
+            "--redis",
+            &redis,
+            "--database",
+            &database,
+            "--source-delay-ms",
+            delay_ms,
+        ])
+        .await;
+        eventually("it has joined", async || shop.product_stat("degraded").await == false).await;
+        shop
+    }
+
+    /// Sends a `PUT`, and SIGKILL as soon as that has committed.
+    pub async fn kill_after_commit(
+        self,
+        path: &str,
+        body: Value,
+        has_committed: impl AsyncFnMut() -> bool,
+    ) {
+        let Self { process, api, .. } = self;
+        let mut write = pin!(api.call(Method::PUT, path, Some(body)));
+        tokio::select! {
+            answer = &mut write => panic!("the write has ended: {answer:?}"),
+            () = eventually("it has committed", has_committed) => {}
+        }
+        // While the request is still open, or the shop would see it cancelled and evict.
+        drop(process);
     }
 
     /// Returns whether it exited with success.
