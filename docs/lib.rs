@@ -10,6 +10,12 @@ mod pages {
     mod the_macro {}
     #[doc = include_str!("writes.md")]
     mod writes {}
+    #[doc = include_str!("repositories.md")]
+    mod repositories {}
+    #[doc = include_str!("transactions.md")]
+    mod transactions {}
+    #[doc = include_str!("testing.md")]
+    mod testing {}
     #[doc = include_str!("tags.md")]
     mod tags {}
     #[doc = include_str!("grace.md")]
