@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use cocache_core::CacheStore;
+use futures_util::FutureExt;
+
 use crate::{
     history::{Ending, Key, Version, Write},
     link::Link,
-    world::World,
+    world::{PREFIX, World},
 };
 
 /// The history's records of one write, one for each of its keys.
@@ -36,6 +39,15 @@ impl Attempt {
             self.world.state().history.writes[record].commit = Some((version, self.world.millis()));
         }
         version
+    }
+
+    /// Notes for which keys the store has an entry right now.
+    pub fn note_exposure(&self) {
+        let store = self.world.store();
+        self.each(|write| {
+            let key = format!("{PREFIX}{}", write.key);
+            write.exposed = matches!(store.get(&key).now_or_never(), Some(Ok(Some(_))));
+        });
     }
 
     pub fn end(&self, ending: Ending) {

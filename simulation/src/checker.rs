@@ -74,11 +74,7 @@ pub fn check(history: &History) -> Result<Tally, Violation> {
         tally.require(Promise::NoStaleFill, fill.loaded > fill.last_eviction, fill)?;
     }
     for stampede in &history.stampedes {
-        if history
-            .trouble
-            .iter()
-            .all(|(from, until)| *until < stampede.began || *from > stampede.ended)
-        {
+        if is_calm(history, stampede.began, stampede.ended) {
             tally.require(Promise::OneLoad, stampede.loads == 1, stampede)?;
         }
     }
@@ -86,6 +82,10 @@ pub fn check(history: &History) -> Result<Tally, Violation> {
         check_write(history, write, &mut tally)?;
     }
     Ok(tally)
+}
+
+fn is_calm(history: &History, began: Millis, ended: Millis) -> bool {
+    history.trouble.iter().all(|(from, until)| *until < began || *from > ended)
 }
 
 /// No read that a promise covers may give a version from before this write.
@@ -99,6 +99,10 @@ fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<()
         announced(history, write, committed).map(|at| if lag == 0 { at } else { at + settling });
     let fenced = protected(history, write, committed);
     let relapses = relapses(history, write, committed, announced);
+    // Such an entry would be left stale if the writer died now, which chance alone seldom arranges.
+    if fenced.is_some_and(|asked| is_calm(history, asked, committed)) {
+        tally.require(Promise::CrashSafeWrites, !write.exposed, write)?;
+    }
 
     let is_excused = |read: &Read| history.overtaken_sets.contains(&(read.key, read.version));
     for read in history.reads.iter().filter(|read| read.key == write.key && !is_excused(read)) {

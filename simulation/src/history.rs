@@ -55,6 +55,8 @@ pub struct Write {
     pub key: Key,
     pub fence: Option<Fence>,
     pub commit: Option<(Version, Millis)>,
+    /// Whether the store had an entry for the key at the commit, where a fence should have stood.
+    pub exposed: bool,
     /// When the call returned, with the commit behind it.
     pub returned: Option<Moment>,
     pub ending: Option<(Ending, Millis)>,

@@ -20,10 +20,11 @@ impl Client {
         let (world, attempt) =
             (&self.world, Attempt::new(&self.world, &self.link, keys.iter().copied()));
         let (asked, queued) = (world.millis(), self.queued_writes());
+        let by_tag = self.tags.is_some() && world.one_in(3);
         let unknown_fate = UnknownFate(Some(&attempt));
         let scope = transaction(async {
             for &key in keys {
-                self.run(Rule::ScopeFences, self.clone().write_in_scope(key)).await?;
+                self.run(Rule::ScopeFences, self.clone().write_in_scope(key, by_tag)).await?;
                 self.run(Rule::ScopeReads, self.clone().read_own_row(key)).await?;
             }
             pause(if world.one_in(6) {
@@ -36,6 +37,19 @@ impl Client {
             if world.one_in(4) {
                 return Ok(false);
             }
+            // A commit that is on its way lands whatever becomes of its writer.
+            let (committing, delay, exists) =
+                (attempt.clone(), world.latency(1000), world.keeps_row());
+            let commit = tokio::spawn(async move {
+                pause(delay).await;
+                if !by_tag {
+                    committing.note_exposure();
+                }
+                committing.commit(exists)
+            });
+            if world.one_in(10) {
+                return Err(io::Error::other("injected"));
+            }
             let passed = world.millis();
             let fence = Fence {
                 asked: asked.max(passed.saturating_sub(RENEWED_WITHIN)),
@@ -43,16 +57,6 @@ impl Client {
                 claimed: false,
             };
             attempt.each(|write| write.fence = world.setup.leases.then_some(fence));
-            // A commit that is on its way lands whatever becomes of its writer.
-            let (committing, delay, exists) =
-                (attempt.clone(), world.latency(1000), world.keeps_row());
-            let commit = tokio::spawn(async move {
-                pause(delay).await;
-                committing.commit(exists)
-            });
-            if world.one_in(10) {
-                return Err(io::Error::other("injected"));
-            }
             commit.await?;
             pause(world.latency(1000)).await;
             Ok(true)
@@ -72,16 +76,16 @@ impl Client {
         if self.world.keeps(rule) { step.await } else { tokio::spawn(step).await? }
     }
 
-    async fn write_in_scope(self, key: Key) -> io::Result<()> {
+    async fn write_in_scope(self, key: Key, by_tag: bool) -> io::Result<()> {
         let statement = async {
             self.world.pause(0..=20).await;
             io::Result::Ok(self.uncommitted(key))
         };
-        match (self.world.pick(5), &self.tags) {
+        match (self.world.pick(4), self.tags.as_ref().filter(|_| by_tag)) {
+            (_, Some(tags)) => drop(tags.update([row_tag(key)], statement).await),
             (0, _) => self.cache.write_through(&key, statement).await.map(drop)?,
             (1, _) => drop(self.cache.set(&key, statement.await?).await),
             (2, _) => transaction(self.cache.update(&key, statement)).await.map(drop)?,
-            (3, Some(tags)) => drop(tags.update([row_tag(key)], statement).await),
             _ => self.cache.update(&key, statement).await.map(drop)?,
         }
         Ok(())
