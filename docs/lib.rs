@@ -16,6 +16,8 @@ mod pages {
     mod transactions {}
     #[doc = include_str!("testing.md")]
     mod testing {}
+    #[doc = include_str!("postgres.md")]
+    mod postgres {}
     #[doc = include_str!("tags.md")]
     mod tags {}
     #[doc = include_str!("grace.md")]

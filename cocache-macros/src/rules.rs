@@ -74,10 +74,7 @@ fn check_name(method: &Method, caches: &[Cache], form: &Form) -> Option<Error> {
         || (!matches!(form, Form::Trait(_))
             && ["builder", "cache", "inner"].iter().any(|own| name == own));
     is_taken.then(|| {
-        Error::new(
-            name.span(),
-            format!("the wrapper has a `{name}` of its own; rename this method"),
-        )
+        Error::new(name.span(), format!("the wrapper has its own `{name}`; rename this method"))
     })
 }
 

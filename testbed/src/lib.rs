@@ -3,6 +3,7 @@
 //! A server that cannot be started fails the test with a message that says what is missing.
 #![allow(clippy::missing_panics_doc, reason = "every failure here is meant to fail the test")]
 
+mod authority;
 mod cluster;
 #[cfg(feature = "containers")]
 mod container;

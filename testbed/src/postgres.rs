@@ -1,6 +1,7 @@
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
+    io::Write,
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -8,72 +9,168 @@ use std::{
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
 
-use crate::{Port, Process, wait::block_until};
+use crate::{Port, Process, authority::Authority, wait::block_until};
 
 const HINT: &str = "Install PostgreSQL, or run scripts/test, which does.";
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65_534;
 
-/// A PostgreSQL server with an empty database.
+/// A PostgreSQL server with an empty database. Its role `postgres` needs no password.
 #[derive(Debug)]
 pub struct Postgres {
-    process: Process,
+    process: Option<Process>,
     port: Port,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Postgres {
     /// Starts one, from Debian's folder for the programs or else from the `PATH`.
     pub fn start() -> Self {
-        let (dir, port) = (tempfile::tempdir().expect("a temporary folder"), Port::reserve());
-        if geteuid().is_root() {
-            std::os::unix::fs::chown(&dir, Some(NOBODY), Some(NOBODY))
-                .expect("handing over the folder");
-        }
-        let (log, number) = (dir.path().join("log"), port.number().to_string());
-        let command = |program: &str, args: &[&str]| {
-            let mut command = Command::new(programs().join(program));
-            if geteuid().is_root() {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            let log = File::options().create(true).append(true).open(&log).expect("a log file");
-            command
-                .current_dir(&dir)
-                .env("LC_ALL", "C")
-                .args(args)
-                .stdout(Stdio::null())
-                .stderr(log);
-            Process::spawn(&mut command, HINT)
-        };
-        let succeeds =
-            |mut process: Process| process.child().wait().is_ok_and(|status| status.success());
-        let failure = || fs::read_to_string(&log).unwrap_or_default();
+        Self::with_settings(&[])
+    }
 
-        let initdb = command(
-            "initdb",
-            &["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"],
-        );
-        assert!(succeeds(initdb), "initdb failed:\n{}", failure());
+    /// One that can be followed.
+    pub fn logical() -> Self {
+        Self::with_settings(&["wal_level = logical"])
+    }
+
+    /// One with more lines in its `postgresql.conf`.
+    pub fn with_settings(settings: &[&str]) -> Self {
+        let dir = tempfile::tempdir().expect("a temporary folder");
+        let mut server = Self { process: None, port: Port::reserve(), dir };
+        hand_over(server.dir.path());
+        let initdb = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
+        assert!(server.succeeds("initdb", &initdb), "initdb failed:\n{}", server.log());
+        server.append("data/postgresql.conf", &settings.join("\n"));
+        server.restart();
+        server
+    }
+
+    /// From now on, every other role needs TLS and SCRAM. Returns the file of the authority that
+    /// has signed the server's certificate, which is for 127.0.0.1.
+    pub fn require_tls(&mut self) -> PathBuf {
+        let authority = Authority::new();
+        let (certificate, key) = authority.issue("127.0.0.1");
+        fs::remove_file(self.dir.path().join("data/pg_hba.conf")).expect("removing the old rules");
+        for (file, text) in [
+            ("data/server.crt", &*certificate),
+            ("data/server.key", &key),
+            ("ca.pem", &authority.pem()),
+            ("data/postgresql.conf", "ssl = on"),
+            (
+                "data/pg_hba.conf",
+                "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256",
+            ),
+        ] {
+            self.append(file, text);
+        }
+        self.restart();
+        self.dir.path().join("ca.pem")
+    }
+
+    /// Shuts it down in order, as an administrator would, and starts it again.
+    pub fn restart(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.signal(Signal::INT);
+            block_until("PostgreSQL has shut down", || process.exit_status().is_some());
+        }
+        let port = self.port().to_string();
         let mut process =
-            command("postgres", &["-D", "data", "-F", "-h", "127.0.0.1", "-p", &number, "-k", ""]);
+            self.spawn("postgres", &["-D", "data", "-F", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
         block_until("PostgreSQL answers", || {
-            assert!(process.exit_status().is_none(), "postgres exited:\n{}", failure());
-            succeeds(command("pg_isready", &["-h", "127.0.0.1", "-p", &number, "-U", "postgres"]))
+            assert!(process.exit_status().is_none(), "postgres exited:\n{}", self.log());
+            self.succeeds("pg_isready", &["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])
         });
-        Self { process, port, _dir: dir }
+        self.process = Some(process);
     }
 
     /// The database's URL.
     pub fn url(&self) -> String {
-        format!("postgres://postgres@127.0.0.1:{}/postgres", self.port.number())
+        self.url_of("postgres")
+    }
+
+    /// The same for another `login`, which is a role and perhaps `:password`.
+    pub fn url_of(&self, login: &str) -> String {
+        format!("postgres://{login}@127.0.0.1:{}/postgres", self.port())
+    }
+
+    /// The port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
+    /// Runs `statements` with psql, each in a transaction of its own, and returns the bare output.
+    pub fn psql(&self, statements: &str) -> String {
+        let mut psql = Self::program("psql");
+        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", &self.url()]);
+        let mut psql = psql
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect(HINT);
+        psql.stdin
+            .take()
+            .expect("a pipe")
+            .write_all(statements.as_bytes())
+            .expect("writing to psql");
+        let output = psql.wait_with_output().expect("waiting for psql");
+        assert!(
+            output.status.success(),
+            "{statements}\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    }
+
+    /// One of PostgreSQL's programs.
+    pub fn program(name: &str) -> Command {
+        Command::new(programs().join(name))
+    }
+
+    fn spawn(&self, program: &str, args: &[&str]) -> Process {
+        let mut command = Self::program(program);
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.current_dir(&self.dir).env("LC_ALL", "C").args(args);
+        Process::spawn(command.stdout(Stdio::null()).stderr(self.open("log")), HINT)
+    }
+
+    fn succeeds(&self, program: &str, args: &[&str]) -> bool {
+        self.spawn(program, args).child().wait().is_ok_and(|status| status.success())
+    }
+
+    fn open(&self, file: &str) -> File {
+        let path = self.dir.path().join(file);
+        let file =
+            File::options().create(true).append(true).mode(0o600).open(&path).expect("a file");
+        hand_over(&path);
+        file
+    }
+
+    fn append(&self, file: &str, text: &str) {
+        writeln!(self.open(file), "{text}").expect("writing a file");
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("log")).unwrap_or_default()
     }
 }
 
 impl Drop for Postgres {
     /// SIGQUIT makes it take its own children down, which SIGKILL would leave behind.
     fn drop(&mut self) {
-        self.process.signal(Signal::QUIT);
-        let _ = self.process.child().wait();
+        if let Some(process) = &mut self.process {
+            process.signal(Signal::QUIT);
+            let _ = process.child().wait();
+        }
+    }
+}
+
+fn hand_over(path: &std::path::Path) {
+    if geteuid().is_root() {
+        std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).expect("handing over a file");
     }
 }
 

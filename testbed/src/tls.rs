@@ -1,8 +1,6 @@
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
-use crate::{Port, RedisServer};
+use crate::{Port, RedisServer, authority::Authority};
 
 /// A Redis that also speaks TLS, under a certificate authority of its own, and asks clients for a
 /// certificate from that authority.
@@ -25,16 +23,7 @@ impl TlsServer {
 
     /// One whose certificate is for `host` alone, with more command-line arguments.
     pub fn named(host: &str, args: &[&str]) -> Self {
-        let key = || KeyPair::generate().expect("a key");
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "testbed authority");
-        let authority = CertifiedIssuer::self_signed(authority, key()).expect("an authority");
-        let issue = || {
-            let (key, params) = (key(), CertificateParams::new([host.to_owned()]).expect("a name"));
-            (params.signed_by(&key, &authority).expect("a certificate").pem(), key.serialize_pem())
-        };
-
+        let authority = Authority::new();
         let port = Port::reserve();
         let number = port.number().to_string();
         let mut server = RedisServer::stopped(
@@ -47,14 +36,19 @@ impl TlsServer {
             ]
             .concat(),
         );
-        let (certificate, key) = issue();
+        let (certificate, key) = authority.issue(host);
         for (name, pem) in
             [("cert.pem", certificate), ("key.pem", key), ("ca.pem", authority.pem())]
         {
             fs::write(server.dir().join(name), pem).expect("writing a certificate");
         }
         server.restart();
-        Self { server, root_certificate: authority.pem(), client_identity: issue(), port }
+        Self {
+            server,
+            root_certificate: authority.pem(),
+            client_identity: authority.issue(host),
+            port,
+        }
     }
 
     /// Its `rediss://` URL.

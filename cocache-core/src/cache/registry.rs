@@ -1,5 +1,5 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, Weak},
 };
@@ -104,6 +104,11 @@ impl RegisteredCache {
         self.0.name()
     }
 
+    /// What its storage keys start with.
+    pub fn key_prefix(&self) -> &str {
+        self.0.prefix()
+    }
+
     /// See [`CoherentCache::stats`](crate::CoherentCache::stats).
     pub fn stats(&self) -> Stats {
         self.0.snapshot()
@@ -135,6 +140,17 @@ impl RegisteredCache {
         Ok(Arc::clone(&self.0).evict_keys([plain].into_iter().chain(whole).collect()).await)
     }
 
+    /// [`evict`](Self::evict) for many keys, which are without their prefix. One that is too long was
+    /// never cached, and is left out.
+    pub fn evict_many<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k str>,
+    ) -> impl Future<Output = WriteOutcome> + Send + 'static {
+        let keys: BTreeSet<_> =
+            keys.into_iter().filter_map(|key| self.0.storage_key(key).ok()).collect();
+        Arc::clone(&self.0).evict_keys(keys.into_iter().collect())
+    }
+
     /// See [`CoherentCache::clear`](crate::CoherentCache::clear).
     ///
     /// # Errors
@@ -142,6 +158,15 @@ impl RegisteredCache {
     /// As there.
     pub async fn clear(&self) -> Result<WriteOutcome, Error> {
         Arc::clone(&self.0).clear_all().await
+    }
+
+    /// Finds out whether a [`clear`](Self::clear) would be refused, without making one.
+    ///
+    /// # Errors
+    ///
+    /// Those of `clear`.
+    pub fn check_clear(&self) -> Result<(), Error> {
+        self.0.check_clear()
     }
 
     /// See [`CoherentCache::close`](crate::CoherentCache::close).
@@ -186,6 +211,7 @@ pub struct EntryInfo {
 trait Managed: Send + Sync {
     fn name(&self) -> &str;
     fn prefix(&self) -> &str;
+    fn check_clear(&self) -> Result<(), Error>;
     fn closed(&self) -> bool;
     fn snapshot(&self) -> Stats;
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error>;
@@ -202,6 +228,10 @@ impl<V: Send + Sync + 'static> Managed for Instance<V> {
 
     fn prefix(&self) -> &str {
         self.keys.prefix()
+    }
+
+    fn check_clear(&self) -> Result<(), Error> {
+        self.writer.check_clear()
     }
 
     fn closed(&self) -> bool {

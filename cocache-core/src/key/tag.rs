@@ -34,13 +34,18 @@ impl Tag {
         &self.0
     }
 
+    /// Whether it is within the limit. No entry is ever cached under a tag that is not.
+    pub fn fits(&self) -> bool {
+        self.0.len() <= MAX_BYTES
+    }
+
     pub(crate) fn from_text(text: &str) -> Self {
         Self(text.into())
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let length = self.0.len();
-        if length > MAX_BYTES {
+        if !self.fits() {
             let cause = format!("a tag has {length} bytes, and the limit is {MAX_BYTES}");
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }

@@ -17,7 +17,8 @@ pub struct Miss<V>(Option<Target>, Option<ValueTags<V>>);
 /// A return type that carries one value of `V`.
 #[diagnostic::on_unimplemented(
     message = "a method of a cache of `{V}` cannot return `{Self}`",
-    label = "write `Result<Option<{V}>, E>`, `Result<{V}, E>` or `Option<{V}>`, with `Arc<{V}>` unless `{V}` is `Clone`"
+    label = "write `Result<Option<{V}>, E>`, `Result<{V}, E>` or `Option<{V}>`, with `Arc<{V}>` unless `{V}` is `Clone`",
+    note = "a read of another type needs a cache of its own: `#[cache(get, value = Type)]`"
 )]
 pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     type Error: Send;

@@ -58,7 +58,7 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
             cache.tags().map(|handle| handle.storage_keys(tags).0).unwrap_or_default()
         };
         let guard = WriteGuard::begin(cache, keys, tags).await;
-        let clear = clears.then(|| ClearGuard::new(&cache.instance().writer, ""));
+        let clear = if clears { ClearGuard::begin(&cache.instance().writer).await } else { None };
         Write { cache, guard, clear, commit }
     }
 

@@ -138,9 +138,18 @@ impl Tags {
     ///
     /// If the kind is too long, or the store or the bus cannot clear.
     pub async fn clear(&self, kind: &str) -> Result<WriteOutcome, Error> {
-        let start = Tag::new(kind, ());
-        start.check()?;
-        self.0.instance.writer.clear(start.as_str()).await
+        self.check_clear(kind)?;
+        self.0.instance.writer.clear(Tag::new(kind, ()).as_str()).await
+    }
+
+    /// Finds out whether a [`clear`](Self::clear) would be refused, without making one.
+    ///
+    /// # Errors
+    ///
+    /// Those of `clear`.
+    pub fn check_clear(&self, kind: &str) -> Result<(), Error> {
+        Tag::new(kind, ()).check()?;
+        self.0.instance.writer.check_clear()
     }
 
     /// The writes and events of tags. `local_size` is the number of tags that are known here.

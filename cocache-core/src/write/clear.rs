@@ -6,7 +6,7 @@ use cocache_api::{Error, ErrorKind, WriteOutcome};
 use tracing::Instrument;
 
 use super::Writer;
-use crate::{backlog::Backlog, observe::Count, transaction::Member};
+use crate::{backlog::Backlog, observe::Count};
 
 /// Queues a clear that is dropped unfinished, by a panic or because its runtime has ended.
 struct PendingClear(Option<Arc<Backlog>>);
@@ -29,7 +29,7 @@ pub(crate) struct ClearGuard<V> {
 
 impl<V> ClearGuard<V> {
     /// `part` is as for [`Writer::clear`].
-    pub(crate) fn new(writer: &Arc<Writer<V>>, part: &str) -> Self {
+    pub(super) fn new(writer: &Arc<Writer<V>>, part: &str) -> Self {
         Self { writer: Some(Arc::clone(writer)), part: part.to_owned() }
     }
 
@@ -39,18 +39,14 @@ impl<V> ClearGuard<V> {
 }
 
 impl<V: Send + Sync + 'static> ClearGuard<V> {
-    /// Inside a transaction scope, the clear waits for the end of that.
+    /// For a write that is about to begin. `None` inside a transaction scope, which takes the clear over.
     #[cfg(feature = "macros")]
-    pub(crate) async fn end(mut self, succeeded: bool) -> WriteOutcome {
-        let Some(member) = Member::of_current_scope() else { return self.end_now(succeeded).await };
-        if let Some(writer) = self.writer.take() {
-            writer.within(&member).clear_at_end(&self.part);
-        }
-        member.leave(succeeded).await
+    pub(crate) async fn begin(writer: &Arc<Writer<V>>) -> Option<Self> {
+        (!writer.clear_at_end_of_scope("").await).then(|| Self::new(writer, ""))
     }
 
     /// A write that returned an error may still commit, so its clear is repeated.
-    pub(super) async fn end_now(mut self, succeeded: bool) -> WriteOutcome {
+    pub(crate) async fn end(mut self, succeeded: bool) -> WriteOutcome {
         let Some(writer) = self.writer.take() else { return WriteOutcome::Applied };
         if !succeeded {
             writer.backlog.clear_after(writer.settings.fence_life());
@@ -89,10 +85,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
     /// Inside a transaction scope, it is repeated at the end of that.
     pub(crate) async fn clear(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
         self.check_clear()?;
-        if let Some(member) = Member::of_current_scope() {
-            self.within(&member).clear_at_end(part);
-            member.leave(true).await;
-        }
+        self.clear_at_end_of_scope(part).await;
         self.clear_now(part).await
     }
 

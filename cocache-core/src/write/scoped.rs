@@ -30,6 +30,14 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let outcome = self.within(&member).fence(keys).await;
         Ok(outcome.and(member.leave(true).await))
     }
+
+    /// Returns whether there is a scope.
+    pub(super) async fn clear_at_end_of_scope(self: &Arc<Self>, part: &str) -> bool {
+        let Some(member) = Member::of_current_scope() else { return false };
+        self.within(&member).clear_at_end(part);
+        member.leave(true).await;
+        true
+    }
 }
 
 struct ScopedWrites<V: Send + Sync + 'static> {
@@ -98,7 +106,7 @@ impl<V: Send + Sync + 'static> Participant for ScopedWrites<V> {
             let mut outcome = self.fences.take().end(succeeded, None).await;
             let clears = std::mem::take(&mut *self.clears.lock());
             for clear in clears {
-                outcome = outcome.and(clear.end_now(succeeded).await);
+                outcome = outcome.and(clear.end(succeeded).await);
             }
             outcome
         };

@@ -181,3 +181,20 @@ async fn a_cache_that_cannot_be_cleared_is_refused_and_the_others_are_closed() {
     assert_eq!((error.kind(), error.cache_name()), (ErrorKind::Config, Some("user.list")));
     assert!(registry.caches().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn in_a_scope_the_clear_waits_for_the_end_even_if_its_method_was_cancelled() {
+    let [writer, peer] = instances().await;
+    writer.add(User { id: 1, team: 7 }).await.unwrap();
+    let scope = renamed::transaction(async {
+        timeout(Duration::from_secs(1), writer.truncate(pending())).await.unwrap_err();
+        sleep(Duration::from_secs(20)).await;
+        let outside = peer.clone();
+        assert_ne!(tokio::spawn(async move { view(&outside).await }).await.unwrap(), NOBODY);
+        writer.inner().0.lock().unwrap().clear();
+        Ok::<_, ()>(())
+    });
+    scope.await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(view(&peer).await, NOBODY);
+}

@@ -2,6 +2,7 @@
 
 mod compression;
 mod correctness;
+mod follow;
 mod growth;
 mod local;
 mod outage;
@@ -45,6 +46,7 @@ pub enum Case {
     Compression,
     Tags,
     SourceOutage,
+    Follow,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -67,6 +69,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Compression => compression::run(bench, report)?,
             Case::Tags => Box::pin(tags::run(bench, report)).await?,
             Case::SourceOutage => Box::pin(source_outage::run(bench, report)).await?,
+            Case::Follow => Box::pin(follow::run(bench, report)).await?,
             _ => {}
         }
     }

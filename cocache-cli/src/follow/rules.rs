@@ -1,0 +1,99 @@
+//! Rules from the command line and from a file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    str::FromStr,
+};
+
+use anyhow::{Context, Error, Result, ensure};
+use cocache_postgres::Rule;
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    pub key: Vec<KeyRule>,
+    pub tag: Vec<TagRule>,
+    /// By the cache's name.
+    pub prefix: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRule {
+    table: String,
+    cache: String,
+    template: String,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TagRule {
+    table: String,
+    kind: String,
+    template: String,
+}
+
+impl Rules {
+    pub fn read(path: &Path) -> Result<Self> {
+        let rules = || Ok::<_, Error>(toml::from_str(&std::fs::read_to_string(path)?)?);
+        rules().with_context(|| format!("cannot read the rules in {}", path.display()))
+    }
+
+    pub fn caches(&self) -> BTreeSet<&str> {
+        self.key.iter().map(|rule| &*rule.cache).collect()
+    }
+
+    pub fn parse(&self) -> Result<Vec<Rule>> {
+        ensure!(
+            self.key.len() + self.tag.len() > 0,
+            "give at least one rule, with `--key`, `--tag` or `--rules`"
+        );
+        for (cache, prefix) in &self.prefix {
+            // A slip here would leave the cache with its default prefix, and nothing would be evicted.
+            ensure!(
+                self.caches().contains(&**cache),
+                "there is a prefix for the cache {cache:?}, which no rule names"
+            );
+            ensure!(
+                !prefix.is_empty(),
+                "the prefix of {cache:?} is empty, so a clear would match every key in Redis"
+            );
+        }
+        let keys = self.key.iter().map(|rule| Rule::key(&rule.table, &rule.cache, &rule.template));
+        let tags = self.tag.iter().map(|rule| Rule::tag(&rule.table, &rule.kind, &rule.template));
+        Ok(keys.chain(tags).collect::<Result<_, _>>()?)
+    }
+}
+
+impl FromStr for KeyRule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [table, cache, template] =
+            split(text).context("write it like `products=product:{id}`")?;
+        Ok(Self { table, cache, template })
+    }
+}
+
+impl FromStr for TagRule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [table, kind, template] =
+            split(text).context("write it like `products=seller:{seller_id}`")?;
+        Ok(Self { table, kind, template })
+    }
+}
+
+/// `TABLE=NAME:TEMPLATE`. A table's name may have a `=` within its double quotes.
+fn split(text: &str) -> Option<[String; 3]> {
+    let (equals, _) = text
+        .match_indices('=')
+        .find(|(at, _)| text[..*at].matches('"').count().is_multiple_of(2))?;
+    let (table, (name, template)) = (text[..equals].trim(), text[equals + 1..].split_once(':')?);
+    let name = name.trim();
+    (!table.is_empty() && !name.is_empty() && !name.contains('{'))
+        .then(|| [table, name, template].map(str::to_owned))
+}

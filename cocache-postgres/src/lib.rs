@@ -1,0 +1,45 @@
+//! Follows PostgreSQL's logical replication stream, and evicts the keys and tags that each changed
+//! row stands for. So a migration, a console, a trigger or another service leaves nothing stale.
+//!
+//! ```no_run
+//! use cocache_core::{CacheRegistry, CoherentCache, Error};
+//! use cocache_postgres::{Follower, Rule};
+//! use cocache_redis::Redis;
+//!
+//! # async fn example() -> Result<(), Error> {
+//! let (redis, caches) = (Redis::connect("redis://127.0.0.1").await?, CacheRegistry::new());
+//! let names = CoherentCache::<i64, String>::builder("name").backend(&redis).registry(&caches).build().await?;
+//!
+//! let follower = Follower::builder("postgres://follower@db/shop")
+//!     .rule(Rule::key("products", "name", "{id}")?)
+//!     .build(&redis, &caches)?;
+//! tokio::spawn(async move { follower.run(std::future::pending()).await });
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The page "Following PostgreSQL" of the manual has the set-up and the promises.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `tls` (default) | `sslmode`, through rustls |
+//! | `metrics` | the follower reports its [`Status`] to the `metrics` recorder once a second |
+
+mod builder;
+mod follower;
+mod rules;
+mod server;
+mod session;
+mod setup;
+mod status;
+
+pub use crate::{
+    builder::FollowerBuilder,
+    follower::Follower,
+    rules::{Row, Rule},
+    status::Status,
+};
+
+fn invalid(cause: impl Into<String>) -> cocache_core::Error {
+    cocache_core::Error::new(cocache_core::ErrorKind::Config, cause.into())
+}

@@ -1,0 +1,157 @@
+//! The checks of one rule's table: that it exists, is logged, and has the columns.
+
+use cocache_core::{Error, ErrorKind};
+use tokio_postgres::{Row, types::Type};
+
+use super::{
+    identity::Identity,
+    plan::{Plan, Remedy},
+};
+use crate::{Rule, server::Control};
+
+pub(super) struct Table {
+    pub(super) oid: u32,
+    /// With its schema, and quoted for SQL.
+    pub(super) name: String,
+    pub(super) is_owned: bool,
+}
+
+const TABLE: &str = "
+    SELECT c.oid, format('%I.%I', nspname, relname), pg_has_role(relowner, 'usage'),
+        relkind IN ('r', 'p') AND relpersistence = 'p',
+        relkind = 'p' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)";
+
+/// The last column says whether its text is that of the Rust type, with domains resolved.
+const COLUMN: &str = "
+    WITH RECURSIVE types AS (
+        SELECT atttypid AS oid FROM pg_attribute WHERE attrelid = $1 AND attname = $2
+        UNION SELECT typbasetype FROM pg_type JOIN types USING (oid) WHERE typtype = 'd')
+    SELECT format_type(atttypid, atttypmod), attgenerated <> '',
+        coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true)
+        AND EXISTS (SELECT FROM pg_type JOIN types USING (oid) WHERE typtype = 'e'
+            OR oid = ANY ('{int2,int4,int8,text,varchar,uuid,bool}'::regtype[]))
+    FROM pg_attribute WHERE attrelid = $1 AND attname = $2 AND attnum > 0 AND NOT attisdropped";
+
+/// Each table that holds its rows: whether it logs whole old rows, and otherwise which columns; its
+/// generated columns, which from version 18 on a published identity must not have; whether it is
+/// logged; and whether it is an inheriting table, which is not published along with its parent.
+const LEAVES: &str = "
+    WITH RECURSIVE tree AS (SELECT $1 AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
+    SELECT c.oid, format('%I.%I', nspname, relname), pg_has_role(relowner, 'usage'), relreplident = 'f', ARRAY(
+        SELECT attname::text FROM pg_index JOIN pg_attribute
+            ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
+        WHERE indrelid = c.oid AND indimmediate AND indisvalid
+            AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)
+    ), ARRAY(
+        SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+            AND current_setting('server_version_num')::int >= 180000
+    ), relpersistence = 'p', c.oid <> $1 AND NOT relispartition
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind = 'r' ORDER BY 2";
+
+impl Table {
+    fn from_first_columns(row: &Row) -> Self {
+        Self { oid: row.get(0), name: row.get(1), is_owned: row.get(2) }
+    }
+
+    fn refuse_as_unlogged(&self, plan: &mut Plan) {
+        let name = &self.name;
+        let advice = format!("Name the tables behind a view, or run ALTER TABLE {name} SET LOGGED");
+        plan.refuse(
+            format!("{name} is no table whose changes are in the log"),
+            Remedy::Advice(advice),
+        );
+    }
+}
+
+/// Returns the tables that have to be published for the rule.
+pub(super) async fn check(
+    control: &Control,
+    rule: &Rule,
+    plan: &mut Plan,
+) -> Result<Vec<Table>, Error> {
+    let row = match control.query(TABLE, &[(&rule.table, Type::TEXT)]).await {
+        // PostgreSQL 15 has an error for a malformed name, where later versions find nothing.
+        Err(error) if error.kind() == ErrorKind::Config => None,
+        rows => rows?.pop(),
+    };
+    let Some(row) = row else {
+        let advice = "Name it as in SQL: with its schema, and in double quotes if it has capitals";
+        plan.refuse(
+            format!("there is no table `{}`", rule.table),
+            Remedy::Advice(advice.to_owned()),
+        );
+        return Ok(Vec::new());
+    };
+    let table = Table::from_first_columns(&row);
+    let (name, is_logged, lacks_key) = (&table.name, row.get::<_, bool>(3), row.get::<_, bool>(4));
+    if !is_logged {
+        table.refuse_as_unlogged(plan);
+        return Ok(Vec::new());
+    }
+    if lacks_key {
+        let cause = format!(
+            "{name} has no primary key, so once it is published, every UPDATE of a new partition would fail"
+        );
+        plan.refuse(
+            cause,
+            Remedy::Advice(format!("Give it one: ALTER TABLE {name} ADD PRIMARY KEY (...)")),
+        );
+    }
+    let mut columns = Vec::new();
+    for column in &rule.columns {
+        if check_column(control, rule, &table, column, plan).await? {
+            columns.push(column);
+        }
+    }
+    let leaves = control.query(LEAVES, &[(&table.oid, Type::OID)]).await?;
+    let mut tables = vec![table];
+    for row in leaves {
+        let leaf = Table::from_first_columns(&row);
+        if !row.get::<_, bool>(6) {
+            leaf.refuse_as_unlogged(plan);
+        }
+        let identity = Identity { is_full: row.get(3), columns: row.get(4), generated: row.get(5) };
+        identity.check(&leaf.name, &columns, plan);
+        tables.extend(row.get::<_, bool>(7).then_some(leaf));
+    }
+    Ok(tables)
+}
+
+/// Returns whether the rule can use it.
+async fn check_column(
+    control: &Control,
+    rule: &Rule,
+    Table { oid, name, .. }: &Table,
+    column: &str,
+    plan: &mut Plan,
+) -> Result<bool, Error> {
+    let (cause, advice) = match control
+        .query(COLUMN, &[(oid, Type::OID), (&column, Type::TEXT)])
+        .await?
+        .pop()
+    {
+        None => (
+            "does not exist".to_owned(),
+            "In a template, put a name with capitals in double quotes",
+        ),
+        Some(row) if row.get(1) => (
+            "is generated, and so is not in the log".to_owned(),
+            "Use the columns that it is made from",
+        ),
+        Some(row) if rule.has_template() && !row.get::<_, bool>(2) => (
+            format!(
+                "is of the type {}, whose text can differ from that of a Rust key for the same row",
+                row.get::<_, &str>(0)
+            ),
+            "Use an integer, text, uuid, bool or enum column, or a rule with a closure",
+        ),
+        Some(_) => return Ok(true),
+    };
+    plan.refuse(
+        format!("the column {column:?} of {name} {cause}"),
+        Remedy::Advice(advice.to_owned()),
+    );
+    Ok(false)
+}

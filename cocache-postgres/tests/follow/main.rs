@@ -1,0 +1,9 @@
+//! A follower between a real PostgreSQL and a real Redis.
+
+mod changes;
+mod faults;
+mod fleet;
+mod keys;
+mod refusals;
+mod tables;
+mod visibility;

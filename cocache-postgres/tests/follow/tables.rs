@@ -1,0 +1,170 @@
+//! Tables and rules of every shape, on a backend in memory.
+
+use cocache_core::{CacheRegistry, CoherentCache, MemoryBackend};
+use cocache_postgres::{Follower, FollowerBuilder, Rule};
+use testbed::{Postgres, eventually};
+
+use crate::fleet::Running;
+
+/// One cache with text keys, named `row`, and its follower.
+pub struct Followed {
+    follower: Running,
+    pub cache: CoherentCache<String, u8>,
+    pub postgres: Postgres,
+}
+
+impl Followed {
+    pub async fn start(schema: &str, rules: impl IntoIterator<Item = Rule>) -> Self {
+        let (postgres, caches) = (Postgres::logical(), CacheRegistry::new());
+        postgres.psql(schema);
+        let builder =
+            CoherentCache::builder("row").backend(&MemoryBackend::new()).key_prefix("app/");
+        let cache = builder.registry(&caches).build().await.unwrap();
+        let builder =
+            rules.into_iter().fold(Follower::builder(postgres.url()), FollowerBuilder::rule);
+        let follower = Running::start(builder.build(&MemoryBackend::new(), &caches).unwrap())
+            .following()
+            .await;
+        Self { follower, cache, postgres }
+    }
+
+    /// Caches `keys` and one other, and commits `change`. All of `keys` must then be gone. Returns
+    /// whether the other is too, which takes a clear.
+    pub async fn evicts(&self, keys: &[impl AsRef<str>], change: &str) -> bool {
+        let all = keys.iter().map(AsRef::as_ref).chain(["a bystander"]);
+        self.cache.set_many(all.map(|key| (key, 0))).await.unwrap();
+        let commits = self.follower.status().commits;
+        self.postgres.psql(change);
+        eventually(change, async || self.follower.status().commits > commits).await;
+        for key in keys.iter().map(AsRef::as_ref) {
+            assert_eq!(self.cache.get(key).await.unwrap(), None, "{key:?} after {change}");
+        }
+        self.cache.get("a bystander").await.unwrap().is_none()
+    }
+}
+
+fn key(table: &str, template: &str) -> Rule {
+    Rule::key(table, "row", template).unwrap()
+}
+
+#[tokio::test]
+async fn schemas_quoted_names_several_columns_and_nulls() {
+    let table = r#""My Shop"."Odd ""Name""; --""#;
+    let schema = format!(
+        r#"CREATE SCHEMA "My Shop"; CREATE TYPE mood AS ENUM ('OK'); CREATE DOMAIN flag AS bool;
+        CREATE TABLE {table} ("Tenant" varchar(9), id int2, parent int8, mood mood, flag flag, PRIMARY KEY ("Tenant", id));
+        ALTER TABLE {table} REPLICA IDENTITY FULL;"#
+    );
+    let templates =
+        [r#"{"Tenant"}:{ID}"#, "under:{parent?}", "parent:{parent}", "{mood}-{flag}", ""];
+    let followed = Followed::start(&schema, templates.map(|template| key(table, template))).await;
+    let insert = format!("INSERT INTO {table} VALUES ('a:b', 1, NULL, 'OK', true)");
+    assert!(!followed.evicts(&[r"a\:b:1", "under:-", "OK-true", ""], &insert).await);
+    assert!(
+        !followed
+            .evicts(&["under:-", "under:+7", "parent:7"], &format!("UPDATE {table} SET parent = 7"))
+            .await
+    );
+}
+
+#[tokio::test]
+async fn a_primary_key_is_identity_enough_for_a_rule_on_it() {
+    let followed = Followed::start(
+        "CREATE TABLE t (id int PRIMARY KEY, x int); INSERT INTO t VALUES (1, 1)",
+        [key("t", "{id}")],
+    )
+    .await;
+    assert!(!followed.evicts(&["1"], "UPDATE t SET x = 2").await);
+    assert!(!followed.evicts(&["1", "2"], "UPDATE t SET id = 2").await);
+    assert!(!followed.evicts(&["2"], "DELETE FROM t").await);
+}
+
+const PARTITIONED: &str = "CREATE TABLE t (id int PRIMARY KEY, x int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high (x int, id int NOT NULL); ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20);";
+
+#[tokio::test]
+async fn partitions_stand_for_their_table() {
+    let followed = Followed::start(PARTITIONED, [key("t", "{id}")]).await;
+    assert!(!followed.evicts(&["1"], "INSERT INTO t VALUES (1, 0)").await);
+    assert!(!followed.evicts(&["1", "11"], "UPDATE t SET id = 11").await);
+    assert!(followed.evicts(&["11"], "TRUNCATE high").await);
+}
+
+#[tokio::test]
+async fn a_migration_that_changes_rows_without_logging_them_clears() {
+    let schema = format!("{PARTITIONED} CREATE TABLE parent (id int PRIMARY KEY);");
+    let followed = Followed::start(&schema, [key("t", "{id}"), key("parent", "{id}")]).await;
+    for (migration, later_change) in [
+        ("ALTER TABLE t ALTER x TYPE int8 USING x * 100", "INSERT INTO t VALUES (1, 0)"),
+        ("ALTER TABLE t DETACH PARTITION high", "DELETE FROM t"),
+        ("ALTER TABLE t ATTACH PARTITION high DEFAULT", "INSERT INTO t VALUES (21, 0)"),
+        (
+            "BEGIN; INSERT INTO low VALUES (2, 0); DROP TABLE low; COMMIT",
+            "INSERT INTO t VALUES (1, 0)",
+        ),
+        ("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent)", "INSERT INTO child VALUES (1)"),
+    ] {
+        for (change, keys) in [(migration, ["no row's key"; 2]), (later_change, ["1", "21"])] {
+            followed.cache.set_many(keys.map(|key| (key, 0))).await.unwrap();
+            followed.postgres.psql(change);
+            let is_gone = async || followed.cache.get_many(keys).await.unwrap().contains(&None);
+            eventually(change, is_gone).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_large_value_that_has_not_changed_is_taken_from_the_old_row() {
+    let schema = "CREATE TABLE t (id int, path text); ALTER TABLE t REPLICA IDENTITY FULL, ALTER path SET STORAGE EXTERNAL;
+        INSERT INTO t VALUES (1, repeat('p', 5000));";
+    let followed = Followed::start(schema, [key("t", "{id}:{path}")]).await;
+    assert!(
+        !followed
+            .evicts(&[1, 2].map(|id| format!("{id}:{}", "p".repeat(5000))), "UPDATE t SET id = 2")
+            .await
+    );
+    assert!(
+        !followed
+            .evicts(&["3:a"], "INSERT INTO t VALUES (3, 'a'), (4, repeat('too long', 2000))")
+            .await
+    );
+}
+
+#[tokio::test]
+async fn a_closure_takes_any_type_and_its_failure_clears() {
+    let rule = Rule::keys_with("t", "row", ["at", "n"], |row| {
+        let (at, n) = (row.text("at")?.unwrap_or_default().to_owned(), row.get::<u8>("n")?);
+        let Some(n) = n else { std::panic::resume_unwind(Box::new(())) };
+        Ok([at, n.to_string()])
+    });
+    let schema = "CREATE TABLE t (at timestamptz, n int); ALTER TABLE t REPLICA IDENTITY FULL;
+        ALTER DATABASE postgres SET DateStyle = German; ALTER DATABASE postgres SET TimeZone = 'Asia/Tokyo';";
+    let followed = Followed::start(schema, [rule]).await;
+    assert!(
+        !followed
+            .evicts(
+                &["2020-01-02 03:00:00+00", "7"],
+                "INSERT INTO t VALUES ('2020-01-02 03:00Z', 7)"
+            )
+            .await
+    );
+    for n in ["-1", "NULL"] {
+        assert!(followed.evicts(&["7"], &format!("INSERT INTO t VALUES (NULL, {n})")).await);
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_a_migration_has_broken_clears() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, x int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1)";
+    let followed = Followed::start(schema, [key("t", "{x}")]).await;
+    assert!(
+        followed.evicts(&["1"], "ALTER TABLE t REPLICA IDENTITY DEFAULT; UPDATE t SET x = 2").await
+    );
+    assert!(
+        !followed
+            .evicts(&["2", "3"], "ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET x = 3")
+            .await
+    );
+    assert!(followed.evicts(&["3"], "ALTER TABLE t RENAME x TO y; UPDATE t SET y = 4").await);
+}
