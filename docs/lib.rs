@@ -18,6 +18,8 @@ mod pages {
     mod testing {}
     #[doc = include_str!("postgres.md")]
     mod postgres {}
+    #[doc = include_str!("journal.md")]
+    mod journal {}
     #[doc = include_str!("tags.md")]
     mod tags {}
     #[doc = include_str!("grace.md")]

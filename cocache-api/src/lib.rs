@@ -6,6 +6,7 @@
 //! | to provide | implement |
 //! | --- | --- |
 //! | a shared tier | [`CacheStore`] and [`DistributedCache`] |
+//! | a journal in that shared tier | [`JournalStream`] |
 //! | a local tier | [`ClientSideCache`] |
 //! | a bus | [`CacheEvictedEventBus`] |
 //! | a shared tier and a bus as one | [`Backend`] |
@@ -24,6 +25,7 @@ mod cache;
 mod error;
 mod event;
 mod join;
+mod journal;
 mod key;
 mod local;
 mod source;
@@ -37,6 +39,10 @@ pub use cache::{Cache, CacheGetter, CacheSetter, NamedCache, WriteOutcome};
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvictedEvent, ClientId};
 pub use join::{JoinCache, JoinKeyExtractor, JoinValue};
+pub use journal::{
+    Append, AppendLimits, Appended, CounterStart, CounterState, JournalEntry, JournalStream,
+    Position, PutError, StreamId, StreamState,
+};
 pub use key::{KeyConverter, KeyFilter};
 pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};

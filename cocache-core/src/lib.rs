@@ -42,6 +42,7 @@ mod entropy;
 mod expiry;
 mod instance;
 mod join;
+mod journal;
 mod key;
 mod local;
 mod memory;
@@ -139,6 +140,10 @@ pub use crate::{
     clock::Clock,
     instance::CloseError,
     join::Join,
+    journal::{
+        Batch, CounterSource, DeadLetter, Journal, JournalBuilder, JournalStats, SharedCounter,
+        Sink, SinkError,
+    },
     key::{AsKey, CacheKey, DisplayKeys, Tag},
     local::{LocalCache, Provenance},
     memory::{MemoryBackend, MemoryStore},

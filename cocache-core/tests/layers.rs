@@ -6,7 +6,7 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// From the top. A module may use those in later rows, and no others.
 const LAYERS: &[&[&str]] = &[
-    &["repo", "write_behind", "join", "bloom", "memory"],
+    &["repo", "write_behind", "journal", "join", "bloom", "memory"],
     &["cache"],
     &["tags"],
     &["instance"],

@@ -33,6 +33,7 @@
 //! | [`coherent_cache_spec!`] | [`StoreFixture`] | one cache on that store |
 //! | [`multiple_instance_sync_spec!`] | [`StoreFixture`] | several instances on it, with races forced |
 //! | [`record_spec!`] | [`StoreFixture`] | records and tokens, and tags, grace, refresh and schema versions on them |
+//! | [`journal_spec!`] | [`StoreFixture`] | a journal's streams, leases, dead letters and counters |
 //! | [`event_bus_spec!`] | [`BusFixture`] | a bus |
 //! | [`client_side_cache_spec!`] | [`LocalFixture`] | a local tier |
 //!
@@ -46,6 +47,7 @@ mod bus;
 mod coherent;
 mod fixture;
 mod harness;
+mod journal;
 mod local;
 mod records;
 mod store;
@@ -55,6 +57,7 @@ pub use crate::{
     bus::EventBusSpec,
     coherent::CoherentCacheSpec,
     fixture::{BusFixture, Capability, LocalFixture, StoreFixture},
+    journal::JournalSpec,
     local::ClientSideCacheSpec,
     records::RecordSpec,
     store::DistributedCacheSpec,

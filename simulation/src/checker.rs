@@ -17,6 +17,8 @@ pub enum Promise {
     BoundedStaleness,
     CrashSafeWrites,
     OneLoad,
+    /// The journal's: each update counts once and in order, and a counter is exact.
+    ExactlyOnce,
     /// Not one of the five: no read fails because of the cache, and every instance recovers.
     KeepsServing,
 }
@@ -33,9 +35,9 @@ impl fmt::Display for Violation {
     }
 }
 
-/// How often each of the five promises was put to the test.
+/// How often each promise was put to the test.
 #[derive(Default)]
-pub struct Tally(pub [u64; 5]);
+pub struct Tally(pub [u64; 6]);
 
 impl Tally {
     pub fn add(&mut self, other: &Self) {
@@ -57,10 +59,10 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [own, fills, bounded, crash, load] = self.0;
+        let [own, fills, bounded, crash, load, once] = self.0;
         write!(
             f,
-            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}"
+            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}, exactly once {once}"
         )
     }
 }
@@ -70,6 +72,9 @@ pub fn check(history: &History) -> Result<Tally, Violation> {
         return Err(Violation { promise: Promise::KeepsServing, evidence: failure.clone() });
     }
     let mut tally = Tally::default();
+    let checked = crate::journal::check(&history.journal);
+    tally.0[Promise::ExactlyOnce as usize] =
+        checked.map_err(|evidence| Violation { promise: Promise::ExactlyOnce, evidence })?;
     for fill in &history.fills {
         tally.require(Promise::NoStaleFill, fill.loaded > fill.last_eviction, fill)?;
     }

@@ -35,6 +35,7 @@ pub struct History {
     pub overtaken_sets: Vec<(Key, Version)>,
     /// From when until when a request could fail, or a lease be taken away.
     pub trouble: Vec<(Millis, Millis)>,
+    pub journal: crate::journal::Log,
     /// Failures that no fault explains.
     pub failures: Vec<String>,
 }

@@ -5,6 +5,7 @@ mod attempt;
 mod checker;
 mod client;
 mod history;
+mod journal;
 mod link;
 mod local;
 mod rule;

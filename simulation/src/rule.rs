@@ -47,4 +47,10 @@ pub enum Rule {
     ScopeReads,
     /// The fences of a long transaction are renewed
     Renewal,
+    /// A journal's sink takes a batch only at the position where it begins
+    Positions,
+    /// A journal trims only what has been acknowledged
+    Acknowledgement,
+    /// The start of a counter is refused if its entries have been trimmed
+    CounterStart,
 }

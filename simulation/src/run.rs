@@ -14,7 +14,7 @@ use crate::{
     world::{KEYS, World, pause},
 };
 
-const TRAFFIC: Millis = 12_000;
+pub const TRAFFIC: Millis = 12_000;
 /// Long enough for every fault to end, and every fence and delayed eviction after it.
 const CALM: Millis = 28_000;
 /// The clear after a restore waits 10 s for each instance that dies with the turn to make it.
@@ -83,6 +83,15 @@ impl Fleet {
         pause(CALM).await;
         for Instance { client, .. } in &self.instances {
             client.read(&(0..KEYS).collect::<Vec<_>>()).await;
+            if let Some(journals) = &client.journals
+                && let Err(error) = journals.read_everything().await
+            {
+                self.world
+                    .state()
+                    .history
+                    .failures
+                    .push(format!("a journal that fails in the end: {error}"));
+            }
             if client.cache.stats().degraded {
                 self.world
                     .state()

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     history::{History, Impairment, InstanceId, Key, Millis, Moment, Version},
+    journal::Stores,
     link::Link,
     rule::Rule,
     server::Server,
@@ -49,6 +50,10 @@ pub struct Setup {
     pub tags: bool,
     /// Whether entries expire within the run, have grace and are refreshed, and loads often fail.
     pub grace: bool,
+    /// Whether some writes are transactions in a scope. Their long fences leave less in the cache.
+    pub transactions: bool,
+    /// Whether each instance also has a journal and a shared counter.
+    pub journal: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +66,7 @@ pub struct Row {
 pub struct World {
     pub clock: Clock,
     pub setup: Setup,
+    pub journal_stores: Stores,
     without: Option<Rule>,
     began: Instant,
     state: Mutex<State>,
@@ -100,6 +106,9 @@ impl World {
             rolls_back,
             tags,
             grace,
+            transactions: dice.u8(..3) == 0,
+            // Their promises are for a store that loses nothing.
+            journal: !rolls_back && dice.u8(..3) == 0,
         };
         let state = Mutex::new(State {
             dice,
@@ -113,7 +122,14 @@ impl World {
             commits: std::array::from_fn(|key| vec![(0, key > 0 || tags)]),
             steps: 0,
         });
-        Arc::new(Self { clock, setup, without, began: Instant::now(), state })
+        Arc::new(Self {
+            clock,
+            setup,
+            journal_stores: Stores::new(clock),
+            without,
+            began: Instant::now(),
+            state,
+        })
     }
 
     pub fn keeps(&self, rule: Rule) -> bool {

@@ -1,4 +1,4 @@
-//! Private servers for tests, on loopback. Each is stopped when it is dropped.
+//! Private servers for tests, on loopback, and a table in memory. Each is stopped when it is dropped.
 //!
 //! A server that cannot be started fails the test with a message that says what is missing.
 #![allow(clippy::missing_panics_doc, reason = "every failure here is meant to fail the test")]
@@ -14,6 +14,7 @@ mod process;
 mod proxy;
 mod sentinel;
 mod server;
+mod table;
 mod tls;
 mod wait;
 
@@ -28,6 +29,7 @@ pub use crate::{
     proxy::{Proxy, Traffic},
     sentinel::Sentinel,
     server::RedisServer,
+    table::{Table, TableState},
     tls::TlsServer,
     wait::{eventually, within},
 };

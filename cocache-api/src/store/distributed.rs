@@ -1,8 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    BoxFuture, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error, ErrorKind, Lookup,
-    MarkerStore, Partition, PublishingStore, RecordStore, StoreWrite, Token, TokenStore,
+    BoxFuture, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error, ErrorKind,
+    JournalStream, Lookup, MarkerStore, Partition, PublishingStore, RecordStore, StoreWrite,
+    StreamId, Token, TokenStore,
 };
 
 /// The shared tier of a cache.
@@ -61,6 +62,15 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
 
     /// This store, if it can keep the tokens of tags. The answer never changes.
     fn tokens(&self) -> Option<&dyn TokenStore> {
+        None
+    }
+
+    /// One stream of a journal, if this store can keep journals. It must not block.
+    fn journal(&self, stream: StreamId) -> Option<Arc<dyn JournalStream<V>>>
+    where
+        V: 'static,
+    {
+        let _ = stream;
         None
     }
 

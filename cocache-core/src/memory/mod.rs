@@ -1,5 +1,6 @@
 //! A shared tier in memory, for tests, examples and single processes.
 
+mod journal;
 mod key;
 mod records;
 mod slots;

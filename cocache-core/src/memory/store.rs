@@ -2,12 +2,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error, Lookup,
-    RecordStore, Token, TokenStore,
+    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error,
+    JournalStream, Lookup, RecordStore, StreamId, Token, TokenStore,
 };
 use parking_lot::Mutex;
 
 use super::{
+    journal::{MemoryStream, Streams},
     key::Key,
     slots::{Slot, Slots},
 };
@@ -15,19 +16,24 @@ use crate::Clock;
 
 const KEYS_PER_STEP: usize = 1024;
 
-/// A shared tier in this process's memory, with leases, fences, tags and `clear`. Clones are the
+/// A shared tier in this process's memory, with leases, fences, tags, journals and `clear`. Clones are the
 /// same store.
 ///
 /// It holds up to a million entries, and makes room by dropping those that expire soonest.
 pub struct MemoryStore<V> {
     slots: Arc<Mutex<Slots<V>>>,
+    streams: Arc<Streams<V>>,
     clock: Clock,
 }
 
 impl<V> MemoryStore<V> {
     /// An empty store.
     pub fn new() -> Self {
-        Self { slots: Arc::new(Mutex::new(Slots::new(1_000_000))), clock: Clock::SYSTEM }
+        Self {
+            slots: Arc::new(Mutex::new(Slots::new(1_000_000))),
+            streams: Arc::default(),
+            clock: Clock::SYSTEM,
+        }
     }
 
     /// Sets the most entries that it holds.
@@ -77,6 +83,13 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
 
     fn records(&self) -> Option<&dyn RecordStore<V>> {
         Some(self)
+    }
+
+    fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<V>>>
+    where
+        V: 'static,
+    {
+        Some(Arc::new(MemoryStream::open(&self.streams, &id, self.clock)))
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {
@@ -141,7 +154,11 @@ impl<V> Default for MemoryStore<V> {
 
 impl<V> Clone for MemoryStore<V> {
     fn clone(&self) -> Self {
-        Self { slots: Arc::clone(&self.slots), clock: self.clock }
+        Self {
+            slots: Arc::clone(&self.slots),
+            streams: Arc::clone(&self.streams),
+            clock: self.clock,
+        }
     }
 }
 

@@ -9,7 +9,10 @@ mod striped;
 #[cfg(feature = "metrics")]
 pub(crate) use self::metrics::report_forever;
 pub use self::stats::Stats;
-pub(crate) use self::{monitor::Monitor, stats::Count};
+pub(crate) use self::{
+    monitor::{Monitor, Throttle},
+    stats::Count,
+};
 
 #[cfg(not(feature = "metrics"))]
 pub(crate) fn report_forever(_: &str, _: impl Fn() -> Stats) -> std::future::Ready<()> {

@@ -17,10 +17,10 @@ const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Lets one message of a kind through per [`LOG_INTERVAL`].
 #[derive(Default)]
-struct Throttle(Mutex<Option<Instant>>);
+pub(crate) struct Throttle(Mutex<Option<Instant>>);
 
 impl Throttle {
-    fn allows(&self) -> bool {
+    pub(crate) fn allows(&self) -> bool {
         let mut last = self.0.lock();
         let allowed = last.is_none_or(|last| last.elapsed() >= LOG_INTERVAL);
         if allowed {

@@ -1,6 +1,9 @@
 //! One server, with a connection for each kind of request.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use cocache_api::Error;
 use parking_lot::RwLock;
@@ -32,6 +35,8 @@ pub(crate) enum Lane {
     Reads,
     LargeReads,
     LargeWrites,
+    /// Appends to journals, which may wait for replicas.
+    Journal,
 }
 
 /// How to send a request.
@@ -41,12 +46,13 @@ pub(crate) struct Delivery<'a> {
     timeout: Timeout,
     repeatable: bool,
     epoch: Option<&'a Epoch>,
+    in_doubt: Option<&'a AtomicBool>,
 }
 
 impl<'a> Delivery<'a> {
     /// If its connection ends before the reply, the request is sent again on a new one.
     pub(crate) fn new(lane: Lane, timeout: Timeout) -> Self {
-        Self { lane, timeout, repeatable: true, epoch: None }
+        Self { lane, timeout, repeatable: true, epoch: None, in_doubt: None }
     }
 
     pub(crate) fn limit(self) -> std::time::Duration {
@@ -56,6 +62,11 @@ impl<'a> Delivery<'a> {
     /// For a request that must not be executed twice.
     pub(crate) fn at_most_once(self) -> Self {
         Self { repeatable: false, ..self }
+    }
+
+    /// [`at_most_once`](Self::at_most_once), and sets `in_doubt` if it fails after it was sent.
+    pub(crate) fn noting(self, in_doubt: &'a AtomicBool) -> Self {
+        Self { in_doubt: Some(in_doubt), ..self.at_most_once() }
     }
 
     /// For a request that must not reach another server.
@@ -113,7 +124,11 @@ impl Node {
                 }
                 Err(Failure::Unsent(_)) if attempts < ATTEMPTS => {}
                 Err(Failure::Lost(_)) if attempts < ATTEMPTS && delivery.repeatable => {}
-                Err(Failure::Unsent(cause) | Failure::Lost(cause) | Failure::Final(cause)) => {
+                Err(Failure::Unsent(cause) | Failure::Unreachable(cause)) => return Err(cause),
+                Err(Failure::Lost(cause) | Failure::Unanswered(cause)) => {
+                    if let Some(in_doubt) = delivery.in_doubt {
+                        in_doubt.store(true, Relaxed);
+                    }
                     return Err(cause);
                 }
             }

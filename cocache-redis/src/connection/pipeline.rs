@@ -24,8 +24,10 @@ pub(super) enum Failure {
     Unsent(Error),
     /// The connection ended afterwards, so the call may have been executed.
     Lost(Error),
-    /// The server is silent or cannot be reached. Another try would fare no better.
-    Final(Error),
+    /// The call was never written, and another try would fare no better.
+    Unreachable(Error),
+    /// The call was written, and the server has been silent since.
+    Unanswered(Error),
 }
 
 pub(super) type Answer = Result<Vec<Reply>, Failure>;
@@ -102,7 +104,7 @@ impl Pipeline {
                 let Err(cause) = pipeline.serve(socket, epoch).await;
                 pipeline.fail_all(&cause, Failure::Unsent).await;
             }
-            Err(cause) => pipeline.fail_all(&cause, Failure::Final).await,
+            Err(cause) => pipeline.fail_all(&cause, Failure::Unreachable).await,
         }
     }
 
@@ -186,8 +188,9 @@ impl Pipeline {
             && let Some(Call { commands, epoch, mut caller }) = self.waiting.pop_front()
         {
             if epoch.is_some_and(|epoch| epoch.has_ended()) {
-                caller
-                    .tell(Err(Failure::Final(Error::unavailable("the Redis server has changed"))));
+                caller.tell(Err(Failure::Unreachable(Error::unavailable(
+                    "the Redis server has changed",
+                ))));
             }
             if caller.is_waiting() {
                 self.send(socket, &commands, caller);
@@ -248,10 +251,13 @@ impl Pipeline {
         if silence.is_zero() {
             return;
         }
-        let waiting = self.waiting.iter_mut().map(|call| &mut call.caller);
-        for caller in self.sent.iter_mut().map(|sent| &mut sent.caller).chain(waiting) {
+        let sent =
+            self.sent.iter_mut().map(|sent| (&mut sent.caller, Failure::Unanswered as fn(_) -> _));
+        let waiting =
+            self.waiting.iter_mut().map(|call| (&mut call.caller, Failure::Unreachable as _));
+        for (caller, failure) in sent.chain(waiting) {
             if caller.timeout.limit <= silence && caller.is_waiting() {
-                caller.tell(Err(Failure::Final(caller.timeout.error(&self.server.address))));
+                caller.tell(Err(failure(caller.timeout.error(&self.server.address))));
             }
         }
         self.waiting.retain(|call| call.caller.is_waiting());

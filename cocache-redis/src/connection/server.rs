@@ -106,6 +106,14 @@ impl Server {
         known.as_ref().filter(|known| known.run_id == run_id).map(|_| self.epoch())
     }
 
+    /// The `run_id` of the server that was last reached, and the epoch of connections to it. The id is
+    /// empty if `INFO` is not allowed, and there is none before the first connection.
+    pub(crate) async fn known(&self) -> Option<(String, Epoch)> {
+        let known = self.identity.as_ref()?.lock().await;
+        let unknowable = self.context.warned_of_info.load(Relaxed).then(String::new);
+        Some((known.as_ref().map(|known| known.run_id.clone()).or(unknowable)?, self.epoch()))
+    }
+
     /// Ends every connection, and tells the caches. Returns the new epoch.
     pub(crate) fn assume_failover(&self) -> Epoch {
         self.disconnect();

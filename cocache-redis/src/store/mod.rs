@@ -1,6 +1,7 @@
 //! The shared tier. Each single method is its batch method with one key.
 
 mod clear;
+mod journal;
 mod leases;
 mod markers;
 mod read;
@@ -16,12 +17,13 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error,
-    ErrorKind, Lookup, MarkerStore, Partition, PublishingStore, RecordStore, RecordWrite,
-    StoreWrite, Token, TokenStore, TtlAt,
+    ErrorKind, JournalStream, Lookup, MarkerStore, Partition, PublishingStore, RecordStore,
+    RecordWrite, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
 
 pub(crate) use self::read::ValueReader;
 use self::{
+    journal::RedisStream,
     read::Stored,
     script::millis,
     write::{Operation, Write},
@@ -237,6 +239,10 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
 
     fn tokens(&self) -> Option<&dyn TokenStore> {
         self.leases.then_some(self)
+    }
+
+    fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<V>>> {
+        self.leases.then(|| Arc::new(RedisStream::new(self, &id)) as _)
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {

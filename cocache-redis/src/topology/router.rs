@@ -140,11 +140,24 @@ impl Router {
         delivery: Delivery<'_>,
         requests: &[impl Request<N>],
     ) -> Results<N> {
+        if requests.is_empty() {
+            return Vec::new();
+        }
+        match self.layout_within(delivery).await {
+            Ok(layout) => self.send_by(layout, delivery, requests).await,
+            Err(error) => vec![Err(error); requests.len()],
+        }
+    }
+
+    /// [`send`](Self::send) by a `layout` that the caller has looked at. It follows no redirect to a
+    /// master that has been elected since.
+    pub(crate) async fn send_by<const N: usize>(
+        &self,
+        layout: Arc<Layout>,
+        delivery: Delivery<'_>,
+        requests: &[impl Request<N>],
+    ) -> Results<N> {
         let Some(first) = requests.first() else { return Vec::new() };
-        let layout = match self.layout_within(delivery).await {
-            Ok(layout) => layout,
-            Err(error) => return vec![Err(error); requests.len()],
-        };
         let node = Arc::clone(layout.master(first.key()));
         let results = vec![Ok([const { Reply::Null }; N]); requests.len()];
         let mut batch = Batch { layout, delivery, requests, results, detours: Detours::new() };

@@ -7,6 +7,7 @@ mod fleet;
 mod frozen;
 mod handover;
 mod idle;
+mod journal;
 mod moved;
 mod network;
 mod pair;

@@ -244,3 +244,23 @@ impl Deployment for Cluster {
         &self.nodes[self.first_owner(key)]
     }
 }
+
+/// The least rights with those that the manual adds for a journal.
+pub struct JournalRights(RedisServer);
+
+impl Deployment for JournalRights {
+    const USER: &str = USER;
+
+    one_server!(0);
+
+    fn start() -> Self {
+        let (server, manual) = (RedisServer::start(), include_str!("../../../docs/journal.md"));
+        let rights = manual[manual.find("`+xadd").unwrap() + 1..].split('`').next().unwrap();
+        create_user(&server, &rights.split_whitespace().collect::<Vec<_>>());
+        Self(server)
+    }
+
+    fn config(&self) -> RedisConfig {
+        as_user(&self.0.url()).into()
+    }
+}

@@ -59,3 +59,9 @@ cocache_tck::distributed_cache_spec!(
 );
 cocache_tck::event_bus_spec!(namespaced_bus, On<Namespaced>, [Clear]);
 cocache_tck::record_spec!(namespaced_records, On<Namespaced>, [Leases, Fences, Clear]);
+
+cocache_tck::journal_spec!(standalone_journal, On<Standalone>);
+cocache_tck::journal_spec!(least_rights_journal, On<JournalRights>);
+cocache_tck::journal_spec!(sentinel_journal, On<testbed::Sentinel>);
+cocache_tck::journal_spec!(cluster_journal, On<testbed::Cluster>);
+cocache_tck::journal_spec!(namespaced_journal, On<Namespaced>);

@@ -2,6 +2,7 @@
 //! same part without the fault.
 
 mod bus;
+mod journal;
 mod local;
 mod markers;
 mod records;
@@ -12,7 +13,7 @@ use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
 use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
 use cocache_tck::{
     BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
-    EventBusSpec, LocalFixture, MultipleInstanceSyncSpec, RecordSpec, StoreFixture,
+    EventBusSpec, JournalSpec, LocalFixture, MultipleInstanceSyncSpec, RecordSpec, StoreFixture,
 };
 
 use self::{bus::BrokenBus, local::BrokenLocal, store::BrokenStore};
@@ -77,6 +78,12 @@ rejections! {
     a_token_comes_back: TokenIsConstant => RecordSpec::a_load_that_a_tags_eviction_overtakes_is_never_served,
     a_fenced_tag_gets_a_token: TokenIgnoresFence => RecordSpec::a_writer_that_dies_behind_a_tags_fence_leaves_nothing_old,
     a_token_never_expires: TokenNeverExpires => RecordSpec::a_token_grows_older_is_extended_and_expires,
+    a_read_trims: ReadTrims => JournalSpec::only_what_is_acknowledged_is_trimmed,
+    a_stream_has_no_limit: StreamUnbounded => JournalSpec::a_full_stream_takes_no_more_and_drops_nothing,
+    a_streams_lease_goes_to_all: StreamLeaseShared => JournalSpec::a_lease_has_one_holder_until_it_is_released_or_expires,
+    a_skipped_entry_is_dropped: SkipDrops => JournalSpec::a_skipped_entry_becomes_one_dead_letter,
+    a_start_ignores_trimming: StartIgnoresTrim => JournalSpec::a_start_is_refused_once_its_entries_are_trimmed,
+    a_start_adds_every_entry: StartIgnoresPosition => JournalSpec::a_start_adds_just_the_later_increments_of_its_key,
     no_reset_on_register: NoResetOnRegister => EventBusSpec::every_register_resets_before_it_returns,
     no_reset_after_reconnect: NoResetAfterReconnect => MultipleInstanceSyncSpec::an_event_lost_with_the_subscription_leaves_nothing_old,
     a_loss_is_not_reported: SilentLoss => EventBusSpec::a_lost_subscription_is_reported_and_then_reset,

@@ -3,12 +3,12 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, MemoryStore,
-    PublishingStore, RecordStore, StoreWrite, Token, TokenStore, TtlAt,
+    ClearCursor, ClientId, DistributedCache, Error, JournalStream, Lookup, MarkerStore,
+    MemoryStore, PublishingStore, RecordStore, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
-use crate::{Fault, bus::BrokenBus, markers::BrokenMarkers};
+use crate::{Fault, bus::BrokenBus, journal::BrokenStream, markers::BrokenMarkers};
 
 /// A correct store with at most one fault.
 pub struct BrokenStore {
@@ -101,6 +101,10 @@ impl DistributedCache<String> for BrokenStore {
 
     fn records(&self) -> Option<&dyn RecordStore<String>> {
         Some(self)
+    }
+
+    fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<String>>> {
+        Some(Arc::new(BrokenStream(self.inner.journal(id)?, self.fault)))
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {

@@ -31,6 +31,9 @@ struct Args {
     /// How often each contender is timed
     #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Times only this contender, for a profile
+    #[arg(long, value_name = "NAME")]
+    only: Option<String>,
     /// Draws the read cases as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -46,7 +49,8 @@ async fn main() -> Result<()> {
         return Ok(());
     }
     let cases = if args.cases.is_empty() { Case::value_variants().to_vec() } else { args.cases };
-    let bench = Bench { redis: RedisServer::start(), cases, rounds: args.rounds.into() };
+    let bench =
+        Bench { redis: RedisServer::start(), cases, rounds: args.rounds.into(), only: args.only };
     let mut report = Report::new(args.json);
     Box::pin(cases::run(&bench, &mut report)).await?;
 

@@ -16,6 +16,7 @@ pub struct Bench {
     pub redis: RedisServer,
     pub cases: Vec<Case>,
     pub rounds: usize,
+    pub only: Option<String>,
 }
 
 /// One contender in one case.
@@ -42,7 +43,8 @@ impl Bench {
     }
 
     /// The first round only warms up.
-    pub async fn interleave(&self, series: Vec<Series<'_>>, report: &mut Report) -> Result<()> {
+    pub async fn interleave(&self, mut series: Vec<Series<'_>>, report: &mut Report) -> Result<()> {
+        series.retain(|series| self.only.as_ref().is_none_or(|only| only == series.contender));
         let mut samples = vec![Vec::new(); series.len()];
         for round in 0..=self.rounds {
             for turn in (0..series.len()).map(|turn| (turn + round) % series.len()) {

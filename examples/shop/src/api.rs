@@ -134,12 +134,12 @@ struct Views {
 }
 
 async fn views(State(shop): Shared, Path(id): Path<i64>) -> Answer<Json<Views>> {
-    Ok(Json(Views { views: shop.views.get(&id).await?.map_or(0, |views| *views) }))
+    Ok(Json(Views { views: shop.views.total(id).await? }))
 }
 
 async fn count_view(State(shop): Shared, Path(id): Path<i64>) -> Answer<StatusCode> {
     shop.products.find(id).await?.ok_or_else(|| Failure::no_such("product"))?;
-    shop.views.put(&id, 1).await?;
+    shop.views.count(id).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

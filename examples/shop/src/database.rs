@@ -5,7 +5,7 @@ use sqlx::{AnyPool, AssertSqlSafe, Result, raw_sql};
 pub type Transaction = sqlx::Transaction<'static, sqlx::Any>;
 
 /// Each table's name, its columns, and the rows that it starts with.
-const TABLES: [(&str, &str, Option<&str>); 5] = [
+const TABLES: [(&str, &str, Option<&str>); 6] = [
     (
         "products",
         "id BIGINT PRIMARY KEY, name TEXT NOT NULL, price_cents BIGINT NOT NULL, seller_id BIGINT NOT NULL",
@@ -23,6 +23,7 @@ const TABLES: [(&str, &str, Option<&str>); 5] = [
     ),
     ("payments", "order_id BIGINT PRIMARY KEY", None),
     ("views", "product_id BIGINT PRIMARY KEY, total BIGINT NOT NULL", None),
+    ("journal_positions", "stream TEXT PRIMARY KEY, reached TEXT NOT NULL", None),
 ];
 
 pub async fn open(url: &str) -> Result<AnyPool> {

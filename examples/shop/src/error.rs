@@ -15,6 +15,12 @@ impl Failure {
         Self(StatusCode::NOT_FOUND, format!("no such {thing}"))
     }
 
+    /// The cause goes to the log only.
+    pub fn unavailable(cause: &impl std::error::Error, message: impl Into<String>) -> Self {
+        tracing::error!(error = %cause, "a request failed");
+        Self(StatusCode::SERVICE_UNAVAILABLE, message.into())
+    }
+
     pub fn bad_request(cause: impl Into<String>) -> Self {
         Self(StatusCode::BAD_REQUEST, cause.into())
     }

@@ -9,6 +9,7 @@ mod orders;
 mod products;
 mod sellers;
 mod shop;
+mod view_sink;
 mod views;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -43,6 +44,10 @@ struct Args {
     /// A pause after each statement and each commit on products, which makes races easy to see
     #[arg(long, value_name = "N", default_value_t = 0)]
     source_delay_ms: u64,
+    /// Counts views in a shared counter, so that a crash loses none. `--source-delay-ms` then pauses
+    /// after each batch's commit
+    #[arg(long)]
+    durable_views: bool,
     #[command(flatten)]
     freshness: Freshness,
 }
@@ -64,7 +69,7 @@ async fn main() -> Result<()> {
     // Lazily, so that the shop starts and serves while Redis is down.
     let redis = args.redis.map(Redis::connect_lazy).transpose()?;
     let delay = Duration::from_millis(args.source_delay_ms);
-    let shop = Arc::new(Shop::open(pool, redis, delay, &args.freshness).await?);
+    let shop = Arc::new(Shop::open(pool, redis, delay, args.durable_views, &args.freshness).await?);
 
     tokio::try_join!(
         serve("the shop", args.listen, api::routes(Arc::clone(&shop))),

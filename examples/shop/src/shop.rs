@@ -13,6 +13,7 @@ use crate::{
     orders::{CachedOrderRepo, SqlOrders},
     products::{CachedProductRepo, SqlProducts},
     sellers::{CachedSellerRepo, SqlSellers},
+    view_sink::ViewSink,
     views::{self, Views},
 };
 
@@ -45,6 +46,7 @@ impl Shop {
         pool: AnyPool,
         redis: Option<Redis>,
         delay: Duration,
+        durable_views: bool,
         freshness: &Freshness,
     ) -> Result<Self> {
         let tags = match &redis {
@@ -66,18 +68,16 @@ impl Shop {
             wiring.connect(CachedOrderRepo::builder(SqlOrders(pool.clone()))).build(),
             wiring.connect(CoherentCache::builder("views")).source(load_views).build(),
         )?;
-        Ok(Self {
-            products,
-            catalog,
-            sellers,
-            orders,
-            views: views::queue(&views, pool.clone())?,
-            caches: wiring.caches,
-            pool,
-        })
+        let views = if durable_views {
+            Views::durable(&views, wiring.redis.as_ref(), ViewSink { pool: pool.clone(), delay })
+                .await?
+        } else {
+            Views::in_memory(&views, pool.clone())?
+        };
+        Ok(Self { products, catalog, sellers, orders, views, caches: wiring.caches, pool })
     }
 
-    /// The queue goes first, because its last batch still needs its cache.
+    /// The views go first, because their last batch still needs its cache.
     pub async fn close(&self) -> Result<()> {
         let (views, caches) = (self.views.close().await, self.caches.close().await);
         views?;

@@ -1,33 +1,89 @@
-//! View counts are summed in memory and written once a second. A crash loses the last second's.
+//! View counts, which are written to the database once a second.
 
-use cocache_core::{CoherentCache, Error, WriteBehind};
-use sqlx::{AnyPool, Result, query, query_scalar};
+use anyhow::Result;
+use cocache_core::{CoherentCache, MemoryBackend, SharedCounter, WriteBehind};
+use cocache_redis::Redis;
+use sqlx::{AnyPool, query, query_scalar};
 
-/// By product: its views so far, and more views to add.
-pub type Views = WriteBehind<i64, i64>;
+use crate::{
+    error::{Answer, Failure},
+    view_sink::{ADD_VIEWS, ViewSink},
+};
 
-pub async fn load(pool: AnyPool, product_id: i64) -> Result<Option<i64>> {
+/// By product.
+pub enum Views {
+    /// Summed in this process. A crash loses the last second's, and a read shows them once they are written.
+    InMemory(WriteBehind<i64, i64>),
+    /// Counted in Redis. None is lost or counts twice, and every process shows them at once.
+    Durable(SharedCounter<i64>),
+}
+
+impl Views {
+    pub fn in_memory(totals: &CoherentCache<i64, i64>, pool: AnyPool) -> Result<Self> {
+        let queue = WriteBehind::merging(totals, |sum, more| *sum += more);
+        Ok(Self::InMemory(queue.start(move |batch| add(pool.clone(), batch))?))
+    }
+
+    pub async fn durable(
+        totals: &CoherentCache<i64, i64>,
+        redis: Option<&Redis>,
+        sink: ViewSink,
+    ) -> Result<Self> {
+        let builder = SharedCounter::builder(totals);
+        Ok(Self::Durable(match redis {
+            Some(redis) => builder.start(redis, sink).await?,
+            None => builder.start(&MemoryBackend::new(), sink).await?,
+        }))
+    }
+
+    pub async fn count(&self, product_id: i64) -> Answer<()> {
+        match self {
+            Self::InMemory(queue) => Ok(queue.put(&product_id, 1).await?),
+            Self::Durable(counter) => {
+                counter.add(&product_id, 1).await.map(drop).map_err(|error| {
+                    let fate = if error.may_have_been_applied() {
+                        "may or may not have been"
+                    } else {
+                        "was not"
+                    };
+                    Failure::unavailable(&error, format!("the view {fate} counted"))
+                })
+            }
+        }
+    }
+
+    pub async fn total(&self, product_id: i64) -> Answer<i64> {
+        match self {
+            Self::InMemory(queue) => Ok(queue.get(&product_id).await?.map_or(0, |views| *views)),
+            Self::Durable(counter) => counter
+                .get(&product_id)
+                .await
+                .map_err(|error| Failure::unavailable(&error, "the views cannot be read")),
+        }
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        match self {
+            Self::InMemory(queue) => queue.close().await?,
+            Self::Durable(counter) => counter.close().await,
+        }
+        Ok(())
+    }
+}
+
+pub async fn load(pool: AnyPool, product_id: i64) -> sqlx::Result<Option<i64>> {
     query_scalar("SELECT total FROM views WHERE product_id = $1")
         .bind(product_id)
         .fetch_optional(&pool)
         .await
 }
 
-pub fn queue(totals: &CoherentCache<i64, i64>, pool: AnyPool) -> Result<Views, Error> {
-    WriteBehind::merging(totals, |sum, more| *sum += more)
-        .start(move |batch| add(pool.clone(), batch))
-}
-
-async fn add(pool: AnyPool, mut batch: Vec<(i64, i64)>) -> Result<()> {
+async fn add(pool: AnyPool, mut batch: Vec<(i64, i64)>) -> sqlx::Result<()> {
     // In one order, so that the batches of two processes cannot deadlock.
     batch.sort_unstable();
     let mut transaction = pool.begin().await?;
     for (product_id, views) in batch {
-        let add = query(
-            "INSERT INTO views (product_id, total) VALUES ($1, $2)
-             ON CONFLICT (product_id) DO UPDATE SET total = views.total + $2",
-        );
-        add.bind(product_id).bind(views).execute(&mut *transaction).await?;
+        query(ADD_VIEWS).bind(product_id).bind(views).execute(&mut *transaction).await?;
     }
     transaction.commit().await
 }

@@ -10,7 +10,7 @@ use cocache_core::{
 };
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Shared},
+    future::{BoxFuture, OptionFuture, Shared},
 };
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use crate::{
     attempt::{Attempt, UnknownFate},
     history::{Ending, Fence, Key, Moment, Read, UNCOMMITTED, Version},
+    journal::Journals,
     link::{Link, TagLink},
     local::Unwatched,
     rule::Rule,
@@ -30,6 +31,7 @@ type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
 pub struct Client {
     pub cache: CoherentCache<Key, Row>,
     pub link: Link,
+    pub journals: Option<Journals>,
     world: Arc<World>,
     tags: Option<Tags>,
     /// The reads under way, for a run in which callers share them without a look at their tags.
@@ -104,7 +106,10 @@ impl Client {
                 io::Result::Ok(())
             }
         })?;
+        let journals =
+            OptionFuture::from(world.setup.journal.then(|| Journals::start(world, &link)));
         Ok(Self {
+            journals: journals.await.transpose()?,
             cache,
             link,
             world: Arc::clone(world),
@@ -144,6 +149,9 @@ impl Client {
                 _ => self.fenced(&[key], Strategy::Tag(tags, tag)).await,
             };
         }
+        if let Some(journals) = self.journals.as_ref().filter(|_| operation >= 60) {
+            return journals.operate(key).await;
+        }
         match operation {
             0..4 => self.change(&[key], async |_| self.cache.evict(&key).await).await,
             4 => self.change(&some_keys, async |_| self.cache.evict_many(&some_keys).await).await,
@@ -156,8 +164,8 @@ impl Client {
             12..17 => self.fenced(&[key], Strategy::WriteThrough).await,
             17..19 => self.fenced(&some_keys, Strategy::Guard).await,
             19 => self.write_behind(key).await,
-            20..23 => self.transact(&some_keys).await,
-            23..35 => self.read_with_loader(key).await,
+            20 if world.setup.transactions => self.transact(&some_keys[1..]).await,
+            20..35 => self.read_with_loader(key).await,
             35..50 => self.read(&some_keys).await,
             _ => self.read(&[key]).await,
         }

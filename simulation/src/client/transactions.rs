@@ -27,8 +27,8 @@ impl Client {
                 self.run(Rule::ScopeFences, self.clone().write_in_scope(key, by_tag)).await?;
                 self.run(Rule::ScopeReads, self.clone().read_own_row(key)).await?;
             }
-            pause(if world.one_in(6) {
-                world.roll(0..=2 * FENCE_TTL)
+            pause(if world.one_in(3) {
+                world.roll(FENCE_TTL..=FENCE_TTL * 3 / 2)
             } else {
                 world.latency(1000)
             })

@@ -25,7 +25,7 @@ use crate::{
 pub(super) const ADDRESS: &str = "simulation";
 
 impl Link {
-    pub(super) async fn request<T: Send + 'static, F>(
+    pub async fn request<T: Send + 'static, F>(
         &self,
         request: impl Fn(Arc<World>) -> F,
     ) -> Result<T, Error>
@@ -33,6 +33,17 @@ impl Link {
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         self.send(|state| state.store, Delivery::Repeatable, request).await
+    }
+
+    /// For a request that must not be sent twice.
+    pub async fn request_once<T: Send + 'static, F>(
+        &self,
+        request: impl Fn(Arc<World>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.send(|state| state.store, Delivery::AtMostOnce, request).await
     }
 
     /// With an `event`, that is published in the same request.
@@ -185,7 +196,7 @@ impl DistributedCache<Row> for Link {
                 }
             }
         };
-        self.send(|state| state.store, Delivery::AtMostOnce, lease).await
+        self.request_once(lease).await
     }
 
     async fn release(&self, key: &str, token: Token) -> Result<(), Error> {
@@ -250,7 +261,7 @@ impl RecordStore<Row> for Link {
                 let keys = keys.clone();
                 async move { world.store().lease_records(&keys, token, ttl).await.remove(0) }
             };
-            self.send(|state| state.store, Delivery::AtMostOnce, ask)
+            self.request_once(ask)
         };
         join_all(keys.iter().map(lease)).await
     }

@@ -131,6 +131,10 @@ impl Stage {
 
     /// From just before the statement is sent, so it includes the statement and its commit.
     async fn latency(&self, report: &mut Report) -> Result<()> {
+        // A new stream first reads its way back to where the slot is.
+        let commits = self.follower.status().commits;
+        self.postgres.psql("INSERT INTO items VALUES (-2000000); CHECKPOINT;");
+        eventually("it has caught up", async || self.follower.status().commits > commits).await;
         *self.dropped.lock().expect("nobody panics with it") = vec![None; TIMED_COMMITS];
         let (client, mut ticks) = (self.client().await?, interval(Duration::from_millis(1)));
         let (insert, mut sent) =

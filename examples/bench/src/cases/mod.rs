@@ -4,6 +4,7 @@ mod compression;
 mod correctness;
 mod follow;
 mod growth;
+mod journal;
 mod local;
 mod outage;
 mod overload;
@@ -47,6 +48,7 @@ pub enum Case {
     Tags,
     SourceOutage,
     Follow,
+    Journal,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -70,6 +72,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Tags => Box::pin(tags::run(bench, report)).await?,
             Case::SourceOutage => Box::pin(source_outage::run(bench, report)).await?,
             Case::Follow => Box::pin(follow::run(bench, report)).await?,
+            Case::Journal => Box::pin(journal::run(bench, report)).await?,
             _ => {}
         }
     }

@@ -3,9 +3,11 @@
 mod batches;
 mod catalog;
 mod fleet;
+mod kills;
 mod process;
 mod routes;
 mod transactions;
+mod views;
 
 use sqlx::AnyPool;
 use tempfile::TempDir;

@@ -1,0 +1,213 @@
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use cocache_api::{AppendLimits, Backend, Error, ErrorKind, StreamId};
+
+use super::{Inner, Journal, Sink, flusher::Flusher, sink::DynSink, stream::Stream};
+use crate::{CoherentCache, settings::require, tasks::Worker, timeout::RequestTimeout};
+
+/// Folds a later update into an earlier one. If it cannot, it changes nothing and gives `false`.
+pub(super) type Merge<U> = Box<dyn Fn(&mut U, U) -> bool + Send + Sync>;
+
+/// The builder documents each.
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) name: String,
+    pub(super) streams: u16,
+    pub(super) batch_size: usize,
+    pub(super) flush_interval: Duration,
+    pub(super) lease_ttl: Duration,
+    pub(super) sink_timeout: Duration,
+    pub(super) limits: AppendLimits,
+    pub(super) put_timeout: Duration,
+    pub(super) version: u32,
+}
+
+/// Builds a [`Journal`], or the [`SharedCounter`](super::SharedCounter) `T`. Each setting names its
+/// default.
+#[must_use = "call `start`"]
+pub struct JournalBuilder<K, V: Send + Sync + 'static, U, T = Journal<K, V, U>> {
+    cache: CoherentCache<K, V>,
+    /// `None` keeps the latest.
+    merge: Option<Merge<U>>,
+    settings: Settings,
+    built: PhantomData<fn() -> T>,
+}
+
+impl<K, V, U, T> JournalBuilder<K, V, U, T>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    U: Clone + Send + Sync + 'static,
+{
+    pub(super) fn new(cache: &CoherentCache<K, V>, merge: Option<Merge<U>>) -> Self {
+        let settings = Settings {
+            name: cache.instance().monitor.name().to_string(),
+            streams: 8,
+            batch_size: 5000,
+            flush_interval: Duration::from_secs(1),
+            lease_ttl: Duration::from_secs(15),
+            sink_timeout: Duration::from_secs(30),
+            limits: AppendLimits::new(500_000, 0),
+            put_timeout: Duration::from_secs(5),
+            version: 0,
+        };
+        Self { cache: cache.clone(), merge, settings, built: PhantomData }
+    }
+
+    /// The journal's name: the cache's. Journals of one name on one backend are the same journal.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
+    /// How many streams the keys are spread over, and so how many batches can be under way: 8. It
+    /// cannot be changed once the journal has been written.
+    pub fn streams(mut self, streams: u16) -> Self {
+        self.settings.streams = streams;
+        self
+    }
+
+    /// How many updates one batch merges at most, which bounds a flusher's memory: 5,000.
+    pub fn batch_size(mut self, updates: usize) -> Self {
+        self.settings.batch_size = updates;
+        self
+    }
+
+    /// How old an update gets before a batch leaves that is not full: 1 s.
+    pub fn flush_interval(mut self, duration: Duration) -> Self {
+        self.settings.flush_interval = duration;
+        self
+    }
+
+    /// How long a flusher that has died or frozen keeps its streams: 15 s.
+    pub fn lease_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.lease_ttl = ttl;
+        self
+    }
+
+    /// How long one call of the sink may take before it counts as unavailable: 30 s.
+    pub fn sink_timeout(mut self, duration: Duration) -> Self {
+        self.settings.sink_timeout = duration;
+        self
+    }
+
+    /// How many updates may wait **in each stream**: 500,000.
+    pub fn max_backlog(mut self, updates: u64) -> Self {
+        self.settings.limits.length = updates;
+        self
+    }
+
+    /// How long a `put` waits for room in a stream that is at `max_backlog`: 5 s.
+    pub fn put_timeout(mut self, duration: Duration) -> Self {
+        self.settings.put_timeout = duration;
+        self
+    }
+
+    /// How many of the store's replicas have to have an update before `put` returns: none. If they do
+    /// not within the cache's `store_timeout`, `put` fails with an update that may have been applied.
+    pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
+        self.settings.limits.replicas = replicas;
+        self
+    }
+
+    /// The version of the update's type: 0. Raise it when the type changes. An instance then leaves a
+    /// stream with newer updates to a newer instance, which has to be able to read the older ones.
+    pub fn schema_version(mut self, version: u32) -> Self {
+        self.settings.version = version;
+        self
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let Settings { name, streams, batch_size, limits, .. } = &self.settings;
+        require(
+            !name.is_empty() && !name.contains(['{', '}']),
+            "a journal's `name` must not be empty or have braces",
+        )?;
+        require((1..=1024).contains(streams), "`streams` must be from 1 to 1,024")?;
+        require(*batch_size > 0, "`batch_size` must be at least 1")?;
+        require(limits.length > 0, "`max_backlog` must be at least 1")?;
+        let Settings { flush_interval, lease_ttl, sink_timeout, .. } = self.settings;
+        for (name, value) in [
+            ("flush_interval", flush_interval),
+            ("lease_ttl", lease_ttl),
+            ("sink_timeout", sink_timeout),
+        ] {
+            require(
+                value >= Duration::from_millis(1),
+                format_args!("`{name}` must be at least 1 ms"),
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn start_journal(
+        self,
+        backend: &(impl Backend<(K, U)> + ?Sized),
+        sink: Arc<dyn DynSink<K, U>>,
+    ) -> Result<Journal<K, V, U>, Error> {
+        let instance = Arc::clone(self.cache.instance());
+        self.validate().map_err(|error| instance.monitor.named(error))?;
+        let Self { cache, merge, settings, .. } = self;
+
+        let (store, limit) = (backend.store(), instance.settings.store_timeout);
+        let timed = store.self_timed(limit);
+        let (timeout, store) =
+            (RequestTimeout { limit, delegated: timed.is_some() }, timed.unwrap_or(store));
+        let open = |index| {
+            let id = StreamId::new(&settings.name, index, settings.streams);
+            Some(Stream::new(
+                id.to_string(),
+                store.journal(id)?,
+                timeout,
+                &settings,
+                &instance.tasks,
+            ))
+        };
+        let unsupported = || {
+            instance
+                .monitor
+                .error(ErrorKind::Unsupported, "a `Journal` needs a store with journals")
+        };
+        let streams =
+            (0..settings.streams).map(open).collect::<Option<_>>().ok_or_else(unsupported)?;
+
+        let flusher = Arc::new(Flusher::new(cache, streams, sink, merge, settings));
+        // Any other failure is an outage, which the flusher waits out.
+        if let Err(error) = flusher.streams[0].state().await
+            && matches!(error.kind(), ErrorKind::Config | ErrorKind::Denied)
+        {
+            return Err(instance.monitor.named(error));
+        }
+        let worker = Worker::new(Arc::clone(&instance.monitor));
+        worker.start(instance.tasks.runtime(), &flusher, Flusher::work);
+        Ok(Journal(Arc::new(Inner { flusher, worker })))
+    }
+}
+
+impl<K, V, U> JournalBuilder<K, V, U>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    U: Clone + Send + Sync + 'static,
+{
+    /// Starts to flush to `sink`. The streams are in `backend`, which stores each key with its update.
+    /// It logs a warning for each setting under which the store can lose them.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ErrorKind::Config) naming the setting, [`Denied`](ErrorKind::Denied) for a missing
+    /// right, and [`Unsupported`](ErrorKind::Unsupported) if the store has no journals.
+    pub async fn start(
+        self,
+        backend: &(impl Backend<(K, U)> + ?Sized),
+        sink: impl Sink<K, U>,
+    ) -> Result<Journal<K, V, U>, Error> {
+        self.start_journal(backend, Arc::new(sink)).await
+    }
+}
+
+impl<K, V: Send + Sync + 'static, U, T> fmt::Debug for JournalBuilder<K, V, U, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JournalBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! The background work: it looks at each stream, and takes a turn at one that is due.
+//!
+//! No instance owns a stream between turns. So the work spreads over the fleet by itself, and an
+//! instance that ends between two turns leaves nothing to be taken over.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use cocache_api::{BoxError, Error, ErrorKind, StreamState};
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    JournalStats,
+    builder::{Merge, Settings},
+    sink::DynSink,
+    stats::Tally,
+    stream::Stream,
+    turn::Turn,
+};
+use crate::{CoherentCache, clock::Backoff};
+
+/// Each stream is looked at this often at least, which adds to the time of a takeover.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// While a `flush` waits for another instance's turn, it asks this often.
+const FLUSH_POLL: Duration = Duration::from_millis(20);
+/// A `flush` gives up after this many failures in a row.
+const FLUSH_ATTEMPTS: u32 = 3;
+
+pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
+    pub(super) cache: CoherentCache<K, V>,
+    pub(super) streams: Vec<Stream<(K, U)>>,
+    pub(super) sink: Arc<dyn DynSink<K, U>>,
+    pub(super) merge: Option<Merge<U>>,
+    pub(super) settings: Settings,
+    pub(super) tally: Tally,
+    closed: AtomicBool,
+}
+
+impl<K, V, U> Flusher<K, V, U>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    U: Clone + Send + Sync + 'static,
+{
+    pub(super) fn new(
+        cache: CoherentCache<K, V>,
+        streams: Vec<Stream<(K, U)>>,
+        sink: Arc<dyn DynSink<K, U>>,
+        merge: Option<Merge<U>>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            cache,
+            streams,
+            sink,
+            merge,
+            settings,
+            tally: Tally::default(),
+            closed: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) async fn work(self: Arc<Self>) {
+        let watches = join_all(self.streams.iter().map(|stream| self.watch(stream)));
+        let report = super::stats::report_forever(&self.settings.name, || self.stats());
+        tokio::join!(watches, self.warn_of_risks(), report);
+    }
+
+    async fn watch(&self, stream: &Stream<(K, U)>) {
+        let retries = || Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+        let mut backoff = retries();
+        loop {
+            let looked = self.look(stream).await;
+            let pause = match &looked {
+                Ok(pause) => {
+                    backoff = retries();
+                    *pause
+                }
+                Err(error) => {
+                    self.tally.failed(&self.settings.name, error);
+                    backoff.next_pause()
+                }
+            };
+            let has_failed = looked.is_err();
+            drop(stream.looked.send_replace(looked.map(drop)));
+            if has_failed {
+                sleep(pause).await;
+            } else {
+                let _ = timeout(pause, stream.woken.notified()).await;
+            }
+        }
+    }
+
+    /// Takes a turn if the stream is due and free. Returns when to look again.
+    async fn look(&self, stream: &Stream<(K, U)>) -> Result<Duration, Error> {
+        let (state, interval) = (stream.state().await?, self.settings.flush_interval);
+        if !self.is_due(stream, &state) {
+            let age = state.oldest.map_or(Duration::ZERO, |(_, age)| age);
+            return Ok(interval.saturating_sub(age).min(LONGEST_PAUSE));
+        }
+        let has_flushed = Turn::take(self, stream).await?;
+        Ok(if has_flushed { Duration::ZERO } else { interval.min(LONGEST_PAUSE) })
+    }
+
+    pub(super) fn is_due(&self, stream: &Stream<(K, U)>, state: &StreamState) -> bool {
+        let Settings { batch_size, flush_interval, limits, .. } = self.settings;
+        state.oldest.is_some_and(|(position, age)| {
+            age >= flush_interval
+                || state.length >= limits.length.min(batch_size as u64)
+                || position <= *stream.wanted.lock()
+        })
+    }
+
+    /// The background work does the flushing, so that a caller who leaves cannot strand a lease.
+    pub(super) async fn flush(&self, stream: &Stream<(K, U)>) -> Result<(), Error> {
+        let (mut looked, mut failures) = (stream.looked.subscribe(), 0);
+        let mut state = stream.state().await?;
+        let target = state.newest;
+        while state.oldest.is_some_and(|(oldest, _)| oldest <= target) {
+            stream.hurry();
+            if timeout(LONGEST_PAUSE, looked.changed()).await.is_ok() {
+                let outcome = looked.borrow_and_update().clone();
+                failures = if outcome.is_ok() { 0 } else { failures + 1 };
+                if failures >= FLUSH_ATTEMPTS {
+                    return outcome;
+                }
+            }
+            let before = std::mem::replace(&mut state, stream.state().await?);
+            if state.length >= before.length {
+                sleep(FLUSH_POLL).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn warn_of_risks(&self) {
+        // Every stream is asked, since in a cluster they are on different servers.
+        let mut risks = Vec::new();
+        for stream in &self.streams {
+            while stream.state().await.is_err() {
+                sleep(LONGEST_PAUSE).await;
+            }
+            for risk in stream.store.risks().await {
+                if !risks.contains(&risk) {
+                    tracing::warn!(
+                        journal = self.settings.name,
+                        "the journal can lose updates: {risk}"
+                    );
+                    risks.push(risk);
+                }
+            }
+        }
+    }
+
+    /// Returns whether it had been taking updates.
+    pub(super) fn stop_taking(&self) -> bool {
+        !self.closed.swap(true, SeqCst)
+    }
+
+    pub(super) fn check_open(&self) -> Result<(), Error> {
+        if self.closed.load(SeqCst) {
+            return Err(self.error(ErrorKind::Closed, "the journal is closed"));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release_all(&self) {
+        join_all(self.streams.iter().map(Stream::release)).await;
+    }
+
+    pub(super) fn error(&self, kind: ErrorKind, cause: impl Into<BoxError>) -> Error {
+        self.cache.instance().monitor.error(kind, cause)
+    }
+
+    pub(super) fn stats(&self) -> JournalStats {
+        self.tally.stats(&self.streams)
+    }
+}

@@ -1,0 +1,190 @@
+//! Write-behind that survives a crash: updates wait in the shared tier until the source has them.
+//!
+//! ```text
+//! put → append.rs → a stream → flusher.rs: is it due? → turn.rs: lease, read, sink, acknowledge
+//! ```
+
+mod append;
+mod builder;
+mod counter;
+mod dead;
+mod flusher;
+mod sink;
+mod stats;
+mod stream;
+mod turn;
+
+use std::{fmt, sync::Arc};
+
+use cocache_api::{Append, Appended, Error, ErrorKind, PutError};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, timeout};
+
+use self::flusher::Flusher;
+pub use self::{
+    builder::JournalBuilder,
+    counter::{CounterSource, SharedCounter},
+    dead::DeadLetter,
+    sink::{Batch, Sink, SinkError},
+    stats::JournalStats,
+};
+use crate::{
+    AsKey, CoherentCache,
+    clock::{Backoff, later},
+    tasks::Worker,
+};
+
+/// Writes updates of type `U` to the source later, and loses none if the process dies.
+///
+/// When [`put`](Self::put) has returned, the update is in one of a fixed number of streams in the
+/// shared tier. Any instance may flush a stream, one at a time: it merges the updates of each key, and
+/// gives them to the [`Sink`] as one fenced write of the cache. So the updates of a key stay in order,
+/// and with a sink that stores its position each counts exactly once.
+///
+/// Reads of the cache show an update once it has been flushed. Clones are cheap handles. The page
+/// "The journal" of the manual has an example, and says what Redis can still lose.
+pub struct Journal<K, V: Send + Sync + 'static, U = V>(Arc<Inner<K, V, U>>);
+
+struct Inner<K, V: Send + Sync + 'static, U> {
+    flusher: Arc<Flusher<K, V, U>>,
+    worker: Arc<Worker>,
+}
+
+impl<K, V: Send + Sync + 'static, U> Drop for Inner<K, V, U> {
+    /// The updates stay in the journal. A lease that is held expires.
+    fn drop(&mut self) {
+        self.worker.stop();
+    }
+}
+
+impl<K, V, U> Journal<K, V, U>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    U: Clone + Send + Sync + 'static,
+{
+    /// Starts to build a journal in which a key's later update replaces its earlier ones.
+    pub fn latest(cache: &CoherentCache<K, V>) -> JournalBuilder<K, V, U> {
+        JournalBuilder::new(cache, None)
+    }
+
+    /// Starts to build a journal in which `merge` folds a key's later update into the earlier.
+    pub fn merging(
+        cache: &CoherentCache<K, V>,
+        merge: impl Fn(&mut U, U) + Send + Sync + 'static,
+    ) -> JournalBuilder<K, V, U> {
+        let merge = move |earlier: &mut U, later| {
+            merge(earlier, later);
+            true
+        };
+        JournalBuilder::new(cache, Some(Box::new(merge)))
+    }
+
+    /// Appends an update, in one round trip. While its stream is at `max_backlog`, it waits.
+    ///
+    /// If this future is dropped, the update may or may not be applied.
+    ///
+    /// # Errors
+    ///
+    /// If the store does not take it, the stream is still full after `put_timeout`, or the journal is
+    /// closed. The error says whether the update may have been applied all the same.
+    pub async fn put<Q: AsKey<K> + ?Sized>(&self, key: &Q, update: U) -> Result<(), PutError> {
+        let (stream, _) = self.locate(key).map_err(PutError::not_applied)?;
+        self.append(stream, self.entry(key, update)).await.map(drop)
+    }
+
+    /// Waits until every update that was put before this call, on any instance, is in the sink or is
+    /// a dead letter. If a flusher has died, that takes until its lease has expired.
+    ///
+    /// # Errors
+    ///
+    /// If the store or the sink keeps failing, or the journal is closed. **The updates stay in the
+    /// journal**, so do not put them again.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.0.worker.follow_caller();
+        self.0.flusher.check_open()?;
+        self.flush_all().await
+    }
+
+    /// Takes no more updates, flushes for up to the cache's `close_timeout`, and lets go of its
+    /// streams. What is left stays in the journal for another instance. Close the cache afterwards.
+    pub async fn close(&self) {
+        let flusher = &self.0.flusher;
+        if flusher.stop_taking() {
+            self.0.worker.follow_caller();
+            let _ =
+                timeout(flusher.cache.instance().settings.close_timeout, self.flush_all()).await;
+            self.0.worker.stop();
+            flusher.release_all().await;
+        }
+    }
+
+    /// The whole journal as this instance last saw it, and what this instance has done.
+    pub fn stats(&self) -> JournalStats {
+        self.0.flusher.stats()
+    }
+
+    async fn flush_all(&self) -> Result<(), Error> {
+        let flusher = &self.0.flusher;
+        try_join_all(flusher.streams.iter().map(|stream| flusher.flush(stream))).await.map(drop)
+    }
+
+    /// The number of the key's stream, and the key's text.
+    fn locate<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<(usize, Arc<str>), Error> {
+        let Flusher { cache, streams, .. } = &*self.0.flusher;
+        self.0.worker.follow_caller();
+        let key = cache.storage_key(key)?;
+        let text = cache.instance().keys.bare(&key);
+        Ok((stream_number(text, streams.len()), text.into()))
+    }
+
+    fn entry<Q: AsKey<K> + ?Sized>(&self, key: &Q, update: U) -> Append<(K, U)> {
+        Append::new(Arc::new((key.to_key(), update)), self.0.flusher.settings.version)
+    }
+
+    /// The answer is never `Full` or `Invalid`.
+    async fn append(&self, stream: usize, entry: Append<(K, U)>) -> Result<Appended, PutError> {
+        let (flusher, mut waiting) = (&self.0.flusher, None);
+        let (stream, patience) = (&flusher.streams[stream], flusher.settings.put_timeout);
+        loop {
+            flusher.check_open().map_err(PutError::not_applied)?;
+            match stream.appender.append(entry.clone()).await? {
+                Appended::Full => stream.hurry(),
+                Appended::Invalid(error) => return Err(PutError::not_applied(error)),
+                appended => return Ok(appended),
+            }
+            let (deadline, backoff) = waiting
+                .get_or_insert_with(|| (later(Instant::now(), patience), Backoff::for_outage()));
+            if Instant::now() >= *deadline {
+                let cause = format!(
+                    "the stream {} is still at `max_backlog` after `put_timeout`",
+                    stream.name
+                );
+                return Err(PutError::not_applied(flusher.error(ErrorKind::Refused, cause)));
+            }
+            let _ = tokio::time::timeout_at(*deadline, backoff.pause()).await;
+        }
+    }
+}
+
+/// By 32-bit FNV-1a. Every release has to agree on this, or a key's updates could overtake each other.
+fn stream_number(key: &str, streams: usize) -> usize {
+    let hash = key
+        .bytes()
+        .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    hash as usize % streams
+}
+
+impl<K, V: Send + Sync + 'static, U> Clone for Journal<K, V, U> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K, V: Send + Sync + 'static, U> fmt::Debug for Journal<K, V, U> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Journal")
+            .field("name", &self.0.flusher.settings.name)
+            .finish_non_exhaustive()
+    }
+}

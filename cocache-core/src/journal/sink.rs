@@ -1,0 +1,110 @@
+//! Where a journal's updates go.
+
+use std::fmt;
+
+use cocache_api::{BoxError, BoxFuture, Position};
+
+/// Writes a journal's updates to the source.
+///
+/// **For each update to count exactly once, store the position with the rows.** In one transaction:
+/// change the stream's stored position from [`from`](Batch::from) to [`to`](Batch::to), give up with
+/// [`SinkError::moved`] if it was another, and apply the updates. That holds even if a flusher dies
+/// after its commit, or wakes up after its successor.
+///
+/// A sink that stores no position gets each update at least once, and may get an old one again after
+/// a newer one.
+pub trait Sink<K, U>: Send + Sync + 'static {
+    /// The stored position of `stream`, which is [`Position::START`] until one has been stored. `None`
+    /// says that this sink stores none.
+    fn position(
+        &self,
+        stream: &str,
+    ) -> impl Future<Output = Result<Option<Position>, BoxError>> + Send {
+        let _ = stream;
+        async { Ok(None) }
+    }
+
+    /// Applies all of the batch or none, and commits. A batch without updates still moves the position.
+    fn write(&self, batch: Batch<K, U>) -> impl Future<Output = Result<(), SinkError>> + Send;
+}
+
+/// The merged updates of one stretch of one stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Batch<K, U> {
+    /// The stream's name, such as `views:3`.
+    pub stream: String,
+    /// The position that the sink has to be at.
+    pub from: Position,
+    /// The position that it is at afterwards.
+    pub to: Position,
+    /// One for each key, in the order of the keys' texts. A key is only ever in one stream.
+    pub updates: Vec<(K, U)>,
+}
+
+/// Why a batch was not written. `?` makes any error an [`unavailable`](Self::unavailable) one.
+#[derive(Debug)]
+pub struct SinkError {
+    pub(super) fault: Fault,
+    pub(super) cause: BoxError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Unavailable,
+    Refused,
+    Moved,
+}
+
+impl SinkError {
+    /// The source is down, or the fate of the commit is unknown. The batch is retried for ever.
+    pub fn unavailable(cause: impl Into<BoxError>) -> Self {
+        Self { fault: Fault::Unavailable, cause: cause.into() }
+    }
+
+    /// The source is up, and has rolled the batch back because of an update in it, as for a violated
+    /// constraint. That update is singled out, and becomes a dead letter with this cause as its reason.
+    pub fn refused(cause: impl Into<BoxError>) -> Self {
+        Self { fault: Fault::Refused, cause: cause.into() }
+    }
+
+    /// The stored position is not the batch's `from`, so nothing was written.
+    pub fn moved() -> Self {
+        Self {
+            fault: Fault::Moved,
+            cause: "the sink's position is not where the batch begins".into(),
+        }
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for SinkError {
+    fn from(cause: E) -> Self {
+        Self::unavailable(cause)
+    }
+}
+
+impl fmt::Display for SinkError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+/// A [`Sink`] without its type.
+pub(super) trait DynSink<K, U>: Send + Sync {
+    fn position<'a>(&'a self, stream: &'a str)
+    -> BoxFuture<'a, Result<Option<Position>, BoxError>>;
+    fn write(&self, batch: Batch<K, U>) -> BoxFuture<'_, Result<(), SinkError>>;
+}
+
+impl<K: 'static, U: 'static, S: Sink<K, U>> DynSink<K, U> for S {
+    fn position<'a>(
+        &'a self,
+        stream: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Position>, BoxError>> {
+        Box::pin(Sink::position(self, stream))
+    }
+
+    fn write(&self, batch: Batch<K, U>) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(Sink::write(self, batch))
+    }
+}

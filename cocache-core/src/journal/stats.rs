@@ -1,0 +1,141 @@
+//! What a journal shows of itself. Neither keys nor updates are ever logged.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use cocache_api::{Error, ErrorKind};
+use parking_lot::Mutex;
+
+use super::stream::Stream;
+use crate::observe::Throttle;
+
+/// The whole journal as one instance last saw it, which is at most a second ago while the store
+/// answers, and what that instance has done.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct JournalStats {
+    /// Updates that wait for the sink, in all streams.
+    pub length: u64,
+    /// The age of the oldest of them, or zero.
+    pub oldest_age: Duration,
+    /// Dead letters, in all streams.
+    pub dead_letters: u64,
+    /// Updates that this instance has put.
+    pub appended: u64,
+    /// Batches that this instance has written.
+    pub batches: u64,
+    /// The merged updates in those batches.
+    pub rows: u64,
+    /// Times that this instance could not flush, because of the store or the sink.
+    pub flush_errors: u64,
+    /// The latest of those failures, which may have healed since.
+    pub last_error: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    own: Mutex<JournalStats>,
+    failures: Throttle,
+    burials: Throttle,
+}
+
+impl Tally {
+    pub(super) fn written(&self, rows: usize) {
+        let mut own = self.own.lock();
+        (own.batches, own.rows) = (own.batches + 1, own.rows + rows as u64);
+    }
+
+    pub(super) fn failed(&self, journal: &str, error: &Error) {
+        if self.failures.allows() {
+            // A database's message may quote the values.
+            let error: &dyn std::fmt::Display =
+                if error.kind() == ErrorKind::Source { &ErrorKind::Source } else { error };
+            tracing::warn!(journal, %error, "the journal cannot be flushed, and keeps its updates");
+        }
+        let mut own = self.own.lock();
+        (own.flush_errors, own.last_error) = (own.flush_errors + 1, Some(error.clone()));
+    }
+
+    pub(super) fn buried(&self, journal: &str) {
+        if self.burials.allows() {
+            tracing::error!(journal, "an update has become a dead letter");
+        }
+    }
+
+    pub(super) fn stats<P>(&self, streams: &[Stream<P>]) -> JournalStats {
+        let mut stats = self.own.lock().clone();
+        for stream in streams {
+            let state = *stream.last_state.lock();
+            stats.length += state.length;
+            stats.oldest_age =
+                stats.oldest_age.max(state.oldest.map_or(Duration::ZERO, |(_, age)| age));
+            stats.dead_letters += state.dead_letters;
+            stats.appended += stream.appender.appended.load(Relaxed);
+        }
+        stats
+    }
+}
+
+#[cfg(not(feature = "metrics"))]
+pub(super) fn report_forever(_: &str, _: impl Fn() -> JournalStats) -> std::future::Ready<()> {
+    std::future::ready(())
+}
+
+#[cfg(feature = "metrics")]
+#[expect(clippy::cast_precision_loss, reason = "gauges are floating point")]
+pub(super) async fn report_forever(journal: &str, stats: impl Fn() -> JournalStats) {
+    use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+
+    let labels = [("journal", journal.to_owned())];
+    loop {
+        let stats = stats();
+        for (name, unit, help, value) in [
+            (
+                "cocache_journal_length",
+                Unit::Count,
+                "Updates that wait for the sink",
+                stats.length as f64,
+            ),
+            (
+                "cocache_journal_oldest_age_seconds",
+                Unit::Seconds,
+                "The age of the oldest waiting update",
+                stats.oldest_age.as_secs_f64(),
+            ),
+            (
+                "cocache_journal_dead_letters",
+                Unit::Count,
+                "Updates that the sink has refused",
+                stats.dead_letters as f64,
+            ),
+        ] {
+            describe_gauge!(name, unit, help);
+            gauge!(name, &labels).set(value);
+        }
+        for (name, help, value) in [
+            (
+                "cocache_journal_appended_total",
+                "Updates that this instance has put",
+                stats.appended,
+            ),
+            (
+                "cocache_journal_batches_total",
+                "Batches that this instance has written",
+                stats.batches,
+            ),
+            (
+                "cocache_journal_rows_total",
+                "Merged updates that this instance has written",
+                stats.rows,
+            ),
+            (
+                "cocache_journal_flush_errors_total",
+                "Times that this instance could not flush",
+                stats.flush_errors,
+            ),
+        ] {
+            describe_counter!(name, Unit::Count, help);
+            counter!(name, &labels).absolute(value);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

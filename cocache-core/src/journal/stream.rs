@@ -1,0 +1,80 @@
+//! One stream, and what this instance knows of it.
+
+use std::sync::Arc;
+
+use cocache_api::{BoxFuture, Error, JournalStream, Position, StreamState, Token};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::{append::Appender, builder::Settings};
+use crate::{tasks::Tasks, timeout::RequestTimeout};
+
+pub(super) struct Stream<P> {
+    pub(super) name: String,
+    pub(super) store: Arc<dyn JournalStream<P>>,
+    pub(super) appender: Arc<Appender<P>>,
+    timeout: RequestTimeout,
+    /// Makes the flusher look at it now.
+    pub(super) woken: Arc<Notify>,
+    /// A `flush` waits for the entries up to here, so they are due whatever their age.
+    pub(super) wanted: Mutex<Position>,
+    /// The lease that this instance may have.
+    pub(super) lease: Mutex<Option<Token>>,
+    pub(super) last_state: Mutex<StreamState>,
+    /// How the flusher's latest look at it has ended.
+    pub(super) looked: watch::Sender<Result<(), Error>>,
+}
+
+impl<P: Send + Sync + 'static> Stream<P> {
+    pub(super) fn new(
+        name: String,
+        store: Arc<dyn JournalStream<P>>,
+        timeout: RequestTimeout,
+        settings: &Settings,
+        tasks: &Arc<Tasks>,
+    ) -> Self {
+        let (woken, wanted, lease, last_state) = Default::default();
+        let appender = Appender::new(&store, timeout, settings, tasks, &woken);
+        Self {
+            name,
+            store,
+            appender,
+            timeout,
+            woken,
+            wanted,
+            lease,
+            last_state,
+            looked: watch::Sender::new(Ok(())),
+        }
+    }
+
+    /// One request to the store, within `store_timeout`.
+    pub(super) async fn ask<T>(
+        &self,
+        request: BoxFuture<'_, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.timeout.apply("store", request).await?
+    }
+
+    pub(super) async fn state(&self) -> Result<StreamState, Error> {
+        let state = self.ask(self.store.state()).await?;
+        *self.last_state.lock() = state;
+        Ok(state)
+    }
+
+    /// Makes all that is known to be in it due.
+    pub(super) fn hurry(&self) {
+        let (newest, mut wanted) = (self.last_state.lock().newest, self.wanted.lock());
+        *wanted = newest.max(*wanted);
+        self.woken.notify_one();
+    }
+
+    /// A lease that cannot be released expires.
+    pub(super) async fn release(&self) {
+        let token = *self.lease.lock();
+        if let Some(token) = token {
+            let _ = self.ask(self.store.release(token)).await;
+            self.lease.lock().take_if(|held| *held == token);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Runs the journal's script, and tells it which server it is on.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use cocache_api::{Error, ErrorKind, PutError};
+
+use super::RedisStream;
+use crate::{
+    connection::{Delivery, Lane, Timeout},
+    store::script::{Lua, millis},
+    topology::{Request, Script},
+    wire::{Commands, Reply, invalid, outcome, text, unexpected},
+};
+
+static JOURNAL: Lua = Lua::new(include_str!("journal.lua"));
+
+/// Enough to get past a connection that has led to a new server.
+const ATTEMPTS: usize = 3;
+
+/// One step of `journal.lua`.
+pub(super) struct Call<'a> {
+    pub(super) operation: &'static str,
+    /// The keys of counters, in Redis.
+    pub(super) counters: &'a [String],
+    pub(super) arguments: &'a [&'a [u8]],
+}
+
+/// The script, and then `WAIT` if there are two commands.
+struct Addressed<'a, C> {
+    call: &'a Call<'a>,
+    stream: &'a RedisStream<C>,
+    server: &'a str,
+    replicas: u32,
+}
+
+impl<C: Sync + Send, const N: usize> Request<N> for Addressed<'_, C> {
+    fn key(&self) -> &[u8] {
+        self.stream.keys[0].as_bytes()
+    }
+
+    fn write(&self, command: usize, script: Script, commands: &mut Commands) {
+        let Self { call, stream, server, replicas } = self;
+        if command == 1 {
+            return commands.push(&[
+                "WAIT",
+                &replicas.to_string(),
+                &millis(stream.limit()).to_string(),
+            ]);
+        }
+        let keys: Vec<_> = stream.keys.iter().chain(call.counters).map(String::as_bytes).collect();
+        let head = [call.operation, server, &stream.count].map(str::as_bytes);
+        JOURNAL.call(
+            script,
+            &keys,
+            head.into_iter().chain(call.arguments.iter().copied()),
+            commands,
+        );
+    }
+}
+
+impl<C: Send + Sync> RedisStream<C> {
+    fn limit(&self) -> std::time::Duration {
+        Delivery::new(Lane::Journal, self.timeout).limit()
+    }
+
+    /// For a step that may be repeated.
+    pub(super) async fn call(&self, lane: Lane, call: Call<'_>) -> Result<Reply, Error> {
+        let [reply] =
+            self.send(Delivery::new(lane, self.timeout), &call, 0, &AtomicBool::new(false)).await?;
+        check_count(reply)
+    }
+
+    /// For an append, which must not be.
+    pub(super) async fn call_once(&self, call: Call<'_>, replicas: u32) -> Result<Reply, PutError> {
+        let in_doubt = AtomicBool::new(false);
+        let delivery = |timeout| Delivery::new(Lane::Journal, timeout).noting(&in_doubt);
+        let sent = if replicas == 0 {
+            self.send(delivery(self.timeout), &call, 0, &in_doubt)
+                .await
+                .map(|[reply]| (reply, Reply::Integer(0)))
+        } else {
+            // `WAIT` keeps the connection silent for up to the whole limit.
+            let timeout = Timeout::store(self.limit().saturating_mul(2));
+            self.send(delivery(timeout), &call, replicas, &in_doubt).await.map(Into::into)
+        };
+        match sent {
+            Ok((reply, Reply::Integer(have))) if have >= replicas.into() => {
+                check_count(reply).map_err(PutError::not_applied)
+            }
+            Ok(_) => {
+                let cause = "too few replicas have the update within `store_timeout`, for `wait_for_replicas`";
+                Err(PutError::in_doubt(Error::new(ErrorKind::Timeout, cause)))
+            }
+            Err(error) if in_doubt.load(Relaxed) || may_have_run(&error, replicas) => {
+                Err(PutError::in_doubt(error))
+            }
+            Err(error) => Err(PutError::not_applied(error)),
+        }
+    }
+
+    async fn send<const N: usize>(
+        &self,
+        delivery: Delivery<'_>,
+        call: &Call<'_>,
+        replicas: u32,
+        in_doubt: &AtomicBool,
+    ) -> Result<[Reply; N], Error> {
+        let mut failure = Error::unavailable("the Redis server keeps changing");
+        for _ in 0..ATTEMPTS {
+            let layout = self.router.layout_within(delivery).await?;
+            let master = layout.master(self.keys[0].as_bytes());
+            let Some((server, epoch)) = master.server.known().await else {
+                master
+                    .send(Delivery::new(Lane::Journal, self.timeout), || Commands::of(&[&["PING"]]))
+                    .await?;
+                continue;
+            };
+            let request = [Addressed { call, stream: self, server: &server, replicas }];
+            match self.router.send_by(layout, delivery.within(&epoch), &request).await.pop() {
+                Some(Err(error)) if epoch.has_ended() && !in_doubt.load(Relaxed) => failure = error,
+                answer => return answer.unwrap_or_else(|| Err(unexpected("a script"))),
+            }
+        }
+        Err(failure)
+    }
+}
+
+/// Whether an error may have come after the script's first write, or from the `WAIT` after it.
+fn may_have_run(error: &Error, replicas: u32) -> bool {
+    let message = error.cause().to_string();
+    let is_refused_whole =
+        ["OOM", "READONLY", "MISCONF", "NOREPLICAS"].iter().any(|code| message.contains(code));
+    match error.kind() {
+        ErrorKind::Refused | ErrorKind::Undecodable => !is_refused_whole,
+        ErrorKind::Denied => replicas > 0,
+        _ => false,
+    }
+}
+
+fn check_count(reply: Reply) -> Result<Reply, Error> {
+    if let Some(("streams", [count])) = outcome(&reply) {
+        let count = text(count).unwrap_or_default().escape_debug();
+        return Err(invalid(format!("the journal has {count} `streams`, which cannot be changed")));
+    }
+    Ok(reply)
+}

@@ -1,0 +1,75 @@
+//! Reads what the journal's script and `XRANGE` answer.
+
+use std::{str::FromStr, sync::Arc, time::Duration};
+
+use cocache_api::{Appended, CounterState, Error, ErrorKind, JournalEntry, Position, StreamState};
+
+use crate::{
+    Codec,
+    format::value::ValueFormat,
+    wire::{Reply, field, outcome, text, unexpected},
+};
+
+fn parsed<T: FromStr>(reply: &Reply) -> Option<T> {
+    text(reply)?.parse().ok()
+}
+
+pub(super) fn appended(reply: &Reply) -> Option<Appended> {
+    Some(match text(reply)? {
+        "stored" => Appended::Stored,
+        "full" => Appended::Full,
+        "cold" => Appended::Cold,
+        "overflow" => Appended::Overflow,
+        total => Appended::Counted(total.parse().ok()?),
+    })
+}
+
+pub(super) fn state(reply: &Reply) -> Option<StreamState> {
+    let ("state", [length, dead_letters, now, newest, oldest @ ..]) = outcome(reply)? else {
+        return None;
+    };
+    let (mut state, now) = (StreamState::default(), parsed::<u64>(now)?);
+    // An id is twice the time of its append, in microseconds.
+    let with_age = |position: Position| {
+        (position, Duration::from_micros(now.saturating_sub(position.id() / 2)))
+    };
+    (state.length, state.dead_letters, state.newest) =
+        (parsed(length)?, parsed(dead_letters)?, parsed(newest)?);
+    state.oldest = oldest.first().and_then(parsed).map(with_age);
+    Some(state)
+}
+
+pub(super) fn counter(reply: &Reply) -> Result<CounterState, Error> {
+    let state = match outcome(reply) {
+        Some(("total", [total])) => parsed(total).map(CounterState::Total),
+        Some(("cold", [generation])) => parsed(generation).map(CounterState::Cold),
+        Some(("trimmed", [position])) => parsed(position).map(CounterState::Trimmed),
+        Some(("partial", [total, position])) => parsed(total)
+            .zip(parsed(position))
+            .map(|(total, position)| CounterState::Partial(total, position)),
+        Some(("overflow", [])) => {
+            return Err(Error::new(ErrorKind::TooLarge, "the counter would overflow"));
+        }
+        _ => None,
+    };
+    state.ok_or_else(|| unexpected("a counter's script"))
+}
+
+/// An entry whose fields are not ours is undecodable, and so becomes a dead letter.
+pub(super) fn entry<V, C: Codec<V>>(
+    reply: &Reply,
+    format: &ValueFormat<C>,
+) -> Option<JournalEntry<V>> {
+    let Reply::Array(parts) = reply else { return None };
+    let [position, fields] = &parts[..] else { return None };
+    let update = match field(fields, "u") {
+        Some(Reply::BulkString(bytes)) => format.decode(bytes),
+        _ => Ok(None),
+    };
+    let update = update
+        .and_then(|update| update.ok_or_else(|| Error::undecodable("the entry has no update")));
+    let version = field(fields, "v").and_then(parsed).unwrap_or(0);
+    let mut entry = JournalEntry::new(parsed(position)?, version, update.map(Arc::new));
+    field(fields, "r").and_then(text).unwrap_or_default().clone_into(&mut entry.reason);
+    Some(entry)
+}

@@ -1,0 +1,142 @@
+use std::time::Duration;
+
+use cocache_api::{AppendLimits, Appended, ErrorKind, Position, StreamId, Token};
+use futures_util::future::join_all;
+
+use super::{Rig, acknowledge, append, contents, open, update};
+use crate::harness::{AWKWARD, BRIEF, HOUR};
+
+pub(super) async fn entries_come_back_in_order_with_their_versions(r: &Rig) {
+    let texts: Vec<_> = AWKWARD.iter().chain(&["_nil_"]).cycle().take(1200).copied().collect();
+    append(&r.stream, texts.iter().map(|text| update(text))).await;
+    let mut newer = update("newer");
+    newer.version = 7;
+    assert!(matches!(append(&r.stream, [newer]).await[..], [Appended::Stored]));
+
+    let (positions, found) = contents(&r.peer).await;
+    assert_eq!(found[..1200], texts);
+    assert!(
+        positions.is_sorted_by(|a, b| a.skipping() < *b)
+            && positions.iter().all(|at| at.skipped().is_none())
+    );
+    let page = r.peer.read(positions[1198], 5).await.expect("read");
+    assert_eq!(page.iter().map(|entry| entry.version).collect::<Vec<_>>(), [0, 7]);
+    assert_eq!(r.peer.read(positions[0].skipping(), 600).await.expect("read").len(), 600);
+}
+
+pub(super) async fn streams_and_journals_are_apart(r: &Rig) {
+    append(&r.stream, [update("own")]).await;
+    for id in [StreamId::new(&r.name, 1, 2), StreamId::new(format!("{}:0", r.name), 0, 2)] {
+        assert_eq!(contents(&open(&r.store, id)).await.1, [""; 0]);
+    }
+}
+
+pub(super) async fn racing_appends_all_get_positions_of_their_own(r: &Rig) {
+    join_all((0..100).map(|n| append([&r.stream, &r.peer][n % 2], [update(&n.to_string())]))).await;
+    let mut found: Vec<usize> =
+        contents(&r.stream).await.1.iter().map(|n| n.parse().expect("a number")).collect();
+    found.sort_unstable();
+    assert_eq!(found, (0..100).collect::<Vec<_>>());
+}
+
+pub(super) async fn only_what_is_acknowledged_is_trimmed(r: &Rig) {
+    append(&r.stream, ["a", "b", "c"].map(update)).await;
+    let positions = contents(&r.stream).await.0;
+    for position in [positions[1], positions[0], Position::START] {
+        acknowledge(&r.peer, position).await;
+        assert_eq!(contents(&r.stream).await.1, ["c"]);
+    }
+    acknowledge(&r.peer, positions[2]).await;
+    append(&r.stream, [update("d")]).await;
+    assert!(contents(&r.stream).await.0[0] > positions[2], "a position has come back");
+    assert_eq!(r.stream.state().await.expect("state").dead_letters, 0);
+}
+
+pub(super) async fn a_full_stream_takes_no_more_and_drops_nothing(r: &Rig) {
+    let offer = async |texts: &[&str]| {
+        let entries = texts.iter().map(|text| update(text)).collect();
+        let answers = r.stream.append(entries, AppendLimits::new(2, 0)).await.expect("append");
+        answers.iter().map(|answer| matches!(answer, Appended::Full)).collect::<Vec<_>>()
+    };
+    assert_eq!(offer(&["a", "b", "c"]).await, [false, false, true]);
+    acknowledge(&r.peer, contents(&r.peer).await.0[0]).await;
+    assert_eq!(offer(&["d", "e"]).await, [false, true]);
+    assert_eq!(contents(&r.peer).await.1, ["b", "d"]);
+}
+
+pub(super) async fn the_state_has_the_age_of_the_oldest_entry(r: &Rig) {
+    let state = async || r.peer.state().await.expect("state");
+    assert_eq!((state().await.length, state().await.oldest), (0, None));
+    append(&r.stream, [update("old")]).await;
+    r.patience
+        .until("it grows older", async || state().await.oldest.expect("an entry").1 > BRIEF)
+        .await;
+    append(&r.stream, [update("new")]).await;
+    let (positions, now) = (contents(&r.peer).await.0, state().await);
+    let (oldest, age) = now.oldest.expect("an entry");
+    assert_eq!((now.length, oldest, now.newest >= positions[1]), (2, positions[0], true));
+    assert!((BRIEF..HOUR).contains(&age), "{age:?}");
+}
+
+pub(super) async fn the_number_of_streams_cannot_change(r: &Rig) {
+    append(&r.stream, [update("a")]).await;
+    let other = open(&r.store, StreamId::new(&r.name, 0, 3));
+    assert_eq!(other.state().await.expect_err("another count").kind(), ErrorKind::Config);
+    let refusal =
+        other.append(vec![update("b")], AppendLimits::new(9, 0)).await.expect_err("another count");
+    assert_eq!(
+        (refusal.error().kind(), refusal.may_have_been_applied()),
+        (ErrorKind::Config, false)
+    );
+    assert_eq!(contents(&r.peer).await.1, ["a"]);
+}
+
+pub(super) async fn a_lease_has_one_holder_until_it_is_released_or_expires(r: &Rig) {
+    let lease = async |token, ttl: Duration| r.peer.lease(Token(token), ttl).await.expect("lease");
+    assert!(r.stream.lease(Token(1), HOUR).await.expect("lease"));
+    r.peer.release(Token(2)).await.expect("release");
+    assert_eq!([lease(2, HOUR).await, lease(1, HOUR).await], [false, true]);
+    r.stream.release(Token(1)).await.expect("release");
+    assert!(lease(2, BRIEF).await);
+    r.patience.until("the lease expires", async || lease(3, HOUR).await).await;
+    assert!(!lease(2, HOUR).await);
+}
+
+pub(super) async fn a_skipped_entry_becomes_one_dead_letter(r: &Rig) {
+    append(&r.stream, ["a", "b", "c", "d"].map(update)).await;
+    let positions = contents(&r.stream).await.0;
+    for skipped in [1, 1, 2] {
+        acknowledge(&r.stream, positions[skipped].skipping()).await;
+    }
+    let letters = r.peer.dead_letters(Position::START, 9).await.expect("dead_letters").into_iter();
+    let letters: Vec<_> = letters
+        .map(|dead| format!("{}: {}", dead.update.expect("an update"), dead.reason))
+        .collect();
+    assert_eq!(letters, ["b: the reason", "c: the reason"]);
+    assert_eq!(
+        r.peer.dead_letters(positions[1], 9).await.expect("dead_letters")[0].position,
+        positions[2]
+    );
+    assert_eq!(
+        (contents(&r.peer).await.1, r.peer.state().await.expect("state").dead_letters),
+        (vec!["d".to_owned()], 2)
+    );
+}
+
+pub(super) async fn a_dead_letter_is_replayed_or_discarded_once(r: &Rig) {
+    append(&r.stream, ["a", "b", "c"].map(update)).await;
+    let positions = contents(&r.stream).await.0;
+    for position in &positions[..2] {
+        acknowledge(&r.stream, position.skipping()).await;
+    }
+    let replays = join_all([&r.stream, &r.peer].map(|stream| stream.replay(positions[0]))).await;
+    assert_eq!(
+        replays.into_iter().filter(|replayed| *replayed.as_ref().expect("replay")).count(),
+        1
+    );
+    for is_first in [true, false] {
+        assert_eq!(r.peer.discard(positions[1]).await.expect("discard"), is_first);
+    }
+    assert_eq!(contents(&r.peer).await.1, ["c", "a"]);
+    assert_eq!(r.peer.state().await.expect("state").dead_letters, 0);
+}

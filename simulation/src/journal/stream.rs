@@ -1,0 +1,160 @@
+//! The journals' streams, behind an instance's link.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use cocache_core::{
+    Append, AppendLimits, Appended, Backend, CacheEvictedEventBus, CacheStore, CacheValue,
+    CounterStart, CounterState, DistributedCache, Error, JournalEntry, JournalStream, Lookup,
+    MemoryStore, NoOpBus, Position, PutError, StreamId, StreamState, Token,
+};
+
+use crate::{link::Link, rule::Rule, world::World};
+
+/// A backend of which only the journals are used.
+pub struct Streams<P> {
+    world: Arc<World>,
+    link: Link,
+    store: MemoryStore<P>,
+}
+
+impl<P> Streams<P> {
+    pub(super) fn new(world: &Arc<World>, link: &Link, store: &MemoryStore<P>) -> Self {
+        Self { world: Arc::clone(world), link: link.clone(), store: store.clone() }
+    }
+}
+
+impl<P: Send + Sync + 'static> Backend<P> for Streams<P> {
+    fn store(&self) -> Arc<dyn DistributedCache<P>> {
+        Arc::new(Self::new(&self.world, &self.link, &self.store))
+    }
+
+    fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
+        Arc::new(NoOpBus)
+    }
+}
+
+#[async_trait]
+impl<P: Send + Sync> CacheStore<P> for Streams<P> {
+    async fn get(&self, key: &str) -> Lookup<P> {
+        self.store.get(key).await
+    }
+
+    async fn set(&self, key: &str, entry: CacheValue<P>) -> Result<(), Error> {
+        self.store.set(key, entry).await
+    }
+
+    async fn evict(&self, key: &str) -> Result<(), Error> {
+        self.store.evict(key).await
+    }
+}
+
+impl<P: Send + Sync + 'static> DistributedCache<P> for Streams<P> {
+    fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<P>>> {
+        let (world, link) = (Arc::clone(&self.world), self.link.clone());
+        Some(Arc::new(Linked { world, link, stream: self.store.journal(id)? }))
+    }
+}
+
+type Stream<P> = Arc<dyn JournalStream<P>>;
+
+struct Linked<P> {
+    world: Arc<World>,
+    link: Link,
+    stream: Stream<P>,
+}
+
+impl<P: Send + Sync + 'static> Linked<P> {
+    async fn request<T: Send + 'static, F>(
+        &self,
+        request: impl Fn(Stream<P>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.link.request(|_| request(Arc::clone(&self.stream))).await
+    }
+}
+
+#[async_trait]
+impl<P: Send + Sync + 'static> JournalStream<P> for Linked<P> {
+    async fn append(
+        &self,
+        entries: Vec<Append<P>>,
+        limits: AppendLimits,
+    ) -> Result<Vec<Appended>, PutError> {
+        let append = |_| {
+            let (stream, entries) = (Arc::clone(&self.stream), entries.clone());
+            async move { Ok(stream.append(entries, limits).await) }
+        };
+        self.link.request_once(append).await.map_err(PutError::in_doubt)?
+    }
+
+    async fn state(&self) -> Result<StreamState, Error> {
+        self.request(async |stream| stream.state().await).await
+    }
+
+    async fn lease(&self, token: Token, ttl: Duration) -> Result<bool, Error> {
+        self.request(|stream| async move { stream.lease(token, ttl).await }).await
+    }
+
+    async fn release(&self, token: Token) -> Result<(), Error> {
+        self.request(|stream| async move { stream.release(token).await }).await
+    }
+
+    async fn read(&self, after: Position, count: usize) -> Result<Vec<JournalEntry<P>>, Error> {
+        let entries = self.request(|stream| async move { stream.read(after, count).await }).await?;
+        if let Some(last) = entries.last().filter(|_| !self.world.keeps(Rule::Acknowledgement)) {
+            self.acknowledge(last.position, String::new()).await?;
+        }
+        Ok(entries)
+    }
+
+    async fn acknowledge(&self, position: Position, _: String) -> Result<(), Error> {
+        self.request(|stream| async move { stream.acknowledge(position, String::new()).await })
+            .await
+    }
+
+    async fn dead_letters(
+        &self,
+        after: Position,
+        count: usize,
+    ) -> Result<Vec<JournalEntry<P>>, Error> {
+        self.request(|stream| async move { stream.dead_letters(after, count).await }).await
+    }
+
+    async fn replay(&self, position: Position) -> Result<bool, Error> {
+        self.request(|stream| async move { stream.replay(position).await }).await
+    }
+
+    async fn discard(&self, position: Position) -> Result<bool, Error> {
+        self.request(|stream| async move { stream.discard(position).await }).await
+    }
+
+    async fn counter(&self, key: Arc<str>) -> Result<CounterState, Error> {
+        self.request(|stream| {
+            let key = Arc::clone(&key);
+            async move { stream.counter(key).await }
+        })
+        .await
+    }
+
+    async fn start_counter(
+        &self,
+        key: Arc<str>,
+        mut start: CounterStart,
+    ) -> Result<CounterState, Error> {
+        loop {
+            let state = self.request(|stream| {
+                let key = Arc::clone(&key);
+                async move { stream.start_counter(key, start).await }
+            });
+            match state.await? {
+                CounterState::Trimmed(trimmed) if !self.world.keeps(Rule::CounterStart) => {
+                    start.position = trimmed;
+                }
+                state => return Ok(state),
+            }
+        }
+    }
+}

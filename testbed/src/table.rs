@@ -1,0 +1,78 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use cocache_core::{Batch, BoxError, CounterSource, Position, Sink, SinkError};
+use parking_lot::{Mutex, MutexGuard};
+
+/// A journal's sink in memory, which sums each key's updates and stores its positions. Clones are the
+/// same table.
+#[derive(Clone, Debug, Default)]
+pub struct Table(Arc<Mutex<TableState>>);
+
+/// What a [`Table`] holds, and how it fails.
+#[derive(Debug, Default)]
+pub struct TableState {
+    /// By key.
+    pub totals: BTreeMap<u32, i64>,
+    /// By the stream's name.
+    pub positions: BTreeMap<String, Position>,
+    /// How many updates each committed batch had.
+    pub batch_sizes: Vec<usize>,
+    /// How often a total was asked for.
+    pub reads: usize,
+    /// Whether every call fails.
+    pub is_down: bool,
+    /// A batch with this key is refused.
+    pub refused_key: Option<u32>,
+}
+
+impl Table {
+    /// Locks it.
+    pub fn state(&self) -> MutexGuard<'_, TableState> {
+        self.0.lock()
+    }
+
+    /// The total of one key.
+    pub fn of(&self, key: u32) -> i64 {
+        self.state().totals.get(&key).copied().unwrap_or(0)
+    }
+
+    fn reach(&self) -> Result<MutexGuard<'_, TableState>, BoxError> {
+        Some(self.state()).filter(|state| !state.is_down).ok_or_else(|| "the table is down".into())
+    }
+}
+
+impl Sink<u32, i64> for Table {
+    async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {
+        Ok(Some(self.reach()?.positions.get(stream).copied().unwrap_or_default()))
+    }
+
+    async fn write(
+        &self,
+        Batch { stream, from, to, updates, .. }: Batch<u32, i64>,
+    ) -> Result<(), SinkError> {
+        let mut state = self.reach()?;
+        if state.positions.get(&stream).copied().unwrap_or_default() != from {
+            return Err(SinkError::moved());
+        }
+        if updates.iter().any(|(key, _)| state.refused_key == Some(*key)) {
+            return Err(SinkError::refused("that key is refused"));
+        }
+        state.positions.insert(stream, to);
+        state.batch_sizes.push(updates.len());
+        for (key, amount) in updates {
+            *state.totals.entry(key).or_default() += amount;
+        }
+        Ok(())
+    }
+}
+
+impl CounterSource<u32> for Table {
+    async fn total(&self, key: &u32, stream: &str) -> Result<(i64, Position), BoxError> {
+        let mut state = self.reach()?;
+        state.reads += 1;
+        Ok((
+            state.totals.get(key).copied().unwrap_or(0),
+            state.positions.get(stream).copied().unwrap_or_default(),
+        ))
+    }
+}
