@@ -18,13 +18,23 @@ pub(crate) struct Expiry<V> {
 impl<V> Expiry<V> {
     /// An entry that expires after `ttl`, or else after the cache's usual time.
     pub(crate) fn entry(&self, value: Option<Arc<V>>, ttl: Option<Duration>) -> CacheValue<V> {
-        let ttl = ttl.or_else(|| Some(self.of_value.as_ref()?(value.as_ref()?)));
-        let (ttl, amplitude) = match (ttl, &value) {
+        let (ttl, amplitude) = self.life(value.as_deref(), ttl);
+        let ttl_at = TtlAt::at(ttl, amplitude, self.clock.now(), self.entropy.random());
+        CacheValue::from_arc(value, ttl_at)
+    }
+
+    /// How old `entry` is, if it was made with `ttl` and no jitter. Zero if it never expires.
+    pub(crate) fn estimate_age(&self, entry: &CacheValue<V>, ttl: Option<Duration>) -> Duration {
+        let left = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
+        self.life(entry.value(), ttl).0.saturating_sub(left)
+    }
+
+    /// A new entry's TTL, and the jitter on it.
+    fn life(&self, value: Option<&V>, ttl: Option<Duration>) -> (Duration, Duration) {
+        match (ttl.or_else(|| Some(self.of_value.as_ref()?(value?))), value) {
             (Some(ttl), _) => (ttl, Duration::ZERO),
             (None, Some(_)) => (self.settings.ttl, self.settings.amplitude()),
             (None, None) => (self.settings.missing_ttl, Duration::ZERO),
-        };
-        let ttl_at = TtlAt::at(ttl, amplitude, self.clock.now(), self.entropy.random());
-        CacheValue::from_arc(value, ttl_at)
+        }
     }
 }

@@ -33,6 +33,7 @@
 #[doc(hidden)]
 #[path = "repo/mod.rs"]
 pub mod __support;
+mod audit;
 mod backlog;
 mod bloom;
 mod bus;
@@ -46,6 +47,7 @@ mod journal;
 mod key;
 mod local;
 mod memory;
+mod observable;
 mod observe;
 mod read;
 mod records;
@@ -131,6 +133,7 @@ pub use crate::__support::RepoKey;
 #[cfg(feature = "serde")]
 pub use crate::cache::CacheConfig;
 pub use crate::{
+    audit::{Audit, StaleEntry, Tier},
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},
     cache::{

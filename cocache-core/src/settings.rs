@@ -25,6 +25,7 @@ pub(crate) struct Settings {
     pub(crate) soft_timeout: Option<Duration>,
     pub(crate) refresh_ahead: Duration,
     pub(crate) max_concurrent_loads: Option<usize>,
+    pub(crate) audit_share: f64,
 }
 
 impl Default for Settings {
@@ -50,6 +51,7 @@ impl Default for Settings {
             soft_timeout: None,
             refresh_ahead: Duration::ZERO,
             max_concurrent_loads: None,
+            audit_share: 0.0,
         }
     }
 }

@@ -8,7 +8,7 @@ use proc_macro2::{TokenStream, TokenTree};
 const LAYERS: &[&[&str]] = &[
     &["repo", "write_behind", "journal", "join", "bloom", "memory"],
     &["cache"],
-    &["tags"],
+    &["tags", "audit"],
     &["instance"],
     &["read"],
     &["write"],
@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["backlog"],
     &["local", "shared", "bus"],
     &["expiry", "tasks", "transaction"],
-    &["observe", "key", "settings", "entropy", "clock", "timeout", "sync"],
+    &["observe", "key", "settings", "entropy", "clock", "timeout", "sync", "observable"],
 ];
 
 fn layer(module: &str) -> usize {

@@ -76,14 +76,16 @@ impl Wrapper<'_> {
         let (support, defaults, name) =
             (&self.support, &self.options.defaults, self.name_of(cache));
         let have_tags = self.methods.iter().any(|method| !method.tags.is_empty());
-        let detach = self.methods.iter().any(|method| method.loading.detached.is_some());
+        let mut detached = self.methods.iter().filter(|method| method.loading.detached.is_some());
+        let detach = detached.clone().next().is_some();
+        let detach_here =
+            detached.any(|method| Cache::of(&self.caches, &method.keys[0]).field == cache.field);
         let clear = self.methods.iter().any(|method| cache.is_cleared_by(method));
         let prefix = self.options.key_prefix.iter().map(|prefix| match &cache.family {
             Some(family) => format!("{}.{family}:", prefix.value().trim_end_matches(':')),
             None => prefix.value(),
         });
-        let methods =
-            quote!(#support::Methods { have_tags: #have_tags, detach: #detach, clear: #clear });
+        let methods = quote!(#support::Methods { have_tags: #have_tags, detach: #detach, detach_here: #detach_here, clear: #clear });
         quote!(#support::builder(#name, #methods, #wrap) #(.key_prefix(#prefix))* #(#defaults)*)
     }
 

@@ -19,6 +19,8 @@ pub enum Promise {
     OneLoad,
     /// The journal's: each update counts once and in order, and a counter is exact.
     ExactlyOnce,
+    /// The audit's: writes that tell the cache are never reported.
+    NoFalseAlarm,
     /// Not one of the five: no read fails because of the cache, and every instance recovers.
     KeepsServing,
 }
@@ -37,7 +39,7 @@ impl fmt::Display for Violation {
 
 /// How often each promise was put to the test.
 #[derive(Default)]
-pub struct Tally(pub [u64; 6]);
+pub struct Tally(pub [u64; 7]);
 
 impl Tally {
     pub fn add(&mut self, other: &Self) {
@@ -59,10 +61,10 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [own, fills, bounded, crash, load, once] = self.0;
+        let [own, fills, bounded, crash, load, once, audited] = self.0;
         write!(
             f,
-            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}, exactly once {once}"
+            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}, exactly once {once}, no false alarm {audited}"
         )
     }
 }
@@ -71,7 +73,11 @@ pub fn check(history: &History) -> Result<Tally, Violation> {
     if let Some(failure) = history.failures.first() {
         return Err(Violation { promise: Promise::KeepsServing, evidence: failure.clone() });
     }
+    if let Some(alarm) = history.alarms.first() {
+        return Err(Violation { promise: Promise::NoFalseAlarm, evidence: alarm.clone() });
+    }
     let mut tally = Tally::default();
+    tally.0[Promise::NoFalseAlarm as usize] = history.audited;
     let checked = crate::journal::check(&history.journal);
     tally.0[Promise::ExactlyOnce as usize] =
         checked.map_err(|evidence| Violation { promise: Promise::ExactlyOnce, evidence })?;

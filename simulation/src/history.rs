@@ -36,6 +36,9 @@ pub struct History {
     /// From when until when a request could fail, or a lease be taken away.
     pub trouble: Vec<(Millis, Millis)>,
     pub journal: crate::journal::Log,
+    /// How many hits were audited, and what the audit took for stale although no write was at fault.
+    pub audited: u64,
+    pub alarms: Vec<String>,
     /// Failures that no fault explains.
     pub failures: Vec<String>,
 }

@@ -2,6 +2,7 @@
 //! against the five promises. A seed always gives the same run.
 
 mod attempt;
+mod audit;
 mod checker;
 mod client;
 mod history;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 use crate::{
     checker::{Tally, Violation},
     rule::Rule,
+    world::Plan,
 };
 
 /// Runs a fleet of caches on virtual time under random faults, and checks the five promises.
@@ -41,11 +43,15 @@ struct Args {
     /// Takes a rule out of the backend, to see the checker find the bug
     #[arg(long)]
     without: Option<Rule>,
+    /// Injects no faults, audits every hit, and checks that only a forgotten eviction is reported
+    #[arg(long)]
+    audit: bool,
 }
 
 fn main() -> ExitCode {
-    let Args { seeds, first, without } = Args::parse();
-    match search(first..first.saturating_add(seeds), without) {
+    let Args { seeds, first, without, audit } = Args::parse();
+    let plan = Plan { without, audit: audit || without == Some(Rule::Settling) };
+    match search(first..first.saturating_add(seeds), plan) {
         Ok(tally) => {
             println!("{seeds} seeds, no violation\n{tally}");
             ExitCode::SUCCESS
@@ -58,12 +64,12 @@ fn main() -> ExitCode {
 }
 
 /// Runs the seeds on all cores, up to the first that breaks a promise.
-fn search(seeds: Range<u64>, without: Option<Rule>) -> Result<Tally, (u64, Violation)> {
+fn search(seeds: Range<u64>, plan: Plan) -> Result<Tally, (u64, Violation)> {
     let (next, outcome) = (AtomicU64::new(seeds.start), Mutex::new(Ok(Tally::default())));
     let work = || {
         let unclaimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         for seed in unclaimed.take_while(|seed| *seed < seeds.end && outcome.lock().is_ok()) {
-            let checked = checker::check(&run::run(seed, without));
+            let checked = checker::check(&run::run(seed, plan));
             match (&mut *outcome.lock(), checked) {
                 (Ok(total), Ok(tally)) => total.add(&tally),
                 (Err(_), Ok(_)) => {}
@@ -84,27 +90,42 @@ fn search(seeds: Range<u64>, without: Option<Rule>) -> Result<Tally, (u64, Viola
 mod tests {
     use super::*;
 
+    fn checks(seeds: u64, plan: Plan) -> [u64; 7] {
+        search(0..seeds, plan).unwrap_or_else(|(seed, broken)| panic!("seed {seed}: {broken}")).0
+    }
+
     #[test]
     fn three_hundred_seeds_keep_every_promise() {
-        let tally =
-            search(0..300, None).unwrap_or_else(|(seed, broken)| panic!("seed {seed}: {broken}"));
-        assert!(tally.0.iter().all(|checks| *checks > 300), "too little was checked:\n{tally}");
+        let [promises @ .., _] = checks(300, Plan::default());
+        assert!(
+            promises.iter().all(|checks| *checks > 300),
+            "too little was checked: {promises:?}"
+        );
+    }
+
+    #[test]
+    fn the_audit_reports_a_forgotten_eviction_and_no_racing_write() {
+        let [.., audited] = checks(100, Plan { without: None, audit: true });
+        assert!(audited > 1000, "only {audited} hits were audited");
     }
 
     #[test]
     fn a_seed_always_gives_the_same_history() {
-        for seed in 0..5 {
-            assert_eq!(run::run(seed, None), run::run(seed, None));
+        for seed in 0..40 {
+            let plan = Plan { without: None, audit: seed % 5 == 4 };
+            let is_same = run::run(seed, plan) == run::run(seed, plan);
+            assert!(is_same, "seed {seed} gave two histories");
         }
     }
 
     #[test]
     fn the_bug_is_found_when_a_rule_is_taken_out() {
         for &rule in <Rule as clap::ValueEnum>::value_variants() {
-            let (seed, _) = search(0..3000, Some(rule))
+            let whole = Plan { without: None, audit: rule == Rule::Settling };
+            let (seed, _) = search(0..3000, Plan { without: Some(rule), ..whole })
                 .err()
                 .unwrap_or_else(|| panic!("no seed fails without {rule:?}"));
-            assert!(search(seed..seed + 1, None).is_ok(), "seed {seed} fails with {rule:?} too");
+            assert!(search(seed..seed + 1, whole).is_ok(), "seed {seed} fails with {rule:?} too");
         }
     }
 }

@@ -53,4 +53,6 @@ pub enum Rule {
     Acknowledgement,
     /// The start of a counter is refused if its entries have been trimmed
     CounterStart,
+    /// The audit lets a difference settle before it reports it
+    Settling,
 }

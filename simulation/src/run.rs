@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 
 use crate::{
+    audit,
     client::Client,
     history::{History, Key, Millis, Stampede},
     link::Weather,
-    rule::Rule,
-    world::{KEYS, World, pause},
+    world::{KEYS, Plan, World, pause},
 };
 
 pub const TRAFFIC: Millis = 12_000;
@@ -21,11 +21,11 @@ const CALM: Millis = 28_000;
 const LONGEST_RESTORE: Millis = 20_000;
 const CALLERS: usize = 2;
 
-pub fn run(seed: u64, without: Option<Rule>) -> History {
+pub fn run(seed: u64, plan: Plan) -> History {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime").block_on(async {
-        let world = World::new(seed, without);
+        let world = World::new(seed, plan);
         Fleet::start(&world).await.expect("valid settings").live().await.expect("valid settings");
         let mut state = world.state();
         state.links.clear();
@@ -68,16 +68,21 @@ impl Fleet {
             if self.world.setup.rolls_back {
                 self.world.take_snapshot().await?;
             }
-            if self.world.one_in(rarity) {
+            if self.world.fault_in(rarity) {
                 self.strike().await?;
             }
             // With a lagging source, nothing is cached under a tag whose token is new.
             let is_cacheable = !self.world.setup.tags || self.world.replica_lag() == 0;
-            if self.world.setup.leases && is_cacheable && self.world.one_in(20) {
+            let counts_loads = self.world.setup.leases && !self.world.setup.audit;
+            if counts_loads && is_cacheable && self.world.one_in(20) {
                 self.stampede();
             }
         }
         for instance in &mut self.instances {
+            // To leave in the middle of a write is a fault too.
+            if self.world.setup.audit {
+                while instance.callers.join_next().await.is_some() {}
+            }
             instance.callers.abort_all();
         }
         pause(CALM).await;
@@ -99,6 +104,11 @@ impl Fleet {
                     .failures
                     .push("an instance that stays degraded".to_owned());
             }
+            self.world.state().history.audited += client.cache.stats().audited;
+        }
+        // Entries that expire within the run are right again before the audit can tell.
+        if self.world.setup.audit && !self.world.setup.grace {
+            audit::forget_an_eviction(&self.world, &self.instances[0].client).await;
         }
         Ok(())
     }

@@ -38,6 +38,13 @@ pub const LONGEST_FLIGHT: Millis = LONGEST_LOAD + 501;
 /// How long after a fault a late request can land, or an instance still be catching up.
 pub const AFTERMATH: Millis = 3000;
 
+/// What the command line says about every run.
+#[derive(Clone, Copy, Default)]
+pub struct Plan {
+    pub without: Option<Rule>,
+    pub audit: bool,
+}
+
 /// What kind of backend a run has.
 #[expect(clippy::struct_excessive_bools, reason = "they are drawn one by one")]
 pub struct Setup {
@@ -54,6 +61,8 @@ pub struct Setup {
     pub transactions: bool,
     /// Whether each instance also has a journal and a shared counter.
     pub journal: bool,
+    /// Whether every hit is audited, in a run that has no faults.
+    pub audit: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,13 +99,14 @@ pub struct State {
 }
 
 impl World {
-    pub fn new(seed: u64, without: Option<Rule>) -> Arc<Self> {
+    pub fn new(seed: u64, Plan { without, audit }: Plan) -> Arc<Self> {
         let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
         let mut dice = fastrand::Rng::with_seed(seed);
-        let leases = dice.u8(..6) != 0;
+        // Without leases a slow load can leave a stale entry, and the audit would be right to say so.
+        let leases = dice.u8(..6) != 0 || audit;
         let replica_lag = if leases && dice.u8(..5) == 0 { 300 } else { 0 };
         // With a lagging source, a fence that is lost after its write lets an old value in.
-        let rolls_back = replica_lag == 0 && dice.bool();
+        let rolls_back = replica_lag == 0 && dice.bool() && !audit;
         let tags = leases && dice.bool();
         let grace = leases && dice.u8(..3) == 0;
         let setup = Setup {
@@ -109,6 +119,7 @@ impl World {
             transactions: dice.u8(..3) == 0,
             // Their promises are for a store that loses nothing.
             journal: !rolls_back && dice.u8(..3) == 0,
+            audit,
         };
         let state = Mutex::new(State {
             dice,
@@ -183,6 +194,11 @@ impl World {
 
     pub fn one_in(&self, chances: u64) -> bool {
         self.roll(1..=chances) == 1
+    }
+
+    /// [`one_in`](Self::one_in) for a fault, which a run with the audit never has.
+    pub fn fault_in(&self, chances: u64) -> bool {
+        self.one_in(chances) && !self.setup.audit
     }
 
     pub fn pick(&self, choices: usize) -> usize {

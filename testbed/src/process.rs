@@ -1,15 +1,19 @@
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// A child process that is killed when this is dropped.
 #[derive(Debug)]
 pub struct Process(Child);
 
 impl Process {
-    /// Suspends it with SIGSTOP.
+    /// Suspends it with SIGSTOP, and waits until all its threads have stopped. On a busy machine,
+    /// some run on for a while after the signal.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let wait = || waitid(WaitId::Pid(Pid::from_child(&self.0)), stopped);
+        rustix::io::retry_on_intr(wait).expect("waiting for a child to stop");
     }
 
     /// Resumes it.

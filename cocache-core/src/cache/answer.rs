@@ -50,7 +50,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<Answer<V>>, Error> {
-        let find = |text: &str| self.instance().local_find(text, &Declared::NOTHING);
+        let audit = |sample| self.audit_key(key, sample);
+        let find = |text: &str| {
+            self.instance()
+                .local_find(text, &Declared::NOTHING, |hit| self.sample_local(text, hit, audit))
+        };
         let copy = if transaction::is_open() { None } else { self.with_bare_key(key, find) };
         let found = match copy {
             Some(found) => Some(found),

@@ -82,7 +82,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         keys: Vec<&Q>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
-        let batch = Batch::new(keys.iter().map(|key| self.probe(*key, &Declared::NOTHING)))?;
+        let probe = |key| self.probe(key, &Declared::NOTHING, |sample| self.audit_key(key, sample));
+        let batch = Batch::new(keys.iter().copied().map(probe))?;
         let owned = batch.positions.iter().map(|&position| keys[position].to_key()).collect();
         let read = self.read_sources(owned, &batch.misses).await?;
         Ok(batch.complete(&read).collect())

@@ -8,6 +8,7 @@ mod guard;
 mod read;
 mod registry;
 mod rows;
+mod sampling;
 mod source;
 mod tagged;
 mod traits;
@@ -33,9 +34,9 @@ pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows};
 use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,
+    audit::Auditor,
     instance::Instance,
-    key::StorageKey,
-    key::{KeyFormat, with_buffer},
+    key::{KeyFormat, StorageKey, with_buffer},
     records::TagsOf,
     tags::Tags,
 };
@@ -62,6 +63,7 @@ struct Inner<K, V: Send + Sync + 'static> {
     filter: Option<Box<dyn KeyFilter<K>>>,
     sources: Option<Arc<Sources<K, V>>>,
     carriers: Vec<Carrier<V>>,
+    auditor: Option<Arc<Auditor<V>>>,
     tags: Option<Tags>,
     key_tags: Option<TagsOf<K>>,
 }

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use super::CoherentCache;
 use crate::{
     AsKey,
+    audit::Sample,
     key::{Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
@@ -81,7 +82,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the source panics while it loads for this caller. Others who wait for that load retry.
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
-        if let Some(entry) = self.local_hit(key, &Declared::NOTHING) {
+        if let Some(entry) =
+            self.local_hit(key, &Declared::NOTHING, |sample| self.audit_key(key, sample))
+        {
             return Ok(entry.into_value());
         }
         Ok(self.read_source(key).await?.and_then(CacheValue::into_value))
@@ -96,7 +99,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<CacheValue<V>>, Error> {
-        if let Some(entry) = self.local_hit(key, &Declared::NOTHING) {
+        if let Some(entry) =
+            self.local_hit(key, &Declared::NOTHING, |sample| self.audit_key(key, sample))
+        {
             return Ok(Some(entry));
         }
         self.read_source(key).await
@@ -164,7 +169,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
         E: Send,
     {
-        if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }) {
+        // The audit cannot call a loader that borrows from its caller.
+        if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }, drop) {
             return Ok(entry.into_value());
         }
         match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
@@ -179,11 +185,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
         declared: &Declared<'_, V>,
+        on_sample: impl FnOnce(Sample<V>),
     ) -> Option<CacheValue<V>> {
         if transaction::is_open() {
             return None;
         }
-        self.with_bare_key(key, |text| self.instance().local_hit(text, declared))
+        self.with_bare_key(key, |text| {
+            self.instance().local_hit(text, declared, |hit| self.sample_local(text, hit, on_sample))
+        })
     }
 
     /// Asks the local tier, and then the key filter.
@@ -191,8 +200,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
         declared: &Declared<'_, V>,
+        on_sample: impl FnOnce(Sample<V>),
     ) -> Result<Probe<V>, Error> {
-        self.local_hit(key, declared).map_or_else(
+        self.local_hit(key, declared, on_sample).map_or_else(
             || self.probe_filter(key, declared.tags),
             |entry| Ok(Probe::Answered(entry)),
         )
@@ -238,16 +248,18 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: Vec<K>,
         misses: &[Target],
     ) -> Result<Entries<V>, Error> {
-        let origin = self
-            .inner
-            .sources
-            .as_ref()
-            .map_or(Origin::Nowhere, |sources| self.detach(sources.loader(keys)));
-        self.instance()
-            .reader
-            .read(misses, None, &origin)
-            .await
-            .map_err(|failure| self.shared_error(failure))
+        let origin = match &self.inner.sources {
+            Some(sources) => Origin::Source(self.carry(sources.loader(keys))),
+            None => Origin::Nowhere,
+        };
+        let read = self.instance().reader.read(misses, None, &origin).await;
+        let entries = read.map_err(|failure| self.shared_error(failure))?;
+        if let Origin::Source(load) = origin
+            && let Some((position, sample)) = self.sample_shared(misses, &entries)
+        {
+            sample.audit(load, position);
+        }
+        Ok(entries)
     }
 
     pub(crate) async fn read_with<F, E>(
@@ -282,9 +294,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         }
     }
 
-    /// Makes `load` one that goes on without its caller, with the caller's task-local values.
-    pub(crate) fn detach(&self, load: Arc<Load<'static, V>>) -> Origin<'static, V> {
-        Origin::Source(self.inner.carriers.iter().fold(load, |load, carry| carry(load)))
+    /// Gives the caller's task-local values to a `load` that goes on without it.
+    pub(crate) fn carry(&self, load: Arc<Load<'static, V>>) -> Arc<Load<'static, V>> {
+        self.inner.carriers.iter().fold(load, |load, carry| carry(load))
     }
 
     fn shared_error(&self, failure: Failure) -> Error {

@@ -86,19 +86,22 @@ impl<V: Send + Sync + 'static> Instance<V> {
         );
     }
 
-    /// The hit path, by a key without the prefix.
+    /// The hit path, by a key without the prefix. `on_pick` gets the hits that the audit samples.
     #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
     #[inline(always)]
     pub(crate) fn local_hit(
         &self,
         bare_key: &str,
         declared: &Declared<'_, V>,
+        on_pick: impl FnOnce(Found<V>),
     ) -> Option<CacheValue<V>> {
         if self.recorder.is_some() {
-            return self.local_record_hit(bare_key, declared);
+            return self.local_record_hit(bare_key, declared, on_pick);
         }
         let entry = self.local.get_plain(bare_key)?;
-        self.monitor.local_hit(entry.value().is_none());
+        if self.monitor.local_hit(entry.value().is_none()) {
+            on_pick(Found::plain(entry.clone(), Provenance::Local));
+        }
         Some(entry)
     }
 
@@ -108,8 +111,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         &self,
         bare_key: &str,
         declared: &Declared<'_, V>,
+        on_pick: impl FnOnce(Found<V>),
     ) -> Option<CacheValue<V>> {
-        self.local_find(bare_key, declared).map(|found| found.entry)
+        self.local_find(bare_key, declared, on_pick).map(|found| found.entry)
     }
 
     /// [`local_hit`](Self::local_hit), with the copy's terms.
@@ -119,9 +123,12 @@ impl<V: Send + Sync + 'static> Instance<V> {
         &self,
         bare_key: &str,
         declared: &Declared<'_, V>,
+        on_pick: impl FnOnce(Found<V>),
     ) -> Option<Found<V>> {
         let found = self.local.get(bare_key, declared)?;
-        self.monitor.local_hit(found.entry.value().is_none());
+        if self.monitor.local_hit(found.entry.value().is_none()) {
+            on_pick(found.clone());
+        }
         if found.provenance == Provenance::Grace {
             self.monitor.add(Count::GraceAnswers, 1);
         }

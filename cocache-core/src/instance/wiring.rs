@@ -15,7 +15,7 @@ use crate::{
     expiry::{Expiry, ValueTtl},
     key::KeySpace,
     local::LocalTier,
-    observe::Monitor,
+    observe::{Monitor, Sampler},
     read::{Fetcher, Filler, LoadLimits, Reader},
     records::{Recorder, Tagging},
     settings::Settings,
@@ -44,7 +44,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
     pub(super) fn wire(config: Config<V>) -> Result<Self, Error> {
         let Config { keys, settings, clock, local, store, bus, tagging, .. } = config;
         let (monitor, entropy) = (
-            Arc::new(Monitor::new(config.name, config.channel)),
+            Arc::new(Monitor::new(config.name, config.channel, Sampler::new(settings.audit_share))),
             Arc::new(Entropy::new(config.seed)),
         );
         let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));

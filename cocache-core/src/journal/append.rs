@@ -111,7 +111,9 @@ impl<P: Send + Sync + 'static> Appender<P> {
             // The others would each wait out the same outage in turn.
             Err(error) => {
                 refuse(waiting.take().unwrap_or_default(), error.error());
-                callers.into_iter().for_each(|caller| drop(caller.send(Err(error.clone()))));
+                for caller in callers {
+                    drop(caller.send(Err(error.clone())));
+                }
             }
         }
         waiting.take_if(|waiting| waiting.is_empty());

@@ -20,7 +20,7 @@ use super::{
     builder::{Merge, Settings},
     sink::DynSink,
     stats::Tally,
-    stream::Stream,
+    stream::{Looks, Stream},
     turn::Turn,
 };
 use crate::{CoherentCache, clock::Backoff};
@@ -88,7 +88,9 @@ where
                 }
             };
             let has_failed = looked.is_err();
-            drop(stream.looked.send_replace(looked.map(drop)));
+            stream
+                .looks
+                .modify(|looks| *looks = Looks { count: looks.count + 1, failure: looked.err() });
             if has_failed {
                 sleep(pause).await;
             } else {
@@ -119,16 +121,20 @@ where
 
     /// The background work does the flushing, so that a caller who leaves cannot strand a lease.
     pub(super) async fn flush(&self, stream: &Stream<(K, U)>) -> Result<(), Error> {
-        let (mut looked, mut failures) = (stream.looked.subscribe(), 0);
+        let (mut seen, mut failures) = (stream.looks.read(|looks| looks.count), 0);
         let mut state = stream.state().await?;
         let target = state.newest;
         while state.oldest.is_some_and(|(oldest, _)| oldest <= target) {
             stream.hurry();
-            if timeout(LONGEST_PAUSE, looked.changed()).await.is_ok() {
-                let outcome = looked.borrow_and_update().clone();
-                failures = if outcome.is_ok() { 0 } else { failures + 1 };
-                if failures >= FLUSH_ATTEMPTS {
-                    return outcome;
+            if timeout(LONGEST_PAUSE, stream.looks.wait_for(|looks| looks.count > seen))
+                .await
+                .is_ok()
+            {
+                let Looks { count, failure } = stream.looks.read(Looks::clone);
+                seen = count;
+                failures = if failure.is_some() { failures + 1 } else { 0 };
+                if let Some(error) = failure.filter(|_| failures >= FLUSH_ATTEMPTS) {
+                    return Err(error);
                 }
             }
             let before = std::mem::replace(&mut state, stream.state().await?);

@@ -81,61 +81,25 @@ pub(super) fn report_forever(_: &str, _: impl Fn() -> JournalStats) -> std::futu
 }
 
 #[cfg(feature = "metrics")]
-#[expect(clippy::cast_precision_loss, reason = "gauges are floating point")]
 pub(super) async fn report_forever(journal: &str, stats: impl Fn() -> JournalStats) {
-    use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
-
-    let labels = [("journal", journal.to_owned())];
-    loop {
-        let stats = stats();
-        for (name, unit, help, value) in [
-            (
-                "cocache_journal_length",
-                Unit::Count,
-                "Updates that wait for the sink",
-                stats.length as f64,
-            ),
-            (
-                "cocache_journal_oldest_age_seconds",
-                Unit::Seconds,
-                "The age of the oldest waiting update",
-                stats.oldest_age.as_secs_f64(),
-            ),
-            (
-                "cocache_journal_dead_letters",
-                Unit::Count,
-                "Updates that the sink has refused",
-                stats.dead_letters as f64,
-            ),
-        ] {
-            describe_gauge!(name, unit, help);
-            gauge!(name, &labels).set(value);
-        }
-        for (name, help, value) in [
-            (
-                "cocache_journal_appended_total",
-                "Updates that this instance has put",
-                stats.appended,
-            ),
-            (
-                "cocache_journal_batches_total",
-                "Batches that this instance has written",
-                stats.batches,
-            ),
-            (
-                "cocache_journal_rows_total",
-                "Merged updates that this instance has written",
-                stats.rows,
-            ),
-            (
-                "cocache_journal_flush_errors_total",
-                "Times that this instance could not flush",
-                stats.flush_errors,
-            ),
-        ] {
-            describe_counter!(name, Unit::Count, help);
-            counter!(name, &labels).absolute(value);
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+    let report = |out: &crate::observe::Reporter| {
+        let JournalStats {
+            length,
+            oldest_age,
+            dead_letters,
+            appended,
+            batches,
+            rows,
+            flush_errors,
+            ..
+        } = stats();
+        out.count("cocache_journal_length", "Updates that wait for the sink.", length);
+        out.seconds("cocache_journal_oldest_age_seconds", "The oldest update's wait.", oldest_age);
+        out.count("cocache_journal_dead_letters", "Updates that the sink refused.", dead_letters);
+        out.counter("cocache_journal_appended_total", "Updates that were put.", appended);
+        out.counter("cocache_journal_batches_total", "Batches that were written.", batches);
+        out.counter("cocache_journal_rows_total", "Merged updates that were written.", rows);
+        out.counter("cocache_journal_flush_errors_total", "Flushes that failed.", flush_errors);
+    };
+    crate::observe::Reporter::run("journal", journal, report).await;
 }

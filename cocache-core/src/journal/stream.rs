@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use cocache_api::{BoxFuture, Error, JournalStream, Position, StreamState, Token};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use super::{append::Appender, builder::Settings};
-use crate::{tasks::Tasks, timeout::RequestTimeout};
+use crate::{observable::Observable, tasks::Tasks, timeout::RequestTimeout};
 
 pub(super) struct Stream<P> {
     pub(super) name: String,
@@ -21,8 +21,15 @@ pub(super) struct Stream<P> {
     /// The lease that this instance may have.
     pub(super) lease: Mutex<Option<Token>>,
     pub(super) last_state: Mutex<StreamState>,
-    /// How the flusher's latest look at it has ended.
-    pub(super) looked: watch::Sender<Result<(), Error>>,
+    pub(super) looks: Observable<Looks>,
+}
+
+/// The flusher's looks at a stream.
+#[derive(Clone, Default)]
+pub(super) struct Looks {
+    pub(super) count: u64,
+    /// Why the latest has failed, if it has.
+    pub(super) failure: Option<Error>,
 }
 
 impl<P: Send + Sync + 'static> Stream<P> {
@@ -44,7 +51,7 @@ impl<P: Send + Sync + 'static> Stream<P> {
             wanted,
             lease,
             last_state,
-            looked: watch::Sender::new(Ok(())),
+            looks: Observable::default(),
         }
     }
 

@@ -8,6 +8,7 @@ mod stamps;
 mod store;
 mod timeline;
 mod trust;
+mod watches;
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -24,15 +25,16 @@ pub(crate) use self::{
     flags::{FlagsAsStore, KnownToken, TagFlags},
     found::{Found, Horizon, TagView, ValueTags},
     stamps::Stamp,
+    watches::Watch,
 };
 pub use self::{
     found::{Declared, Provenance},
     store::LocalCache,
 };
-use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust};
+use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust, watches::Watches};
 use crate::{
     clock::{Clock, later},
-    key::{KeySpace, Tag},
+    key::{KeySpace, StorageKey, Tag},
     settings::Settings,
     sync::AtomicBool,
 };
@@ -62,6 +64,8 @@ pub(crate) struct LocalTier<V> {
     trust: Trust,
     /// `None` in a cache without tags.
     tags: Option<TagView>,
+    /// `None` in a cache without an audit.
+    watches: Option<Watches>,
     closed: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
@@ -86,6 +90,7 @@ impl<V> LocalTier<V> {
             stamps: InvalidationStamps::new(seed),
             trust: Trust::new(),
             tags,
+            watches: (settings.audit_share > 0.0).then(Watches::default),
             closed: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
@@ -160,6 +165,11 @@ impl<V> LocalTier<V> {
         self.stamps.take(key)
     }
 
+    /// `None` if the key is being watched already, or the cache has no audit.
+    pub(crate) fn watch(&self, key: StorageKey) -> Option<Watch> {
+        self.watches.as_ref()?.watch(key)
+    }
+
     /// Keeps a copy, unless the key was invalidated after `stamp` was taken.
     pub(crate) fn fill(
         &self,
@@ -173,6 +183,7 @@ impl<V> LocalTier<V> {
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
     pub(crate) fn invalidate(&self, key: &str) -> Stamp {
+        self.watches.iter().for_each(|watches| watches.notify(key));
         self.stamps.bump(key, |_| self.store.evict(self.bare(key)))
     }
 
@@ -184,6 +195,7 @@ impl<V> LocalTier<V> {
         entry: &Found<V>,
         read: ReadContext,
     ) {
+        self.watches.iter().for_each(|watches| watches.notify(key));
         self.stamps.bump(key, |before| {
             if expected.is_none_or(|expected| expected == before) {
                 self.write(key, entry, read);
@@ -195,6 +207,7 @@ impl<V> LocalTier<V> {
 
     /// Invalidates every key. Stamps go first, or a fill could slip in behind the clear.
     pub(crate) fn reset(&self) {
+        self.watches.iter().for_each(Watches::notify_all);
         self.stamps.bump_all();
         self.store.clear();
     }

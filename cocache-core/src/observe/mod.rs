@@ -3,14 +3,16 @@
 #[cfg(feature = "metrics")]
 mod metrics;
 mod monitor;
+mod sampler;
 mod stats;
 mod striped;
 
 #[cfg(feature = "metrics")]
-pub(crate) use self::metrics::report_forever;
+pub(crate) use self::metrics::{Reporter, report_forever};
 pub use self::stats::Stats;
 pub(crate) use self::{
     monitor::{Monitor, Throttle},
+    sampler::Sampler,
     stats::Count,
 };
 

@@ -10,7 +10,7 @@ use cocache_api::{BoxError, Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Count, Stats, striped::HitCounter};
+use super::{Count, Sampler, Stats, striped::HitCounter};
 
 /// A lasting fault is logged again this often: seldom enough not to flood, and never forgotten.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ struct Throttles {
     unscoped: Throttle,
 }
 
-/// One cache's counters and log. Neither keys nor values are ever logged.
+/// One cache's counters and log. It logs neither keys nor values.
 pub(crate) struct Monitor {
     name: Arc<str>,
     /// The name on the bus, which differs only for the instance that tags have.
@@ -57,11 +57,11 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn new(name: Arc<str>, channel: Arc<str>) -> Self {
+    pub(crate) fn new(name: Arc<str>, channel: Arc<str>, audit: Sampler) -> Self {
         Self {
             name,
             channel,
-            local_hits: HitCounter::default(),
+            local_hits: HitCounter::new(audit),
             counts: Default::default(),
             load_micros: AtomicU64::new(0),
             last_error: Mutex::new(None),
@@ -90,9 +90,10 @@ impl Monitor {
         self.counts[count as usize].fetch_add(amount as u64, Relaxed);
     }
 
+    /// Returns whether the audit samples this hit.
     #[inline]
-    pub(crate) fn local_hit(&self, missing: bool) {
-        self.local_hits.count(missing);
+    pub(crate) fn local_hit(&self, missing: bool) -> bool {
+        self.local_hits.count(missing)
     }
 
     pub(crate) fn shared_hit(&self, missing: bool) {
@@ -105,6 +106,8 @@ impl Monitor {
     pub(crate) fn loaded(&self, keys: usize, failed: usize, took: Duration) {
         self.add(Count::SourceLoads, keys);
         self.add(Count::LoadErrors, failed);
+        #[cfg(feature = "metrics")]
+        super::metrics::record_load(&self.name, took);
         self.load_micros.fetch_add(u64::try_from(took.as_micros()).unwrap_or(u64::MAX), Relaxed);
     }
 

@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use cocache_api::Error;
 
-/// Declares each counter once: as a variant of `Count`, a field of `Stats`, and a metric.
+/// Declares each counter once: as a variant of `Count`, a field of `Stats`, and a metric. Its one
+/// line of documentation is the metric's description too.
 macro_rules! counters {
-    ($($(#[$doc:meta])* $field:ident = $variant:ident,)*) => {
+    ($(#[doc = $doc:literal] $field:ident = $variant:ident,)*) => {
         #[derive(Clone, Copy)]
         pub(crate) enum Count {
             $($variant,)*
@@ -22,7 +23,7 @@ macro_rules! counters {
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
         pub struct Stats {
-            $($(#[$doc])* pub $field: u64,)*
+            $(#[doc = $doc] pub $field: u64,)*
             /// Time spent waiting for the source and for loaders.
             #[cfg_attr(feature = "serde", serde(rename = "load_seconds", serialize_with = "seconds"))]
             pub load_time: Duration,
@@ -45,8 +46,8 @@ macro_rules! counters {
             }
 
             #[cfg(feature = "metrics")]
-            pub(super) fn counters(&self) -> [(&'static str, u64); Count::ALL] {
-                [$((concat!("cocache_", stringify!($field), "_total"), self.$field),)*]
+            pub(super) fn counters(&self) -> [(&'static str, &'static str, u64); Count::ALL] {
+                [$((concat!("cocache_", stringify!($field), "_total"), $doc, self.$field),)*]
             }
         }
     };
@@ -68,7 +69,7 @@ counters! {
     local_hits = LocalHits,
     /// Reads answered by the shared tier.
     shared_hits = SharedHits,
-    /// Those of the local and shared hits that found a missing entry.
+    /// Local and shared hits that found a missing entry.
     missing_hits = MissingHits,
     /// Reads answered by another read of the same key that was already under way.
     coalesced_reads = CoalescedReads,
@@ -76,11 +77,11 @@ counters! {
     filtered_reads = FilteredReads,
     /// Keys asked of the source or of a loader.
     source_loads = SourceLoads,
-    /// Those of the source loads that failed or timed out.
+    /// Source loads that failed or timed out.
     load_errors = LoadErrors,
     /// Reads answered with an expired entry, because the source failed or was slow.
     grace_answers = GraceAnswers,
-    /// Those of the source loads that replaced an entry ahead of its expiry.
+    /// Source loads that replaced an entry ahead of its expiry.
     refreshes = Refreshes,
     /// Calls of the source or of a loader that had to wait because of `max_concurrent_loads`.
     throttled_loads = ThrottledLoads,
@@ -98,10 +99,14 @@ counters! {
     resets = Resets,
     /// Changes that could not be applied at once. Each end of a fenced write is one change.
     queued_writes = QueuedWrites,
-    /// Calls of an `in_transaction` method outside a [`transaction`](crate::transaction) scope.
+    /// Calls of an `in_transaction` method outside a `transaction` scope.
     unscoped_calls = UnscopedCalls,
     /// Requests for a key that the store failed or did not answer in time, probes included.
     store_errors = StoreErrors,
     /// Failures to publish or to subscribe.
     bus_errors = BusErrors,
+    /// Hits that the audit has compared with the source. Its loads count nowhere else.
+    audited = Audited,
+    /// Audited entries that were stale, and have been evicted.
+    stale_found = StaleFound,
 }

@@ -41,8 +41,7 @@ impl LoadLimits {
     /// Runs `call` in its turn. Only the wait has `load_timeout`.
     pub(super) async fn in_turn<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
         let Some(turns) = &self.turns else { return Ok(call.await) };
-        let (address, mut held) =
-            (std::ptr::from_ref(self).addr(), TURNS.try_with(Vec::clone).unwrap_or_default());
+        let (address, mut held) = (self.address(), TURNS.try_with(Vec::clone).unwrap_or_default());
         // A load that reads its own cache would otherwise wait for the turn that it holds.
         // A transaction holds a connection, which the loads that have a turn may be waiting for.
         if held.contains(&address) || transaction::is_open() {
@@ -57,6 +56,20 @@ impl LoadLimits {
         let result = TURNS.scope(held, call).await;
         drop(turn);
         Ok(result)
+    }
+
+    /// Runs `call` as if it had a turn, so that no caller has to wait for it.
+    pub(crate) async fn without_turn<T>(&self, call: impl Future<Output = T>) -> T {
+        TURNS.scope(vec![self.address()], call).await
+    }
+
+    /// Whether a new load would have to wait.
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.turns.as_ref().is_some_and(|turns| turns.available_permits() == 0)
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     fn no_turn(&self) -> Error {

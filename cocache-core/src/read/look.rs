@@ -122,9 +122,10 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         if is_longest && self.fetcher.backlog.note_longer_ttl() {
             return self.work.to_load.push((job, Permit::Degraded));
         }
-        match found.provenance {
-            Provenance::Local => self.fetcher.monitor.local_hit(entry.value().is_none()),
-            _ => self.fetcher.monitor.shared_hit(entry.value().is_none()),
+        if found.provenance == Provenance::Local {
+            self.fetcher.monitor.local_hit(entry.value().is_none());
+        } else {
+            self.fetcher.monitor.shared_hit(entry.value().is_none());
         }
         self.fetcher.local.fill(
             job.key(),

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{Cache, Declared, Errors, ReadMany, Ttl, detached, loaded};
 use crate::{
     CacheKey,
+    audit::Sample,
     cache::{self, Probe, match_rows},
     local::ValueTags,
     read::{Entries, Failure, KeyLoad, Loads, Origin, Wanted},
@@ -18,17 +19,21 @@ pub struct Batch<'c, Id, V: Send + Sync + 'static> {
     ids: Vec<Id>,
     of_value: Option<ValueTags<V>>,
     probes: Vec<Result<Probe<V>, Error>>,
+    /// The local hit that the audit has sampled.
+    sampled: Option<(Id, Sample<V>)>,
 }
 
 impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c, Id, V> {
     pub fn new(cache: &'c Cache<V>) -> Self {
-        Self { cache, ids: Vec::new(), of_value: None, probes: Vec::new() }
+        Self { cache, ids: Vec::new(), of_value: None, probes: Vec::new(), sampled: None }
     }
 
     pub fn add(&mut self, id: &Id, key: &(impl CacheKey + Sync), declared: &Declared<'_, V>) {
         self.of_value = declared.of_value;
         self.ids.push(id.clone());
-        self.probes.push(self.cache.probe(key, declared));
+        self.probes.push(
+            self.cache.probe(key, declared, |sample| self.sampled = Some((id.clone(), sample))),
+        );
     }
 
     /// On any failure of the cache, it calls through with all the ids.
@@ -67,9 +72,11 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         ttl: Ttl<V>,
         call: impl Fn(Vec<Id>) -> F + Send + Sync,
     ) -> R {
-        let Self { cache, ids, of_value, probes } = self;
+        let Self { cache, ids, of_value, probes, sampled } = self;
+        // This call borrows from its caller, so the audit cannot make it.
+        drop(sampled);
         let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
-        let (rows, kept) = (Rows::new(&ids, &batch, ttl), Mutex::new(None));
+        let (rows, kept) = (Rows::of_misses(&ids, &batch, ttl), Mutex::new(None));
         let load = |misses: Wanted| -> BoxFuture<'_, Loads<V>> {
             let (call, rows, kept) = (call(rows.ids_of(&misses)), &rows, &kept);
             Box::pin(async move {
@@ -95,15 +102,29 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
     where
         Id: 'static,
     {
-        let Self { cache, ids, of_value, probes } = self;
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
-        let rows = Arc::new(Rows::new(&ids, &batch, ttl));
-        let owned = (Arc::clone(&rows), call.clone());
-        let load = move |misses: Wanted| {
-            let (rows, call) = (Arc::clone(&owned.0), owned.1(owned.0.ids_of(&misses)));
-            async move { rows.sort(&misses, call.await) }
+        let Self { cache, ids, of_value, probes, sampled } = self;
+        let load = |rows: Arc<Rows<Id, V>>| {
+            let call = call.clone();
+            move |misses: Wanted| {
+                let (rows, call) = (Arc::clone(&rows), call(rows.ids_of(&misses)));
+                async move { rows.sort(&misses, call.await) }
+            }
         };
-        let read = detached::read(cache, &batch.misses, of_value, errors, load).await;
+        let audit =
+            |id, sample| detached::audit(cache, sample, load(Arc::new(Rows::new(vec![id], ttl))));
+        if let Some((id, sample)) = sampled {
+            audit(id, sample);
+        }
+
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
+        let rows = Arc::new(Rows::of_misses(&ids, &batch, ttl));
+        let read =
+            detached::read(cache, &batch.misses, of_value, errors, load(Arc::clone(&rows))).await;
+        if let Some((miss, sample)) =
+            read.as_ref().ok().and_then(|read| cache.sample_shared(&batch.misses, read))
+        {
+            audit(rows.ids[miss].clone(), sample);
+        }
         rows.conclude(ids, batch, read, &call).await
     }
 }
@@ -118,9 +139,12 @@ struct Rows<Id, V> {
 }
 
 impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
-    fn new(asked: &[Id], batch: &cache::Batch<V>, ttl: Ttl<V>) -> Self {
-        let ids = batch.positions.iter().map(|&position| asked[position].clone()).collect();
+    fn new(ids: Vec<Id>, ttl: Ttl<V>) -> Self {
         Self { ids, ttl, unasked: Mutex::default() }
+    }
+
+    fn of_misses(asked: &[Id], batch: &cache::Batch<V>, ttl: Ttl<V>) -> Self {
+        Self::new(batch.positions.iter().map(|&position| asked[position].clone()).collect(), ttl)
     }
 
     fn ids_of(&self, misses: &Wanted) -> Vec<Id> {

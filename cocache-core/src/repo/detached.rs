@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 
 use super::Cache;
 use crate::{
+    audit::Sample,
     key::Target,
     local::ValueTags,
-    read::{Entries, Failure, KeyLoad, Load, Wanted},
+    read::{Entries, Failure, KeyLoad, Load, Origin, Wanted},
 };
 
 #[diagnostic::on_unimplemented(
@@ -100,26 +101,48 @@ where
         Errors::Kept => (None, None),
         Errors::Shared { wrap, unwrap } => (Some(wrap), Some(unwrap)),
     };
-    let (kept, limits) = (Arc::new(Mutex::new(None)), Arc::clone(&cache.instance().limits));
+    let kept = Arc::new(Mutex::new(None));
     let slot = Arc::clone(&kept);
-    let load: Arc<Load<'static, V>> = Arc::new(move |wanted| {
-        let (call, limits, slot) = (call(wanted), Arc::clone(&limits), Arc::clone(&slot));
-        Box::pin(async move {
-            limits.in_time(call).await.map_err(Failure::Shared)?.map_err(|error| match wrap {
-                Some(wrap) => Failure::Shared(wrap(error)),
-                None => Failure::keep(error, &slot),
-            })
-        })
-    });
-    cache.instance().reader.read(misses, of_value, &cache.detach(load)).await.map_err(|failure| {
-        match failure {
-            Failure::Shared(error)
-                if matches!(error.kind(), ErrorKind::Source | ErrorKind::Timeout) =>
-            {
-                unwrap.map(|unwrap| unwrap(error))
-            }
-            Failure::Shared(_) => None,
-            Failure::Kept => kept.lock().take(),
+    let fail = move |error| match wrap {
+        Some(wrap) => Failure::Shared(wrap(error)),
+        None => Failure::keep(error, &slot),
+    };
+    let origin = Origin::Source(loader(cache, call, fail));
+    cache.instance().reader.read(misses, of_value, &origin).await.map_err(|failure| match failure {
+        Failure::Shared(error)
+            if matches!(error.kind(), ErrorKind::Source | ErrorKind::Timeout) =>
+        {
+            unwrap.map(|unwrap| unwrap(error))
         }
+        Failure::Shared(_) => None,
+        Failure::Kept => kept.lock().take(),
     })
+}
+
+/// Audits a sampled hit with `call`, which knows the key as its first.
+pub(super) fn audit<V, E, F>(
+    cache: &Cache<V>,
+    sample: Sample<V>,
+    call: impl Fn(Wanted) -> F + Send + Sync + 'static,
+) where
+    V: Send + Sync + 'static,
+    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+{
+    sample.audit(loader(cache, call, |_| Failure::Kept), 0);
+}
+
+fn loader<V, E, F>(
+    cache: &Cache<V>,
+    call: impl Fn(Wanted) -> F + Send + Sync + 'static,
+    fail: impl Fn(E) -> Failure + Clone + Send + Sync + 'static,
+) -> Arc<Load<'static, V>>
+where
+    V: Send + Sync + 'static,
+    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+{
+    let limits = Arc::clone(&cache.instance().limits);
+    cache.carry(Arc::new(move |wanted| {
+        let (call, limits, fail) = (call(wanted), Arc::clone(&limits), fail.clone());
+        Box::pin(async move { limits.in_time(call).await.map_err(Failure::Shared)?.map_err(fail) })
+    }))
 }

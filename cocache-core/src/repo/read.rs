@@ -5,14 +5,24 @@ use cocache_api::BoxFuture;
 use super::{Cache, Declared, Errors, Ttl, Write, detached, loaded};
 use crate::{
     CacheKey, LoadError,
+    audit::Sample,
     cache::Probe,
     key::{StorageKey, Target},
     local::ValueTags,
     read::KeyLoad,
 };
 
-/// A read that the local tier has not answered. It has no key if the key cannot be cached.
-pub struct Miss<V>(Option<Target>, Option<ValueTags<V>>);
+/// A read that needs more than the local tier.
+pub struct Miss<V>(Need<V>);
+
+enum Need<V> {
+    /// A read of the other tiers.
+    Read(Target, Option<ValueTags<V>>),
+    /// A plain call, because the key cannot be cached.
+    Call,
+    /// It was a hit, and the audit wants the means to load it.
+    Audit(Sample<V>),
+}
 
 /// A return type that carries one value of `V`.
 #[diagnostic::on_unimplemented(
@@ -43,11 +53,13 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         key: &(impl CacheKey + Sync),
         declared: &Declared<'_, V>,
     ) -> Result<Self, Miss<V>> {
-        let hit = cache.local_hit(key, declared);
+        let mut sampled = None;
+        let hit = cache.local_hit(key, declared, |sample| sampled = Some(sample));
         if let Some(found) = hit.and_then(|entry| Self::found(entry.into_value())) {
-            return Ok(found);
+            return sampled.map_or(Ok(found), |sample| Err(Miss(Need::Audit(sample))));
         }
-        let miss = |miss| Miss(miss, declared.of_value);
+        let miss =
+            |key: Option<_>| Miss(key.map_or(Need::Call, |key| Need::Read(key, declared.of_value)));
         match cache.probe_filter(key, declared.tags) {
             Ok(Probe::Answered(_)) => {
                 Self::found(None).ok_or_else(|| miss(cache.target(key, declared.tags).ok()))
@@ -60,7 +72,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     /// On any failure of the cache, it calls through.
     fn load<'a, F>(
         cache: &'a Cache<V>,
-        Miss(miss, of_value): Miss<V>,
+        Miss(need): Miss<V>,
         ttl: Ttl<V>,
         call: impl FnOnce() -> F + Send + 'a,
     ) -> BoxFuture<'a, Self>
@@ -69,7 +81,12 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         Self: 'a,
     {
         Box::pin(async move {
-            let Some(miss) = miss else { return call().await };
+            let (miss, of_value) = match need {
+                Need::Read(miss, of_value) => (miss, of_value),
+                Need::Call => return call().await,
+                // This call borrows from its caller, so the audit cannot make it.
+                Need::Audit(sample) => return Self::rebuild(Ok(sample.value())),
+            };
             let key = Arc::clone(&miss.key);
             let mut call = Some(call);
             let mut call_once = || call.take().expect("a read that has loaded has its answer")();
@@ -88,7 +105,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     /// [`load`](Self::load) for a call that owns what it needs.
     fn load_detached<F>(
         cache: &Cache<V>,
-        Miss(miss, of_value): Miss<V>,
+        Miss(need): Miss<V>,
         ttl: Ttl<V>,
         errors: Errors<Self::Error>,
         call: impl Fn() -> F + Clone + Send + Sync + 'static,
@@ -98,15 +115,29 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         Self: 'static,
     {
         Box::pin(async move {
-            let Some(miss) = miss else { return call().await };
-            let (key, owned) = (Arc::clone(&miss.key), call.clone());
+            let owned = call.clone();
             let load = move |_| {
                 let call = owned();
                 async move {
                     Ok(vec![KeyLoad::Done(call.await.split()?.map(|value| loaded(value, ttl)))])
                 }
             };
-            let read = detached::read(cache, &[miss], of_value, errors, load).await;
+            let (misses, of_value) = match need {
+                Need::Read(miss, of_value) => ([miss], of_value),
+                Need::Call => return call().await,
+                Need::Audit(sample) => {
+                    let value = sample.value();
+                    detached::audit(cache, sample, load);
+                    return Self::rebuild(Ok(value));
+                }
+            };
+            let read = detached::read(cache, &misses, of_value, errors, load.clone()).await;
+            if let Some((_, sample)) =
+                read.as_ref().ok().and_then(|read| cache.sample_shared(&misses, read))
+            {
+                detached::audit(cache, sample, load);
+            }
+            let [Target { key, .. }] = misses;
             let read = read.map(|mut entries| entries.pop().flatten()?.entry.into_value());
             conclude(cache, key, read, call).await
         })

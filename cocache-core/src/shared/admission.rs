@@ -9,7 +9,9 @@ use std::{
 };
 
 use cocache_api::{Error, Partition};
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
+
+use crate::observable::Observable;
 
 /// What the last check found.
 pub(crate) enum Verdict {
@@ -32,12 +34,12 @@ pub(crate) struct Admission {
     enforced: bool,
     /// Lets readers skip the lock while all is well.
     open: AtomicBool,
-    state: watch::Sender<State>,
+    state: Observable<State>,
 }
 
 impl Admission {
     pub(super) fn new(enforced: bool) -> Self {
-        Self { enforced, open: AtomicBool::new(!enforced), state: watch::Sender::default() }
+        Self { enforced, open: AtomicBool::new(!enforced), state: Observable::default() }
     }
 
     pub(crate) fn is_enforced(&self) -> bool {
@@ -51,34 +53,32 @@ impl Admission {
 
     /// Makes readers wait for a new check.
     pub(crate) fn server_changed(&self) {
-        self.state.send_modify(|state| {
+        self.state.modify(|state| {
             *state = State { round: state.round + 1, verdict: None };
             self.open.store(!self.enforced, SeqCst);
         });
     }
 
     pub(crate) fn is_decided(&self) -> bool {
-        self.state.borrow().verdict.is_some()
+        self.state.read(|state| state.verdict.is_some())
     }
 
     pub(crate) fn round(&self) -> u64 {
-        self.state.borrow().round
+        self.state.read(|state| state.round)
     }
 
     /// Returns once the server has changed since `round`.
     pub(crate) async fn next_round(&self, round: u64) {
-        let _ = self.state.subscribe().wait_for(|state| state.round != round).await;
+        self.state.wait_for(|state| state.round != round).await;
     }
 
     pub(crate) fn decide(&self, round: u64, verdict: Verdict) {
-        self.state.send_if_modified(|state| {
-            let current = state.round == round;
-            if current {
+        self.state.modify(|state| {
+            if state.round == round {
                 let open = matches!(&verdict, Verdict::Readable(except) if except.is_empty());
                 self.open.store(open || !self.enforced, SeqCst);
                 state.verdict = Some(verdict);
             }
-            current
         });
     }
 
@@ -88,12 +88,11 @@ impl Admission {
         partition: Partition,
         patience: Duration,
     ) -> Result<(), Error> {
-        let mut state = self.state.subscribe();
-        let _ = timeout(patience, state.wait_for(|state| state.verdict.is_some())).await;
-        match &self.state.borrow().verdict {
+        let _ = timeout(patience, self.state.wait_for(|state| state.verdict.is_some())).await;
+        self.state.read(|state| match &state.verdict {
             Some(Verdict::Readable(except)) => except.get(&partition).cloned().map_or(Ok(()), Err),
             Some(Verdict::Unreadable(cause)) => Err(cause.clone()),
             None => Err(Error::unavailable("the store's server has changed, and is being checked")),
-        }
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! What the TCK does not reach: time, outages and the parts around the protocol. Time is virtual
 //! here, so a sleep is exact and takes none.
 
+mod audit;
 mod batches;
 mod closing;
 #[cfg(feature = "serde")]

@@ -26,7 +26,7 @@ async fn a_full_batch_leaves_at_once_and_bounds_what_the_sink_gets() {
     for key in 0..7 {
         journal.put(&key, 1).await.unwrap();
     }
-    sleep(secs(60)).await;
+    sleep(secs(65)).await;
     assert_eq!((journal.stats().length, journal.stats().oldest_age.as_secs() / 10), (1, 6));
     journal.flush().await.unwrap();
     assert_eq!(fleet.table.state().batch_sizes, [3, 3, 1]);

@@ -2,6 +2,7 @@
 //! the generated code.
 #![allow(clippy::unused_async, reason = "these tables are in memory")]
 
+mod audit;
 mod derive;
 mod forms;
 mod generic;

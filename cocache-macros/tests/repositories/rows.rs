@@ -61,7 +61,7 @@ async fn rows_come_once_each_in_the_order_asked() {
     let table = CachedTable::builder(Table::default()).build().await.unwrap();
     assert_eq!(ids(table.list(&[2, 4, 1, 2]).await.unwrap()), [2, 1]);
     assert_eq!(table.shared(vec![5, 4, 1]).await, [5, 1].map(|id| Arc::new(Row { id })));
-    assert_eq!(ids(table.list(&[]).await.unwrap()), []);
+    assert!(table.list(&[]).await.unwrap().is_empty());
     assert_eq!(table.inner().0.lock().unwrap().0, [vec![2, 4, 1], vec![5]]);
 }
 

@@ -36,6 +36,8 @@ async fn list(State(caches): Caches) -> Json<Value> {
             "source_loads": stats.source_loads,
             "refreshes": stats.refreshes,
             "grace_answers": stats.grace_answers,
+            "audited": stats.audited,
+            "stale_found": stats.stale_found,
             "local_size": stats.local_size,
             "events_received": stats.events_received,
             "queued_evictions": stats.queued_evictions,

@@ -9,7 +9,7 @@ use crate::products::{Product, SqlProducts};
 pub trait CatalogRepo {
     /// A product that joins the list evicts the seller's tag, and one that changes or leaves it
     /// evicts its own.
-    #[cache(get, tag = ("seller", seller_id), tag = ("product", product.id) for product in result)]
+    #[cache(get, detached, tag = ("seller", seller_id), tag = ("product", product.id) for product in result)]
     async fn of_seller(&self, seller_id: i64) -> Result<Vec<Product>>;
 }
 

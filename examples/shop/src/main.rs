@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use axum::Router;
 use clap::Parser;
 use cocache_redis::Redis;
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -57,6 +57,7 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = PrometheusBuilder::new().install_recorder()?;
+    tokio::spawn(keep_up(metrics.clone()));
 
     let scratch;
     let url = if let Some(url) = args.database {
@@ -76,6 +77,14 @@ async fn main() -> Result<()> {
         serve("the admin endpoints", args.admin, admin::routes(shop.caches.clone(), metrics)),
     )?;
     shop.close().await
+}
+
+/// The exporter keeps each load's time until it is scraped, or told to sum them up.
+async fn keep_up(metrics: PrometheusHandle) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        metrics.run_upkeep();
+    }
 }
 
 /// Serves until SIGINT or SIGTERM, and then finishes the requests that it has.

@@ -6,7 +6,7 @@ use sqlx::{AnyPool, FromRow, Result, query, query_as};
 
 use crate::database::Transaction;
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Order {
     id: i64,
     product_id: i64,
@@ -15,7 +15,7 @@ pub struct Order {
 
 #[cocache(name = "order", value = Order, ttl = "10m")]
 pub trait OrderRepo {
-    #[cache(get)]
+    #[cache(get, detached)]
     async fn find(&self, id: i64) -> Result<Option<Order>>;
 
     /// Returns whether the order was pending.

@@ -9,7 +9,7 @@ use crate::{
     sellers::{Seller, SellerRepo},
 };
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Product {
     pub id: i64,
     pub name: String,

@@ -2,7 +2,7 @@ use cocache_core::cocache;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyPool, FromRow, Result, query_as};
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Seller {
     id: i64,
     name: String,
@@ -10,7 +10,7 @@ pub struct Seller {
 
 #[cocache(name = "seller", value = Seller, ttl = "6h", local(max_size = 1000))]
 pub trait SellerRepo {
-    #[cache(get)]
+    #[cache(get, detached)]
     async fn find(&self, id: i64) -> Result<Option<Seller>>;
 }
 

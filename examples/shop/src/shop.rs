@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use cocache_core::{CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend, Tags};
+use anyhow::{Result, ensure};
+use cocache_core::{Audit, CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend, Tags};
 use cocache_redis::Redis;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::AnyPool;
@@ -17,7 +17,7 @@ use crate::{
     views::{self, Views},
 };
 
-/// How long the product cache relies on what it has loaded.
+/// How long the product cache relies on what it has loaded, and how the caches are checked.
 #[derive(clap::Args)]
 pub struct Freshness {
     /// How long a product is cached
@@ -29,6 +29,15 @@ pub struct Freshness {
     /// How long before that a read starts to load it again, in the background
     #[arg(long, value_name = "N", default_value_t = 0)]
     refresh_ms: u64,
+    /// The share of hits that every cache compares with the database
+    #[arg(long, value_name = "N", default_value_t = 0.0, value_parser = percent)]
+    audit_percent: f64,
+}
+
+fn percent(text: &str) -> Result<f64> {
+    let percent = text.parse()?;
+    ensure!((0.0..=100.0).contains(&percent), "it must be from 0 to 100");
+    Ok(percent)
 }
 
 pub struct Shop {
@@ -58,7 +67,11 @@ impl Shop {
             .ttl(Duration::from_millis(freshness.ttl_ms))
             .grace(Duration::from_millis(freshness.grace_ms))
             .refresh_ahead(Duration::from_millis(freshness.refresh_ms));
-        let wiring = Wiring { redis, caches: CacheRegistry::new() };
+        let wiring = Wiring {
+            redis,
+            caches: CacheRegistry::new(),
+            audit_share: freshness.audit_percent / 100.0,
+        };
         let source = pool.clone();
         let load_views = move |id| views::load(source.clone(), id);
         let (products, catalog, sellers, orders, views) = tokio::try_join!(
@@ -88,18 +101,20 @@ impl Shop {
 struct Wiring {
     redis: Option<Redis>,
     caches: CacheRegistry,
+    audit_share: f64,
 }
 
 impl Wiring {
     fn connect<K, V, T>(&self, builder: CacheBuilder<K, V, T>) -> CacheBuilder<K, V, T>
     where
         K: Clone + Send + Sync + 'static,
-        V: Serialize + DeserializeOwned + Send + Sync + 'static,
+        V: PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
         match &self.redis {
             Some(redis) => builder.backend(redis),
             None => builder.backend(&MemoryBackend::new()),
         }
         .registry(&self.caches)
+        .audit(Audit::new(self.audit_share))
     }
 }

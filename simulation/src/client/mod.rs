@@ -17,11 +17,13 @@ use tokio::time::timeout;
 
 use crate::{
     attempt::{Attempt, UnknownFate},
+    audit,
     history::{Ending, Fence, Key, Moment, Read, UNCOMMITTED, Version},
     journal::Journals,
     link::{Link, TagLink},
     local::Unwatched,
     rule::Rule,
+    run::TRAFFIC,
     world::{FENCE_TTL, KEYS, Row, World, key_tag, pause, row_tag},
 };
 
@@ -70,6 +72,9 @@ impl Client {
             if world.one_in(2) {
                 builder = builder.soft_timeout(millis(100));
             }
+        }
+        if world.setup.audit {
+            builder = builder.audit(audit::of_every_hit(world));
         }
         let mut tags = None;
         if world.setup.tags {
@@ -122,10 +127,10 @@ impl Client {
 
     /// One operation after the other, and now and then a caller who leaves.
     pub async fn work(self) {
-        loop {
+        while !self.world.setup.audit || self.world.millis() < TRAFFIC {
             self.world.pause(0..=200).await;
             self.link.awake().await;
-            let patience = if self.world.one_in(8) { self.world.latency(1000) } else { 60_000 };
+            let patience = if self.world.fault_in(8) { self.world.latency(1000) } else { 60_000 };
             let ended = timeout(Duration::from_millis(patience), self.operate()).await;
             if ended.is_err() && patience == 60_000 {
                 self.world.state().history.failures.push("an operation that hangs".to_owned());
@@ -155,7 +160,8 @@ impl Client {
         match operation {
             0..4 => self.change(&[key], async |_| self.cache.evict(&key).await).await,
             4 => self.change(&some_keys, async |_| self.cache.evict_many(&some_keys).await).await,
-            5 | 6 if !lags => self.set(key).await,
+            // Two plain sets that race can leave the older value, which is no false alarm.
+            5 | 6 if !lags && !world.setup.audit => self.set(key).await,
             7 if !lags && world.one_in(3) => {
                 self.change(&(0..KEYS).collect::<Vec<_>>(), async |_| self.cache.clear().await)
                     .await;
@@ -281,14 +287,15 @@ impl Client {
         let unknown_fate = UnknownFate(Some(&attempt));
         let keeps_row = matches!(strategy, Strategy::WriteThrough);
         let write = async {
-            let (committing, delay) = (attempt.clone(), world.latency(FENCE_TTL + 1000));
+            let slowest = if world.setup.audit { FENCE_TTL / 2 } else { FENCE_TTL + 1000 };
+            let (committing, delay) = (attempt.clone(), world.latency(slowest));
             let exists = keeps_row || world.keeps_row();
             // A commit that is on its way lands whatever becomes of its writer.
             let commit = tokio::spawn(async move {
                 pause(delay).await;
                 committing.commit(exists)
             });
-            if world.one_in(10) {
+            if world.fault_in(10) {
                 return Err(io::Error::other("injected"));
             }
             let fence = Fence { asked, passed: world.millis(), claimed: nothing_queued() };

@@ -47,7 +47,7 @@ impl Client {
                 }
                 committing.commit(exists)
             });
-            if world.one_in(10) {
+            if world.fault_in(10) {
                 return Err(io::Error::other("injected"));
             }
             let passed = world.millis();

@@ -1,11 +1,11 @@
-//! What a cache does only if it is asked to: tags, versions, grace and refresh.
+//! What a cache does only if it is asked to: tags, versions, grace, refresh and the audit.
 
 use std::time::Duration;
 
 use tokio::task::LocalKey;
 
 use super::CacheBuilder;
-use crate::{Tag, Tags, cache::context::carrier};
+use crate::{Audit, Tag, Tags, cache::context::carrier};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
     /// Lets entries have [`Tag`]s, which these `tags` evict.
@@ -69,6 +69,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// wait their turn, within `load_timeout`.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
         self.settings.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// Compares a share of hits with the source, in the background: off.
+    ///
+    /// It covers the reads that use the cache's own source, and a repository's reads that are
+    /// `detached` or `shared`. Its one load at a time comes on top of `max_concurrent_loads`, and
+    /// it samples nothing while that limit is reached.
+    pub fn audit(mut self, audit: Audit<V>) -> Self {
+        self.audit = Some(audit);
         self
     }
 

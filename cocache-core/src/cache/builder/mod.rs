@@ -21,22 +21,25 @@ use super::{
     source::{BatchFn, BatchSource, KeyFn, Source, Sources},
 };
 use crate::{
-    CacheRegistry, Clock, LocalCache, NoOpBus, Tags,
+    Audit, CacheRegistry, Clock, LocalCache, NoOpBus, Tags,
+    audit::Auditor,
     expiry::ValueTtl,
     instance::{Config, Instance},
-    key::KeyFormat,
-    key::KeySpace,
+    key::{KeyFormat, KeySpace},
     records::{Tagging, TagsOf},
     settings::Settings,
 };
 
 /// What the methods of a `#[cocache]` repository need.
+#[expect(clippy::struct_excessive_bools, reason = "they do not depend on each other")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Methods {
     /// Whether a method names a tag.
     pub have_tags: bool,
     /// Whether a read can load without its caller.
     pub detach: bool,
+    /// Whether such a read uses this cache, and not another one of the repository.
+    pub detach_here: bool,
     /// Whether a write clears the cache.
     pub clear: bool,
 }
@@ -62,6 +65,7 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     value_tags: Option<TagsOf<V>>,
     value_ttl: Option<ValueTtl<V>>,
     carriers: Vec<Carrier<V>>,
+    audit: Option<Audit<V>>,
     local_ttl: Option<Duration>,
     /// `None` unless it is for `#[cocache]`.
     methods: Option<Methods>,
@@ -96,6 +100,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             value_tags: None,
             value_ttl: None,
             carriers: Vec::new(),
+            audit: None,
             local_ttl: None,
             methods: None,
             clear_after_restore: None,
@@ -216,6 +221,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         } else {
             Duration::MAX
         });
+        let audit = self.audit.filter(|audit| audit.share > 0.0);
+        self.settings.audit_share = audit.as_ref().map_or(0.0, |audit| audit.share);
         let default_local = || {
             LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
         };
@@ -238,6 +245,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let instance = Instance::start(config).await.map_err(named)?;
         let limits = Arc::clone(&instance.limits);
         let inner = Inner {
+            auditor: audit.map(|audit| Auditor::new(audit, Arc::clone(&instance))),
             instance,
             carriers: self.carriers,
             format: self.format,

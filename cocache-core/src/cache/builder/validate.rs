@@ -3,7 +3,7 @@
 use cocache_api::{Error, ErrorKind};
 
 use super::CacheBuilder;
-use crate::{LocalCache, key::MAX_KEY_BYTES, settings::require};
+use crate::{Audit, LocalCache, key::MAX_KEY_BYTES, settings::require};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
     pub(super) fn validate(&self) -> Result<(), Error> {
@@ -41,18 +41,20 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
 
     fn validate_features(&self) -> Result<(), Error> {
         let (methods, settings) = (self.methods.unwrap_or_default(), &self.settings);
-        let detaches = methods.detach || self.source.is_some() || self.batch_source.is_some();
+        let has_source = self.source.is_some() || self.batch_source.is_some();
         let needed = if self.methods.is_some() {
             "a read that is `detached` or `shared`"
         } else {
             "a `source`"
         };
-        for (setting, is_set) in [
-            ("refresh_ahead", !settings.refresh_ahead.is_zero()),
-            ("soft_timeout", settings.soft_timeout.is_some()),
+        self.audit.iter().try_for_each(Audit::validate)?;
+        for (setting, is_set, detaches) in [
+            ("refresh_ahead", !settings.refresh_ahead.is_zero(), methods.detach),
+            ("soft_timeout", settings.soft_timeout.is_some(), methods.detach),
+            ("audit", self.audit.is_some(), methods.detach_here),
         ] {
             require(
-                !is_set || detaches,
+                !is_set || has_source || detaches,
                 format_args!("`{setting}` needs {needed}, whose load can go on in the background"),
             )?;
         }

@@ -1,5 +1,6 @@
 //! What is measured.
 
+mod audit;
 mod compression;
 mod correctness;
 mod follow;
@@ -49,6 +50,7 @@ pub enum Case {
     SourceOutage,
     Follow,
     Journal,
+    Audit,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -73,6 +75,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::SourceOutage => Box::pin(source_outage::run(bench, report)).await?,
             Case::Follow => Box::pin(follow::run(bench, report)).await?,
             Case::Journal => Box::pin(journal::run(bench, report)).await?,
+            Case::Audit => Box::pin(audit::run(bench, report)).await?,
             _ => {}
         }
     }

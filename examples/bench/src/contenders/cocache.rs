@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::{Context, Result};
-use cocache_core::{CoherentCache, cocache};
+use cocache_core::{CacheBuilder, CoherentCache, cocache};
 use cocache_redis::Redis;
 use futures_util::FutureExt;
 
@@ -11,6 +11,24 @@ use super::{Contender, TwoLevel};
 use crate::source::{Item, Source};
 
 pub struct CoCache(pub CoherentCache<usize, Item>);
+
+impl CoCache {
+    /// One with other settings, whose loads fail when the source does.
+    pub async fn configured(
+        url: &str,
+        source: &Source,
+        configure: impl FnOnce(CacheBuilder<usize, Item>) -> CacheBuilder<usize, Item>,
+    ) -> Result<Self> {
+        let source = source.clone();
+        let load = move |id| {
+            let source = source.clone();
+            async move { source.try_load(id).await.map(Some) }
+        };
+        let builder =
+            CoherentCache::builder("item").backend(&Redis::connect(url).await?).source(load);
+        Ok(Self(configure(builder).build().await?))
+    }
+}
 
 impl Contender for CoCache {
     const NAME: &str = "cocache";

@@ -133,3 +133,16 @@ async fn a_product_is_refreshed_and_outlasts_its_database_unless_it_was_evicted(
         assert_eq!(shop.api.get(&format!("/products/{id}")).await.0, status);
     }
 }
+
+#[tokio::test]
+async fn the_audit_finds_a_write_that_went_past_the_cache() {
+    let database = Database::sqlite();
+    let shop = Shop::start(&["--database", &database.url(), "--audit-percent", "100"]).await;
+    assert_eq!(shop.price(1).await, Some(3500));
+    let write = sqlx::query("UPDATE products SET price_cents = 1 WHERE id = 1");
+    write.execute(&database.connect().await).await.unwrap();
+
+    eventually("the entry is evicted", async || shop.price(1).await == Some(1)).await;
+    eventually("it is counted", async || shop.product_stat("stale_found").await == 1).await;
+    assert_ne!(shop.product_stat("audited").await, 0);
+}

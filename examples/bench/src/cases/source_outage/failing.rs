@@ -12,9 +12,9 @@ use futures_util::future::{join_all, try_join_all};
 use testbed::RedisServer;
 use tokio::time::sleep;
 
-use super::{CASE, HOUR, INSTANCES, connect};
+use super::{CASE, HOUR, INSTANCES};
 use crate::{
-    contenders::{Contender, TwoLevel, amalgam_builder},
+    contenders::{CoCache, Contender, TwoLevel, amalgam_builder},
     report::Report,
     source::{Item, Source},
     timing::float,
@@ -33,7 +33,8 @@ pub async fn run(report: &Report) -> Result<()> {
     let url = server.url();
 
     let sources = Sources::new();
-    let with_grace = |source| connect(&url, source, |builder| builder.ttl(TTL).grace(HOUR));
+    let with_grace =
+        |source| CoCache::configured(&url, source, |builder| builder.ttl(TTL).grace(HOUR));
     // The keys that are evicted load through a client of their own, which counts apart.
     let fleet =
         try_join_all((0..INSTANCES).map(async |_| {

@@ -7,8 +7,7 @@ mod waiting;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use cocache_core::{CacheBuilder, CoherentCache};
-use cocache_redis::Redis;
+use cocache_core::CacheBuilder;
 
 use super::local::on_threads;
 use crate::{
@@ -37,7 +36,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             .refresh_ahead(HOUR / 10)
             .max_concurrent_loads(20)
     };
-    let graced = Arc::new(connect(&url, &source, with_all).await?);
+    let graced = Arc::new(CoCache::configured(&url, &source, with_all).await?);
     for &id in IDS.iter() {
         graced.get(id).await?;
     }
@@ -46,18 +45,4 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         on_threads("local_hit_grace", graced, 1, KEYS),
     ];
     bench.interleave(series, report).await
-}
-
-async fn connect(
-    url: &str,
-    source: &Source,
-    configure: impl FnOnce(Builder) -> Builder,
-) -> Result<CoCache> {
-    let source = source.clone();
-    let load = move |id| {
-        let source = source.clone();
-        async move { source.try_load(id).await.map(Some) }
-    };
-    let builder = CoherentCache::builder("item").backend(&Redis::connect(url).await?).source(load);
-    Ok(CoCache(configure(builder).build().await?))
 }

@@ -7,7 +7,7 @@ use futures_util::future::{join_all, try_join_all};
 use testbed::RedisServer;
 use tokio::time::sleep;
 
-use super::{Builder, CASE, INSTANCES, connect};
+use super::{Builder, CASE, INSTANCES};
 use crate::{
     contenders::{CoCache, Contender, TwoLevel},
     report::Report,
@@ -19,13 +19,14 @@ const LENGTH: Duration = Duration::from_secs(5);
 
 pub async fn run(report: &Report) -> Result<()> {
     let server = RedisServer::start();
-    let fleet = async |name: &'static str, source: &Source, configure: fn(Builder) -> Builder| {
-        let url = server.url();
-        try_join_all(
-            (0..INSTANCES).map(|_| connect(&url, source, |builder| configure(builder.name(name)))),
-        )
-        .await
-    };
+    let fleet =
+        async |name: &'static str, source: &Source, configure: fn(Builder) -> Builder| {
+            let url = server.url();
+            try_join_all((0..INSTANCES).map(|_| {
+                CoCache::configured(&url, source, |builder| configure(builder.name(name)))
+            }))
+            .await
+        };
 
     let slow = Source::default().slow(Duration::from_millis(50));
     let hot = fleet("hot", &slow, |builder| {

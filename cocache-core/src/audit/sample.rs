@@ -1,0 +1,134 @@
+//! One sampled hit, from its first comparison to the verdict.
+
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{CacheValue, Loaded};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{Auditor, StaleEntry, Tier, pace::Turn};
+use crate::{
+    key::StorageKey,
+    local::{Declared, Found, Watch},
+    observe::Count,
+    read::{KeyLoad, Load},
+};
+
+/// A hit that waits for someone to say how its key is loaded. It is boxed, since the hit path has
+/// to make room for one.
+pub(crate) struct Sample<V>(Box<(Suspect<V>, Turn)>);
+
+struct Suspect<V> {
+    auditor: Arc<Auditor<V>>,
+    hit: Found<V>,
+    watch: Watch,
+}
+
+impl<V: Send + Sync + 'static> Sample<V> {
+    pub(super) fn new(auditor: Arc<Auditor<V>>, hit: Found<V>, watch: Watch, turn: Turn) -> Self {
+        Self(Box::new((Suspect { auditor, hit, watch }, turn)))
+    }
+
+    #[cfg(feature = "macros")]
+    pub(crate) fn value(&self) -> Option<Arc<V>> {
+        self.0.0.hit.entry.clone().into_value()
+    }
+
+    /// Goes on in the background. `load` knows the key by its `position`.
+    pub(crate) fn audit(self, load: Arc<Load<'static, V>>, position: usize) {
+        let (suspect, turn) = *self.0;
+        let instance = &suspect.auditor.instance;
+        let span = tracing::debug_span!("cocache.audit", cache = &**instance.monitor.name());
+        instance.tasks.runtime().spawn(suspect.examine(turn, load, position).instrument(span));
+    }
+}
+
+impl<V: Send + Sync + 'static> Suspect<V> {
+    /// Ends early, with `None`, if the entry is right or cannot be shown to be wrong.
+    async fn examine(
+        mut self,
+        turn: Turn,
+        load: Arc<Load<'static, V>>,
+        position: usize,
+    ) -> Option<()> {
+        let (auditor, key, began) =
+            (Arc::clone(&self.auditor), Arc::clone(self.watch.key()), Instant::now());
+        let Auditor { config, instance, pace, .. } = &*auditor;
+        let load_now = async |turn: Turn| {
+            let call = async { load(vec![(position, Arc::clone(&key))]).await };
+            match turn.run(instance.limits.without_turn(call)).await.ok()?.pop()? {
+                KeyLoad::Done(loaded) => {
+                    let ttl = loaded.as_ref().and_then(Loaded::ttl);
+                    Some((loaded.map(Loaded::into_value), ttl))
+                }
+                KeyLoad::Unknown | KeyLoad::Failed(_) => None,
+            }
+        };
+
+        let (first, _) = load_now(turn).await?;
+        instance.monitor.add(Count::Audited, 1);
+        let settling_time = config.settling_time.saturating_add(instance.settings.replica_lag);
+        if self.is_same_as(first.as_deref()) || !self.watch.stays_quiet_for(settling_time).await {
+            return None;
+        }
+        let (second, own_ttl) = load_now(pace.turn().await).await?;
+        if self.is_same_as(second.as_deref()) {
+            return None;
+        }
+        let tier = self.tier_that_holds_it(&key).await?;
+
+        let stale = StaleEntry {
+            cache: instance.monitor.name().to_string(),
+            key: instance.keys.bare(&key).to_owned(),
+            tier,
+            age: self.age(own_ttl).max(began.elapsed()),
+        };
+        instance.writer.evict(vec![key]).await;
+        instance.monitor.add(Count::StaleFound, 1);
+        match &config.on_stale {
+            Some(report) => report(&stale),
+            None => {
+                let StaleEntry { cache, key, age, .. } = stale;
+                tracing::warn!(cache, ?key, ?tier, ?age, "the audit has evicted a stale entry");
+            }
+        }
+        Some(())
+    }
+
+    /// `None` stands for "missing".
+    fn is_same_as(&self, other: Option<&V>) -> bool {
+        match (self.hit.entry.value(), other) {
+            (Some(cached), Some(other)) => (self.auditor.config.is_same)(cached, other),
+            (cached, other) => cached.is_none() && other.is_none(),
+        }
+    }
+
+    /// An equal value is not enough: writes may have changed the row and changed it back. It is the
+    /// same entry only if this instance would have heard of an eviction, and has heard of none.
+    async fn tier_that_holds_it(&mut self, key: &StorageKey) -> Option<Tier> {
+        let [local, shared] = self.auditor.instance.peek(Arc::clone(key)).await.ok()?;
+        let is_quiet = self.watch.is_quiet();
+        let instance = &self.auditor.instance;
+        let tags_stand = instance
+            .local
+            .horizon()
+            .is_none_or(|horizon| horizon.admits(&self.hit, &Declared::NOTHING));
+        let has_expired = self.hit.entry.ttl_at().is_expired(instance.expiry.clock.now());
+        if !is_quiet || !tags_stand || has_expired || !instance.local.is_trusted() {
+            return None;
+        }
+        let holds_it = |entry: Option<CacheValue<V>>| {
+            entry.is_some_and(|entry| self.is_same_as(entry.value()))
+        };
+        holds_it(shared).then_some(Tier::Shared).or_else(|| holds_it(local).then_some(Tier::Local))
+    }
+
+    /// `own_ttl` is what the source gives this key, if it has a say.
+    fn age(&self, own_ttl: Option<Duration>) -> Duration {
+        let expiry = &self.auditor.instance.expiry;
+        match self.hit.life() {
+            Some(life) => expiry.clock.now().duration_since(life.loaded_at).unwrap_or_default(),
+            None => expiry.estimate_age(&self.hit.entry, own_ttl),
+        }
+    }
+}

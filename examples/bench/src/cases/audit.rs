@@ -1,0 +1,38 @@
+//! What the audit adds to a local hit.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use cocache_core::Audit;
+
+use super::local::on_threads;
+use crate::{
+    contenders::{CoCache, Contender},
+    report::Report,
+    source::{IDS, Item, KEYS, Source},
+    timing::Bench,
+};
+
+pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
+    let (url, source) = (bench.redis.url(), Source::default());
+    let audit =
+        Audit::with_comparison(0.01, |cached: &Item, current| cached.version == current.version);
+    let audited =
+        Arc::new(CoCache::configured(&url, &source, |builder| builder.audit(audit)).await?);
+    for &id in IDS.iter() {
+        audited.get(id).await?;
+    }
+    let series = vec![
+        on_threads("local_hit_no_audit", CoCache::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_audit", Arc::clone(&audited), 1, KEYS),
+    ];
+    bench.interleave(series, report).await?;
+    let stats = audited.0.stats();
+    ensure!(stats.audited > 0, "the audit has not run");
+    report.figure(
+        "local_hit_audit",
+        "audited",
+        format_args!("{:>10} of {} hits", stats.audited, stats.local_hits),
+    );
+    Ok(())
+}
