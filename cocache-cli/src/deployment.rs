@@ -1,27 +1,37 @@
 //! The options that say where the caches are. Every command takes them, anywhere on the line.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use cocache_core::{CacheBuilder, CoherentCache};
-use cocache_redis::{Redis, RedisConfig};
+use cocache_redis::{__admin::Admin, Redis, RedisConfig};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the caches are")]
 pub struct Deployment {
-    /// Redis, as `redis://[[user]:password@]host[:port][/database]` or `rediss://...`
+    /// Redis, or any node of a cluster, as `redis://[[user]:password@]host[:port][/database]` or `rediss://...`
     #[arg(long, global = true, value_name = "URL", env = "COCACHE_REDIS", hide_env_values = true)]
     redis: Option<String>,
-    /// A sentinel, which may repeat. The host of `--redis` is then the master's name
-    #[arg(long, global = true, value_name = "URL", conflicts_with = "cluster")]
+    /// Sentinels, with commas between them. The host of `--redis` is then the master's name
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        conflicts_with = "cluster",
+        value_delimiter = ','
+    )]
+    #[arg(env = "COCACHE_SENTINEL", hide_env_values = true)]
     sentinel: Vec<String>,
-    /// `--redis` is a node of a Redis Cluster
+    /// `--redis` is a node of a cluster. It is needed for `follow`, and where INFO is not allowed
     #[arg(long, global = true)]
     cluster: bool,
     /// The namespace that the service gives its `Redis`
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", env = "COCACHE_NAMESPACE")]
     namespace: Option<String>,
     /// The `key_prefix` of a cache that has its own, which may repeat
     #[arg(long, global = true, value_name = "CACHE=PREFIX", value_parser = pair)]
     prefix: Vec<(String, String)>,
+    /// What the service stores for "missing", if it is not `_nil_`
+    #[arg(long, global = true, value_name = "TEXT")]
+    missing_sentinel: Option<String>,
 }
 
 fn pair(text: &str) -> Result<(String, String)> {
@@ -31,26 +41,81 @@ fn pair(text: &str) -> Result<(String, String)> {
 }
 
 impl Deployment {
-    fn config(&self) -> Result<RedisConfig> {
+    /// Fails at once if Redis cannot be used. It leaves no marker, since the program soon ends.
+    pub async fn connect(&self) -> Result<Redis> {
+        let redis = Redis::connect(self.config(self.is_cluster().await?)?).await?;
+        Ok(self.customise(redis)?.without_markers())
+    }
+
+    /// Connects in the background, and keeps trying.
+    pub fn connect_lazy(&self, is_cluster: bool) -> Result<Redis> {
+        self.customise(Redis::connect_lazy(self.config(is_cluster || self.cluster)?)?)
+    }
+
+    /// Asks the server, since a scan of one node would pass for a scan of the whole cluster.
+    pub async fn is_cluster(&self) -> Result<bool> {
+        if self.cluster || !self.sentinel.is_empty() {
+            return Ok(self.cluster);
+        }
+        let masters = Admin::new(&self.connect_lazy(false)?).masters().await?;
+        let Some(info) = masters[0].info().await? else { return Ok(false) };
+        match info.get("redis_mode").or(info.get("server_mode")) {
+            Some("sentinel") => {
+                bail!("`--redis` is a sentinel: write `--sentinel URL --redis redis://MASTER_NAME`")
+            }
+            mode => Ok(mode == Some("cluster")),
+        }
+    }
+
+    /// What the storage keys of `cache` start with.
+    pub fn prefix_of(&self, cache: &str) -> Result<String> {
+        ensure!(!cache.is_empty(), "a cache's name cannot be empty");
+        if let Some((_, prefix)) = self.prefixes().find(|(name, _)| *name == cache) {
+            return Ok(prefix.clone());
+        }
+        // A slip would otherwise go unnoticed, and leave the cache as it was.
+        ensure!(self.prefix.is_empty(), "no `--prefix` is for the cache {cache:?}");
+        ensure!(!cache.contains(':'), "a cache whose name has a `:` needs `--prefix CACHE=PREFIX`");
+        Ok(format!("cocache:{cache}:"))
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.prefix.iter().map(|(cache, prefix)| (cache, prefix))
+    }
+
+    /// What stands before every key and every cache's channel.
+    pub fn namespace_prefix(&self) -> String {
+        self.namespace.as_ref().map(|name| format!("{name}:")).unwrap_or_default()
+    }
+
+    /// The keys that `text` can mean, without their prefix: itself, or a whole key as Redis shows it.
+    pub fn readings<'t>(
+        &self,
+        prefix: &str,
+        text: &'t str,
+    ) -> impl Iterator<Item = &'t str> + use<'t> {
+        let whole = text.strip_prefix(&self.namespace_prefix()).unwrap_or(text);
+        std::iter::once(text)
+            .chain(whole.strip_prefix(prefix).filter(|bare| bare.len() < text.len()))
+    }
+
+    fn config(&self, is_cluster: bool) -> Result<RedisConfig> {
         let Some(url) = &self.redis else { bail!("give `--redis URL`, or set COCACHE_REDIS") };
-        Ok(match (self.cluster, &self.sentinel[..]) {
+        Ok(match (is_cluster, &self.sentinel[..]) {
             (true, _) => RedisConfig::cluster([url]),
             (false, []) => RedisConfig::new(url),
             (false, sentinels) => RedisConfig::sentinel(sentinels, url),
         })
     }
 
-    /// Connects in the background, and keeps trying.
-    pub fn connect_lazy(&self) -> Result<Redis> {
-        let redis = Redis::connect_lazy(self.config()?)?;
-        Ok(self
-            .namespace
-            .as_ref()
-            .map_or_else(|| Ok(redis.clone()), |name| redis.with_namespace(name))?)
-    }
-
-    pub fn prefixes(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.prefix.iter().map(|(cache, prefix)| (cache, prefix))
+    fn customise(&self, mut redis: Redis) -> Result<Redis> {
+        if let Some(name) = &self.namespace {
+            redis = redis.with_namespace(name)?;
+        }
+        if let Some(sentinel) = &self.missing_sentinel {
+            redis = redis.with_missing_sentinel(sentinel);
+        }
+        Ok(redis)
     }
 }
 

@@ -114,25 +114,30 @@ impl<C> Redis<C> {
     }
 
     /// The same connections for caches that leave no marker in Redis, and so do not notice a
-    /// restart from a snapshot. It is for a cache that ends with its process, as in a test.
+    /// restart from a snapshot. It is for a cache that ends with its process, as in a test or a
+    /// one-off command.
     #[must_use]
     pub fn without_markers(&self) -> Self {
         Self { markers: false, ..self.clone() }
     }
-}
 
-impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
-    fn store(&self) -> Arc<dyn DistributedCache<V>> {
-        Arc::new(RedisStore {
+    pub(crate) fn store_with(&self, timeout: Timeout) -> RedisStore<C> {
+        RedisStore {
             router: Arc::clone(&self.bus.router),
             reader: Arc::clone(&self.reader),
             format: self.format.clone(),
             leases: self.leases,
             markers: self.markers,
-            timeout: Timeout::NONE,
+            timeout,
             namespace: self.bus.namespace.clone(),
             bus_address: self.bus.address.clone(),
-        })
+        }
+    }
+}
+
+impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
+    fn store(&self) -> Arc<dyn DistributedCache<V>> {
+        Arc::new(self.store_with(Timeout::NONE))
     }
 
     fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {

@@ -20,6 +20,10 @@
 //! | `bincode` | the `Bincode` codec |
 //! | `compression` | the `Compressed` codec |
 
+#[cfg(feature = "__admin")]
+#[doc(hidden)]
+#[path = "admin/mod.rs"]
+pub mod __admin;
 mod backend;
 mod bus;
 mod codec;

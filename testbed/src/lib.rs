@@ -15,6 +15,7 @@ mod proxy;
 mod sentinel;
 mod server;
 mod table;
+mod terminal;
 mod tls;
 mod wait;
 
@@ -30,6 +31,7 @@ pub use crate::{
     sentinel::Sentinel,
     server::RedisServer,
     table::{Table, TableState},
+    terminal::on_terminal,
     tls::TlsServer,
     wait::{eventually, within},
 };

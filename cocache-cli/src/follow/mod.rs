@@ -12,6 +12,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use self::rules::{KeyRule, Rules, TagRule};
 use crate::{
     deployment::{Deployment, evicting_cache},
+    output::Output,
     signals,
 };
 
@@ -60,7 +61,13 @@ pub struct Follow {
 }
 
 impl Follow {
-    pub async fn run(self, deployment: &Deployment) -> Result<()> {
+    pub async fn run(self, deployment: &Deployment, output: Output) -> Result<()> {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        if output.json {
+            log.json().init();
+        } else {
+            log.init();
+        }
         let builder =
             Follower::builder(self.postgres).slot(self.slot).publication(self.publication);
         if self.remove {
@@ -91,7 +98,7 @@ async fn follow(
     deployment: &Deployment,
 ) -> Result<()> {
     let (stop, redis, registry) =
-        (signals::stop()?, deployment.connect_lazy()?, CacheRegistry::new());
+        (signals::stop()?, deployment.connect_lazy(false)?, CacheRegistry::new());
     let mut open = Vec::new();
     for name in rules.caches() {
         // What the rules name can be loaded from the database again.

@@ -1,77 +1,55 @@
-//! Clears a prefix with SCAN, one master after the other.
+//! Clears a prefix: it scans for the keys, and evicts each.
 
 use cocache_api::{ClearCursor, Error, ErrorKind};
 
-use super::write::{self, Operation, Write};
-use crate::{
-    connection::{Delivery, Lane, Timeout},
-    format::{marker, namespace::Namespace},
-    topology::Router,
-    wire::{Commands, Reply, text, unexpected},
+use super::{
+    RedisStore,
+    scan::{self, Cursor},
+    write::{self, Write},
 };
+use crate::format::{journal, marker};
 
-/// Few enough that one step keeps Redis busy for milliseconds.
-const KEYS_PER_STEP: &str = "500";
-
-pub(super) async fn step(
-    router: &Router,
-    timeout: Timeout,
-    evict: Operation,
-    namespace: &Namespace,
-    prefix: &str,
-    cursor: Option<ClearCursor>,
-) -> Result<Option<ClearCursor>, Error> {
-    if prefix.is_empty() {
-        return Err(Error::new(
-            ErrorKind::Config,
-            "an empty prefix would clear the whole database",
-        ));
+impl<C: Send + Sync> RedisStore<C> {
+    pub(super) async fn clear_step(
+        &self,
+        prefix: &str,
+        cursor: Option<ClearCursor>,
+    ) -> Result<Option<ClearCursor>, Error> {
+        let cursor = cursor.as_ref().and_then(parse).unwrap_or_default();
+        let (keys, next) = self.scan_entries(prefix, cursor).await?;
+        self.evict_scanned(&keys).await?;
+        Ok(next.map(|Cursor { shard, position }| ClearCursor(format!("{shard} {position}"))))
     }
-    let (shard, position) = cursor.as_ref().and_then(parse).unwrap_or((0, 0));
-    let delivery = Delivery::new(Lane::Changes, timeout);
-    let layout = router.layout_within(delivery).await?;
-    let Some(master) = layout.masters().get(shard) else {
-        return Err(Error::unavailable("the masters changed during a clear"));
-    };
 
-    let (position, pattern) = (position.to_string(), pattern(&namespace.apply(prefix)));
-    let scan = || Commands::of(&[&["SCAN", &position, "MATCH", &pattern, "COUNT", KEYS_PER_STEP]]);
-    let replies = master.accepted(master.send(delivery, scan).await?)?;
-    let (position, keys) = page(&replies).ok_or_else(|| unexpected("SCAN"))?;
-    let markers = namespace.apply(marker::PREFIX);
-    let entries = keys.filter(|key| !key.starts_with(markers.as_bytes()));
-    let evictions: Vec<_> = entries.map(|key| Write::new(key, evict, None)).collect();
-    let evicted = write::send(router, &evictions, timeout).await;
-    evicted.into_iter().try_for_each(|evicted| evicted.map(drop))?;
-
-    let shard = shard + usize::from(position == 0);
-    Ok((shard < layout.masters().len()).then(|| ClearCursor(format!("{shard} {position}"))))
-}
-
-/// The next position and the keys in a reply to `SCAN`.
-fn page(replies: &[Reply]) -> Option<(u64, impl Iterator<Item = &[u8]>)> {
-    let [Reply::Array(page)] = replies else { return None };
-    let [position, Reply::Array(keys)] = &page[..] else { return None };
-    let keys = keys.iter().filter_map(|key| match key {
-        Reply::BulkString(key) => Some(&key[..]),
-        _ => None,
-    });
-    Some((text(position)?.parse().ok()?, keys))
-}
-
-fn parse(cursor: &ClearCursor) -> Option<(usize, u64)> {
-    let (shard, position) = cursor.0.split_once(' ')?;
-    shard.parse().ok().zip(position.parse().ok())
-}
-
-/// Matches what starts with `prefix`, whatever that holds.
-fn pattern(prefix: &str) -> String {
-    let mut pattern = String::with_capacity(prefix.len() + 1);
-    for character in prefix.chars() {
-        if matches!(character, '*' | '?' | '[' | ']' | '\\') {
-            pattern.push('\\');
+    /// One step of a scan for a cache's keys, which come with their namespace.
+    pub(crate) async fn scan_entries(
+        &self,
+        prefix: &str,
+        cursor: Cursor,
+    ) -> Result<(Vec<Vec<u8>>, Option<Cursor>), Error> {
+        if prefix.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Config,
+                "an empty prefix matches the whole database",
+            ));
         }
-        pattern.push(character);
+        let pattern = scan::starting_with(&self.namespace.apply(prefix));
+        let (mut keys, next) = scan::step(&self.router, self.timeout, &pattern, cursor).await?;
+        // A short prefix, such as `cocache:`, matches these too. They cannot be loaded again.
+        let kept = [marker::PREFIX, journal::PREFIX].map(|prefix| self.namespace.apply(prefix));
+        keys.retain(|key| !kept.iter().any(|prefix| key.starts_with(prefix.as_bytes())));
+        Ok((keys, next))
     }
-    pattern + "*"
+
+    pub(crate) async fn evict_scanned(&self, keys: &[Vec<u8>]) -> Result<(), Error> {
+        let evictions: Vec<_> =
+            keys.iter().map(|key| Write::new(key, self.set_operation(), None)).collect();
+        let evicted = write::send(&self.router, &evictions, self.timeout).await;
+        evicted.into_iter().try_for_each(|evicted| evicted.map(drop))
+    }
+}
+
+fn parse(cursor: &ClearCursor) -> Option<Cursor> {
+    let (shard, position) = cursor.0.split_once(' ')?;
+    Some(Cursor { shard: shard.parse().ok()?, position: position.parse().ok()? })
 }

@@ -6,7 +6,8 @@ mod leases;
 mod markers;
 mod read;
 mod records;
-mod script;
+pub(crate) mod scan;
+pub(crate) mod script;
 mod write;
 
 use std::{
@@ -279,15 +280,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
-        clear::step(
-            &self.router,
-            self.timeout,
-            self.set_operation(),
-            &self.namespace,
-            prefix,
-            cursor,
-        )
-        .await
+        self.clear_step(prefix, cursor).await
     }
 
     async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<V>> {

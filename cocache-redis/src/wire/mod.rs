@@ -29,6 +29,11 @@ pub(crate) fn text(reply: &Reply) -> Option<&str> {
     }
 }
 
+/// A number, or the like, that came as a string.
+pub(crate) fn parsed<T: std::str::FromStr>(reply: &Reply) -> Option<T> {
+    text(reply)?.parse().ok()
+}
+
 /// The value of `name` in a reply that lists names and values in turn.
 pub(crate) fn field<'r>(reply: &'r Reply, name: &str) -> Option<&'r Reply> {
     let Reply::Array(fields) = reply else { return None };

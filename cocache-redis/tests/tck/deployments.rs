@@ -17,6 +17,13 @@ fn create_user(server: &RedisServer, more: &[&str]) {
     server.run(&words.collect::<Vec<_>>());
 }
 
+/// The rights that the manual adds for a journal.
+fn for_journals() -> Vec<&'static str> {
+    let manual = include_str!("../../../docs/journal.md");
+    let rights = manual[manual.find("`+xadd").unwrap() + 1..].split('`').next().unwrap();
+    rights.split_whitespace().collect()
+}
+
 fn as_user(url: &str) -> String {
     url.replace("://", "://cache:secret@")
 }
@@ -200,7 +207,8 @@ impl Deployment for Sentinel {
 
     fn start() -> Self {
         let sentinel = Self::start();
-        create_user(&sentinel.servers[0], &[&FOR_TAGS[..], &["+info", "+getrange"]].concat());
+        let rights = [&FOR_TAGS[..], &for_journals(), &["+getrange"]].concat();
+        create_user(&sentinel.servers[0], &rights);
         for server in &sentinel.sentinels {
             server.run(&["ACL", "SETUSER", USER, "on", ">secret", "+sentinel|master"]);
             server.run(&["ACL", "SETUSER", USER, "+sentinel|get-master-addr-by-name"]);
@@ -223,11 +231,9 @@ impl Deployment for Cluster {
 
     fn start() -> Self {
         let cluster = Self::start();
+        let for_clusters = ["+cluster|slots", "+asking", "+getrange"];
         for node in &cluster.nodes {
-            create_user(
-                node,
-                &[&FOR_TAGS[..], &["+cluster|slots", "+asking", "+info", "+getrange"]].concat(),
-            );
+            create_user(node, &[&FOR_TAGS[..], &for_journals(), &for_clusters].concat());
         }
         cluster
     }
@@ -254,9 +260,8 @@ impl Deployment for JournalRights {
     one_server!(0);
 
     fn start() -> Self {
-        let (server, manual) = (RedisServer::start(), include_str!("../../../docs/journal.md"));
-        let rights = manual[manual.find("`+xadd").unwrap() + 1..].split('`').next().unwrap();
-        create_user(&server, &rights.split_whitespace().collect::<Vec<_>>());
+        let server = RedisServer::start();
+        create_user(&server, &for_journals());
         Self(server)
     }
 

@@ -17,7 +17,7 @@ use super::{RedisStore, script::millis};
 use crate::{
     Codec,
     connection::{Delivery, Lane, Timeout},
-    format::value::ValueFormat,
+    format::{journal, value::ValueFormat},
     topology::{Request, Router, Script},
     wire::{Commands, Reply, outcome, unexpected},
 };
@@ -60,12 +60,11 @@ impl Request<1> for Range<'_> {
 
 impl<C: Send + Sync> RedisStream<C> {
     pub(super) fn new(store: &RedisStore<C>, id: &StreamId) -> Self {
-        let key = store.namespace.apply(&format!("cocache::journal:{{{id}}}")).into_owned();
         Self {
             router: Arc::clone(&store.router),
             format: store.format.clone(),
             timeout: store.timeout,
-            keys: [key.clone(), format!("{key}:meta"), format!("{key}:dead")],
+            keys: journal::keys(&store.namespace, id),
             count: id.count.to_string(),
         }
     }

@@ -1,18 +1,14 @@
 //! Reads what the journal's script and `XRANGE` answer.
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use cocache_api::{Appended, CounterState, Error, ErrorKind, JournalEntry, Position, StreamState};
 
 use crate::{
     Codec,
     format::value::ValueFormat,
-    wire::{Reply, field, outcome, text, unexpected},
+    wire::{Reply, field, outcome, parsed, text, unexpected},
 };
-
-fn parsed<T: FromStr>(reply: &Reply) -> Option<T> {
-    text(reply)?.parse().ok()
-}
 
 pub(super) fn appended(reply: &Reply) -> Option<Appended> {
     Some(match text(reply)? {

@@ -1,0 +1,69 @@
+//! What the `cocache` program needs to look into Redis. It is here so that one crate knows the
+//! format. None of it is public API.
+#![allow(missing_debug_implementations, missing_docs, clippy::missing_errors_doc)]
+
+mod entry;
+mod journals;
+mod master;
+mod scan;
+
+use std::time::Duration;
+
+use cocache_api::Error;
+
+pub use self::{
+    entry::{Content, Entry, RecordInfo, TagState},
+    journals::{DeadLetter, Flusher},
+    master::{Master, ServerInfo},
+    scan::Scan,
+};
+use crate::{
+    RawBytes, Redis,
+    connection::{Delivery, Lane, Timeout},
+    store::RedisStore,
+    topology::{Request, Script},
+    wire::{Commands, Reply, unexpected},
+};
+
+/// How long Redis may be silent. An operator is further away than a service, and more patient.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Admin(RedisStore<RawBytes>);
+
+impl Admin {
+    pub fn new(redis: &Redis) -> Self {
+        Self(redis.with_codec(RawBytes).store_with(Timeout::store(TIMEOUT)))
+    }
+
+    pub async fn masters(&self) -> Result<Vec<Master>, Error> {
+        let layout = self.0.router.layout_within(delivery()).await?;
+        Ok(layout.masters().iter().map(|node| Master::new(node, &self.0.namespace)).collect())
+    }
+
+    async fn master_of(&self, full_key: &str) -> Result<Master, Error> {
+        let layout = self.0.router.layout_within(delivery()).await?;
+        Ok(Master::new(layout.master(full_key.as_bytes()), &self.0.namespace))
+    }
+
+    /// Sends a command whose second word is its key.
+    async fn ask(&self, words: &[&str]) -> Result<Reply, Error> {
+        let reply = self.0.router.send(delivery(), &[Command(words)]).await.pop();
+        reply.unwrap_or_else(|| Err(unexpected(words[0]))).map(|[reply]| reply)
+    }
+}
+
+fn delivery() -> Delivery<'static> {
+    Delivery::new(Lane::LargeReads, Timeout::store(TIMEOUT))
+}
+
+struct Command<'a>(&'a [&'a str]);
+
+impl Request<1> for Command<'_> {
+    fn key(&self) -> &[u8] {
+        self.0[1].as_bytes()
+    }
+
+    fn write(&self, _: usize, _: Script, commands: &mut Commands) {
+        commands.push(self.0);
+    }
+}
