@@ -90,12 +90,19 @@ impl Evict {
             if step.is_empty() {
                 return Ok(evicted);
             }
-            let readings = step.iter().flat_map(|key| deployment.readings(&prefix, key));
+            let spellings = step.iter().flat_map(|key| with_and_without_padding(key));
+            let readings = spellings.flat_map(|key| deployment.readings(&prefix, key));
             let outcome = cache.evict_many(readings).await.with_context(done)?;
             ensure_applied(outcome, cache.stats()).with_context(done)?;
             evicted += step.len() as u64;
         }
     }
+}
+
+/// Spaces around a key may be a part of it or may come from a table's layout. An eviction too many
+/// does no harm.
+fn with_and_without_padding(key: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(key).chain(Some(key.trim()).filter(|bare| bare.len() < key.len()))
 }
 
 /// The library queues what Redis does not take, and this program does not stay to retry it.
