@@ -28,7 +28,8 @@ impl Follower {
     /// Starts to build one, for `postgres://[user[:password]@]host[:port][/database]`.
     ///
     /// The URL may have the parameters `sslmode`, `sslrootcert`, `sslcert`, `sslkey`, `user`,
-    /// `password`, and `host` for the folder of a Unix socket. It never appears in errors or logs.
+    /// `password`, `port`, and `host` for the folder of a Unix socket. It never appears in errors or
+    /// logs.
     pub fn builder(url: impl Into<String>) -> FollowerBuilder {
         FollowerBuilder::new(url.into())
     }

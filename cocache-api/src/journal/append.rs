@@ -96,7 +96,7 @@ impl PutError {
     }
 
     /// What went wrong.
-    pub fn error(&self) -> &Error {
+    pub fn cause(&self) -> &Error {
         &self.error
     }
 }

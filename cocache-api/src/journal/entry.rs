@@ -13,13 +13,13 @@ pub struct JournalEntry<V> {
     /// The update, or why it cannot be decoded.
     pub update: Result<Arc<V>, Error>,
     /// For a dead letter, why it is one.
-    pub reason: String,
+    pub reason: Option<String>,
 }
 
 impl<V> JournalEntry<V> {
     /// One without a reason.
     pub fn new(position: Position, version: u32, update: Result<Arc<V>, Error>) -> Self {
-        Self { position, version, update, reason: String::new() }
+        Self { position, version, update, reason: None }
     }
 }
 

@@ -23,6 +23,11 @@ impl Position {
         Self { epoch, id }
     }
 
+    /// Its epoch.
+    pub const fn epoch(self) -> u64 {
+        self.epoch
+    }
+
     /// Its id within its epoch.
     pub const fn id(self) -> u64 {
         self.id

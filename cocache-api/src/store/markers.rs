@@ -5,6 +5,7 @@ use crate::{BoxFuture, Error, Partition, TtlAt};
 /// A note that a cache leaves on a server. A restart from a snapshot brings back an old one, which
 /// tells the cache that evicted entries may be back too.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Marker {
     /// The [`run_id`](ServerState::run_id) of the server that it was written on.
     pub run_id: String,
@@ -12,6 +13,13 @@ pub struct Marker {
     pub written_at: SystemTime,
     /// When it expires, by that server's clock.
     pub expires_at: TtlAt,
+}
+
+impl Marker {
+    /// One with these three fields.
+    pub fn new(run_id: impl Into<String>, written_at: SystemTime, expires_at: TtlAt) -> Self {
+        Self { run_id: run_id.into(), written_at, expires_at }
+    }
 }
 
 /// What one server says about itself.

@@ -74,7 +74,8 @@ impl<V> Stored<V> {
     }
 }
 
-/// What a reader has found under a key, and cannot use.
+/// What a reader has found under a key, and cannot use. A store has to tell all of these apart, so
+/// the list will not grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seen {
     /// No entry and no record.

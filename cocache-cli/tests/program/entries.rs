@@ -183,7 +183,8 @@ async fn every_command_works_through_sentinels() {
 async fn keys_come_from_standard_input_however_the_file_was_saved() {
     let (server, redis, operator) = start().await;
     let cache = products(&redis).build().await.unwrap();
-    for input in ["a\nb c\n", "a\nb c", "\u{feff}a\r\n\r\n \r\nb c\r\n", "a\rb c\r", " a \nb c\t\n"] {
+    for input in ["a\nb c\n", "a\nb c", "\u{feff}a\r\n\r\n \r\nb c\r\n", "a\rb c\r", " a \nb c\t\n"]
+    {
         load(&cache, ["a", "b c"]).await;
         assert_eq!(
             operator.run_with_input(&["evict", "product"], input.as_bytes()).1,

@@ -20,6 +20,7 @@ pub struct StaleEntry {
 
 /// Where a stale entry was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Tier {
     /// Only in this instance's local tier. If there is a shared tier, an event has not arrived.
     Local,

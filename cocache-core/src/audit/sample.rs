@@ -85,12 +85,11 @@ impl<V: Send + Sync + 'static> Suspect<V> {
         };
         instance.writer.evict(vec![key]).await;
         instance.monitor.add(Count::StaleFound, 1);
-        match &config.on_stale {
-            Some(report) => report(&stale),
-            None => {
-                let StaleEntry { cache, key, age, .. } = stale;
-                tracing::warn!(cache, ?key, ?tier, ?age, "the audit has evicted a stale entry");
-            }
+        if let Some(report) = &config.on_stale {
+            report(&stale);
+        } else {
+            let StaleEntry { cache, key, age, .. } = stale;
+            tracing::warn!(cache, ?key, ?tier, ?age, "the audit has evicted a stale entry");
         }
         Some(())
     }

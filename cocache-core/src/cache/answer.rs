@@ -17,6 +17,12 @@ pub struct Answer<V> {
     age: Option<Duration>,
 }
 
+impl<V> Clone for Answer<V> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), ..*self }
+    }
+}
+
 impl<V> Answer<V> {
     /// The value, unless the source has none.
     pub fn into_value(self) -> Option<Arc<V>> {

@@ -45,7 +45,8 @@ impl CacheRegistry {
     }
 
     /// Closes every cache, and the [`Tags`] that they use, side by side. So it takes the longest
-    /// `close_timeout` and not the sum of them. Close write-behind queues first.
+    /// `close_timeout` and not the sum of them. Close write-behind queues, journals and shared counters
+    /// first.
     ///
     /// # Errors
     ///
@@ -140,8 +141,9 @@ impl RegisteredCache {
         Ok(Arc::clone(&self.0).evict_keys([plain].into_iter().chain(whole).collect()).await)
     }
 
-    /// [`evict`](Self::evict) for many keys, which are without their prefix. One that is too long was
-    /// never cached, and is left out.
+    /// For cocache-postgres. The keys are without their prefix. One that is too long was never
+    /// cached, and is left out.
+    #[doc(hidden)]
     pub fn evict_many<'k>(
         &self,
         keys: impl IntoIterator<Item = &'k str>,
@@ -160,11 +162,8 @@ impl RegisteredCache {
         Arc::clone(&self.0).clear_all().await
     }
 
-    /// Finds out whether a [`clear`](Self::clear) would be refused, without making one.
-    ///
-    /// # Errors
-    ///
-    /// Those of `clear`.
+    /// For cocache-postgres: whether a `clear` would be refused, without making one.
+    #[doc(hidden)]
     pub fn check_clear(&self) -> Result<(), Error> {
         self.0.check_clear()
     }

@@ -110,7 +110,7 @@ impl<P: Send + Sync + 'static> Appender<P> {
             }
             // The others would each wait out the same outage in turn.
             Err(error) => {
-                refuse(waiting.take().unwrap_or_default(), error.error());
+                refuse(waiting.take().unwrap_or_default(), error.cause());
                 for caller in callers {
                     drop(caller.send(Err(error.clone())));
                 }

@@ -180,7 +180,7 @@ where
         }
         let worker = Worker::new(Arc::clone(&instance.monitor));
         worker.start(instance.tasks.runtime(), &flusher, Flusher::work);
-        Ok(Journal(Arc::new(Inner { flusher, worker })))
+        Ok(Journal(Arc::new(Inner { flusher, worker, closed: tokio::sync::OnceCell::new() })))
     }
 }
 

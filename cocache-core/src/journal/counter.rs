@@ -9,7 +9,9 @@ use cocache_api::{
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{DeadLetter, Journal, JournalBuilder, JournalStats, Sink, stream::Stream};
+use super::{
+    Batch, DeadLetter, Journal, JournalBuilder, JournalStats, Sink, SinkError, stream::Stream,
+};
 use crate::{AsKey, CoherentCache};
 
 /// How often the source is read for one start, and a counter started for one `add`, before giving up.
@@ -25,6 +27,23 @@ pub trait CounterSource<K>: Sink<K, i64> {
         key: &K,
         stream: &str,
     ) -> impl Future<Output = Result<(i64, Position), BoxError>> + Send;
+}
+
+/// Stops the flushing to a source that stores no position, since a total could then count an
+/// increment twice.
+struct WithPosition<S>(Arc<S>);
+
+impl<K, S: Sink<K, i64>> Sink<K, i64> for WithPosition<S> {
+    async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {
+        let stored = self.0.position(stream).await?;
+        Ok(Some(
+            stored.ok_or("a counter's source has to store its position, and has given `None`")?,
+        ))
+    }
+
+    fn write(&self, batch: Batch<K, i64>) -> impl Future<Output = Result<(), SinkError>> + Send {
+        S::write(&self.0, batch)
+    }
 }
 
 type Totals<K> =
@@ -75,7 +94,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static>
         source: impl CounterSource<K>,
     ) -> Result<SharedCounter<K, V>, Error> {
         let source = Arc::new(source);
-        let journal = self.start_journal(backend, source.clone()).await?;
+        let journal =
+            self.start_journal(backend, Arc::new(WithPosition(Arc::clone(&source)))).await?;
         let totals: Arc<Totals<K>> = Arc::new(move |key, stream| {
             let source = Arc::clone(&source);
             Box::pin(async move { source.total(&key, &stream).await })
@@ -144,8 +164,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> SharedCounter<K
     }
 
     /// See [`Journal::close`].
-    pub async fn close(&self) {
-        self.journal.close().await;
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.journal.close().await
     }
 
     /// See [`Journal::stats`].

@@ -55,7 +55,7 @@ where
                 stream: number,
                 position: entry.position,
                 update: entry.update.ok().map(Arc::unwrap_or_clone),
-                reason: entry.reason,
+                reason: entry.reason.unwrap_or_default(),
             }));
         }
         Ok(letters)

@@ -164,9 +164,8 @@ where
         }
     }
 
-    /// Returns whether it had been taking updates.
-    pub(super) fn stop_taking(&self) -> bool {
-        !self.closed.swap(true, SeqCst)
+    pub(super) fn stop_taking(&self) {
+        self.closed.store(true, SeqCst);
     }
 
     pub(super) fn check_open(&self) -> Result<(), Error> {

@@ -18,7 +18,10 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{Append, Appended, Error, ErrorKind, PutError};
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout},
+};
 
 use self::flusher::Flusher;
 pub use self::{
@@ -48,6 +51,7 @@ pub struct Journal<K, V: Send + Sync + 'static, U = V>(Arc<Inner<K, V, U>>);
 struct Inner<K, V: Send + Sync + 'static, U> {
     flusher: Arc<Flusher<K, V, U>>,
     worker: Arc<Worker>,
+    closed: OnceCell<Result<(), Error>>,
 }
 
 impl<K, V: Send + Sync + 'static, U> Drop for Inner<K, V, U> {
@@ -107,16 +111,25 @@ where
     }
 
     /// Takes no more updates, flushes for up to the cache's `close_timeout`, and lets go of its
-    /// streams. What is left stays in the journal for another instance. Close the cache afterwards.
-    pub async fn close(&self) {
-        let flusher = &self.0.flusher;
-        if flusher.stop_taking() {
-            self.0.worker.follow_caller();
-            let _ =
-                timeout(flusher.cache.instance().settings.close_timeout, self.flush_all()).await;
-            self.0.worker.stop();
+    /// streams. Close the cache afterwards. Every call gives the same result.
+    ///
+    /// # Errors
+    ///
+    /// If the flush fails or takes too long. **Nothing is lost**: what is left stays in the journal,
+    /// for another instance or the next start.
+    pub async fn close(&self) -> Result<(), Error> {
+        let Inner { flusher, worker, closed } = &*self.0;
+        let close = async || {
+            flusher.stop_taking();
+            worker.follow_caller();
+            let patience = flusher.cache.instance().settings.close_timeout;
+            let flushed = timeout(patience, self.flush_all()).await;
+            worker.stop();
             flusher.release_all().await;
-        }
+            let cause = "updates are still in the journal after `close_timeout`";
+            flushed.unwrap_or_else(|_| Err(flusher.error(ErrorKind::Timeout, cause)))
+        };
+        closed.get_or_init(close).await.clone()
     }
 
     /// The whole journal as this instance last saw it, and what this instance has done.

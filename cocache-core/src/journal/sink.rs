@@ -19,10 +19,7 @@ pub trait Sink<K, U>: Send + Sync + 'static {
     fn position(
         &self,
         stream: &str,
-    ) -> impl Future<Output = Result<Option<Position>, BoxError>> + Send {
-        let _ = stream;
-        async { Ok(None) }
-    }
+    ) -> impl Future<Output = Result<Option<Position>, BoxError>> + Send;
 
     /// Applies all of the batch or none, and commits. A batch without updates still moves the position.
     fn write(&self, batch: Batch<K, U>) -> impl Future<Output = Result<(), SinkError>> + Send;
@@ -40,6 +37,18 @@ pub struct Batch<K, U> {
     pub to: Position,
     /// One for each key, in the order of the keys' texts. A key is only ever in one stream.
     pub updates: Vec<(K, U)>,
+}
+
+impl<K, U> Batch<K, U> {
+    /// For the tests of a sink.
+    pub fn new(
+        stream: impl Into<String>,
+        from: Position,
+        to: Position,
+        updates: Vec<(K, U)>,
+    ) -> Self {
+        Self { stream: stream.into(), from, to, updates }
+    }
 }
 
 /// Why a batch was not written. `?` makes any error an [`unavailable`](Self::unavailable) one.
@@ -74,6 +83,16 @@ impl SinkError {
             fault: Fault::Moved,
             cause: "the sink's position is not where the batch begins".into(),
         }
+    }
+
+    /// Whether it was made by [`refused`](Self::refused).
+    pub fn is_refused(&self) -> bool {
+        self.fault == Fault::Refused
+    }
+
+    /// Whether it was made by [`moved`](Self::moved).
+    pub fn is_moved(&self) -> bool {
+        self.fault == Fault::Moved
     }
 }
 

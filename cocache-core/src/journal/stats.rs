@@ -7,15 +7,24 @@ use parking_lot::Mutex;
 
 use super::stream::Stream;
 use crate::observe::Throttle;
+#[cfg(feature = "serde")]
+use crate::observe::{message, seconds};
 
-/// The whole journal as one instance last saw it, which is at most a second ago while the store
-/// answers, and what that instance has done.
+/// The whole journal as one instance last saw it, and what that instance has done.
+///
+/// It looks at each stream once a second, except while it waits for the store or the sink. With the
+/// feature `serde`, `oldest_age` is serialized as `oldest_age_seconds`, and `last_error` as its message.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct JournalStats {
     /// Updates that wait for the sink, in all streams.
     pub length: u64,
     /// The age of the oldest of them, or zero.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "oldest_age_seconds", serialize_with = "seconds")
+    )]
     pub oldest_age: Duration,
     /// Dead letters, in all streams.
     pub dead_letters: u64,
@@ -28,6 +37,7 @@ pub struct JournalStats {
     /// Times that this instance could not flush, because of the store or the sink.
     pub flush_errors: u64,
     /// The latest of those failures, which may have healed since.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "message"))]
     pub last_error: Option<Error>,
 }
 
@@ -61,10 +71,10 @@ impl Tally {
         }
     }
 
-    pub(super) fn stats<P>(&self, streams: &[Stream<P>]) -> JournalStats {
+    pub(super) fn stats<P: Send + Sync + 'static>(&self, streams: &[Stream<P>]) -> JournalStats {
         let mut stats = self.own.lock().clone();
         for stream in streams {
-            let state = *stream.last_state.lock();
+            let state = stream.last_state();
             stats.length += state.length;
             stats.oldest_age =
                 stats.oldest_age.max(state.oldest.map_or(Duration::ZERO, |(_, age)| age));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{BoxFuture, Error, JournalStream, Position, StreamState, Token};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{append::Appender, builder::Settings};
 use crate::{observable::Observable, tasks::Tasks, timeout::RequestTimeout};
@@ -20,7 +20,8 @@ pub(super) struct Stream<P> {
     pub(super) wanted: Mutex<Position>,
     /// The lease that this instance may have.
     pub(super) lease: Mutex<Option<Token>>,
-    pub(super) last_state: Mutex<StreamState>,
+    /// With when it was read.
+    last_state: Mutex<(StreamState, Instant)>,
     pub(super) looks: Observable<Looks>,
 }
 
@@ -40,19 +41,10 @@ impl<P: Send + Sync + 'static> Stream<P> {
         settings: &Settings,
         tasks: &Arc<Tasks>,
     ) -> Self {
-        let (woken, wanted, lease, last_state) = Default::default();
+        let (woken, wanted, lease, looks) = Default::default();
+        let last_state = Mutex::new((StreamState::default(), Instant::now()));
         let appender = Appender::new(&store, timeout, settings, tasks, &woken);
-        Self {
-            name,
-            store,
-            appender,
-            timeout,
-            woken,
-            wanted,
-            lease,
-            last_state,
-            looks: Observable::default(),
-        }
+        Self { name, store, appender, timeout, woken, wanted, lease, last_state, looks }
     }
 
     /// One request to the store, within `store_timeout`.
@@ -65,13 +57,20 @@ impl<P: Send + Sync + 'static> Stream<P> {
 
     pub(super) async fn state(&self) -> Result<StreamState, Error> {
         let state = self.ask(self.store.state()).await?;
-        *self.last_state.lock() = state;
+        *self.last_state.lock() = (state, Instant::now());
         Ok(state)
+    }
+
+    /// The oldest entry goes on ageing, so that a sink or a store that hangs does not look healthy.
+    pub(super) fn last_state(&self) -> StreamState {
+        let (mut state, read_at) = *self.last_state.lock();
+        state.oldest = state.oldest.map(|(position, age)| (position, age + read_at.elapsed()));
+        state
     }
 
     /// Makes all that is known to be in it due.
     pub(super) fn hurry(&self) {
-        let (newest, mut wanted) = (self.last_state.lock().newest, self.wanted.lock());
+        let (newest, mut wanted) = (self.last_state().newest, self.wanted.lock());
         *wanted = newest.max(*wanted);
         self.woken.notify_one();
     }

@@ -114,7 +114,7 @@ where
                 self.window = self.flusher.settings.batch_size.min(self.window.saturating_mul(2));
                 self.acknowledge(last, String::new()).await
             }
-            (Err(error), _) if error.fault != Fault::Refused => Err(self.sink_failed(error)),
+            (Err(error), _) if !error.is_refused() => Err(self.sink_failed(error)),
             (Err(_), None) => {
                 self.window = entries.div_ceil(2);
                 Ok(())
@@ -195,7 +195,7 @@ where
         let (keys, updates): (BTreeSet<_>, Vec<_>) = updates.into_iter().unzip();
         let (rows, guard) =
             (updates.len(), WriteGuard::begin(&self.flusher.cache, keys, Vec::new()).await);
-        let batch = Batch { stream: self.stream.name.clone(), from: self.position, to, updates };
+        let batch = Batch::new(&self.stream.name, self.position, to, updates);
         let written = self.call_sink(async { self.flusher.sink.write(batch).await }).await;
         match &written {
             // Its commit may be on its way, so the fences are left standing.

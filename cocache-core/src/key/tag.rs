@@ -34,7 +34,8 @@ impl Tag {
         &self.0
     }
 
-    /// Whether it is within the limit. No entry is ever cached under a tag that is not.
+    /// For cocache-postgres: whether it is within the limit. No entry is cached under one that is not.
+    #[doc(hidden)]
     pub fn fits(&self) -> bool {
         self.0.len() <= MAX_BYTES
     }
@@ -50,6 +51,12 @@ impl Tag {
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 

@@ -35,16 +35,14 @@ pub(super) struct Stream<V> {
 struct Entry<V> {
     append: Append<V>,
     at: SystemTime,
-    reason: String,
+    reason: Option<String>,
 }
 
 impl<V> Stream<V> {
     fn push(&mut self, append: Append<V>, at: SystemTime) {
         self.last_id += 2;
-        self.entries.insert(
-            Position::new(self.epoch, self.last_id),
-            Entry { append, at, reason: String::new() },
-        );
+        self.entries
+            .insert(Position::new(self.epoch, self.last_id), Entry { append, at, reason: None });
     }
 
     fn append(&mut self, append: Append<V>, limit: u64, now: SystemTime) -> Appended {
@@ -188,7 +186,7 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
         if let Some((at, entry)) =
             position.skipped().and_then(|at| stream.entries.remove_entry(&at))
         {
-            stream.dead_letters.insert(at, Entry { reason, ..entry });
+            stream.dead_letters.insert(at, Entry { reason: Some(reason), ..entry });
             stream.next_generation();
         }
         stream.entries = stream.entries.split_off(&position.skipping());

@@ -10,6 +10,8 @@ mod striped;
 #[cfg(feature = "metrics")]
 pub(crate) use self::metrics::{Reporter, report_forever};
 pub use self::stats::Stats;
+#[cfg(feature = "serde")]
+pub(crate) use self::stats::{message, seconds};
 pub(crate) use self::{
     monitor::{Monitor, Throttle},
     sampler::Sampler,

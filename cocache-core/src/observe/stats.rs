@@ -54,13 +54,16 @@ macro_rules! counters {
 }
 
 #[cfg(feature = "serde")]
-fn seconds<S: serde::Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn seconds<S: serde::Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_f64(time.as_secs_f64())
 }
 
 #[cfg(feature = "serde")]
 #[expect(clippy::ref_option, reason = "serde passes the field by reference")]
-fn message<S: serde::Serializer>(error: &Option<Error>, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn message<S: serde::Serializer>(
+    error: &Option<Error>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
     serde::Serialize::serialize(&error.as_ref().map(Error::to_string), out)
 }
 

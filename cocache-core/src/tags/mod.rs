@@ -100,7 +100,8 @@ impl Tags {
     ///
     /// # Errors
     ///
-    /// Those of `write`, or that a tag is too long. `write` has then not been started.
+    /// [`Write`](UpdateError::Write) if `write` fails. [`Tags`](UpdateError::Tags) if a tag is too
+    /// long, in which case `write` has not been started.
     pub async fn update<T, E>(
         &self,
         tags: impl IntoIterator<Item = Tag>,
@@ -142,11 +143,8 @@ impl Tags {
         self.0.instance.writer.clear(Tag::new(kind, ()).as_str()).await
     }
 
-    /// Finds out whether a [`clear`](Self::clear) would be refused, without making one.
-    ///
-    /// # Errors
-    ///
-    /// Those of `clear`.
+    /// For cocache-postgres: whether a `clear` would be refused, without making one.
+    #[doc(hidden)]
     pub fn check_clear(&self, kind: &str) -> Result<(), Error> {
         Tag::new(kind, ()).check()?;
         self.0.instance.writer.check_clear()

@@ -10,10 +10,13 @@ pub(crate) use self::scope::{Member, Participant, is_open};
 /// Runs `work`, which begins and ends a database transaction, and returns its result unchanged.
 ///
 /// Inside it, **a write of any cache or tag puts up a fence and leaves it standing**, so no instance
-/// caches those keys until `work` has ended. `set`, `write_through` and `put` store nothing. **A read
-/// goes to its source or loader**, shares no load and caches nothing, since it may see rows that are
+/// caches those keys until `work` has ended. `set`, `write_through` and `#[cache(put)]` store nothing.
+/// **A read goes to its source or loader**, shares no load and caches nothing, since it may see rows that are
 /// never committed. So a rollback never shows, and a writer that dies after its commit leaves
 /// nothing stale.
+///
+/// An update that is put into a write-behind queue or a journal, or added to a shared counter, is no
+/// part of the transaction, and outlives a rollback.
 ///
 /// ```
 /// use std::io;

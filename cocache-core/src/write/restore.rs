@@ -145,7 +145,7 @@ impl<V: Send + Sync + 'static> RestoreGuard<V> {
             }
             expires_at = expires_at.max(old.expires_at);
         }
-        let marker = Marker { run_id: server.run_id, written_at: server.now, expires_at };
+        let marker = Marker::new(server.run_id, server.now, expires_at);
         self.shared.write_marker(&self.name, partition, marker).await;
     }
 
@@ -194,7 +194,7 @@ mod tests {
             server.logs_writes = logs_writes;
             assert!(!has_gone_back(&server), "the first run");
             let (written_at, expires_at) = (at(1000), TtlAt::FOREVER);
-            server.marker = Some(Marker { run_id: "old".to_owned(), written_at, expires_at });
+            server.marker = Some(Marker::new("old", written_at, expires_at));
             assert_eq!(has_gone_back(&server), gone_back, "{case}");
         }
     }

@@ -35,7 +35,9 @@ async fn every_instance_reads_the_total_at_once_and_the_source_catches_up() {
 #[tokio::test(start_paused = true)]
 async fn a_dropped_counter_comes_back_exact_though_its_entries_are_flushed_meanwhile() {
     let fleet = Fleet::new();
-    let slow = counter(&fleet, fleet.slow(secs(0), secs(10))).await;
+    // It leaves the flushing to the other instance.
+    let slow = SharedCounter::builder(&fleet.cache().await).streams(1).flush_interval(secs(3600));
+    let slow = slow.start(&fleet.updates, fleet.slow(secs(0), secs(10))).await.unwrap();
     let quick = counter(&fleet, fleet.table.clone()).await;
     quick.add(&1, 1).await.unwrap();
     sleep(secs(99)).await;
@@ -71,7 +73,7 @@ async fn overflow_is_an_error_that_changes_nothing_and_no_merged_update_overflow
         [0, i64::MAX]
     );
     let error = views.add(&1, 1).await.unwrap_err();
-    assert_eq!((error.error().kind(), error.may_have_been_applied()), (ErrorKind::TooLarge, false));
+    assert_eq!((error.cause().kind(), error.may_have_been_applied()), (ErrorKind::TooLarge, false));
     views.flush().await.unwrap();
     assert_eq!([views.get(&1).await.unwrap(), fleet.table.of(1)], [i64::MAX; 2]);
 }
@@ -95,6 +97,6 @@ async fn a_cold_counter_needs_its_source_and_a_warm_one_does_not() {
     views.add(&1, 1).await.unwrap();
     fleet.table.state().is_down = true;
     let error = views.add(&2, 1).await.unwrap_err();
-    assert_eq!((error.error().kind(), error.may_have_been_applied()), (ErrorKind::Source, false));
+    assert_eq!((error.cause().kind(), error.may_have_been_applied()), (ErrorKind::Source, false));
     assert_eq!(views.add(&1, 1).await.unwrap(), 2);
 }

@@ -1,6 +1,9 @@
 use std::sync::{Arc, Mutex};
 
-use cocache_core::{Batch, CoherentCache, ErrorKind, Journal, MemoryBackend, Sink, SinkError};
+use cocache_core::{
+    Batch, BoxError, CoherentCache, CounterSource, ErrorKind, Journal, MemoryBackend, Position,
+    SharedCounter, Sink, SinkError,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{Fleet, secs};
@@ -37,10 +40,32 @@ async fn a_full_batch_leaves_at_once_and_bounds_what_the_sink_gets() {
 struct Log(Arc<Mutex<Vec<Batch<String, i64>>>>);
 
 impl Sink<String, i64> for Log {
+    async fn position(&self, _: &str) -> Result<Option<Position>, BoxError> {
+        Ok(None)
+    }
+
     async fn write(&self, batch: Batch<String, i64>) -> Result<(), SinkError> {
         self.0.lock().unwrap().push(batch);
         Ok(())
     }
+}
+
+impl CounterSource<String> for Log {
+    async fn total(&self, _: &String, _: &str) -> Result<(i64, Position), BoxError> {
+        Ok((0, Position::START))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_counter_writes_nothing_to_a_source_that_stores_no_position() {
+    let (cache, log) =
+        (CoherentCache::<String, i64>::builder("sum").build().await.unwrap(), Log::default());
+    let counter =
+        SharedCounter::builder(&cache).start(&MemoryBackend::new(), log.clone()).await.unwrap();
+    counter.add("a", 1).await.unwrap();
+    let error = counter.close().await.unwrap_err().to_string();
+    assert!(error.contains("has to store its position"), "{error}");
+    assert_eq!((log.0.lock().unwrap().len(), counter.stats().length), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,10 +138,14 @@ async fn close_flushes_and_takes_no_more() {
     let fleet = Fleet::new();
     let journal = fleet.journal().await;
     journal.put(&1, 1).await.unwrap();
-    journal.close().await;
+    let also_waits = async {
+        journal.close().await.unwrap();
+        assert_eq!(fleet.table.of(1), 1);
+    };
+    tokio::join!(biased; journal.close(), also_waits).0.unwrap();
     let error = journal.put(&1, 10).await.unwrap_err();
     assert_eq!(
-        (fleet.table.of(1), error.error().kind(), error.may_have_been_applied()),
+        (fleet.table.of(1), error.cause().kind(), error.may_have_been_applied()),
         (1, ErrorKind::Closed, false)
     );
     assert_eq!(journal.flush().await.unwrap_err().kind(), ErrorKind::Closed);

@@ -38,7 +38,8 @@ async fn a_live_flusher_keeps_its_stream_through_a_long_batch_and_hands_it_over_
     let (first, successor) = (caught(&fleet, NEVER, secs(0)).await, fleet.journal().await);
     sleep(secs(60)).await;
     assert_eq!(fleet.table.of(1), 0);
-    first.close().await;
+    assert!(first.stats().oldest_age >= secs(60), "a sink that hangs looks healthy");
+    assert_eq!(first.close().await.unwrap_err().kind(), cocache_core::ErrorKind::Timeout);
     let began = Instant::now();
     successor.flush().await.unwrap();
     assert!(fleet.table.of(1) == 1 && began.elapsed() < Duration::from_millis(100));

@@ -30,6 +30,7 @@ use crate::invalid;
 /// `text`, `varchar`, `uuid`, `bool`, enums or domains of these, since only those have the same text
 /// in PostgreSQL and in Rust.
 #[derive(Clone)]
+#[must_use = "pass it to `FollowerBuilder::rule`"]
 pub struct Rule {
     pub(crate) table: String,
     pub(crate) target: Target,

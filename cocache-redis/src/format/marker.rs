@@ -20,9 +20,7 @@ pub(crate) fn encode(marker: &Marker) -> String {
 /// Ignores further words, which a later release may add.
 pub(crate) fn decode(text: &str) -> Option<Marker> {
     let mut words = text.split(' ');
-    Some(Marker {
-        run_id: words.next()?.to_owned(),
-        written_at: UNIX_EPOCH.checked_add(Duration::from_millis(words.next()?.parse().ok()?))?,
-        expires_at: TtlAt::from_epoch_millis(words.next()?.parse().ok()?),
-    })
+    let run_id = words.next()?;
+    let written_at = UNIX_EPOCH.checked_add(Duration::from_millis(words.next()?.parse().ok()?))?;
+    Some(Marker::new(run_id, written_at, TtlAt::from_epoch_millis(words.next()?.parse().ok()?)))
 }

@@ -79,7 +79,7 @@ async fn a_full_redis_refuses_updates_and_can_still_be_emptied() {
     views.add(&1, 1).await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     let error = views.add(&1, 10).await.unwrap_err();
-    assert_eq!((error.error().kind(), error.may_have_been_applied()), (ErrorKind::Refused, false));
+    assert_eq!((error.cause().kind(), error.may_have_been_applied()), (ErrorKind::Refused, false));
     views.flush().await.unwrap();
     assert_eq!(
         (table.of(1), views.get(&1).await.unwrap(), server.query::<u64>(&["XLEN", STREAM])),

@@ -85,7 +85,7 @@ pub(super) async fn the_number_of_streams_cannot_change(r: &Rig) {
     let refusal =
         other.append(vec![update("b")], AppendLimits::new(9, 0)).await.expect_err("another count");
     assert_eq!(
-        (refusal.error().kind(), refusal.may_have_been_applied()),
+        (refusal.cause().kind(), refusal.may_have_been_applied()),
         (ErrorKind::Config, false)
     );
     assert_eq!(contents(&r.peer).await.1, ["a"]);
@@ -110,7 +110,9 @@ pub(super) async fn a_skipped_entry_becomes_one_dead_letter(r: &Rig) {
     }
     let letters = r.peer.dead_letters(Position::START, 9).await.expect("dead_letters").into_iter();
     let letters: Vec<_> = letters
-        .map(|dead| format!("{}: {}", dead.update.expect("an update"), dead.reason))
+        .map(|dead| {
+            format!("{}: {}", dead.update.expect("an update"), dead.reason.expect("a reason"))
+        })
         .collect();
     assert_eq!(letters, ["b: the reason", "c: the reason"]);
     assert_eq!(

@@ -13,7 +13,8 @@ pub(super) async fn a_marker_is_seen_by_another_client_under_its_own_name(s: &St
 
 pub(super) async fn a_marker_reaches_no_other_server(s: &Stores) {
     for (partition, server) in servers(&s.a, &s.prefix).await {
-        let marker = Marker { run_id: format!("not-{}", server.run_id), ..marker_for(&server) };
+        let mut marker = marker_for(&server);
+        marker.run_id.insert_str(0, "not-");
         let _refused = markers(&s.a).write_marker(&s.prefix, partition, marker).await;
     }
     assert!(found(s, &s.prefix).await.iter().all(Option::is_none));
@@ -45,7 +46,7 @@ async fn found(s: &Stores, name: &str) -> Vec<Option<Marker>> {
 fn marker_for(server: &ServerState) -> Marker {
     let written_at = UNIX_EPOCH + Duration::from_millis(TtlAt::from(server.now).epoch_millis());
     let expires_at = TtlAt::at(HOUR, Duration::ZERO, written_at, 0);
-    Marker { run_id: server.run_id.clone(), written_at, expires_at }
+    Marker::new(&server.run_id, written_at, expires_at)
 }
 
 async fn mark_all(s: &Stores) -> Vec<Option<Marker>> {

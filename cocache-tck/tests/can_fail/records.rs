@@ -58,6 +58,7 @@ impl RecordStore<String> for BrokenStore {
         if self.has(Fault::GraceIgnored) {
             metadata.grace = Duration::ZERO;
         }
+        // One fault under two names, since two cases have to reject it.
         let ignores_lease =
             self.has(Fault::RecordFillIgnoresLease) || self.has(Fault::RefreshIgnoresLease);
         let write = if ignores_lease && matches!(write, RecordWrite::Fill(_)) {

@@ -65,7 +65,11 @@ impl Views {
     pub async fn close(&self) -> Result<()> {
         match self {
             Self::InMemory(queue) => queue.close().await?,
-            Self::Durable(counter) => counter.close().await,
+            Self::Durable(counter) => {
+                if let Err(error) = counter.close().await {
+                    tracing::warn!(%error, "some views wait in the journal for another instance");
+                }
+            }
         }
         Ok(())
     }

@@ -205,7 +205,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// # Errors
     ///
-    /// [`Config`](crate::ErrorKind::Config), naming the setting, or the bus's refusal to subscribe.
+    /// [`Config`](crate::ErrorKind::Config), naming the setting;
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the store lacks what a setting needs; or the
+    /// bus's refusal to subscribe.
     pub async fn build(mut self) -> Result<T, Error> {
         let name: Arc<str> = self.name.as_str().into();
         let named = |error: Error| error.in_cache(Arc::clone(&name));

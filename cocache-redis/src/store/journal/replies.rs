@@ -66,6 +66,6 @@ pub(super) fn entry<V, C: Codec<V>>(
         .and_then(|update| update.ok_or_else(|| Error::undecodable("the entry has no update")));
     let version = field(fields, "v").and_then(parsed).unwrap_or(0);
     let mut entry = JournalEntry::new(parsed(position)?, version, update.map(Arc::new));
-    field(fields, "r").and_then(text).unwrap_or_default().clone_into(&mut entry.reason);
+    entry.reason = field(fields, "r").and_then(text).map(str::to_owned);
     Some(entry)
 }

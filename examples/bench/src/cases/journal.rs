@@ -189,6 +189,6 @@ async fn drain(bench: &Bench, report: &mut Report) -> Result<()> {
         (most - before) / 1e6
     );
     report.figure("journal", "1,000,000 waiting", figure);
-    journal.close().await;
+    journal.close().await?;
     Ok(())
 }

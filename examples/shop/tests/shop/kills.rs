@@ -124,7 +124,7 @@ async fn every_accepted_increment_is_in_the_database_once_after_fifty_kills(data
         let successor =
             counter(&redis.url(), ViewSink { pool: pool.clone(), delay: Duration::ZERO }).await;
         eventually("the successor has flushed", async || successor.flush().await.is_ok()).await;
-        successor.close().await;
+        successor.close().await.unwrap();
     };
     for (round, trap) in (1..=KILLS).zip(TRAPS.into_iter().cycle()) {
         let mut command = Command::new(env::current_exe().unwrap());
