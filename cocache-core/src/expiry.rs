@@ -23,10 +23,16 @@ impl<V> Expiry<V> {
         CacheValue::from_arc(value, ttl_at)
     }
 
-    /// How old `entry` is, if it was made with `ttl` and no jitter. Zero if it never expires.
-    pub(crate) fn estimate_age(&self, entry: &CacheValue<V>, ttl: Option<Duration>) -> Duration {
+    /// How old `entry` is if it was made with `ttl`, and how far the jitter can put that off. The age
+    /// is zero if it never expires.
+    pub(crate) fn estimate_age(
+        &self,
+        entry: &CacheValue<V>,
+        ttl: Option<Duration>,
+    ) -> (Duration, Duration) {
         let left = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
-        self.life(entry.value(), ttl).0.saturating_sub(left)
+        let (life, jitter) = self.life(entry.value(), ttl);
+        (life.saturating_sub(left), jitter)
     }
 
     /// A new entry's TTL, and the jitter on it.

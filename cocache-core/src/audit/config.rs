@@ -68,7 +68,7 @@ impl<V> Audit<V> {
     }
 
     /// How often this instance's audit may read the source: 10 times a second. It makes one load
-    /// at a time, and skips the hits that it has no room for.
+    /// at a time. If more hits are sampled than that allows, it picks among them at random.
     pub fn max_loads_per_second(mut self, loads: u32) -> Self {
         self.max_loads_per_second = loads;
         self

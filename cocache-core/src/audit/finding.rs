@@ -13,9 +13,11 @@ pub struct StaleEntry {
     /// The furthest tier that held it.
     pub tier: Tier,
     /// How long ago it was loaded. Only a cache with `grace`, `refresh_ahead` or a `schema_version`
-    /// stores that. Any other works it out from the TTL that is left, so it can be off by the
-    /// TTL's jitter, and by more for an entry that was `set` with a TTL of its own.
+    /// stores that. Any other works it out from the TTL that is left, which is wrong for an entry that
+    /// was `set` with a TTL of its own.
     pub age: Duration,
+    /// How far off `age` can be, because of the TTL's jitter. Zero if it was stored.
+    pub age_margin: Duration,
 }
 
 /// Where a stale entry was.
@@ -31,7 +33,7 @@ pub enum Tier {
 /// The key is quoted, with its control characters escaped.
 impl fmt::Display for StaleEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cache, key, tier, age } = self;
+        let Self { cache, key, tier, age, age_margin } = self;
         let tier = match tier {
             Tier::Local => "local",
             Tier::Shared => "shared",
@@ -39,6 +41,7 @@ impl fmt::Display for StaleEntry {
         write!(
             f,
             "the cache {cache:?} had a stale entry for {key:?} in its {tier} tier, loaded {age:.0?} ago"
-        )
+        )?;
+        if age_margin.is_zero() { Ok(()) } else { write!(f, ", give or take {age_margin:.0?}") }
     }
 }

@@ -3,6 +3,7 @@
 mod config;
 mod finding;
 mod pace;
+mod reservoir;
 mod sample;
 
 use std::sync::{
@@ -10,12 +11,12 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use self::pace::Pace;
 pub(crate) use self::sample::Sample;
 pub use self::{
     config::Audit,
     finding::{StaleEntry, Tier},
 };
+use self::{pace::Pace, reservoir::Reservoir};
 use crate::{
     instance::Instance,
     key::Target,
@@ -27,6 +28,7 @@ pub(crate) struct Auditor<V> {
     config: Audit<V>,
     instance: Arc<Instance<V>>,
     pace: Pace,
+    reservoir: Reservoir,
     /// Numbers the shared hits for the sampler. Local hits are numbered by their own counter.
     shared_hits: AtomicU64,
 }
@@ -34,18 +36,21 @@ pub(crate) struct Auditor<V> {
 impl<V: Send + Sync + 'static> Auditor<V> {
     pub(crate) fn new(config: Audit<V>, instance: Arc<Instance<V>>) -> Arc<Self> {
         let pace = Pace::new(config.max_loads_per_second);
-        Arc::new(Self { config, instance, pace, shared_hits: AtomicU64::new(0) })
+        let (reservoir, shared_hits) = Default::default();
+        Arc::new(Self { config, instance, pace, reservoir, shared_hits })
     }
 
     /// Takes up a hit that the sampler has picked, unless the audit has no room for it now.
     pub(crate) fn sample(self: &Arc<Self>, bare_key: &str, hit: Found<V>) -> Option<Sample<V>> {
         // An entry under grace is known to be old.
-        if hit.provenance == Provenance::Grace || self.instance.limits.is_saturated() {
+        if hit.provenance == Provenance::Grace
+            || self.instance.limits.is_saturated()
+            || !self.reservoir.admits(|| self.instance.expiry.entropy.random())
+        {
             return None;
         }
-        let turn = self.pace.try_turn()?;
         let watch = self.instance.local.watch(self.instance.storage_key(bare_key).ok()?)?;
-        Some(Sample::new(Arc::clone(self), hit, watch, turn))
+        Some(Sample::new(Arc::clone(self), hit, watch))
     }
 
     /// Picks among the shared hits of a read. Returns the sample with its position in `misses`.
@@ -55,13 +60,19 @@ impl<V: Send + Sync + 'static> Auditor<V> {
         entries: &[Option<Found<V>>],
     ) -> Option<(usize, Sample<V>)> {
         let sampler = Sampler::new(self.config.share);
-        entries.iter().enumerate().find_map(|(position, entry)| {
-            let hit = entry.as_ref().filter(|entry| entry.provenance == Provenance::Shared)?;
-            if !sampler.picks(self.shared_hits.fetch_add(1, Relaxed)) {
-                return None;
-            }
-            let bare_key = self.instance.keys.bare(&misses[position].key);
-            Some((position, self.sample(bare_key, hit.clone())?))
-        })
+        let is_picked = |hit: &&Found<V>| {
+            hit.provenance == Provenance::Shared
+                && sampler.picks(self.shared_hits.fetch_add(1, Relaxed))
+        };
+        let picked: Vec<_> = (entries.iter().enumerate())
+            .filter_map(|(position, entry)| Some((position, entry.as_ref().filter(is_picked)?)))
+            .collect();
+        if picked.is_empty() {
+            return None;
+        }
+        // Any of them, or the end of a long batch would never be audited.
+        let mut dice = fastrand::Rng::with_seed(self.instance.expiry.entropy.random());
+        let (position, hit) = dice.choice(picked)?;
+        Some((position, self.sample(self.instance.keys.bare(&misses[position].key), hit.clone())?))
     }
 }

@@ -6,7 +6,7 @@ use cocache_api::{CacheValue, Loaded};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Auditor, StaleEntry, Tier, pace::Turn};
+use super::{Auditor, StaleEntry, Tier, pace::Turn, reservoir::Place};
 use crate::{
     key::StorageKey,
     local::{Declared, Found, Watch},
@@ -16,7 +16,7 @@ use crate::{
 
 /// A hit that waits for someone to say how its key is loaded. It is boxed, since the hit path has
 /// to make room for one.
-pub(crate) struct Sample<V>(Box<(Suspect<V>, Turn)>);
+pub(crate) struct Sample<V>(Box<Suspect<V>>);
 
 struct Suspect<V> {
     auditor: Arc<Auditor<V>>,
@@ -25,21 +25,21 @@ struct Suspect<V> {
 }
 
 impl<V: Send + Sync + 'static> Sample<V> {
-    pub(super) fn new(auditor: Arc<Auditor<V>>, hit: Found<V>, watch: Watch, turn: Turn) -> Self {
-        Self(Box::new((Suspect { auditor, hit, watch }, turn)))
+    pub(super) fn new(auditor: Arc<Auditor<V>>, hit: Found<V>, watch: Watch) -> Self {
+        Self(Box::new(Suspect { auditor, hit, watch }))
     }
 
     #[cfg(feature = "macros")]
     pub(crate) fn value(&self) -> Option<Arc<V>> {
-        self.0.0.hit.entry.clone().into_value()
+        self.0.hit.entry.clone().into_value()
     }
 
     /// Goes on in the background. `load` knows the key by its `position`.
     pub(crate) fn audit(self, load: Arc<Load<'static, V>>, position: usize) {
-        let (suspect, turn) = *self.0;
-        let instance = &suspect.auditor.instance;
+        let suspect = *self.0;
+        let (place, instance) = (suspect.auditor.reservoir.take_place(), &suspect.auditor.instance);
         let span = tracing::debug_span!("cocache.audit", cache = &**instance.monitor.name());
-        instance.tasks.runtime().spawn(suspect.examine(turn, load, position).instrument(span));
+        instance.tasks.runtime().spawn(suspect.examine(place, load, position).instrument(span));
     }
 }
 
@@ -47,14 +47,14 @@ impl<V: Send + Sync + 'static> Suspect<V> {
     /// Ends early, with `None`, if the entry is right or cannot be shown to be wrong.
     async fn examine(
         mut self,
-        turn: Turn,
+        place: Place,
         load: Arc<Load<'static, V>>,
         position: usize,
     ) -> Option<()> {
         let (auditor, key, began) =
             (Arc::clone(&self.auditor), Arc::clone(self.watch.key()), Instant::now());
         let Auditor { config, instance, pace, .. } = &*auditor;
-        let load_now = async |turn: Turn| {
+        let load_now = async |turn: Turn<'_>| {
             let call = async { load(vec![(position, Arc::clone(&key))]).await };
             match turn.run(instance.limits.without_turn(call)).await.ok()?.pop()? {
                 KeyLoad::Done(loaded) => {
@@ -65,6 +65,13 @@ impl<V: Send + Sync + 'static> Suspect<V> {
             }
         };
 
+        let turn = tokio::select! {
+            biased;
+            _replaced = place => return None,
+            turn = pace.turn() => turn,
+        };
+        // Whatever the source says now, an entry that has been evicted meanwhile is no finding.
+        self.watch.is_quiet().then_some(())?;
         let (first, _) = load_now(turn).await?;
         instance.monitor.add(Count::Audited, 1);
         let settling_time = config.settling_time.saturating_add(instance.settings.replica_lag);
@@ -77,19 +84,28 @@ impl<V: Send + Sync + 'static> Suspect<V> {
         }
         let tier = self.tier_that_holds_it(&key).await?;
 
+        let (age, age_margin) = self.age(own_ttl);
         let stale = StaleEntry {
             cache: instance.monitor.name().to_string(),
             key: instance.keys.bare(&key).to_owned(),
             tier,
-            age: self.age(own_ttl).max(began.elapsed()),
+            age: age.max(began.elapsed()),
+            age_margin,
         };
         instance.writer.evict(vec![key]).await;
         instance.monitor.add(Count::StaleFound, 1);
         if let Some(report) = &config.on_stale {
             report(&stale);
         } else {
-            let StaleEntry { cache, key, age, .. } = stale;
-            tracing::warn!(cache, ?key, ?tier, ?age, "the audit has evicted a stale entry");
+            let (StaleEntry { cache, key, age, .. }, give_or_take) = (stale, age_margin);
+            tracing::warn!(
+                cache,
+                ?key,
+                ?tier,
+                ?age,
+                ?give_or_take,
+                "the audit found a stale entry"
+            );
         }
         Some(())
     }
@@ -122,11 +138,14 @@ impl<V: Send + Sync + 'static> Suspect<V> {
         holds_it(shared).then_some(Tier::Shared).or_else(|| holds_it(local).then_some(Tier::Local))
     }
 
-    /// `own_ttl` is what the source gives this key, if it has a say.
-    fn age(&self, own_ttl: Option<Duration>) -> Duration {
+    /// With its margin of error. `own_ttl` is what the source gives this key, if it has a say.
+    fn age(&self, own_ttl: Option<Duration>) -> (Duration, Duration) {
         let expiry = &self.auditor.instance.expiry;
         match self.hit.life() {
-            Some(life) => expiry.clock.now().duration_since(life.loaded_at).unwrap_or_default(),
+            Some(life) => (
+                expiry.clock.now().duration_since(life.loaded_at).unwrap_or_default(),
+                Duration::ZERO,
+            ),
             None => expiry.estimate_age(&self.hit.entry, own_ttl),
         }
     }

@@ -85,6 +85,18 @@ impl SinkError {
         }
     }
 
+    /// The message with those of its sources. A driver's own may be no more than "db error".
+    pub(super) fn reason(&self) -> String {
+        let mut reason = self.cause.to_string();
+        for source in std::iter::successors(self.cause.source(), |error| error.source()) {
+            let message = source.to_string();
+            if !reason.contains(&message) {
+                reason.extend([": ", &message]);
+            }
+        }
+        reason
+    }
+
     /// Whether it was made by [`refused`](Self::refused).
     pub fn is_refused(&self) -> bool {
         self.fault == Fault::Refused
@@ -125,5 +137,33 @@ impl<K: 'static, U: 'static, S: Sink<K, U>> DynSink<K, U> for S {
 
     fn write(&self, batch: Batch<K, U>) -> BoxFuture<'_, Result<(), SinkError>> {
         Box::pin(Sink::write(self, batch))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cocache_api::Error;
+
+    use super::*;
+
+    #[derive(Debug)]
+    struct Terse(Error);
+
+    impl fmt::Display for Terse {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("db error")
+        }
+    }
+
+    impl std::error::Error for Terse {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    #[test]
+    fn a_dead_letters_reason_has_the_causes_behind_the_error() {
+        let error = SinkError::refused(Terse(Error::unavailable("a constraint")));
+        assert_eq!(error.reason(), "db error: unavailable: a constraint");
     }
 }

@@ -126,7 +126,7 @@ where
                     return Ok(());
                 }
                 self.refused_keys.insert(key);
-                self.skip(position, error.to_string()).await
+                self.skip(position, error.reason()).await
             }
         }
     }

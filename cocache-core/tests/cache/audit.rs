@@ -222,6 +222,41 @@ async fn it_samples_its_share_and_keeps_to_its_rate() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_key_hides_behind_those_that_are_always_read_before_it() {
+    for in_one_batch in [false, true] {
+        let (world, findings, keys) = (World::new(), Findings::default(), [3, 2, 1]);
+        let audit = findings.of(Audit::new(1.0));
+        let cache = world.instance_with(|builder| audit(builder).seed(1)).await;
+        cache.get_many(&keys).await.unwrap();
+        world.commit(1, NEW);
+        for _ in 0..30 {
+            if in_one_batch {
+                cache.clear_local();
+                cache.get_many(&keys).await.unwrap();
+            } else {
+                for key in keys {
+                    cache.read(key).await;
+                }
+            }
+            pass(SETTLED).await;
+        }
+        assert_eq!(findings.take().len(), 1, "in one batch: {in_one_batch}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_age_that_is_estimated_says_how_far_off_it_can_be() {
+    let world = World::new();
+    let (cache, findings) = outdated(&world, |builder| builder.ttl_amplitude(ms(30_000))).await;
+    pass(100_000).await;
+    cache.read(1).await;
+    pass(SETTLED).await;
+    let [stale] = findings.take().try_into().unwrap();
+    assert!(stale.age.abs_diff(ms(105_000)) <= stale.age_margin, "{stale}");
+    assert!(stale.to_string().ends_with("ago, give or take 30s"), "{stale}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_audit_delays_no_caller_and_takes_no_turn() {
     let world = World::new();
     let (cache, _) = outdated(&world, |builder| builder.max_concurrent_loads(1)).await;

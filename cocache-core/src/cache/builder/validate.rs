@@ -65,7 +65,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         ] {
             require(
                 !is_used || self.tags.is_some(),
-                format_args!("{user} needs `tags`: pass the process's `Tags` to it"),
+                format_args!("{user} needs `tags`: give the builder the process's `Tags`"),
             )?;
         }
         let lacks_records = self
