@@ -37,6 +37,7 @@ pub struct Deployment {
 fn pair(text: &str) -> Result<(String, String)> {
     let (cache, prefix) =
         text.split_once('=').context("write the cache's name, `=` and its prefix")?;
+    ensure!(!prefix.is_empty(), "an empty prefix matches the whole database");
     Ok((cache.to_owned(), prefix.to_owned()))
 }
 

@@ -7,6 +7,7 @@ use cocache_redis::__admin::{Admin, Content, Entry};
 use serde_json::{Value, json};
 
 use crate::{
+    caches,
     deployment::Deployment,
     inspect::kind,
     output::{Answer, JsonList, Output, counted, print_lines, time},
@@ -17,6 +18,7 @@ It uses SCAN, so Redis goes on serving. A key that comes or goes meanwhile may b
 now and then one is listed twice.
 
 Examples:
+  cocache keys
   cocache keys product --summary
   cocache keys product --quiet | grep '^acme:' | cocache evict product";
 
@@ -24,19 +26,20 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Keys {
-    /// The cache's name
-    cache: String,
+    /// The cache's name. Without it, lists the caches that have keys under the default prefix
+    cache: Option<String>,
     /// Only the summary
-    #[arg(long)]
+    #[arg(long, requires = "cache")]
     summary: bool,
     /// Only the keys, one on each line
-    #[arg(long, short, conflicts_with_all = ["summary", "json"])]
+    #[arg(long, short, requires = "cache", conflicts_with_all = ["summary", "json"])]
     quiet: bool,
 }
 
 impl Keys {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
-        let prefix = deployment.prefix_of(&self.cache)?;
+        let Some(cache) = &self.cache else { return caches::list(deployment, output).await };
+        let prefix = deployment.prefix_of(cache)?;
         let admin = Admin::new(&deployment.connect().await?);
         let (mut scan, start) = (admin.scan(&prefix).await?, admin.full_key(&prefix).len());
         let (mut summary, mut list) = (Summary::default(), None);
@@ -46,7 +49,7 @@ impl Keys {
                 print_lines(keys.iter().map(text))?;
                 continue;
             }
-            let mut entries = Vec::new();
+            let (mut entries, is_first) = (Vec::new(), summary.keys() == 0);
             for (key, entry) in keys.iter().zip(admin.outlines(&keys).await?) {
                 let Some(entry) = entry else { continue };
                 summary.add(&entry);
@@ -59,7 +62,11 @@ impl Keys {
                 };
                 list.extend(entries.iter().map(|(key, entry)| item(key, entry)))?;
             } else {
-                print_lines(entries.iter().map(|(key, entry)| line(key, entry)))?;
+                let heading =
+                    (is_first && !entries.is_empty()).then(|| row("KIND", "BYTES", "TTL", "KEY"));
+                print_lines(
+                    heading.into_iter().chain(entries.iter().map(|(key, entry)| line(key, entry))),
+                )?;
             }
         }
         match list {
@@ -78,7 +85,11 @@ fn item(key: &str, entry: &Entry) -> Value {
 
 fn line(key: &str, entry: &Entry) -> String {
     let ttl = entry.ttl.map_or_else(|| "for ever".to_owned(), time);
-    format!("{:<8}{:>9} bytes {ttl:>12}  {key}", kind(&entry.content), entry.size)
+    row(kind(&entry.content), &entry.size.to_string(), &ttl, key)
+}
+
+fn row(kind: &str, size: &str, ttl: &str, key: &str) -> String {
+    format!("{kind:<8}{size:>9}  {ttl:<12}  {key}")
 }
 
 #[derive(Default)]
@@ -121,7 +132,7 @@ impl Summary {
     }
 
     fn lines(&self) -> Vec<String> {
-        let kinds = self.kinds.iter().map(|(kind, count)| format!(", {kind}: {count}"));
+        let kinds = self.kinds.iter().map(|(kind, count)| format!(", {count} of the kind {kind}"));
         let mut lines = vec![counted(self.keys(), "key") + &kinds.collect::<Vec<_>>().concat()];
         if let Some([least, mean, most]) = self.sizes.figures() {
             let sum = self.sizes.sum;

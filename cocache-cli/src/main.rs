@@ -1,5 +1,6 @@
 //! The `cocache` program.
 
+mod caches;
 mod clear;
 mod deployment;
 mod doctor;

@@ -81,7 +81,8 @@ impl Monitor {
         self.update(|status| (status.lag, status.retained_wal_bytes) = (lag, retained_wal_bytes));
         let Status { following, commits, .. } = self.status();
         if following && self.is_due("following") {
-            tracing::info!(slot = self.slot, ?lag, retained_wal_bytes, commits, "following");
+            let lag_seconds = lag.as_secs_f64();
+            tracing::info!(slot = self.slot, lag_seconds, retained_wal_bytes, commits, "following");
         }
         self.export();
     }

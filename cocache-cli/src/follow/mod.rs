@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use cocache_core::{CacheRegistry, Tags};
 use cocache_postgres::{Follower, FollowerBuilder};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use serde_json::json;
 
 use self::rules::{KeyRule, Rules, TagRule};
 use crate::{
@@ -68,10 +69,12 @@ impl Follow {
         } else {
             log.init();
         }
-        let builder =
-            Follower::builder(self.postgres).slot(self.slot).publication(self.publication);
+        let (slot, publication) = (self.slot, self.publication);
+        let builder = Follower::builder(self.postgres).slot(&slot).publication(&publication);
         if self.remove {
-            return Ok(builder.remove().await?);
+            builder.remove().await?;
+            let line = format!("the slot {slot} and the publication {publication} are gone");
+            return Ok(output.print(&json!({ "slot": slot, "publication": publication }), [line])?);
         }
         let mut rules = self.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         rules.key.extend(self.key);
@@ -81,8 +84,8 @@ impl Follow {
             .extend(deployment.prefixes().map(|(cache, prefix)| (cache.clone(), prefix.clone())));
         let builder = rules.parse()?.into_iter().fold(builder, FollowerBuilder::rule);
         if self.print_sql {
-            print!("{}", builder.setup_sql().await?);
-            return Ok(());
+            let sql = builder.setup_sql().await?;
+            return Ok(output.print(&json!({ "sql": sql }), sql.lines().map(str::to_owned))?);
         }
         if let Some(address) = self.metrics {
             let exporter = PrometheusBuilder::new().with_http_listener(address);

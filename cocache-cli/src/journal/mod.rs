@@ -60,10 +60,8 @@ impl Journal {
         let admin = Admin::new(&deployment.connect().await?);
         let mut journals = admin.journals().await?;
         let streams = |name: &str| -> Result<&[StreamId]> {
-            let known: Vec<_> = journals.keys().collect();
-            Ok(journals
-                .get(name)
-                .with_context(|| format!("there is no journal {name:?}; Redis has {known:?}"))?)
+            let absent = || format!("there is no journal {name:?}; `cocache journal` lists them");
+            Ok(journals.get(name).with_context(absent)?)
         };
         match self.command {
             None => {

@@ -172,7 +172,10 @@ impl NamedCache for Listener {
 
 impl CacheEvictedSubscriber for Listener {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
-        self.send(Event::Evicted(event.clone()));
+        // Such as the test event of `doctor`.
+        if !event.key().starts_with("cocache::probe:") {
+            self.send(Event::Evicted(event.clone()));
+        }
     }
 
     fn on_reset(&self) {

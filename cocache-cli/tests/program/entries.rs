@@ -122,6 +122,10 @@ async fn lists_evicts_and_clears(operator: &Operator, redis: &Redis) {
     load(&cache, 0..1200).await;
     load(&neighbour, [1]).await;
 
+    assert_eq!(
+        operator.json(&["keys"], 0),
+        json!({ "caches": { "product": 1200, "products": 1 } })
+    );
     let listed = operator.json(&["keys", "product"], 0);
     let summary = &listed["summary"];
     assert_eq!((&summary["keys"], &summary["total_bytes"]), (&json!(1200), &json!(6000)));

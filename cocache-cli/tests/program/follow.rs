@@ -94,7 +94,9 @@ async fn it_follows_by_a_file_and_the_environment_reports_and_stops_on_sigterm()
     let log = fs::read_to_string(log).unwrap();
     assert!(follower.exit_status().unwrap().success(), "{log}");
     assert!(
-        log.contains("retained_wal_bytes=") && log.contains("lag=") && !log.contains("secret"),
+        log.contains("retained_wal_bytes=")
+            && log.contains("lag_seconds=")
+            && !log.contains("secret"),
         "{log}"
     );
 }
@@ -141,6 +143,9 @@ fn it_prints_its_sql_and_removes_what_that_made() {
     let follow = || {
         cocache(&["follow", "--postgres", &postgres.url(), "--slot", "one", "--publication", "all"])
     };
+    let (_, json, log) =
+        run(follow().args(["--key", "products=product:id", "--print-sql", "--json"]));
+    assert!(json.starts_with(r#"{"sql":"#) && log.contains("no column in braces"), "{json}{log}");
     let (code, sql, _) =
         run(follow().args(RULES).args(["--key", r#""a=b"=other:{id}"#, "--print-sql"]));
     assert_eq!((code, made()), (0, String::new()));
@@ -151,7 +156,9 @@ fn it_prints_its_sql_and_removes_what_that_made() {
     );
     postgres.psql(&sql);
     assert_eq!(made(), "all\none");
-    assert_eq!((run(follow().arg("--remove")).0, made()), (0, String::new()));
+    let (code, said, _) = run(follow().arg("--remove"));
+    assert_eq!((code, &*said), (0, "the slot one and the publication all are gone\n"));
+    assert_eq!(made(), "");
 }
 
 #[test]

@@ -83,5 +83,5 @@ async fn a_replay_that_could_overwrite_a_newer_value_needs_force() {
         .await;
     assert_eq!(status(&operator)["streams"][0]["flusher"]["token"], Token(5).to_string());
     let (code, _, stderr) = operator.run(&["journal", "dead", "view"]);
-    assert!(code == 2 && stderr.contains(r#"Redis has ["views"]"#), "{stderr}");
+    assert!(code == 2 && stderr.contains("there is no journal"), "{stderr}");
 }

@@ -27,6 +27,7 @@ async fn it_shows_events_as_they_happen_and_ranks_the_keys_when_it_is_stopped() 
     let server = RedisServer::start();
     let cache = products(&Redis::connect(server.url()).await.unwrap()).build().await.unwrap();
     let (process, output) = watch(&server, &["product", "--json", "--top", "2"]).await;
+    Operator::at(&server.url()).json(&["doctor", "product"], 0);
     for key in ["a", "b", "b", "c", "c", "c"] {
         cache.evict(key).await.unwrap();
     }

@@ -112,6 +112,11 @@ impl Rule {
     fn by_template(table: &str, target: Target, text: &str) -> Result<Self, Error> {
         let (template, columns) = Template::parse(text)
             .map_err(|fault| invalid(format!("the template {text:?} {fault}")))?;
+        if columns.is_empty() && !text.is_empty() {
+            tracing::warn!(
+                "the template {text:?} has no column in braces, so it stands for that very text in every row"
+            );
+        }
         Ok(Self { table: table.to_owned(), target, columns, mapping: Mapping::Template(template) })
     }
 

@@ -129,12 +129,12 @@ impl Handle {
     ) -> Result<Self, Error> {
         match name {
             rules::Target::Cache(cache) => caches.get(cache).map(Self::Cache).ok_or_else(|| {
-                invalid(format!("a rule names {name}, which is not in the registry"))
+                invalid(format!("a rule names {name}, which is not in the registry: check the name, and build the cache with `registry`"))
             }),
             rules::Target::Tags(kind) => {
                 tags.map(|tags| Self::Tags(tags.clone(), kind.clone())).ok_or_else(|| {
                     invalid(format!(
-                        "a rule names {name}, and so needs `tags`: pass the process's `Tags` to it"
+                        "a rule names {name}, and so needs `tags`: give the follower's builder the process's `Tags`"
                     ))
                 })
             }
