@@ -39,7 +39,10 @@ pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
     pub(super) merge: Option<Merge<U>>,
     pub(super) settings: Settings,
     pub(super) tally: Tally,
+    /// It takes no more updates. Its `close` may still be flushing.
     closed: AtomicBool,
+    /// Its background work has ended.
+    stopped: AtomicBool,
 }
 
 impl<K, V, U> Flusher<K, V, U>
@@ -63,6 +66,7 @@ where
             settings,
             tally: Tally::default(),
             closed: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
         }
     }
 
@@ -125,6 +129,9 @@ where
         let mut state = stream.state().await?;
         let target = state.newest;
         while state.oldest.is_some_and(|(oldest, _)| oldest <= target) {
+            if self.stopped.load(SeqCst) {
+                self.check_open()?;
+            }
             stream.hurry();
             if timeout(LONGEST_PAUSE, stream.looks.wait_for(|looks| looks.count > seen))
                 .await
@@ -175,7 +182,9 @@ where
         Ok(())
     }
 
+    /// Once the background work has ended: gives up the leases, and ends the flushes that wait.
     pub(super) async fn release_all(&self) {
+        self.stopped.store(true, SeqCst);
         join_all(self.streams.iter().map(Stream::release)).await;
     }
 

@@ -51,8 +51,12 @@ pub fn transaction<T, E>(
     // Unboxed, each level of nesting would hold `work` three times over.
     let work = Box::pin(work);
     async move {
+        let is_outermost = !is_open();
         let member = Member::of_current_scope().unwrap_or_else(Member::of_new_scope);
         let result = member.run(work).await;
+        if is_outermost {
+            member.evict_if_end_is_deferred().await;
+        }
         member.leave(result.is_ok()).await;
         result
     }

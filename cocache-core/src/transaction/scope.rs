@@ -26,6 +26,9 @@ pub(crate) trait Participant: Send + Sync {
     /// Has the keys that start with `part` cleared at the end.
     fn clear_at_end(&self, part: &str);
 
+    /// Evicts its keys if the cache has no fences, and so may have cached their old rows meanwhile.
+    fn evict_unfenced(&self) -> BoxFuture<'_, ()>;
+
     fn end(self: Arc<Self>, succeeded: bool) -> BoxFuture<'static, WriteOutcome>;
 }
 
@@ -90,6 +93,17 @@ impl Member {
         let created = create();
         participants.push((address, Arc::clone(&created)));
         created
+    }
+
+    /// For the outermost scope, whose caller has to read its own writes next. If its
+    /// [`leave`](Self::leave) will not wait for the end, only fences would see to that.
+    pub(super) async fn evict_if_end_is_deferred(&self) {
+        let participants = {
+            let state = self.scope.lock();
+            let is_deferred = state.members > 1 || state.fate == Fate::Unknown;
+            if is_deferred { state.participants.clone() } else { Vec::new() }
+        };
+        join_all(participants.iter().map(|(_, participant)| participant.evict_unfenced())).await;
     }
 
     /// The outcome is that of ending the fences, if this was the last member.

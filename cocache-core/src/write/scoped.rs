@@ -99,11 +99,25 @@ impl<V: Send + Sync + 'static> Participant for ScopedWrites<V> {
         }
     }
 
+    fn evict_unfenced(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if self.fences.token.is_none() {
+                let keys: Vec<_> = self.fences.keys.lock().iter().cloned().collect();
+                self.fences.writer.raise_fences(&keys, None).await;
+            }
+        })
+    }
+
     fn end(self: Arc<Self>, succeeded: bool) -> BoxFuture<'static, WriteOutcome> {
         let tasks = Arc::clone(&self.fences.writer.tasks);
         let end = async move {
             let _renewing = self.fences.renewing.lock().await;
-            let mut outcome = self.fences.take().end(succeeded, None).await;
+            // A closed cache cannot evict again after a commit in doubt, so its fences stay.
+            let mut outcome = if succeeded || !self.fences.writer.local.is_closed() {
+                self.fences.take().end(succeeded, None).await
+            } else {
+                WriteOutcome::Lost
+            };
             let clears = std::mem::take(&mut *self.clears.lock());
             for clear in clears {
                 outcome = outcome.and(clear.end(succeeded).await);

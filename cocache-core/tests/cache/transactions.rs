@@ -344,3 +344,34 @@ async fn a_cache_without_a_shared_tier_evicts_again_at_the_end() {
     .unwrap();
     assert_eq!(cache.get(&1).await.unwrap(), Some(NEW.into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_without_fences_is_right_on_return_though_a_carried_task_goes_on() {
+    let world = World::new();
+    let cache = world.local_builder().build().await.unwrap();
+    transaction(async {
+        cache.update(&1, statement()).await?;
+        tokio::spawn(carry_transaction(pending::<()>()));
+        let outside = cache.clone();
+        tokio::spawn(async move { outside.get(&1).await.unwrap() }).await?;
+        world.commit(1, NEW);
+        statement().await
+    })
+    .await
+    .unwrap();
+    assert_eq!(cache.get(&1).await.unwrap(), Some(NEW.into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_in_doubt_is_safe_though_its_cache_has_closed() {
+    let (world, writer, peer) = pair().await;
+    let in_doubt = transaction(async {
+        writer.update(&1, statement()).await?;
+        writer.close().await.unwrap();
+        Err::<(), _>(io::Error::other("the commit has timed out"))
+    });
+    in_doubt.await.unwrap_err();
+    assert_eq!(peer.read(1).await, OLD);
+    world.commit(1, NEW);
+    assert_eq!(peer.read(1).await, NEW);
+}

@@ -57,3 +57,11 @@ async fn a_commit_that_lands_after_its_timeout_counts_once_and_leaves_nothing_st
     }
     assert_eq!((fleet.table.of(1), journal.stats().length), (1, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flush_that_a_close_overtakes_ends() {
+    let journal = caught(&Fleet::new(), NEVER, secs(0)).await;
+    let flush = tokio::time::timeout(secs(60), journal.flush());
+    let (flushed, _) = tokio::join!(biased; flush, journal.close());
+    assert_eq!(flushed.unwrap().unwrap_err().kind(), cocache_core::ErrorKind::Closed);
+}
