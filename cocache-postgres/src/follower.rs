@@ -63,7 +63,7 @@ impl Follower {
         let (mut pauses, mut has_passed) = (backoff.build(), false);
         loop {
             let opened = tokio::select! {
-                opened = Box::pin(Session::open(context)) => opened,
+                opened = Box::pin(Session::open(context, has_passed)) => opened,
                 () = &mut stop => return Ok(()),
             };
             has_passed |= opened.is_ok();

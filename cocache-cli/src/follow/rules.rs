@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use cocache_postgres::Rule;
 use serde::Deserialize;
 
@@ -37,7 +37,15 @@ pub struct TagRule {
 
 impl Rules {
     pub fn read(path: &Path) -> Result<Self> {
-        let rules = || Ok::<_, Error>(toml::from_str(&std::fs::read_to_string(path)?)?);
+        let rules = || {
+            let text = std::fs::read_to_string(path)?;
+            // The error's own message quotes the line, where someone may have put a URL's password.
+            toml::from_str(&text).map_err(|error| {
+                let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+                let line = before.filter(|byte| *byte == b'\n').count() + 1;
+                anyhow!("line {line}: {}", error.message())
+            })
+        };
         rules().with_context(|| format!("cannot read the rules in {}", path.display()))
     }
 

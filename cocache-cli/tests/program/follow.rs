@@ -169,7 +169,7 @@ fn a_mistake_is_named_and_no_password_is_shown() {
         tempfile::tempdir().unwrap(),
     );
     let file = dir.path().join("rules.toml");
-    fs::write(&file, "[[key]]\ntabel = 'products'\n").unwrap();
+    fs::write(&file, "[[key]]\ntabel = 'postgres://ada:secret@db'\n").unwrap();
     let (url, wrong) =
         (postgres.url_of("postgres:secret"), redis.url().replace("://", "://:secret@"));
     for (args, expected) in [
@@ -180,7 +180,7 @@ fn a_mistake_is_named_and_no_password_is_shown() {
         (&["--key", RULES[1], &wrong], "unexpected argument 'redis://...'"),
         (&["password=secret"], "unexpected argument 'password=...'"),
         (&["--key", RULES[1], "--prefix", "prodcut=p/"], "which no rule names"),
-        (&["--rules", file.to_str().unwrap()], "unknown field `tabel`"),
+        (&["--rules", file.to_str().unwrap()], "line 2: unknown field `tabel`"),
         (
             &["--redis", &wrong, "--key", "no\u{1b}[2Jwhere=product:{id}"],
             "there is no table `no [2Jwhere`",

@@ -1,6 +1,9 @@
 //! The connection on which a follower asks about the catalog, its slot and what is visible.
 
+use std::time::Duration;
+
 use cocache_core::{Error, ErrorKind};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -17,6 +20,9 @@ use super::{APPLICATION_NAME, Server, in_time};
 
 /// Its own commits wait for no standby, and its changes to a publication wait only briefly for a lock.
 const SETTINGS: &str = "-c synchronous_commit=local -c lock_timeout=5s -c statement_timeout=0";
+
+/// A statement can wait with no time limit, so only TCP's probes notice a server that has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(30);
 
 pub(crate) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
@@ -43,6 +49,8 @@ impl Control {
             let socket =
                 TcpStream::connect((&*config.host, config.port)).await.map_err(unreachable)?;
             socket.set_nodelay(true).map_err(unreachable)?;
+            let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
+            SockRef::from(&socket).set_tcp_keepalive(&keepalive).map_err(unreachable)?;
             // By the stream's own code, so that both connections trust the same certificates.
             #[cfg(feature = "tls")]
             let socket = pgwire_replication::tls::rustls::maybe_upgrade_to_tls(

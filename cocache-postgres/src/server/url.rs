@@ -63,6 +63,10 @@ impl Server {
 }
 
 fn set(config: &mut ReplicationConfig, name: &str, value: String) -> Result<(), Error> {
+    // Errors quote a file's name, and a `?` in place of an `&` puts the password there.
+    if name != "password" && value.contains("password=") {
+        return Err(invalid(FORM));
+    }
     match name {
         "host" => config.host = value,
         "port" => config.port = value.parse().map_err(|_| invalid(FORM))?,
@@ -126,6 +130,7 @@ mod tests {
             "postgres://:secret@db",
             "postgres://ada@db/shop&password=secret",
             "postgres://db?user=ada?password=secret",
+            "postgres://ada@db?sslrootcert=ca.pem?password=secret",
         ] {
             let error = Server::parse(url).err().unwrap();
             assert!(!format!("{error} {error:?}").contains("secret"), "{error}");

@@ -69,10 +69,13 @@ struct State<'c> {
 
 impl<'c> Session<'c> {
     /// `None` if another follower has the slot.
-    pub(crate) async fn open(context: &'c Context) -> Result<Option<Self>, Error> {
+    pub(crate) async fn open(context: &'c Context, has_run: bool) -> Result<Option<Self>, Error> {
         let Context { server, names, rules, .. } = context;
         let control = Control::connect(server).await?;
-        let plan = setup::plan(&control, names, rules).await?;
+        let mut plan = setup::plan(&control, names, rules).await?;
+        if has_run {
+            plan.tolerate_broken_rules();
+        }
         plan.check()?;
         if Slot::read(&control, &names.slot).await?.is_some_and(|slot| slot.holder.is_some()) {
             return Ok(None);

@@ -40,7 +40,11 @@ impl Identity {
                 "Make a unique index on the key and the rules' columns, and run ALTER TABLE {table} REPLICA IDENTITY USING INDEX with it"
             ))
         };
-        plan.refuse(cause, remedy);
+        if forbidden.is_none() && !self.columns.is_empty() {
+            plan.refuse_rule(cause, remedy);
+        } else {
+            plan.refuse(cause, remedy);
+        }
     }
 }
 

@@ -17,6 +17,8 @@ pub(crate) struct Plan {
 pub(super) struct Fault {
     pub(super) cause: String,
     pub(super) remedy: Remedy,
+    /// It only keeps a rule from naming its keys, so that each change clears instead.
+    breaks_only_a_rule: bool,
 }
 
 #[derive(PartialEq)]
@@ -31,7 +33,21 @@ pub(super) enum Remedy {
 
 impl Plan {
     pub(super) fn refuse(&mut self, cause: impl Into<String>, remedy: Remedy) {
-        let fault = Fault { cause: cause.into(), remedy };
+        self.add(Fault { cause: cause.into(), remedy, breaks_only_a_rule: false });
+    }
+
+    pub(super) fn refuse_rule(&mut self, cause: String, remedy: Remedy) {
+        self.add(Fault { cause, remedy, breaks_only_a_rule: true });
+    }
+
+    /// For a follower that has been running: a migration that breaks one rule must not stop the others.
+    pub(crate) fn tolerate_broken_rules(&mut self) {
+        for Fault { cause, .. } in self.faults.extract_if(.., |fault| fault.breaks_only_a_rule) {
+            tracing::warn!("a rule clears instead of evicting, because {}", one_line(&cause));
+        }
+    }
+
+    fn add(&mut self, fault: Fault) {
         if !self.faults.contains(&fault) {
             self.faults.push(fault);
         }
@@ -63,7 +79,7 @@ impl Plan {
     pub(crate) fn script(&self) -> Result<String, Error> {
         refusal(self.faults.iter().filter(|fault| matches!(fault.remedy, Remedy::Advice(_))))?;
         let mut script = String::new();
-        for Fault { cause, remedy } in &self.faults {
+        for Fault { cause, remedy, .. } in &self.faults {
             if let Remedy::Sql(statement) = remedy {
                 let _ = writeln!(script, "-- Because {}.\n{statement};", one_line(cause));
             }
@@ -80,7 +96,7 @@ impl Plan {
 
 fn refusal<'a>(faults: impl Iterator<Item = &'a Fault>) -> Result<(), Error> {
     let mut text = String::new();
-    for Fault { cause, remedy } in faults {
+    for Fault { cause, remedy, .. } in faults {
         let remedy = match remedy {
             Remedy::Sql(statement) => format!("Run: {statement};"),
             Remedy::Right(statement) => {

@@ -24,12 +24,16 @@ const MEMBER: &str = "
     FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = $2
     WHERE pubname = $1 AND (puballtables OR r.oid IS NOT NULL)";
 
+/// A table that has left its parent or the publication, and come back, has new rows in those catalogs.
 const MEMBERSHIPS: &str = "
     SELECT to_regclass(name)::oid, CASE WHEN puballtables THEN p.oid ELSE r.oid END, (
         WITH RECURSIVE tree AS (
-            SELECT to_regclass(name)::oid AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
-        SELECT encode(sha256(convert_to(string_agg(relfilenode::text, ' ' ORDER BY oid), 'UTF8')), 'hex')
-        FROM tree JOIN pg_class USING (oid))
+            SELECT to_regclass(name)::oid AS oid, '' AS attached_in
+            UNION SELECT inhrelid, pg_inherits.xmin::text FROM pg_inherits JOIN tree ON inhparent = oid)
+        SELECT encode(sha256(convert_to(string_agg(
+            concat_ws('/', relfilenode, attached_in, own.oid), ' ' ORDER BY tree.oid, attached_in), 'UTF8')), 'hex')
+        FROM tree JOIN pg_class c ON c.oid = tree.oid
+            LEFT JOIN pg_publication_rel own ON own.prpubid = p.oid AND own.prrelid = tree.oid)
     FROM unnest($2) WITH ORDINALITY AS rules (name, position)
         LEFT JOIN pg_publication p ON pubname = $1 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
         LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = to_regclass(name)

@@ -127,11 +127,8 @@ async fn check_column(
     column: &str,
     plan: &mut Plan,
 ) -> Result<bool, Error> {
-    let (cause, advice) = match control
-        .query(COLUMN, &[(oid, Type::OID), (&column, Type::TEXT)])
-        .await?
-        .pop()
-    {
+    let found = control.query(COLUMN, &[(oid, Type::OID), (&column, Type::TEXT)]).await?.pop();
+    let (cause, advice) = match &found {
         None => (
             "does not exist".to_owned(),
             "In a template, put a name with capitals in double quotes",
@@ -149,9 +146,8 @@ async fn check_column(
         ),
         Some(_) => return Ok(true),
     };
-    plan.refuse(
-        format!("the column {column:?} of {name} {cause}"),
-        Remedy::Advice(advice.to_owned()),
-    );
+    let cause = format!("the column {column:?} of {name} {cause}");
+    let refuse = if found.is_none() { Plan::refuse_rule } else { Plan::refuse };
+    refuse(plan, cause, Remedy::Advice(advice.to_owned()));
     Ok(false)
 }

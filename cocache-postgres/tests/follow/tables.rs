@@ -100,10 +100,16 @@ async fn a_migration_that_changes_rows_without_logging_them_clears() {
         ("ALTER TABLE t DETACH PARTITION high", "DELETE FROM t"),
         ("ALTER TABLE t ATTACH PARTITION high DEFAULT", "INSERT INTO t VALUES (21, 0)"),
         (
+            "BEGIN; ALTER TABLE t DETACH PARTITION high; UPDATE high SET x = 1;
+                ALTER TABLE t ATTACH PARTITION high DEFAULT; COMMIT",
+            "UPDATE t SET x = 2",
+        ),
+        (
             "BEGIN; INSERT INTO low VALUES (2, 0); DROP TABLE low; COMMIT",
             "INSERT INTO t VALUES (1, 0)",
         ),
         ("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent)", "INSERT INTO child VALUES (1)"),
+        ("ALTER PUBLICATION cocache DROP TABLE child", "DELETE FROM child"),
     ] {
         for (change, keys) in [(migration, ["no row's key"; 2]), (later_change, ["1", "21"])] {
             followed.cache.set_many(keys.map(|key| (key, 0))).await.unwrap();
@@ -167,4 +173,16 @@ async fn a_rule_that_a_migration_has_broken_clears() {
             .await
     );
     assert!(followed.evicts(&["3"], "ALTER TABLE t RENAME x TO y; UPDATE t SET y = 4").await);
+}
+
+#[tokio::test]
+async fn a_new_partition_that_breaks_a_rule_does_not_stop_the_follower() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, x int) PARTITION BY RANGE (id);
+        CREATE TABLE other (id int PRIMARY KEY)";
+    let followed = Followed::start(schema, [key("t", "{x}"), key("other", "{id}")]).await;
+    let clears = followed.follower.status().clears;
+    followed.postgres.psql("CREATE TABLE rest PARTITION OF t DEFAULT");
+    eventually("it has started again", async || followed.follower.status().clears > clears).await;
+    followed.evicts(&["1"], "INSERT INTO other VALUES (1)").await;
+    assert!(followed.evicts(&["5"], "INSERT INTO t VALUES (1, 5); DELETE FROM t").await);
 }
