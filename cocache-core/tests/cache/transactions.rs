@@ -330,36 +330,24 @@ async fn a_clear_is_repeated_at_the_end_and_after_a_cancellation() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cache_without_a_shared_tier_evicts_again_at_the_end() {
-    let world = World::new();
-    let cache = world.local_builder().build().await.unwrap();
-    transaction(async {
-        cache.update(&1, statement()).await?;
-        let outside = cache.clone();
-        tokio::spawn(async move { outside.get(&1).await.unwrap() }).await?;
-        world.commit(1, NEW);
-        statement().await
-    })
-    .await
-    .unwrap();
-    assert_eq!(cache.get(&1).await.unwrap(), Some(NEW.into()));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_cache_without_fences_is_right_on_return_though_a_carried_task_goes_on() {
-    let world = World::new();
-    let cache = world.local_builder().build().await.unwrap();
-    transaction(async {
-        cache.update(&1, statement()).await?;
-        tokio::spawn(carry_transaction(pending::<()>()));
-        let outside = cache.clone();
-        tokio::spawn(async move { outside.get(&1).await.unwrap() }).await?;
-        world.commit(1, NEW);
-        statement().await
-    })
-    .await
-    .unwrap();
-    assert_eq!(cache.get(&1).await.unwrap(), Some(NEW.into()));
+async fn a_cache_without_a_shared_tier_is_right_on_return_even_if_a_carried_task_goes_on() {
+    for is_carried in [false, true] {
+        let world = World::new();
+        let cache = world.local_builder().build().await.unwrap();
+        transaction(async {
+            cache.update(&1, statement()).await?;
+            if is_carried {
+                tokio::spawn(carry_transaction(pending::<()>()));
+            }
+            let outside = cache.clone();
+            tokio::spawn(async move { outside.get(&1).await.unwrap() }).await?;
+            world.commit(1, NEW);
+            statement().await
+        })
+        .await
+        .unwrap();
+        assert_eq!(cache.get(&1).await.unwrap(), Some(NEW.into()), "carried: {is_carried}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

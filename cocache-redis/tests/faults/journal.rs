@@ -100,6 +100,8 @@ async fn a_server_that_has_lost_the_tail_starts_an_epoch_and_its_counters_anew()
 
     server.stop();
     server.restart();
+    // An append is in doubt if it is written before the client has seen the old connection close.
+    eventually("it has reconnected", async || views.get(&1).await.ok() == Some(11)).await;
     assert_eq!(add_once(&views, 1, 100).await, 111);
     flush(&views).await;
     assert_eq!(table.of(1), 111);
