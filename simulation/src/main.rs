@@ -50,7 +50,7 @@ struct Args {
 
 fn main() -> ExitCode {
     let Args { seeds, first, without, audit } = Args::parse();
-    let plan = Plan { without, audit: audit || without == Some(Rule::Settling) };
+    let plan = Plan { without, audit: audit || without.is_some_and(Rule::needs_calm) };
     match search(first..first.saturating_add(seeds), plan) {
         Ok(tally) => {
             println!("{seeds} seeds, no violation\n{tally}");
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn the_bug_is_found_when_a_rule_is_taken_out() {
         for &rule in <Rule as clap::ValueEnum>::value_variants() {
-            let whole = Plan { without: None, audit: rule == Rule::Settling };
+            let whole = Plan { without: None, audit: rule.needs_calm() };
             let (seed, _) = search(0..3000, Plan { without: Some(rule), ..whole })
                 .err()
                 .unwrap_or_else(|| panic!("no seed fails without {rule:?}"));

@@ -56,3 +56,11 @@ pub enum Rule {
     /// The audit lets a difference settle before it reports it
     Settling,
 }
+
+impl Rule {
+    /// Whether its absence has to be looked for in runs without faults, where the audit is on. A fence
+    /// that lapses is a bug only if nothing else went wrong for that long, which is rare otherwise.
+    pub fn needs_calm(self) -> bool {
+        matches!(self, Self::Settling | Self::Renewal)
+    }
+}

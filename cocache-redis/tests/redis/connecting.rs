@@ -198,9 +198,3 @@ async fn a_cluster_that_is_taken_for_one_server_says_so() {
     let error = strict.build().await.unwrap().get(&7).await.unwrap_err();
     assert_names(&error, ErrorKind::Unavailable, "`RedisConfig::cluster`");
 }
-
-#[cfg(not(feature = "tls-no-provider"))]
-#[tokio::test]
-async fn tls_without_its_feature_says_so() {
-    assert_names(&refusal("rediss://127.0.0.1").await, ErrorKind::Config, "`tls` feature");
-}

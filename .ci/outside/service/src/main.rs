@@ -108,6 +108,14 @@ mod tests {
         }
     }
 
+    /// It is here because the workspace's tests all have the feature.
+    #[tokio::test]
+    async fn tls_without_its_feature_says_so() {
+        let error = Redis::connect("rediss://127.0.0.1").await.unwrap_err();
+        assert_eq!(error.kind(), cocache_core::ErrorKind::Config);
+        assert!(error.to_string().contains("`tls` feature"), "{error}");
+    }
+
     #[tokio::test]
     async fn two_instances_stay_coherent() {
         let dir = tempfile::tempdir().unwrap();
