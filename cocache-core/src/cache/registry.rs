@@ -82,7 +82,8 @@ impl CacheRegistry {
 /// A cache whose key and value types are not known here.
 ///
 /// Its methods take a key as text, the way it stands after the prefix in the storage key: `7` for
-/// the integer 7, and `acme:7` for `("acme", 7)`. The whole storage key, as Redis shows it, works too.
+/// the integer 7, and `acme:7` for `("acme", 7)`. The whole storage key, as Redis shows it, works too,
+/// with or without a namespace in front.
 #[derive(Clone)]
 pub struct RegisteredCache(Arc<dyn Managed>);
 
@@ -93,7 +94,10 @@ impl RegisteredCache {
 
     /// A text that starts with the prefix has two readings: a key's text may start that way too.
     fn storage_keys(&self, key: &str) -> Result<(StorageKey, Option<StorageKey>), Error> {
-        let bare = key.strip_prefix(self.0.prefix()).filter(|bare| bare.len() < key.len());
+        let prefix = self.0.prefix();
+        // A backend may put a namespace in front, which has no colon of its own.
+        let in_namespace = || key.split_once(':')?.1.strip_prefix(prefix);
+        let bare = key.strip_prefix(prefix).or_else(in_namespace).filter(|_| !prefix.is_empty());
         match (self.0.storage_key(key), bare.map(|bare| self.0.storage_key(bare)).transpose()?) {
             (Err(_), Some(whole)) => Ok((whole, None)),
             (plain, whole) => Ok((plain?, whole)),

@@ -1,6 +1,6 @@
 //! Environments or tenants that share one Redis.
 
-use cocache_core::{CoherentCache, ErrorKind, Tag, Tags};
+use cocache_core::{CacheRegistry, CoherentCache, ErrorKind, Tag, Tags};
 use cocache_redis::Redis;
 use testbed::eventually;
 
@@ -38,6 +38,21 @@ async fn keys_events_tags_and_clears_stay_in_their_namespace() {
         assert_eq!(*values.get(&7).await.unwrap().unwrap(), 1);
         assert_eq!([heard(values.stats()), heard(tags.stats())], [(0, 1); 2]);
     }
+}
+
+#[tokio::test]
+async fn the_registry_takes_a_key_as_redis_shows_it() {
+    let ((server, redis), registry) = (start().await, CacheRegistry::new());
+    let redis = redis.with_namespace("one").unwrap();
+    let values: CoherentCache<u64, u8> = cache(&redis).registry(&registry).build().await.unwrap();
+    values.set(&7, 1).await.unwrap();
+    let [shown]: [String; 1] = server.query(&["KEYS", "*:user:*"]);
+    assert_eq!(shown, "one:cocache:user:7");
+
+    let registered = registry.get("user").unwrap();
+    assert!(registered.inspect(&shown).await.unwrap().shared.is_some());
+    registered.evict(&shown).await.unwrap();
+    assert_eq!(values.get(&7).await.unwrap(), None);
 }
 
 #[tokio::test]
