@@ -171,7 +171,10 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
             let is_missing = |load: &&mut KeyLoad<V>| matches!(load, KeyLoad::Done(None));
             loads.iter_mut().filter(is_missing).for_each(|load| *load = KeyLoad::Unknown);
         }
-        self.unasked.lock().extend(rows.into_iter().chain(repeated));
+        // An earlier call of this read may have returned the same rows, for another spelling.
+        let mut unasked = self.unasked.lock();
+        let known: HashSet<_> = unasked.iter().map(|(id, _)| id.clone()).collect();
+        unasked.extend(rows.into_iter().chain(repeated).filter(|(id, _)| !known.contains(id)));
         Ok(loads)
     }
 
@@ -191,13 +194,17 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
             let entries: Vec<_> = batch.complete(&read).collect();
             // A query gives a row once, however often its id is in the list.
             let mut seen = HashSet::with_capacity(ids.len());
-            let is_first: Vec<_> = ids.iter().map(|id| seen.insert(id)).collect();
-            let asked = ids.into_iter().zip(entries).zip(is_first);
-            let asked = asked.filter_map(|((id, entry), is_first)| {
-                Some((id, entry.filter(|_| is_first)?.into_value()?))
-            });
+            let is_answered: Vec<_> = (ids.iter().zip(&entries))
+                .map(|(id, entry)| entry.iter().any(|it| it.value().is_some()) && seen.insert(id))
+                .collect();
             // The plain method would have returned the rows under other ids too.
-            asked.chain(std::mem::take(&mut *self.unasked.lock()))
+            let mut unasked = std::mem::take(&mut *self.unasked.lock());
+            unasked.retain(|(id, _)| !seen.contains(id));
+            let asked = ids.into_iter().zip(entries).zip(is_answered);
+            let asked = asked.filter_map(|((id, entry), is_answered)| {
+                Some((id, entry.filter(|_| is_answered)?.into_value()?))
+            });
+            asked.chain(unasked)
         }))
     }
 }

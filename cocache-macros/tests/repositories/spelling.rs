@@ -11,6 +11,9 @@ trait Coupons {
 
     #[cache(get_many(code in codes))]
     async fn find_many(&self, codes: &[String]) -> HashMap<String, u8>;
+
+    #[cache(get_many(code in codes), by = result.clone(), value = String)]
+    async fn list(&self, codes: &[String]) -> Vec<String>;
 }
 
 struct Table;
@@ -24,6 +27,10 @@ impl Coupons for Table {
         let matches = codes.iter().filter(|code| code.eq_ignore_ascii_case("save10"));
         matches.map(|_| ("save10".to_owned(), 10)).collect()
     }
+
+    async fn list(&self, codes: &[String]) -> Vec<String> {
+        self.find_many(codes).await.into_keys().collect()
+    }
 }
 
 #[tokio::test]
@@ -33,6 +40,7 @@ async fn the_cached_trait_answers_as_the_plain_one_does() {
         let codes: Vec<_> = codes.iter().map(|code| (*code).to_owned()).collect();
         for _ in 0..2 {
             assert_eq!(cached.find_many(&codes).await, Table.find_many(&codes).await);
+            assert_eq!(cached.list(&codes).await, Table.list(&codes).await);
         }
         assert_eq!(cached.find("SAVE10").await, Some(10));
     }
