@@ -90,6 +90,10 @@ impl RedisUrl {
         if lower_case.contains("pass=") || lower_case.contains("password=") {
             return Err(bad("the options of a socket begin with `?`"));
         }
+        // A socket's path may hold an `@`, but after a colon that is a login in the wrong place.
+        if lower_case.split_once(':').is_some_and(|(_, rest)| rest.contains('@')) {
+            return Err(bad("the login of a socket is `?user=name&pass=password`"));
+        }
         let option = |name| {
             url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value.into())
         };

@@ -25,6 +25,8 @@ async fn a_bad_url_or_setting_is_named() {
         (RedisConfig::new("redis://:s3cret@127.0.0.1:port"), "bad Redis URL"),
         (RedisConfig::new("redis://:s3cret@127.0.0.1/first"), "bad Redis URL"),
         (RedisConfig::new(""), "bad Redis URL"),
+        (RedisConfig::new("redis+unix:///:s3cret@/run/redis.sock"), "login of a socket"),
+        (RedisConfig::new("redis+unix:///app:s3cret@/run/redis.sock"), "login of a socket"),
         (RedisConfig::new("redis+unix:///run/redis.sock&pass=s3cret"), "begin with `?`"),
         (RedisConfig::new("redis+unix:///run/redis.sock%3Fpassword=s3cret"), "begin with `?`"),
         (RedisConfig::new("redis://s3cret/@127.0.0.1"), "`@` follows the host"),
