@@ -76,7 +76,7 @@ impl Method {
         }
     }
 
-    /// A read that skips some arguments has to account for all, since the next may be a tenant's id.
+    /// A read has to account for all its arguments, since a forgotten one may be a tenant's id.
     fn check_skipped(&self) -> Result<()> {
         for name in &self.skipped {
             let text = name.to_string();
@@ -89,8 +89,9 @@ impl Method {
                 &format!("`{name}` is skipped, and so no part of the key; remove it here or there"),
             )?;
         }
-        let Some(key) = self.keys.first().filter(|_| self.is_read() && !self.skipped.is_empty())
-        else {
+        // Released traits leave arguments out with `key` alone, and have to keep compiling.
+        let is_exempt = self.visibility.is_none() && self.skipped.is_empty();
+        let Some(key) = self.keys.first().filter(|_| self.is_read() && !is_exempt) else {
             return Ok(());
         };
         let is_forgotten = |name: &&Ident| {

@@ -33,4 +33,14 @@ trait AnotherKey {
     async fn save(&self, db: impl Send, name: &str);
 }
 
+struct Users;
+
+#[renamed::cocache(name = "user", value = String)]
+impl Users {
+    #[cache(get, key = id)]
+    async fn find(&self, tenant: &str, id: u64) -> Option<String> {
+        Some(format!("{tenant} {id}"))
+    }
+}
+
 fn main() {}
