@@ -17,6 +17,7 @@ tests:
       - { series: 'cocache_journal_dead_letters{journal="views"}', values: 0+0x40 }
       - { series: 'cocache_follower_following{slot="cocache", instance="a"}', values: 1+0x40 }
       - { series: 'cocache_follower_following{slot="cocache", instance="b"}', values: 0+0x40 }
+      - { series: 'cocache_follower_rules_without_table{slot="cocache"}', values: 0+0x38 1 1 }
       - { series: 'cocache_follower_lag_seconds{slot="cocache"}', values: 0.01+0x40 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -38,6 +39,7 @@ tests:
       - { series: 'cocache_journal_dead_letters{journal="views"}', values: 1+0x40 }
       - { series: 'cocache_follower_following{slot="cocache"}', values: 0+0x40 }
       - { series: 'cocache_follower_following{slot="ended"}', values: 1+0x10 }
+      - { series: 'cocache_follower_rules_without_table{slot="cocache"}', values: 1+0x40 }
       - { series: 'cocache_follower_lag_seconds{slot="cocache"}', values: 0+60x40 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -53,4 +55,5 @@ tests:
           - { labels: '{alertname="CoCacheDeadLetters"}', value: 1 }
           - { labels: '{alertname="CoCacheFollowerStopped"}', value: 1 }
           - { labels: '{alertname="CoCacheFollowerGone"}', value: 1 }
+          - { labels: '{alertname="CoCacheFollowerTableGone"}', value: 1 }
           - { labels: '{alertname="CoCacheFollowerLagging"}', value: 1 }

@@ -89,6 +89,15 @@ groups:
           summary: "Every follower of the slot {{ $labels.slot }} has ended"
           description: "Start one, or run `cocache follow --remove`. Until then PostgreSQL keeps its log."
 
+      - alert: CoCacheFollowerTableGone
+        expr: max by (job, slot) (cocache_follower_rules_without_table) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A rule of the slot {{ $labels.slot }} has lost its table"
+          description: "It evicts nothing. Name the new table in the rule, or remove the rule."
+
       - alert: CoCacheFollowerLagging
         expr: max by (job, slot) (cocache_follower_lag_seconds) > 10 or max by (job, slot) (cocache_follower_retained_wal_bytes) > 2^30
         for: 5m

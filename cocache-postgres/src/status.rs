@@ -20,6 +20,8 @@ pub struct Status {
     pub lag: Duration,
     /// How much of its log PostgreSQL keeps for the slot.
     pub retained_wal_bytes: u64,
+    /// Rules that evict nothing, because their table was dropped or renamed. The others go on.
+    pub rules_without_table: u64,
     /// Commits whose evictions are done.
     pub commits: u64,
     /// Changed rows that were read.
@@ -125,6 +127,12 @@ impl Monitor {
                 Unit::Bytes,
                 "The log that the slot holds back",
                 status.retained_wal_bytes as f64,
+            ),
+            (
+                "cocache_follower_rules_without_table",
+                Unit::Count,
+                "Rules whose table was dropped or renamed",
+                status.rules_without_table as f64,
             ),
         ] {
             describe_gauge!(name, unit, help);

@@ -27,10 +27,11 @@ impl<'c> Checkpoint<'c> {
     pub(super) fn new(
         context: &'c Context,
         system: &IdentifySystem,
-        memberships: &[Membership],
+        memberships: &[Option<Membership>],
     ) -> Self {
         // After a failover the timeline is another, and commits that were cached may be gone.
-        let line = |(rule, Membership { table, entry, files }): (usize, &Membership)| {
+        let line = |(rule, membership): (usize, &Option<Membership>)| {
+            let Membership { table, entry, files } = membership.clone().unwrap_or_default();
             let (prefix, rule) = (context.targets.prefix_of(rule), context.rules[rule].describe());
             format!("{} {table} {entry} {files} {prefix:?} {rule}", system.timeline)
         };

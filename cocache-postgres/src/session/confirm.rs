@@ -83,9 +83,9 @@ impl State<'_> {
         }
         let memberships =
             setup::memberships(&self.control, &self.context.names.publication, &self.context.rules);
-        if memberships.await?.as_ref() != Some(&self.memberships) {
+        if memberships.await? != self.memberships {
             return Err(Error::unavailable(
-                "a rule's table was replaced, rewritten or repartitioned, or has left the publication",
+                "a rule's table was dropped, renamed, replaced, rewritten or repartitioned",
             ));
         }
         self.slot().await

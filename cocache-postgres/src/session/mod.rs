@@ -58,8 +58,8 @@ struct State<'c> {
     control: Control,
     /// The server's process that sends the stream.
     sender: Option<i32>,
-    /// One for each rule.
-    memberships: Vec<Membership>,
+    /// One for each rule, which is `None` while it has no table.
+    memberships: Vec<Option<Membership>>,
     checkpoint: Checkpoint<'c>,
     visibility: Visibility,
     ledger: Mutex<Ledger>,
@@ -94,10 +94,11 @@ impl<'c> Session<'c> {
         let system = in_time(async { start.await.map_err(|error| stream_error(&error)) }).await?;
 
         // Read only now, when no other follower can move the slot or the checkpoint any more.
-        let changed = || Error::unavailable("the slot or the publication has just changed");
+        let changed = || Error::unavailable("the slot has just changed");
         let slot = Slot::read(&control, &names.slot).await?.ok_or_else(changed)?;
-        let memberships =
-            setup::memberships(&control, &names.publication, rules).await?.ok_or_else(changed)?;
+        let memberships = setup::memberships(&control, &names.publication, rules).await?;
+        let without_table = memberships.iter().filter(|membership| membership.is_none()).count();
+        context.monitor.update(|status| status.rules_without_table = without_table as u64);
         let checkpoint = Checkpoint::new(context, &system, &memberships);
         // This also finds out whether the store can be reached, and allows the checkpoint's key.
         let uncovered = checkpoint.uncovered_rules(slot.confirmed).await?;
@@ -143,6 +144,6 @@ struct Following<'m>(&'m Monitor);
 
 impl Drop for Following<'_> {
     fn drop(&mut self) {
-        self.0.update(|status| status.following = false);
+        self.0.update(|status| (status.following, status.rules_without_table) = (false, 0));
     }
 }

@@ -115,10 +115,10 @@ impl Relation {
         let oids = async |sql, parameters| -> Result<Vec<u32>, Error> {
             Ok(state.control.query(sql, parameters).await?.iter().map(|row| row.get(0)).collect())
         };
-        let tables: Vec<_> = state.memberships.iter().map(|membership| membership.table).collect();
+        let tables: Vec<_> = state.memberships.iter().map(|it| Some(it.as_ref()?.table)).collect();
         let rules_on = |oids: Vec<u32>| {
-            let rules = tables.iter().enumerate().filter(move |(_, table)| oids.contains(table));
-            rules.map(|(rule, _)| rule)
+            let tables = &tables;
+            (0..tables.len()).filter(move |&rule| tables[rule].is_some_and(|it| oids.contains(&it)))
         };
         let (of_table, of_tables) = ([(&table as _, Type::OID)], [(&tables as _, Type::OID_ARRAY)]);
         let ancestors = oids(ANCESTORS, &of_table).await?;

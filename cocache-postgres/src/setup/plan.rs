@@ -17,7 +17,7 @@ pub(crate) struct Plan {
 pub(super) struct Fault {
     pub(super) cause: String,
     pub(super) remedy: Remedy,
-    /// It only keeps a rule from naming its keys, so that each change clears instead.
+    /// It only keeps one rule from naming its keys, so the other rules can go on.
     breaks_only_a_rule: bool,
 }
 
@@ -43,7 +43,7 @@ impl Plan {
     /// For a follower that has been running: a migration that breaks one rule must not stop the others.
     pub(crate) fn tolerate_broken_rules(&mut self) {
         for Fault { cause, .. } in self.faults.extract_if(.., |fault| fault.breaks_only_a_rule) {
-            tracing::warn!("a rule clears instead of evicting, because {}", one_line(&cause));
+            tracing::warn!("a rule cannot name its keys, because {}", one_line(&cause));
         }
     }
 

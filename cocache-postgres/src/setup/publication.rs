@@ -26,46 +26,48 @@ const MEMBER: &str = "
 
 /// A table that has left its parent or the publication, and come back, has new rows in those catalogs.
 const MEMBERSHIPS: &str = "
-    SELECT to_regclass(name)::oid, CASE WHEN puballtables THEN p.oid ELSE r.oid END, (
+    SELECT named.oid, CASE WHEN puballtables THEN p.oid ELSE r.oid END, (
         WITH RECURSIVE tree AS (
-            SELECT to_regclass(name)::oid AS oid, '' AS attached_in
+            SELECT named.oid, '' AS attached_in
             UNION SELECT inhrelid, pg_inherits.xmin::text FROM pg_inherits JOIN tree ON inhparent = oid)
         SELECT encode(sha256(convert_to(string_agg(
             concat_ws('/', relfilenode, attached_in, own.oid), ' ' ORDER BY tree.oid, attached_in), 'UTF8')), 'hex')
         FROM tree JOIN pg_class c ON c.oid = tree.oid
             LEFT JOIN pg_publication_rel own ON own.prpubid = p.oid AND own.prrelid = tree.oid)
     FROM unnest($2) WITH ORDINALITY AS rules (name, position)
+        LEFT JOIN pg_class named ON named.oid = to_regclass(name) AND named.relkind IN ('r', 'p') AND named.relpersistence = 'p'
         LEFT JOIN pg_publication p ON pubname = $1 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
-        LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = to_regclass(name)
+        LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = named.oid
     ORDER BY position";
 
 /// A table, its entry in the publication, and its files. If any of them is another, rows may have changed
 /// without a word in the log: by a migration that rewrites the table, or a partition that comes or goes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Membership {
     pub(crate) table: u32,
     pub(crate) entry: u32,
     pub(crate) files: String,
 }
 
-/// One for each rule, or `None` if some rule's table is not published.
+/// One for each rule, which is `None` if a migration has taken its table away. A table that is there
+/// and not published is an error.
 pub(crate) async fn memberships(
     control: &Control,
     publication: &str,
     rules: &[Rule],
-) -> Result<Option<Vec<Membership>>, Error> {
+) -> Result<Vec<Option<Membership>>, Error> {
     let tables: Vec<_> = rules.iter().map(|rule| &rule.table).collect();
     let rows = control
         .query(MEMBERSHIPS, &[(&publication, Type::TEXT), (&tables, Type::TEXT_ARRAY)])
         .await?;
     let membership = |row: &tokio_postgres::Row| {
-        Some(Membership {
-            table: row.get::<_, Option<u32>>(0)?,
-            entry: row.get::<_, Option<u32>>(1)?,
-            files: row.get::<_, Option<String>>(2)?,
-        })
+        let Some(table) = row.get(0) else { return Ok(None) };
+        match (row.get(1), row.get(2)) {
+            (Some(entry), Some(files)) => Ok(Some(Membership { table, entry, files })),
+            _ => Err(Error::unavailable("a rule's table is new, or has left the publication")),
+        }
     };
-    Ok(rows.iter().map(membership).collect())
+    rows.iter().map(membership).collect()
 }
 
 /// Returns whether it has to be created.
@@ -116,7 +118,8 @@ pub(super) async fn check(
                 Remedy::Right(format!("GRANT CREATE ON DATABASE {database} TO {role}")),
             );
         }
-        plan.step(format!("CREATE PUBLICATION \"{name}\" FOR TABLE {tables}"));
+        let members = if missing.is_empty() { "" } else { " FOR TABLE " };
+        plan.step(format!("CREATE PUBLICATION \"{name}\"{members}{tables}"));
     } else if !missing.is_empty() {
         if is_owned == Some(false) {
             let cause = format!("only its owner may add a table to the publication {name}");

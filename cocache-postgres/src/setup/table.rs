@@ -55,13 +55,11 @@ impl Table {
         Self { oid: row.get(0), name: row.get(1), is_owned: row.get(2) }
     }
 
-    fn refuse_as_unlogged(&self, plan: &mut Plan) {
+    /// The cause and the remedy, if its changes are not logged.
+    fn unlogged(&self) -> (String, Remedy) {
         let name = &self.name;
         let advice = format!("Name the tables behind a view, or run ALTER TABLE {name} SET LOGGED");
-        plan.refuse(
-            format!("{name} is no table whose changes are in the log"),
-            Remedy::Advice(advice),
-        );
+        (format!("{name} is no table whose changes are in the log"), Remedy::Advice(advice))
     }
 }
 
@@ -78,7 +76,7 @@ pub(super) async fn check(
     };
     let Some(row) = row else {
         let advice = "Name it as in SQL: with its schema, and in double quotes if it has capitals";
-        plan.refuse(
+        plan.refuse_rule(
             format!("there is no table `{}`", rule.table),
             Remedy::Advice(advice.to_owned()),
         );
@@ -87,7 +85,8 @@ pub(super) async fn check(
     let table = Table::from_first_columns(&row);
     let (name, is_logged, lacks_key) = (&table.name, row.get::<_, bool>(3), row.get::<_, bool>(4));
     if !is_logged {
-        table.refuse_as_unlogged(plan);
+        let (cause, remedy) = table.unlogged();
+        plan.refuse_rule(cause, remedy);
         return Ok(Vec::new());
     }
     if lacks_key {
@@ -110,7 +109,8 @@ pub(super) async fn check(
     for row in leaves {
         let leaf = Table::from_first_columns(&row);
         if !row.get::<_, bool>(6) {
-            leaf.refuse_as_unlogged(plan);
+            let (cause, remedy) = leaf.unlogged();
+            plan.refuse(cause, remedy);
         }
         let identity = Identity { is_full: row.get(3), columns: row.get(4), generated: row.get(5) };
         identity.check(&leaf.name, &columns, plan);

@@ -186,3 +186,31 @@ async fn a_new_partition_that_breaks_a_rule_does_not_stop_the_follower() {
     followed.evicts(&["1"], "INSERT INTO other VALUES (1)").await;
     assert!(followed.evicts(&["5"], "INSERT INTO t VALUES (1, 5); DELETE FROM t").await);
 }
+
+#[tokio::test]
+async fn a_table_that_goes_away_does_not_stop_the_other_rules() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE other (id int PRIMARY KEY)";
+    let followed = Followed::start(schema, [key("t", "{id}"), key("other", "{id}")]).await;
+    for (away, back) in [
+        ("DROP TABLE t", "CREATE TABLE t (id int PRIMARY KEY)"),
+        ("ALTER TABLE t RENAME TO old", "ALTER TABLE old RENAME TO t"),
+        (
+            "ALTER TABLE t RENAME TO old; CREATE VIEW t AS TABLE old",
+            "DROP VIEW t; ALTER TABLE old RENAME TO t",
+        ),
+    ] {
+        for (migration, without_table, table) in [(away, 1, "other"), (back, 0, "t")] {
+            followed.cache.set("no row's key", 0).await.unwrap();
+            followed.postgres.psql(migration);
+            eventually(migration, async || {
+                let is_cleared = followed.cache.get("no row's key").await.unwrap().is_none();
+                let status = followed.follower.status();
+                is_cleared && status.following && status.rules_without_table == without_table
+            })
+            .await;
+            followed.cache.set("1", 0).await.unwrap();
+            followed.postgres.psql(&format!("INSERT INTO {table} VALUES (1); DELETE FROM {table}"));
+            eventually(table, async || followed.cache.get("1").await.unwrap().is_none()).await;
+        }
+    }
+}
