@@ -95,6 +95,17 @@ pub(super) async fn a_start_is_refused_once_its_entries_are_trimmed(r: &Rig) {
     assert_eq!(start(r, "k", 11, positions[1], HOUR).await, CounterState::Total(111));
 }
 
+pub(super) async fn totals_are_exact_where_floating_point_is_not(r: &Rig) {
+    for (key, step) in [("up", 1), ("down", -1)] {
+        let first = step * ((1 << 53) - 2);
+        start(r, key, first, Position::START, HOUR).await;
+        for total in (1..=5).map(|steps| first + steps * step) {
+            let added = add(&r.stream, key, step).await;
+            assert!(matches!(added, Appended::Counted(sum) if sum == total), "{added:?}");
+        }
+    }
+}
+
 pub(super) async fn overflow_changes_nothing(r: &Rig) {
     for (key, total, amount) in [("up", i64::MAX - 1, 1), ("down", i64::MIN + 1, -1)] {
         start(r, key, total, Position::START, HOUR).await;

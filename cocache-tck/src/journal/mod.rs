@@ -29,6 +29,7 @@ spec! { $
         counters::racing_increments_each_get_a_total_of_their_own,
         counters::a_start_adds_just_the_later_increments_of_its_key,
         counters::a_start_is_refused_once_its_entries_are_trimmed,
+        counters::totals_are_exact_where_floating_point_is_not,
         counters::overflow_changes_nothing,
         counters::dead_letters_and_replays_make_counters_cold,
     ]

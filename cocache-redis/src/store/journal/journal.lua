@@ -58,6 +58,14 @@ local function total(counter)
   return fields[1] == generation and fields[2]
 end
 
+-- The new total, or nothing on overflow. Lua's numbers are not exact past 2^53, so those are read as text.
+local function add(counter, amount)
+  local sum = redis.pcall('HINCRBY', counter, 'total', amount)
+  if type(sum) == 'number' then
+    return math.abs(sum) < 2 ^ 53 and sum or redis.call('HGET', counter, 'total')
+  end
+end
+
 -- ARGV has the limit, and then for each entry its update, version, counter's key and amount.
 local function append()
   local room, answers, counters = ARGV[4] - redis.call('XLEN', stream), {}, 3
@@ -75,16 +83,16 @@ local function append()
       room = room - 1
     elseif not total(KEYS[counters]) then
       answer = 'cold'
-    elseif type(redis.pcall('HINCRBY', KEYS[counters], 'total', amount)) == 'table' then
-      answer = 'overflow'
     else
-      local added = redis.pcall('XADD', stream, next_position(), 'u', ARGV[at], 'v', ARGV[at + 1], 'k', ARGV[at + 2], 'n', amount)
-      if type(added) == 'table' then
-        redis.call('DEL', KEYS[counters])
-        return added
+      answer = add(KEYS[counters], amount) or 'overflow'
+      if answer ~= 'overflow' then
+        local added = redis.pcall('XADD', stream, next_position(), 'u', ARGV[at], 'v', ARGV[at + 1], 'k', ARGV[at + 2], 'n', amount)
+        if type(added) == 'table' then
+          redis.call('DEL', KEYS[counters])
+          return added
+        end
+        room = room - 1
       end
-      -- As text, since Lua's numbers are not exact past 2^53.
-      answer, room = redis.call('HGET', KEYS[counters], 'total'), room - 1
     end
     answers[#answers + 1] = answer
   end

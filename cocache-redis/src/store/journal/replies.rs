@@ -11,6 +11,9 @@ use crate::{
 };
 
 pub(super) fn appended(reply: &Reply) -> Option<Appended> {
+    if let Reply::Integer(total) = reply {
+        return Some(Appended::Counted(*total));
+    }
     Some(match text(reply)? {
         "stored" => Appended::Stored,
         "full" => Appended::Full,
