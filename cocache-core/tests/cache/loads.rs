@@ -183,6 +183,29 @@ async fn a_source_can_set_a_ttl_and_must_answer_every_key() {
     );
 }
 
+/// Each key takes as many milliseconds as it says. It has no `load_many` of its own.
+struct OneByOne;
+
+#[async_trait]
+impl CacheSource<u32, u32> for OneByOne {
+    async fn load(&self, key: &u32) -> Result<Option<Loaded<u32>>, BoxError> {
+        tokio::time::sleep(ms(u64::from(*key))).await;
+        Ok(Some(Loaded::new(*key)))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_of_a_custom_source_that_times_out_is_tried_key_by_key_until_one_fails() {
+    let world = World::new();
+    let instance =
+        world.instance_with(|builder| builder.custom_source(OneByOne).load_timeout(ms(100))).await;
+    let (read, took) = timed(instance.get_many(&[60, 70])).await;
+    assert_eq!((read.unwrap(), took), (vec![Some(Arc::new(60)), Some(Arc::new(70))], 100 + 130));
+
+    let (read, took) = timed(instance.get_many(&[200, 300, 400])).await;
+    assert_eq!((read.unwrap_err().kind(), took), (ErrorKind::Timeout, 100 + 100));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_batch_goes_in_chunks_and_a_plain_source_takes_sixteen_keys_at_a_time() {
     for (batch_size, requests) in [(40, [40, 24].repeat(3)), (1, vec![1; 192])] {

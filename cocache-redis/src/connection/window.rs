@@ -33,3 +33,33 @@ impl Window {
         self.usual_reply = (self.usual_reply * 3 + reply_bytes / commands.max(1)) / 4;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many more requests of one command and `bytes` it takes.
+    fn fill(window: &mut Window, bytes: usize) -> usize {
+        std::iter::from_fn(|| window.has_room().then(|| window.sent(1, bytes))).count()
+    }
+
+    #[test]
+    fn small_requests_are_bounded_by_count_and_large_ones_by_bytes() {
+        let taken = [10, 64 << 10, 16 << 20].map(|bytes| fill(&mut Window::new(0), bytes));
+        assert_eq!(taken, [2048, 32, 1]);
+    }
+
+    #[test]
+    fn large_replies_narrow_it_and_small_ones_widen_it_again() {
+        let mut window = Window::new(0);
+        for (reply_bytes, expected) in [(1 << 20, 2..=3), (10, 2048..=2048)] {
+            for _ in 0..50 {
+                window.sent(1, 10);
+                window.answered(1, 10, reply_bytes);
+            }
+            let taken = fill(&mut window, 10);
+            assert!(expected.contains(&taken), "{taken} after replies of {reply_bytes} bytes");
+            window.answered(taken, taken * 10, taken * reply_bytes);
+        }
+    }
+}

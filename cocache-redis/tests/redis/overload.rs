@@ -76,6 +76,21 @@ async fn changes_overtake_reads_of_which_only_so_many_are_in_flight() {
 }
 
 #[tokio::test]
+async fn a_flood_of_evictions_is_published_once_and_resets_nobody() {
+    let busy = Busy::start(0, Duration::from_secs(600)).await;
+    let peer = cache::<u8>(&connect(busy.server.url()).await).build().await.unwrap();
+    let (resets, published) = (peer.stats().resets, busy.server.calls("publish"));
+    let ids: Vec<u64> = (0..30_000).collect();
+    for outcome in join_all(ids.chunks(1000).map(|ids| busy.texts.evict_many(ids))).await {
+        assert_eq!(outcome.unwrap(), WriteOutcome::Applied);
+    }
+    eventually("the peer hears", async || peer.stats().events_received >= 30_000).await;
+    // It delivers whatever is still to be repeated.
+    busy.texts.close().await.unwrap();
+    assert_eq!((busy.server.calls("publish") - published, peer.stats().resets), (30_000, resets));
+}
+
+#[tokio::test]
 async fn reads_whose_callers_have_left_are_not_sent() {
     let busy = Busy::start(20_000, Duration::from_secs(600)).await;
     let keys: Vec<u64> = (1..20_000).collect();
