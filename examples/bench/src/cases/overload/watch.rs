@@ -20,7 +20,7 @@ use crate::{contenders::TwoLevel, source::Source};
 
 pub struct Watch {
     stop: Arc<AtomicBool>,
-    writer: JoinHandle<()>,
+    writer: JoinHandle<Duration>,
     peer: JoinHandle<Result<Duration>>,
 }
 
@@ -51,24 +51,29 @@ impl Watch {
             spawn_blocking(|| Builder::new_current_thread().enable_all().build()?.block_on(read));
         is_connected.await?;
 
-        let (busy, rows) = (Arc::clone(busy), rows.clone());
+        let (busy, rows, stopped) = (Arc::clone(busy), rows.clone(), Arc::clone(&stop));
         let writer = tokio::spawn(async move {
-            loop {
-                let commit =
-                    async { commits.lock().unwrap().push((rows.write(id), Instant::now())) };
-                // A write that fails shows as a peer that stays stale.
+            let mut longest = Duration::ZERO;
+            while !stopped.load(SeqCst) {
+                let (began, mut committed) = (Instant::now(), None);
+                let commit = async {
+                    let version = rows.write(id);
+                    commits.lock().unwrap().push((version, *committed.insert(Instant::now())));
+                };
+                // A write that fails after its commit shows as a peer that stays stale.
                 let _ = busy.guarded_write(id, commit).await;
+                longest = longest.max(committed.unwrap_or_else(Instant::now) - began);
                 sleep(Duration::from_millis(500)).await;
             }
+            longest
         });
         Ok(Self { stop, writer, peer })
     }
 
-    /// The longest time after a commit at which a read began and gave an older version.
+    /// The longest time after a commit at which a read began and gave an older version, or that a
+    /// write waited to commit. Without the second, a writer that is stuck would look perfect.
     pub async fn longest_staleness(self) -> Result<Duration> {
         self.stop.store(true, SeqCst);
-        let longest = self.peer.await?;
-        self.writer.abort();
-        longest
+        Ok(self.peer.await??.max(self.writer.await?))
     }
 }
