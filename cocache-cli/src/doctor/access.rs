@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cocache_core::{Backend, ErrorKind, Token};
 use cocache_redis::{
-    __admin::{Master, TIMEOUT},
+    __admin::{CLEAR_CHANNEL, Master, PROBE_PREFIX, TIMEOUT},
     Redis,
 };
 
@@ -20,7 +20,7 @@ const TOO_SLOW: Duration = Duration::from_millis(250);
 pub async fn scripts(redis: &Redis) -> Finding {
     let (store, token) = (Backend::<String>::store(redis), Token(fastrand::u128(..)));
     let store = store.self_timed(TIMEOUT).unwrap_or(store);
-    let key = format!("cocache::probe:{token}");
+    let key = format!("{PROBE_PREFIX}{token}");
     let tried =
         async { store.lease(&key, token, TIMEOUT).await.and(store.release(&key, token).await) };
     match tried.await {
@@ -72,7 +72,7 @@ pub async fn rights(master: &Master, namespace: &str, has_journals: bool) -> Res
 /// On the channel of `cache`, or else on the one for clears.
 pub async fn event(master: &Master, cache: Option<&str>, namespace: &str) -> Finding {
     let channel =
-        cache.map_or_else(|| "cocache:clear".to_owned(), |cache| format!("{namespace}{cache}"));
+        cache.map_or_else(|| CLEAR_CHANNEL.to_owned(), |cache| format!("{namespace}{cache}"));
     match master.echo(cache).await {
         Ok(took) => Check::Events.ok(format!("a test event on {channel} arrived in {took:.1?}")),
         Err(error) => {

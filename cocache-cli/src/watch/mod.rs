@@ -15,6 +15,7 @@ use anyhow::Result;
 use cocache_core::{
     Backend, CacheEvictedEvent, CacheEvictedSubscriber, ClientId, Error, NamedCache, WeakSubscriber,
 };
+use cocache_redis::__admin::{PROBE_PREFIX, TAG_PREFIX};
 use serde_json::json;
 use tokio::{sync::mpsc, time::sleep};
 
@@ -75,7 +76,7 @@ impl Watch {
         let prefix = self
             .cache
             .as_ref()
-            .map_or(Ok("cocache::tag:".to_owned()), |cache| deployment.prefix_of(cache))?;
+            .map_or(Ok(TAG_PREFIX.to_owned()), |cache| deployment.prefix_of(cache))?;
         let (stop, redis) = (signals::stop()?, deployment.connect().await?);
         let (sender, mut events) = mpsc::channel(BUFFER);
         let name = self.cache.clone().unwrap_or_default();
@@ -173,7 +174,7 @@ impl NamedCache for Listener {
 impl CacheEvictedSubscriber for Listener {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
         // Such as the test event of `doctor`.
-        if !event.key().starts_with("cocache::probe:") {
+        if !event.key().starts_with(PROBE_PREFIX) {
             self.send(Event::Evicted(event.clone()));
         }
     }

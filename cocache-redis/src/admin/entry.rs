@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cocache_api::{Error, Token};
 
-use super::{Admin, delivery};
+use super::{Admin, TAG_PREFIX, delivery};
 use crate::{
     format::record,
     store::script::Lua,
@@ -15,8 +15,6 @@ use crate::{
 static DESCRIBE: Lua =
     Lua::new(concat!(include_str!("../store/key.lua"), include_str!("describe.lua")));
 
-/// What the keys of tags start with.
-const TAG_PREFIX: &str = "cocache::tag:";
 /// More than a tag's token and its time take.
 const TOKEN_BYTES: usize = 64;
 

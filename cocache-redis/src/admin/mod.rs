@@ -28,6 +28,12 @@ use crate::{
 /// How long Redis may be silent. An operator is further away than a service, and more patient.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
+pub const CLEAR_CHANNEL: &str = crate::format::event::CLEAR_CHANNEL;
+/// What the keys of tags start with.
+pub const TAG_PREFIX: &str = "cocache::tag:";
+/// What the keys of a test lease or a test event start with. No entry is ever stored there.
+pub const PROBE_PREFIX: &str = "cocache::probe:";
+
 pub struct Admin(RedisStore<RawBytes>);
 
 impl Admin {
