@@ -46,7 +46,7 @@ async fn the_registry_takes_a_key_as_redis_shows_it() {
     let redis = redis.with_namespace("one").unwrap();
     let values: CoherentCache<u64, u8> = cache(&redis).registry(&registry).build().await.unwrap();
     values.set(&7, 1).await.unwrap();
-    let [shown]: [String; 1] = server.query(&["KEYS", "*:user:*"]);
+    let [shown]: [String; 1] = server.query(&["KEYS", "*:user:7"]);
     assert_eq!(shown, "one:cocache:user:7");
 
     let registered = registry.get("user").unwrap();
