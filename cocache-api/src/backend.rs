@@ -7,7 +7,7 @@ use crate::{CacheEvictedEventBus, DistributedCache};
 /// Caches of one name that are built on the same deployment must meet in the same store and hear
 /// each other on the bus. Closing one cache's store must leave the others working.
 #[diagnostic::on_unimplemented(
-    note = "a backend has to be able to store `{V}`: Redis's default JSON codec needs `Serialize` and `Deserialize`"
+    note = "a backend has to be able to store `{V}`: Redis's default JSON codec needs `#[derive(PartialEq, Serialize, Deserialize)]`"
 )]
 pub trait Backend<V> {
     /// The shared tier for one cache.

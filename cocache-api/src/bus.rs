@@ -84,6 +84,18 @@ impl PartialEq for WeakSubscriber {
 
 impl Eq for WeakSubscriber {}
 
+/// Who can hear a bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach<'a> {
+    /// The bus does not say.
+    Unknown,
+    /// No other process.
+    Process,
+    /// The clients of one deployment. The text has no secrets, and differs between deployments.
+    Deployment(&'a str),
+}
+
 /// Carries evictions to every instance of a cache.
 ///
 /// An implementor guarantees that **no event is lost silently**. A subscriber either gets every
@@ -146,5 +158,10 @@ pub trait CacheEvictedEventBus: Send + Sync {
     /// match this bus with a [`PublishingStore`](crate::PublishingStore).
     fn address(&self) -> Option<&str> {
         None
+    }
+
+    /// Who can hear it. That lets `build` refuse tags whose evictions other instances would miss.
+    fn reach(&self) -> Reach<'_> {
+        self.address().map_or(Reach::Unknown, Reach::Deployment)
     }
 }

@@ -15,9 +15,17 @@ impl<K, F: Fn(&K, &mut String) + Send + Sync> KeyConverter<K> for F {
 
 /// Knows keys that the source certainly lacks, and spares the shared tier and the source from them.
 ///
-/// The filter belongs to the application. **A key that it wrongly rules out reads as missing for as
-/// long as it does**, so add a new key on every instance before anyone can ask for it.
-pub trait KeyFilter<K>: Send + Sync {
-    /// `true` ends the read as missing. It must not block, and when in doubt it says `false`.
-    fn not_exist(&self, key: &K) -> bool;
+/// It holds the text of keys, without the cache's prefix. The cache keeps it true: it inserts what a
+/// listing gives, and each key that any instance writes. Calls come from several threads at once,
+/// and must not block.
+pub trait KeyFilter: Send + Sync {
+    /// `true` ends the read as missing. It says `false` for every key that has been inserted since
+    /// the last [`clear`](Self::clear), and when in doubt.
+    fn not_exist(&self, key: &str) -> bool;
+
+    /// Records that `key` may exist.
+    fn insert(&self, key: &str);
+
+    /// Forgets all keys, before a new listing. A filter that cannot forget may do nothing.
+    fn clear(&self);
 }

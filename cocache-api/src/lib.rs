@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | a shared tier | [`CacheStore`] and [`DistributedCache`] |
 //! | a journal in that shared tier | [`JournalStream`] |
+//! | a format for values | [`Codec`] |
 //! | a local tier | [`ClientSideCache`] |
 //! | a bus | [`CacheEvictedEventBus`] |
 //! | a shared tier and a bus as one | [`Backend`] |
@@ -22,6 +23,7 @@ pub mod __terms;
 mod backend;
 mod bus;
 mod cache;
+mod codec;
 mod error;
 mod event;
 mod join;
@@ -34,8 +36,9 @@ mod ttl;
 mod value;
 
 pub use backend::Backend;
-pub use bus::{CacheEvictedEventBus, CacheEvictedSubscriber, WeakSubscriber};
+pub use bus::{CacheEvictedEventBus, CacheEvictedSubscriber, Reach, WeakSubscriber};
 pub use cache::{Cache, CacheGetter, CacheSetter, NamedCache, WriteOutcome};
+pub use codec::{Codec, CodecExt, FieldDiff};
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvictedEvent, ClientId};
 pub use join::{JoinCache, JoinKeyExtractor, JoinValue};
@@ -47,9 +50,10 @@ pub use key::{KeyConverter, KeyFilter};
 pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
-    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, Marker, MarkerStore,
-    Metadata, Partition, PublishingStore, Record, RecordStore, RecordWrite, Seen, ServerState,
-    ServerStates, StoreWrite, Stored, TagToken, Token, TokenStore,
+    BuiltCaches, CacheIdentity, CacheStore, Capabilities, Claim, ClearCursor, DistributedCache,
+    Intent, IntentStore, Lookup, Marker, MarkerStore, Metadata, Partition, PublishingStore, Record,
+    RecordStore, RecordWrite, Seen, ServerState, ServerStates, SourceIdentity, StoreWrite, Stored,
+    TagToken, Token, TokenStore,
 };
 pub use ttl::TtlAt;
 pub use value::CacheValue;

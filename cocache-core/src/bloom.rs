@@ -1,24 +1,20 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::fmt;
 
 use cocache_api::{Error, KeyFilter};
 use fastbloom::AtomicBloomFilter;
 
-use crate::{CacheKey, key::with_buffer, settings::require};
+use crate::settings::require;
 
 /// Past this a filter would take more than a gigabyte.
 const MAX_BITS: u64 = 1 << 33;
 
 /// A [`KeyFilter`] that rules out every key that was never inserted, but for a few false positives.
-/// Clones share one filter.
-///
-/// **A key that it lacks reads as missing for good.** The filter lives in this process and nothing
-/// synchronises it: insert a new key on every instance before anyone can ask for it.
-pub struct BloomKeyFilter<K> {
-    bits: Arc<AtomicBloomFilter>,
-    key: PhantomData<fn(&K)>,
+/// See [`CacheBuilder::key_filter`](crate::CacheBuilder::key_filter).
+pub struct BloomKeyFilter {
+    bits: AtomicBloomFilter,
 }
 
-impl<K: CacheKey> BloomKeyFilter<K> {
+impl BloomKeyFilter {
     /// An empty filter that lets `false_positive_rate` of unknown keys through once it holds
     /// `expected_keys`.
     ///
@@ -34,35 +30,25 @@ impl<K: CacheKey> BloomKeyFilter<K> {
         let bits = fastbloom::optimal_size(expected_keys, false_positive_rate);
         require(bits as u64 <= MAX_BITS, "`expected_keys` would need a filter of more than 1 GiB")?;
         let bits = AtomicBloomFilter::with_num_bits(bits).expected_items(expected_keys);
-        Ok(Self { bits: Arc::new(bits), key: PhantomData })
-    }
-
-    /// Records that `key` may exist.
-    pub fn insert(&self, key: &K) {
-        with_text(key, |text| self.bits.insert(text));
+        Ok(Self { bits })
     }
 }
 
-impl<K: CacheKey> KeyFilter<K> for BloomKeyFilter<K> {
-    fn not_exist(&self, key: &K) -> bool {
-        !with_text(key, |text| self.bits.contains(text))
+impl KeyFilter for BloomKeyFilter {
+    fn not_exist(&self, key: &str) -> bool {
+        !self.bits.contains(key)
+    }
+
+    fn insert(&self, key: &str) {
+        self.bits.insert(key);
+    }
+
+    fn clear(&self) {
+        self.bits.clear();
     }
 }
 
-fn with_text(key: &impl CacheKey, work: impl FnOnce(&str) -> bool) -> bool {
-    with_buffer(|text| {
-        key.write_key(text);
-        work(text)
-    })
-}
-
-impl<K> Clone for BloomKeyFilter<K> {
-    fn clone(&self) -> Self {
-        Self { bits: Arc::clone(&self.bits), key: PhantomData }
-    }
-}
-
-impl<K> fmt::Debug for BloomKeyFilter<K> {
+impl fmt::Debug for BloomKeyFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BloomKeyFilter")
             .field("bits", &self.bits.num_bits())

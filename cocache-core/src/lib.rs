@@ -37,6 +37,7 @@ mod audit;
 mod backlog;
 mod bloom;
 mod bus;
+mod bypass;
 mod cache;
 mod clock;
 mod entropy;
@@ -58,6 +59,7 @@ mod tags;
 mod tasks;
 mod timeout;
 mod transaction;
+mod usage;
 mod write;
 mod write_behind;
 
@@ -109,17 +111,23 @@ pub use cocache_macros::CacheKey;
 /// | `compose` | runs its default body on the wrapper |
 /// | `forward`, or none | calls the inner value |
 ///
-/// A key is all the arguments but those in `skip(...)`, or `key = expression`; a write may have
-/// several. On any failure of the cache, a method calls through.
+/// A key is all the arguments but the database handles in `skip(...)`, or `key = expression`. A read
+/// has to `ignore(...)` any other argument that is not wholly in its key. A write may have several
+/// keys, and has to reach every read of its cache that it does not name in `leaves(...)`. On any failure
+/// of the cache, a method calls through.
 ///
-/// A write commits before it returns, or runs inside a [`transaction`] scope. `in_transaction`
-/// declares one that needs a scope, so that a call outside one is reported.
+/// A method that is given a transaction is safe, and works best inside a [`transaction`] scope.
+/// `in_transaction = condition` tells one whose argument's type does not show it.
+///
+/// A write's error may have committed, so its keys stay uncached for `fence_ttl`, and keys that only its
+/// `result` could name are cleared. `rolled_back = matches!(error, ...)` names errors that have not.
 ///
 /// `value = Vec<User>` gives a read a cache of its own, which a write reaches by the read's name:
 /// `key = ("list", team)`, or `clear = "list"`. With `by = result.id`, `get_many` returns a `Vec`.
 ///
 /// A read can also have a `ttl` of its own, a condition `unless` which it is not cached, and a load
-/// that is `detached` from its caller or `shared` by all callers, errors too.
+/// that is `detached` from its caller or `shared` by all callers, errors too. Under `grace`,
+/// `not_found = matches!(error, ...)` names the errors that mean "no such row".
 ///
 /// `tag = ("seller", id)` gives a read a [`Tag`], and makes a write evict it. A tag may use `result`,
 /// and may repeat: `tag = ("product", p.id) for p in result`.

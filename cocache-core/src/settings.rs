@@ -19,7 +19,12 @@ pub(crate) struct Settings {
     pub(crate) close_timeout: Duration,
     pub(crate) max_queued_evictions: usize,
     pub(crate) strict: bool,
-    pub(crate) clear_after_restore: bool,
+    /// `None` clears if the entries can be loaded again.
+    pub(crate) clear_after_restore: Option<bool>,
+    /// Whether the cache was built with the means to load its entries again.
+    pub(crate) has_source: bool,
+    /// Whether a change can be made elsewhere, so that a local copy may be late.
+    pub(crate) has_peers: bool,
     pub(crate) schema_version: Option<u32>,
     pub(crate) grace: Duration,
     pub(crate) soft_timeout: Option<Duration>,
@@ -45,7 +50,9 @@ impl Default for Settings {
             close_timeout: Duration::from_secs(5),
             max_queued_evictions: 100_000,
             strict: false,
-            clear_after_restore: false,
+            clear_after_restore: None,
+            has_source: true,
+            has_peers: true,
             schema_version: None,
             grace: Duration::ZERO,
             soft_timeout: None,
@@ -59,7 +66,12 @@ impl Default for Settings {
 impl Settings {
     /// Whether entries need more than a value and an expiry, even without tags.
     pub(crate) fn needs_records(&self) -> bool {
-        self.schema_version.is_some() || !self.grace.is_zero() || !self.refresh_ahead.is_zero()
+        self.schema_version.is_some() || self.keeps_old_entries()
+    }
+
+    /// Whether an entry can outlast the next load of its key: under grace, or during a refresh.
+    pub(crate) fn keeps_old_entries(&self) -> bool {
+        !self.grace.is_zero() || !self.refresh_ahead.is_zero()
     }
 
     /// The jitter for an entry that lives `ttl`.

@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["local", "shared", "bus"],
     &["expiry", "tasks", "transaction"],
     &["observe", "key", "settings", "entropy", "clock", "timeout", "sync", "observable"],
+    &["bypass", "usage"],
 ];
 
 fn layer(module: &str) -> usize {

@@ -42,19 +42,33 @@ pub(crate) struct CacheAttribute {
     /// `only_tags`, by which a write says that it has no key on purpose.
     pub(crate) only_tags: bool,
     pub(crate) loading: Loading,
-    /// The arguments that are no part of the key.
+    /// The database handles, which are no part of the key.
     pub(crate) skipped: Vec<Ident>,
+    /// Other arguments that are not in the key, or not wholly, since the result does not depend on them.
+    pub(crate) ignored: Vec<Ident>,
+    /// The reads whose entries a write does not change.
+    pub(crate) leaves: Vec<Ident>,
+    /// Whether a read's `error` means that there is no such value.
+    pub(crate) not_found: Option<Expr>,
+    /// Whether a write's `error` means that nothing was committed.
+    pub(crate) rolled_back: Option<Expr>,
     /// The type of a read that has a cache of its own.
     pub(crate) value: Option<Type>,
     /// Where a row of a batch has its id.
     pub(crate) by: Option<Expr>,
     /// The families whose caches a write clears. `None` stands for every cache of the repository.
     pub(crate) clears: Vec<Option<LitStr>>,
-    pub(crate) in_transaction: Option<Ident>,
+    pub(crate) in_transaction: Option<InTransaction>,
+}
+
+/// `in_transaction`, or `in_transaction = condition`.
+pub(crate) struct InTransaction {
+    pub(crate) word: Ident,
+    pub(crate) condition: Option<Expr>,
 }
 
 const ROLES: &str = "write `get`, `get_many(id in ids)`, `evict`, `put`, `clear`, `join(...)`, `forward` or `compose` first";
-const OPTIONS: &str = "only `key`, `skip(...)`, `tag`, `only_tags`, `value`, `by`, `ttl`, `unless`, `detached`, `shared`, `clear` and `in_transaction` can follow, each after a comma";
+const OPTIONS: &str = "only `key`, `skip(...)`, `ignore(...)`, `leaves(...)`, `tag`, `only_tags`, `value`, `by`, `ttl`, `unless`, `not_found`, `rolled_back`, `detached`, `shared`, `clear` and `in_transaction` can follow, each after a comma";
 
 impl Parse for CacheAttribute {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
@@ -98,6 +112,7 @@ impl CacheAttribute {
     pub(crate) fn new(word: Ident, role: Role) -> Self {
         let (keys, tags, only_tags, loading, skipped, value, by, clears, in_transaction) =
             Default::default();
+        let (ignored, leaves, not_found, rolled_back) = Default::default();
         Self {
             word,
             role,
@@ -106,6 +121,10 @@ impl CacheAttribute {
             only_tags,
             loading,
             skipped,
+            ignored,
+            leaves,
+            not_found,
+            rolled_back,
             value,
             by,
             clears,
@@ -119,7 +138,17 @@ impl CacheAttribute {
         let was_set = match option.to_string().as_str() {
             "value" => self.value.replace(equals().and_then(|_| input.parse())?).is_some(),
             "by" => self.by.replace(equals().and_then(|_| input.parse())?).is_some(),
-            "in_transaction" => self.in_transaction.replace(option.clone()).is_some(),
+            "not_found" => self.not_found.replace(equals().and_then(|_| input.parse())?).is_some(),
+            "rolled_back" => {
+                self.rolled_back.replace(equals().and_then(|_| input.parse())?).is_some()
+            }
+            "in_transaction" => {
+                let has_condition = input.parse::<Option<Token![=]>>()?.is_some();
+                let condition = has_condition.then(|| input.parse()).transpose()?;
+                self.in_transaction
+                    .replace(InTransaction { word: option.clone(), condition })
+                    .is_some()
+            }
             repeatable => {
                 match repeatable {
                     "key" => self.keys.push(equals().and_then(|_| input.parse())?),
@@ -128,6 +157,16 @@ impl CacheAttribute {
                     "skip" => {
                         let hint = "name the arguments that are no part of the key: `skip(tx)`";
                         self.skipped.extend(inside::<Names>(input, option, hint)?.0);
+                    }
+                    "ignore" => {
+                        let hint =
+                            "name the arguments that never change the result: `ignore(trace_id)`";
+                        self.ignored.extend(inside::<Names>(input, option, hint)?.0);
+                    }
+                    "leaves" => {
+                        let hint =
+                            "name the reads that this write never changes: `leaves(by_email)`";
+                        self.leaves.extend(inside::<Names>(input, option, hint)?.0);
                     }
                     "clear" if input.peek(Token![=]) => {
                         let hint = "name a family of keys in quotes: `clear = \"list\"`";

@@ -1,10 +1,19 @@
 //! How a wrapper is built: by its cache's own builder, or by one that holds a builder for each cache.
 
-use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
-use syn::{Generics, parse_quote};
+use std::collections::BTreeSet;
 
-use crate::{caches::Cache, forms::Form, wrapper::Wrapper};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Generics, parse_quote, spanned::Spanned};
+
+use crate::{
+    attribute::Role,
+    caches::Cache,
+    forms::Form,
+    method::Method,
+    paths::{has_word, replace_self},
+    wrapper::Wrapper,
+};
 
 impl Wrapper<'_> {
     pub(crate) fn builder(&self) -> TokenStream {
@@ -75,18 +84,61 @@ impl Wrapper<'_> {
     fn start(&self, cache: &Cache, wrap: &TokenStream) -> TokenStream {
         let (support, defaults, name) =
             (&self.support, &self.options.defaults, self.name_of(cache));
-        let have_tags = self.methods.iter().any(|method| !method.tags.is_empty());
-        let mut detached = self.methods.iter().filter(|method| method.loading.detached.is_some());
-        let detach = detached.clone().next().is_some();
-        let detach_here =
-            detached.any(|method| Cache::of(&self.caches, &method.keys[0]).field == cache.field);
-        let clear = self.methods.iter().any(|method| cache.is_cleared_by(method));
         let prefix = self.options.key_prefix.iter().map(|prefix| match &cache.family {
             Some(family) => format!("{}.{family}:", prefix.value().trim_end_matches(':')),
             None => prefix.value(),
         });
-        let methods = quote!(#support::Methods { have_tags: #have_tags, detach: #detach, detach_here: #detach_here, clear: #clear });
+        let methods = self.needs(cache);
         quote!(#support::builder(#name, #methods, #wrap) #(.key_prefix(#prefix))* #(#defaults)*)
+    }
+
+    /// An expression for what the methods need of `cache`, which `build` checks against its settings.
+    fn needs(&self, cache: &Cache) -> TokenStream {
+        let Self { core, support, .. } = self;
+        let is_here = |read: &&Method| Cache::of(&self.caches, &read.keys[0]).field == cache.field;
+        let reads = self.methods.iter().filter(|method| method.is_read());
+        let own_reads = reads.clone().filter(is_here);
+        let is_detached = |read: &Method| read.loading.detached.is_some();
+        let (detach, detach_here) =
+            (reads.clone().any(is_detached), own_reads.clone().any(is_detached));
+        let clear = self.methods.iter().any(|method| cache.is_cleared_by(method));
+        let have_families =
+            own_reads.clone().map(Method::family).collect::<BTreeSet<_>>().len() > 1;
+        let tags = self.methods.iter().flat_map(|method| &method.tags).map(|tag| {
+            let (kind, parts) = (&tag.kind, tag.value.parts.len());
+            quote!((#kind, #parts))
+        });
+        let inner = self.inner.clone().unwrap_or_else(|| quote!(()));
+        let source = if own_reads.clone().next().is_some() {
+            quote!(::core::option::Option::Some(#core::SourceIdentity::new::<Self, #inner>()))
+        } else {
+            quote!(::core::option::Option::None)
+        };
+        let untold =
+            own_reads.filter(|read| matches!(read.role, Role::Get) && read.not_found.is_none());
+        let unclear = untold.map(|read| {
+            let (cfgs, name, value) = (&read.cfgs, read.name().to_string(), &cache.value);
+            let output = replace_self(&read.output(), &inner);
+            let is_clear = if read.is_generic_in(&output) {
+                has_word(&output, "Option").into_token_stream()
+            } else {
+                quote_spanned!(output.span()=> <#output as #support::Read<#value>>::can_say_not_found())
+            };
+            quote!(#(#cfgs)* let unclear_read = if #is_clear { unclear_read } else { ::core::option::Option::Some(#name) };)
+        });
+        quote!({
+            let unclear_read = ::core::option::Option::None;
+            #(#unclear)*
+            #support::Methods {
+                tags: &[#(#tags),*],
+                detach: #detach,
+                detach_here: #detach_here,
+                clear: #clear,
+                have_families: #have_families,
+                unclear_read,
+                source: #source,
+            }
+        })
     }
 
     fn builder_of_several(&self, generics: &Generics) -> TokenStream {
@@ -130,6 +182,11 @@ impl Wrapper<'_> {
                     Self { #(#fields: self.#fields.registry(registry),)* ..self }
                 }
 
+                /// Says that every cache is meant to share its entries with another of its name.
+                pub fn another_instance(self) -> Self {
+                    Self { #(#fields: self.#fields.another_instance(),)* ..self }
+                }
+
                 /// Renames the repository. A family's cache is named `{name}.{family}`.
                 pub fn name(self, name: impl ::core::convert::Into<::std::string::String>) -> Self {
                     let name: ::std::string::String = name.into();
@@ -149,8 +206,12 @@ impl Wrapper<'_> {
                 ///
                 /// That of the first cache which cannot be built. The others are then closed.
                 pub async fn build(self) -> ::core::result::Result<#wrapper #arguments, #core::Error> {
-                    let (#(#fields),*) = #support::join!(#(self.#fields.build()),*);
-                    ::core::result::Result::Ok(#wrapper { inner: self.inner.into(), #(#fields: #fields?,)* marker: self.marker })
+                    match #support::join!(#(self.#fields.build()),*) {
+                        (#(::core::result::Result::Ok(#fields)),*) => {
+                            ::core::result::Result::Ok(#wrapper { inner: self.inner.into(), #(#fields,)* marker: self.marker })
+                        }
+                        (#(#fields),*) => ::core::result::Result::Err(#support::first_error([#(#support::abandon(#fields)),*])),
+                    }
                 }
             }
 

@@ -2,7 +2,33 @@
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, ExprLit, Ident, Lit, LitStr, spanned::Spanned};
+use syn::{Expr, ExprLit, Ident, Lit, LitStr, Member, Type, spanned::Spanned};
+
+/// Methods that give another spelling of their receiver, which reads and writes have to agree on.
+const NORMALISERS: &[&str] = &[
+    "to_ascii_lowercase",
+    "to_ascii_uppercase",
+    "to_lowercase",
+    "to_uppercase",
+    "trim",
+    "trim_end",
+    "trim_start",
+];
+/// Methods that give all of their receiver, in another type.
+const CONVERSIONS: &[&str] = &[
+    "as_deref",
+    "as_ref",
+    "as_str",
+    "borrow",
+    "clone",
+    "cloned",
+    "copied",
+    "into",
+    "join",
+    "to_owned",
+    "to_string",
+    "to_vec",
+];
 
 pub(crate) struct Key {
     pub(crate) parts: Vec<Expr>,
@@ -48,6 +74,13 @@ impl Key {
         self.parts.iter().find_map(|part| find_variable(part.to_token_stream(), name))
     }
 
+    /// Whether it uses the variable `name`, of the type `kind`, and not only fields or getters of it.
+    pub(crate) fn has_all_of(&self, name: &str, kind: &Type) -> bool {
+        // A newtype's one field is all of it, and a tuple's first is not.
+        let is_tuple = kind.to_token_stream().to_string().contains(',');
+        self.parts.iter().any(|part| uses_all_of(part.to_token_stream(), name, !is_tuple))
+    }
+
     pub(crate) fn text(&self) -> String {
         let parts: Vec<_> =
             self.parts.iter().map(|part| part.to_token_stream().to_string()).collect();
@@ -88,4 +121,54 @@ pub(crate) fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
             _ => None,
         }
     })
+}
+
+fn uses_all_of(tokens: TokenStream, name: &str, may_be_newtype: bool) -> bool {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let is_dot =
+        |at: usize| matches!(tokens.get(at), Some(TokenTree::Punct(it)) if it.as_char() == '.');
+    tokens.iter().enumerate().any(|(at, token)| match token {
+        TokenTree::Group(group) => uses_all_of(group.stream(), name, may_be_newtype),
+        TokenTree::Ident(ident) if ident == name && !(at > 0 && is_dot(at - 1)) => {
+            let member = tokens.get(at + 2).filter(|_| is_dot(at + 1)).map(ToString::to_string);
+            member.as_deref().is_none_or(|member| {
+                NORMALISERS.contains(&member)
+                    || CONVERSIONS.contains(&member)
+                    || (member == "0" && may_be_newtype)
+            })
+        }
+        _ => false,
+    })
+}
+
+/// What a part of a key is called: `id` for `id`, `&user.id` and `user.id.to_string()`.
+pub(crate) fn name_of(part: &Expr) -> Option<String> {
+    match part {
+        Expr::Path(path) => Some(path.path.get_ident()?.to_string().trim_start_matches('_').into()),
+        Expr::Field(field) => match &field.member {
+            Member::Named(name) => Some(name.to_string()),
+            Member::Unnamed(_) => name_of(&field.base),
+        },
+        Expr::MethodCall(call) => {
+            let method = call.method.to_string();
+            let keeps_all = NORMALISERS.contains(&&*method) || CONVERSIONS.contains(&&*method);
+            if keeps_all { name_of(&call.receiver) } else { Some(method) }
+        }
+        Expr::Paren(inner) => name_of(&inner.expr),
+        Expr::Reference(inner) => name_of(&inner.expr),
+        Expr::Unary(inner) => name_of(&inner.expr),
+        _ => None,
+    }
+}
+
+/// The methods in a part of a key that change its spelling.
+pub(crate) fn normalisers_in(part: &Expr) -> Vec<&'static str> {
+    let text = part.to_token_stream();
+    NORMALISERS.iter().copied().filter(|method| crate::paths::has_word(&text, method)).collect()
+}
+
+/// A pattern that binds the variable `name` for the user's `expression`, if that uses it.
+pub(crate) fn pattern_for(name: &str, expression: &Expr) -> TokenStream {
+    let variable = find_variable(expression.to_token_stream(), name);
+    variable.map_or_else(|| quote!(_), ToTokens::into_token_stream)
 }

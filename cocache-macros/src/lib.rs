@@ -41,6 +41,7 @@ pub fn cocache(options: TokenStream, item: TokenStream) -> TokenStream {
     let options = syn::parse::<Options>(options).map_err(|error| errors.push(error));
     if let Ok(options) = &options {
         if errors.is_empty() {
+            rules::order_like_reads(&mut methods, options);
             errors = rules::check(&form, options, &methods);
         }
         errors.extend(rules::check_options(&form, options, &methods));

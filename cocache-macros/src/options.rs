@@ -17,12 +17,14 @@ pub(crate) struct Options {
     pub(crate) defaults: Vec<TokenStream>,
     /// An option for which loads have to go on in the background.
     pub(crate) background: Option<Ident>,
+    /// A function that tells whether a `&mut` connection is inside a transaction.
+    pub(crate) in_transaction: Option<Expr>,
 }
 
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let (mut name, mut value, mut defaults, mut seen) = (None, None, Vec::new(), Vec::new());
-        let mut key_prefix = None;
+        let (mut key_prefix, mut in_transaction) = (None, None);
         let parser = syn::meta::parser(|meta| {
             let option = meta.path.require_ident()?.clone();
             if seen.contains(&option) {
@@ -32,6 +34,7 @@ impl Parse for Options {
                 "name" => name = Some(meta.value()?.parse()?),
                 "value" => value = Some(meta.value()?.parse()?),
                 "key_prefix" => key_prefix = Some(meta.value()?.parse()?),
+                "in_transaction" => in_transaction = Some(meta.value()?.parse()?),
                 "ttl" | "ttl_amplitude" | "missing_ttl" | "grace" | "soft_timeout" | "refresh_ahead" => {
                     let duration = duration(&meta)?;
                     defaults.push(quote!(.#option(#duration)));
@@ -41,7 +44,7 @@ impl Parse for Options {
                     defaults.push(quote!(.#option(#number)));
                 }
                 "local" => meta.parse_nested_meta(|meta| local(&meta).map(|call| defaults.push(call)))?,
-                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version` or `local(...)`, and set the rest on the builder")),
+                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version`, `in_transaction` or `local(...)`, and set the rest on the builder")),
             }
             seen.push(option);
             Ok(())
@@ -56,6 +59,7 @@ impl Parse for Options {
                 lacking("the cache needs the type of its values; add `value = User`")
             })?,
             defaults,
+            in_transaction,
             background: seen
                 .into_iter()
                 .find(|option| option == "soft_timeout" || option == "refresh_ahead"),

@@ -13,7 +13,7 @@ use crate::keys::{Key, find_variable};
 pub(crate) struct TagExpr {
     pub(crate) kind: LitStr,
     /// What follows the kind.
-    value: Key,
+    pub(crate) value: Key,
     /// The item and the collection after `for`.
     repeat: Option<(Ident, Expr)>,
 }

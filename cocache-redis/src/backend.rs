@@ -1,6 +1,7 @@
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
-use cocache_api::{Backend, CacheEvictedEventBus, DistributedCache, Error};
+use cocache_api::{Backend, BuiltCaches, CacheEvictedEventBus, DistributedCache, Error};
+use parking_lot::Mutex;
 
 use crate::{
     Codec, Json, RedisConfig,
@@ -21,6 +22,8 @@ pub struct Redis<C = Json> {
     format: ValueFormat<C>,
     leases: bool,
     markers: bool,
+    /// By namespace.
+    built: Arc<Mutex<HashMap<Namespace, Arc<BuiltCaches>>>>,
 }
 
 impl Redis {
@@ -56,8 +59,9 @@ impl Redis {
             codec: Arc::new(Json),
             sentinel: b"_nil_".as_slice().into(),
             max_size: 16 << 20,
+            is_lenient: false,
         };
-        Ok(Self { bus, reader, format, leases: true, markers: true })
+        Ok(Self { bus, reader, format, leases: true, markers: true, built: Arc::default() })
     }
 }
 
@@ -65,14 +69,21 @@ impl<C> Redis<C> {
     /// The same connections with another codec.
     #[must_use]
     pub fn with_codec<D>(&self, codec: D) -> Redis<D> {
-        let Self { bus, reader, format: ValueFormat { sentinel, max_size, .. }, leases, markers } =
-            self.clone();
+        let Self {
+            bus,
+            reader,
+            format: ValueFormat { sentinel, max_size, is_lenient, .. },
+            leases,
+            markers,
+            built,
+        } = self.clone();
         Redis {
             bus,
             reader,
-            format: ValueFormat { codec: Arc::new(codec), sentinel, max_size },
+            format: ValueFormat { codec: Arc::new(codec), sentinel, max_size, is_lenient },
             leases,
             markers,
+            built,
         }
     }
 
@@ -130,7 +141,8 @@ impl<C> Redis<C> {
             markers: self.markers,
             timeout,
             namespace: self.bus.namespace.clone(),
-            bus_address: self.bus.address.clone(),
+            bus_address: self.bus.master().cloned(),
+            built: Arc::clone(self.built.lock().entry(self.bus.namespace.clone()).or_default()),
         }
     }
 }
@@ -153,6 +165,7 @@ impl<C> Clone for Redis<C> {
             format: self.format.clone(),
             leases: self.leases,
             markers: self.markers,
+            built: Arc::clone(&self.built),
         }
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use cocache_api::{BoxError, BoxFuture, Error};
 
@@ -25,9 +25,8 @@ pub(crate) struct Heartbeat {
     pub(crate) deadline: Duration,
 }
 
-/// A closure would otherwise make `RedisConfig` lose `UnwindSafe`, on which users can rely.
-pub(crate) type CredentialsCallback = Arc<AssertUnwindSafe<Box<Login>>>;
-type Login = dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + Send + Sync;
+pub(crate) type CredentialsCallback =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + Send + Sync>;
 
 /// All in PEM.
 #[cfg(feature = "tls-no-provider")]
@@ -108,11 +107,11 @@ impl RedisConfig {
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let callback: Box<Login> = Box::new(move || {
+        let callback: CredentialsCallback = Arc::new(move || {
             let login = login();
             Box::pin(async move { login.await.map_err(Into::into) })
         });
-        Self { credentials: Some(Arc::new(AssertUnwindSafe(callback))), ..self }
+        Self { credentials: Some(callback), ..self }
     }
 
     /// Trusts the certificate authorities in `pem` instead of the system's.
@@ -187,17 +186,5 @@ impl fmt::Debug for RedisConfig {
             Deployment::Cluster(_) => "cluster",
         };
         f.debug_struct("RedisConfig").field("deployment", &deployment).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// It fails by not compiling.
-    #[test]
-    fn a_config_can_cross_a_catch_unwind() {
-        fn crosses<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
-        crosses::<RedisConfig>();
     }
 }

@@ -34,12 +34,14 @@ mod store;
 mod topology;
 mod wire;
 
+pub use cocache_api::{Codec, CodecExt};
+
 #[cfg(feature = "bincode")]
 pub use crate::codec::Bincode;
 #[cfg(feature = "compression")]
 pub use crate::codec::Compressed;
 pub use crate::{
     backend::Redis,
-    codec::{Codec, Json, RawBytes, Text},
+    codec::{Json, RawBytes, Text, Unchecked},
     config::{Credentials, RedisConfig},
 };

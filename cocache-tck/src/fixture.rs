@@ -18,6 +18,8 @@ pub enum Capability {
     Deafen,
     /// The store keeps markers, by which a cache notices a restart from a snapshot.
     Markers,
+    /// The store keeps intents, which make a clear safe against a crash.
+    Intents,
 }
 
 /// Makes the store under test. Each case starts its own fixture, and drops it at the end.

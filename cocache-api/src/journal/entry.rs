@@ -12,6 +12,8 @@ pub struct JournalEntry<V> {
     pub version: u32,
     /// The update, or why it cannot be decoded.
     pub update: Result<Arc<V>, Error>,
+    /// Whether the stored update has a field that `update` lacks, as one from a newer release may.
+    pub has_unknown_fields: bool,
     /// For a dead letter, why it is one.
     pub reason: Option<String>,
 }
@@ -19,7 +21,7 @@ pub struct JournalEntry<V> {
 impl<V> JournalEntry<V> {
     /// One without a reason.
     pub fn new(position: Position, version: u32, update: Result<Arc<V>, Error>) -> Self {
-        Self { position, version, update, reason: None }
+        Self { position, version, update, has_unknown_fields: false, reason: None }
     }
 }
 

@@ -1,9 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    BoxFuture, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error, ErrorKind,
-    JournalStream, Lookup, MarkerStore, Partition, PublishingStore, RecordStore, StoreWrite,
-    StreamId, Token, TokenStore,
+    BoxFuture, BuiltCaches, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error,
+    ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition, PublishingStore,
+    RecordStore, StoreWrite, StreamId, Token, TokenStore,
 };
 
 /// The shared tier of a cache.
@@ -44,6 +44,13 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
         None
     }
 
+    /// This store, as one that reads with [`decode_lenient`](crate::CodecExt::decode_lenient). A
+    /// cache that cannot load reads through that one, since a miss would lose the only copy of a
+    /// value that is most likely whole.
+    fn lenient(&self) -> Option<Arc<dyn DistributedCache<V>>> {
+        None
+    }
+
     /// This store, if it can publish an event along with a write. The answer never changes.
     fn publishing(&self) -> Option<&dyn PublishingStore<V>> {
         None
@@ -65,6 +72,17 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
         None
     }
 
+    /// This store, if it can keep the clears that writers intend. The answer never changes.
+    fn intents(&self) -> Option<&dyn IntentStore> {
+        None
+    }
+
+    /// One list for all stores that share this one's connection and keys. Without it, `build` cannot
+    /// refuse two caches that would mix their entries.
+    fn built_caches(&self) -> Option<Arc<BuiltCaches>> {
+        None
+    }
+
     /// One stream of a journal, if this store can keep journals. It must not block.
     fn journal(&self, stream: StreamId) -> Option<Arc<dyn JournalStream<V>>>
     where
@@ -72,6 +90,18 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
     {
         let _ = stream;
         None
+    }
+
+    /// Makes the entry under `key` expire after `ttl`, if it never would. It must not prolong a lease
+    /// or a fence. A store that cannot do that may evict the key instead, as it does by default.
+    fn expire<'s, 'k, 'f>(&'s self, key: &'k str, ttl: Duration) -> BoxFuture<'f, Result<(), Error>>
+    where
+        's: 'f,
+        'k: 'f,
+        Self: 'f,
+    {
+        let _ = ttl;
+        self.evict(key)
     }
 
     /// Puts a lease that lasts `ttl` under `key`, if the key holds nothing or something

@@ -1,7 +1,9 @@
 //! The shared tier.
 
+mod built;
 mod capabilities;
 mod distributed;
+mod intents;
 mod lease;
 mod markers;
 mod publishing;
@@ -9,8 +11,10 @@ mod records;
 mod tokens;
 mod write;
 
+pub use built::{BuiltCaches, CacheIdentity, SourceIdentity};
 pub use capabilities::{Capabilities, ClearCursor, Partition};
 pub use distributed::DistributedCache;
+pub use intents::{Intent, IntentStore};
 pub use lease::{Claim, Token};
 pub use markers::{Marker, MarkerStore, ServerState, ServerStates};
 pub use publishing::PublishingStore;

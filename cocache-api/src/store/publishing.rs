@@ -9,7 +9,7 @@ pub trait PublishingStore<V>: Send + Sync {
     fn bus_address(&self) -> &str;
 
     /// As [`write_many`](crate::DistributedCache::write_many), and publishes an event for each
-    /// write that is applied, never before it. The writes include no fill and no release.
+    /// write that is applied, never before it. The writes include no fill, no release and no expire.
     ///
     /// Each answer says whether the event was published. If not, the cache publishes it.
     fn write_and_publish<'s, 'k, 'n, 'p, 'f>(

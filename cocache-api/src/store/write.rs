@@ -10,6 +10,8 @@ pub enum StoreWrite<V> {
     Set(CacheValue<V>),
     /// [`CacheStore::evict`](crate::CacheStore::evict).
     Evict,
+    /// [`DistributedCache::expire`], with its `ttl`.
+    Expire(Duration),
     /// [`DistributedCache::fill`].
     Fill(Token, CacheValue<V>),
     /// [`DistributedCache::release`].
@@ -40,6 +42,7 @@ impl<V: Send + Sync> StoreWrite<V> {
         match self {
             Self::Set(entry) => store.set(key, entry).await?,
             Self::Evict => store.evict(key).await?,
+            Self::Expire(ttl) => store.expire(key, ttl).await?,
             Self::Fill(token, entry) => return store.fill(key, token, entry).await,
             Self::Release(token) => store.release(key, token).await?,
             Self::Fence(token, ttl) => store.fence(key, token, ttl).await?,
@@ -64,6 +67,7 @@ impl<V> Clone for StoreWrite<V> {
         match self {
             Self::Set(entry) => Self::Set(entry.clone()),
             Self::Evict => Self::Evict,
+            Self::Expire(ttl) => Self::Expire(*ttl),
             Self::Fill(token, entry) => Self::Fill(*token, entry.clone()),
             Self::Release(token) => Self::Release(*token),
             Self::Fence(token, ttl) => Self::Fence(*token, *ttl),

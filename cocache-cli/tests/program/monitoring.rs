@@ -12,16 +12,6 @@ const DASHBOARD: &str = include_str!("../../../monitoring/dashboard.json");
 const ALERTS: &str = include_str!("../../../monitoring/alerts.yml");
 const MANUAL: &str = include_str!("../../../docs/operations.md");
 
-/// What the first release exported.
-const RELEASED: &str = "
-    cocache_local_hits_total cocache_shared_hits_total cocache_missing_hits_total
-    cocache_coalesced_reads_total cocache_filtered_reads_total cocache_source_loads_total
-    cocache_load_errors_total cocache_refused_fills_total cocache_decode_failures_total
-    cocache_uncacheable_values_total cocache_events_published_total cocache_events_received_total
-    cocache_resets_total cocache_queued_writes_total cocache_store_errors_total
-    cocache_bus_errors_total cocache_load_microseconds_total cocache_local_size
-    cocache_queued_evictions cocache_delayed_evictions cocache_degraded";
-
 fn series_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words
@@ -66,7 +56,7 @@ async fn every_series_that_is_named_is_exported_and_follows_the_conventions() {
     let page = scrape_everything().await;
     let samples = page.lines().filter(|line| !line.starts_with('#'));
     let exported: BTreeSet<_> = samples.filter_map(|line| Some(line.split_once('{')?.0)).collect();
-    for text in [DASHBOARD, ALERTS, MANUAL, RELEASED] {
+    for text in [DASHBOARD, ALERTS, MANUAL] {
         let named = series_in(text);
         let absent: Vec<_> = named.difference(&exported).collect();
         assert!(named.len() > 3 && absent.is_empty(), "not exported: {absent:?}");
@@ -80,9 +70,6 @@ async fn every_series_that_is_named_is_exported_and_follows_the_conventions() {
         assert_eq!(kind == "counter", name.ends_with("_total"), "{name} is a {kind}");
         let has_odd_unit =
             ["milli", "micro", "nano", "_ms", "_size"].iter().any(|unit| name.contains(unit));
-        assert!(
-            !has_odd_unit || series_in(RELEASED).contains(name),
-            "{name} is not in a base unit"
-        );
+        assert!(!has_odd_unit, "{name} is not in a base unit");
     }
 }

@@ -1,7 +1,8 @@
-//! The evictions that this instance still owes: failed, timed, and repeated after a failover.
+//! The evictions that this instance still owes: failed, timed, in doubt, and repeated after a failover.
 //!
 //! The backlog only keeps them. `write::Retrier` sends them.
 
+mod doubts;
 mod queue;
 mod recent;
 mod timer;
@@ -17,19 +18,32 @@ use std::{
 use cocache_api::WriteOutcome;
 
 pub(crate) use self::{
+    doubts::{Doubts, Schedule},
     queue::RetryQueue,
-    recent::{REPEAT_WINDOW, RecentChanges},
-    timer::{Due, Timer},
+    recent::{REPEAT_WINDOW, RecentChanges, Repeat},
+    timer::Timer,
 };
-use crate::{key::StorageKey, observe::Monitor};
+use crate::{clock::Clock, key::StorageKey, observe::Monitor};
+
+/// What is to be evicted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Eviction {
+    Key(StorageKey),
+    /// Every storage key that starts with this.
+    Prefix(StorageKey),
+}
 
 pub(crate) struct Backlog {
     /// Evictions that the store or the bus did not take.
     pub(crate) queue: RetryQueue,
     /// Evictions that are due later.
     pub(crate) timer: Timer,
+    /// Writes whose commit may still arrive.
+    pub(crate) doubts: Doubts,
     /// Changes that a new master may not have seen.
     pub(crate) recent: RecentChanges,
+    /// The cache's prefix.
+    everything: StorageKey,
     failovers: AtomicU64,
     /// Whether a queued clear was given up, and its stale entries left to expire.
     clear_given_up: AtomicBool,
@@ -38,12 +52,14 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    /// The queue and the list of recent changes each hold up to `limit` keys.
-    pub(crate) fn new(limit: usize, monitor: Arc<Monitor>) -> Self {
+    /// `limit` bounds the keys in the queue and among the recent changes.
+    pub(crate) fn new(prefix: &str, limit: usize, clock: Clock, monitor: Arc<Monitor>) -> Self {
         Self {
             queue: RetryQueue::new(limit),
             timer: Timer::default(),
-            recent: RecentChanges::new(limit),
+            doubts: Doubts::default(),
+            recent: RecentChanges::new(limit, clock),
+            everything: prefix.into(),
             failovers: AtomicU64::new(0),
             clear_given_up: AtomicBool::new(false),
             retries_stopped: AtomicBool::new(false),
@@ -51,32 +67,39 @@ impl Backlog {
         }
     }
 
-    /// Queues evictions. If they do not all fit, it queues a clear of the whole cache.
+    /// Queues evictions. If the queue has no room, it queues a clear of the whole cache.
     pub(crate) fn evict_soon(&self, keys: &[StorageKey]) {
         if !keys.is_empty() && !self.queue.offer(keys) {
-            self.queue.push_clear();
+            self.queue.push_clear(&self.everything);
             self.monitor.overflowed();
         }
     }
 
     pub(crate) fn evict_after(&self, keys: impl IntoIterator<Item = StorageKey>, delay: Duration) {
-        self.timer.add(keys.into_iter().map(Due::Key), delay);
+        self.timer.add(keys.into_iter().map(Eviction::Key), delay);
     }
 
-    pub(crate) fn clear_after(&self, delay: Duration) {
-        self.timer.add([Due::Everything], delay);
-    }
-
-    /// Queues the recent changes again, for a new master that may lack them.
-    pub(crate) fn repeat_recent_changes(&self) {
-        // Keys that do not fit are left out. Clearing instead would turn every failover of a busy
-        // cache into a stampede on the source.
-        let (keys, cleared) = self.recent.changes();
-        self.queue.offer(&keys);
-        if cleared {
-            self.queue.push_clear();
+    /// The changes that a new master may lack. If some have been forgotten, a clear of the whole
+    /// cache stands for them, unless that would destroy `only_copies`.
+    pub(crate) fn repeats(&self, only_copies: bool) -> Vec<Repeat> {
+        let (mut repeats, forgotten) = self.recent.changes();
+        match forgotten {
+            Some(_) if only_copies => tracing::warn!(
+                cache = &**self.monitor.name(),
+                "the store's master has changed after more than `max_queued_evictions` changes in 30 s: if it lost the earliest of them, their old values are back"
+            ),
+            Some(number) => {
+                let eviction = Eviction::Prefix(Arc::clone(&self.everything));
+                repeats.push(Repeat { eviction, number });
+            }
+            None => {}
         }
-        // Counted last, so that a reader either finds its key in the queue or sees the count move.
+        repeats
+    }
+
+    /// Call it after the repeats are queued, so that a reader either finds its key in the queue or
+    /// sees the count move.
+    pub(crate) fn count_failover(&self) {
         self.failovers.fetch_add(1, SeqCst);
     }
 
@@ -93,7 +116,7 @@ impl Backlog {
     pub(crate) fn note_longer_ttl(&self) -> bool {
         let given_up = self.clear_given_up.load(SeqCst);
         if given_up {
-            self.queue.push_clear();
+            self.queue.push_clear(&self.everything);
         }
         given_up
     }
@@ -103,8 +126,12 @@ impl Backlog {
         self.retries_stopped.store(true, SeqCst);
     }
 
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.retries_stopped.load(SeqCst)
+    }
+
     /// The outcome of a change that has gone into the queue.
     pub(crate) fn queued_outcome(&self) -> WriteOutcome {
-        if self.retries_stopped.load(SeqCst) { WriteOutcome::Lost } else { WriteOutcome::Queued }
+        if self.has_stopped() { WriteOutcome::Lost } else { WriteOutcome::Queued }
     }
 }

@@ -1,15 +1,25 @@
 //! Changes that could not be stored or published wait here as evictions, in bounded memory.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
+use super::Eviction;
 use crate::key::StorageKey;
+
+/// A queue that overflows ends in a clear of the whole cache, which is too much to pay for one large
+/// batch that met a short pause. So it may be past its limit for this long, and by this factor.
+const BURST_TIME: Duration = Duration::from_secs(5);
+const BURST_FACTOR: usize = 10;
 
 /// Says when something was queued. A retry settles only what was queued before it began.
 type Generation = u64;
@@ -25,8 +35,10 @@ pub(crate) struct RetryQueue {
 #[derive(Default)]
 struct State {
     keys: HashMap<StorageKey, Generation>,
-    /// A clear of the whole cache, and when it was queued. Until it is sent, any key may be stale.
-    clear: Option<(Generation, Instant)>,
+    /// Clears by their prefixes, and when each was queued.
+    clears: BTreeMap<StorageKey, (Generation, Instant)>,
+    /// Since when the keys have been at the limit or past it.
+    full_since: Option<Instant>,
     generation: Generation,
 }
 
@@ -34,6 +46,16 @@ impl State {
     fn next_generation(&mut self) -> Generation {
         self.generation += 1;
         self.generation
+    }
+
+    fn push_key(&mut self, key: &StorageKey) {
+        let generation = self.next_generation();
+        self.keys.insert(Arc::clone(key), generation);
+    }
+
+    fn push_clear(&mut self, prefix: &StorageKey) {
+        let generation = self.next_generation();
+        self.clears.insert(Arc::clone(prefix), (generation, Instant::now()));
     }
 }
 
@@ -59,18 +81,24 @@ impl RetryQueue {
     pub(crate) fn covers(&self, key: &str) -> bool {
         !self.is_empty() && {
             let state = self.state.lock();
-            state.clear.is_some() || state.keys.contains_key(key)
+            state.keys.contains_key(key)
+                || state.clears.keys().any(|prefix| key.starts_with(&**prefix))
         }
     }
 
-    /// Adds as many of `keys` as there is room for. Returns whether that was all of them.
+    pub(crate) fn is_full(&self) -> bool {
+        !self.is_empty() && self.state.lock().full_since.is_some()
+    }
+
+    /// Adds `keys`, or only renews those that it has if there is no room. Returns whether it has all.
     pub(crate) fn offer(&self, keys: &[StorageKey]) -> bool {
         self.edit(|state| {
+            let has_room = state.full_since.is_none_or(|since| since.elapsed() < BURST_TIME)
+                && state.keys.len() < self.limit.saturating_mul(BURST_FACTOR);
             let mut all_fit = true;
             for key in keys {
-                let generation = state.next_generation();
-                if state.keys.len() < self.limit || state.keys.contains_key(key) {
-                    state.keys.insert(Arc::clone(key), generation);
+                if has_room || state.keys.contains_key(key) {
+                    state.push_key(key);
                 } else {
                     all_fit = false;
                 }
@@ -79,18 +107,31 @@ impl RetryQueue {
         })
     }
 
-    pub(crate) fn push_clear(&self) {
-        self.edit(|state| state.clear = Some((state.next_generation(), Instant::now())));
+    pub(crate) fn push_clear(&self, prefix: &StorageKey) {
+        self.edit(|state| state.push_clear(prefix));
+    }
+
+    /// Adds evictions whatever the limit, for a caller whose own memory is bounded.
+    pub(crate) fn push_all(&self, evictions: impl IntoIterator<Item = Eviction>) {
+        self.edit(|state| {
+            for eviction in evictions {
+                match eviction {
+                    Eviction::Key(key) => state.push_key(&key),
+                    Eviction::Prefix(prefix) => state.push_clear(&prefix),
+                }
+            }
+        });
     }
 
     /// What is left, oldest first, and whether a clear is.
     pub(crate) fn remains(&self) -> (Vec<StorageKey>, bool) {
         let keys = self.oldest_first().into_iter().map(|(key, _)| key).collect();
-        (keys, self.clear_queued_at().is_some())
+        (keys, !self.clears().is_empty())
     }
 
-    pub(crate) fn clear_queued_at(&self) -> Option<Instant> {
-        self.state.lock().clear.map(|(_, at)| at)
+    /// The prefix of each clear, and when it was queued.
+    pub(crate) fn clears(&self) -> Vec<(StorageKey, Instant)> {
+        self.state.lock().clears.iter().map(|(prefix, (_, at))| (Arc::clone(prefix), *at)).collect()
     }
 
     /// The generation of the latest thing that was queued.
@@ -128,18 +169,22 @@ impl RetryQueue {
         })
     }
 
-    /// Removes a clear that was queued `up_to` that generation, and optionally the keys that were.
-    pub(crate) fn settle_clear(&self, up_to: Generation, keys_too: bool) {
+    /// Removes the clears within `prefix` that were queued `up_to` that generation, and optionally
+    /// the keys that were.
+    pub(crate) fn settle_clear(&self, prefix: &str, up_to: Generation, keys_too: bool) {
+        let stays = |key: &str, generation| generation > up_to || !key.starts_with(prefix);
         self.edit(|state| {
-            state.clear = state.clear.filter(|(generation, _)| *generation > up_to);
-            state.keys.retain(|_, generation| !keys_too || *generation > up_to);
+            state.clears.retain(|other, (generation, _)| stays(other, *generation));
+            state.keys.retain(|key, generation| !keys_too || stays(key, *generation));
         });
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = edit(&mut state);
-        let occupied = state.clear.is_some() || !state.keys.is_empty();
+        let is_full = state.keys.len() >= self.limit;
+        state.full_since = is_full.then(|| state.full_since.unwrap_or_else(Instant::now));
+        let occupied = !state.clears.is_empty() || !state.keys.is_empty();
         self.occupied.store(occupied, SeqCst);
         if occupied {
             self.queued.notify_one();

@@ -1,24 +1,55 @@
 //! The latest changes, which a new master may not have seen.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
+use cocache_api::TtlAt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::key::StorageKey;
+use super::Eviction;
+use crate::clock::Clock;
 
 /// How far back changes are repeated.
 pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(30);
 
+/// The number of a change that the store has not acknowledged. No receipt reaches it.
+const UNACKNOWLEDGED: u64 = u64::MAX;
+
+/// An eviction that stands for a recent change.
+pub(crate) struct Repeat {
+    pub(crate) eviction: Eviction,
+    /// Changes are numbered in the order in which the store has acknowledged them.
+    pub(crate) number: u64,
+}
+
+/// What one request has changed.
+pub(crate) struct Change {
+    at: Instant,
+    evictions: Vec<Eviction>,
+    number: AtomicU64,
+}
+
 pub(crate) struct RecentChanges {
     log: Mutex<Log>,
     limit: usize,
+    clock: Clock,
 }
 
 #[derive(Default)]
 struct Log {
-    keys: VecDeque<(Instant, StorageKey)>,
-    clear: Option<Instant>,
+    changes: VecDeque<Arc<Change>>,
+    /// How many evictions those have.
+    size: usize,
+    /// The time and the highest number of the changes that were dropped for room.
+    forgotten: Option<(Instant, u64)>,
+    last_number: u64,
     /// The window stands still during an outage. What a dead master never replicated is what it
     /// took last, and electing the next one can take longer than the window.
     outage: Option<Instant>,
@@ -28,28 +59,50 @@ impl Log {
     fn is_recent(&self, at: Instant, now: Instant) -> bool {
         self.outage.unwrap_or(now).duration_since(at) <= REPEAT_WINDOW
     }
+
+    fn forgotten(&self, now: Instant) -> Option<u64> {
+        self.forgotten.filter(|(at, _)| self.is_recent(*at, now)).map(|(_, number)| number)
+    }
 }
 
 impl RecentChanges {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { log: Mutex::default(), limit }
+    pub(super) fn new(limit: usize, clock: Clock) -> Self {
+        Self { log: Mutex::default(), limit, clock }
     }
 
-    pub(crate) fn note<'k>(&self, changed: impl Iterator<Item = &'k StorageKey>) {
-        let mut log = self.log.lock();
-        let now = Instant::now();
-        for key in changed {
-            while log.keys.len() >= self.limit
-                || log.keys.front().is_some_and(|(at, _)| !log.is_recent(*at, now))
-            {
-                log.keys.pop_front();
+    /// Call it before the request is sent, so that a failover in between cannot miss it.
+    pub(crate) fn note(&self, evictions: Vec<Eviction>) -> Arc<Change> {
+        let (mut log, now) = (self.log.lock(), Instant::now());
+        log.size += evictions.len();
+        while let Some(oldest) = log.changes.front().cloned() {
+            if log.is_recent(oldest.at, now) {
+                if log.size <= self.limit {
+                    break;
+                }
+                let number = oldest.number.load(SeqCst).max(log.forgotten(now).unwrap_or(0));
+                log.forgotten = Some((oldest.at, number));
             }
-            log.keys.push_back((now, Arc::clone(key)));
+            log.size -= oldest.evictions.len();
+            log.changes.pop_front();
         }
+        let change = Arc::new(Change { at: now, evictions, number: UNACKNOWLEDGED.into() });
+        if !change.evictions.is_empty() {
+            log.changes.push_back(Arc::clone(&change));
+        }
+        change
     }
 
-    pub(crate) fn note_clear(&self) {
-        self.log.lock().clear = Some(Instant::now());
+    /// Numbers a change that the store has taken whole. The numbers follow the date in ms, so that
+    /// a receipt can keep one as its time.
+    pub(crate) fn acknowledge(&self, change: &Change) -> u64 {
+        let (date, mut log) = (TtlAt::from(self.clock.now()).epoch_millis(), self.log.lock());
+        log.last_number = date.max(log.last_number + 1);
+        change.number.store(log.last_number, SeqCst);
+        log.last_number
+    }
+
+    pub(crate) fn last_number(&self) -> u64 {
+        self.log.lock().last_number
     }
 
     pub(crate) fn outage_began(&self) {
@@ -60,14 +113,16 @@ impl RecentChanges {
         self.log.lock().outage = None;
     }
 
-    /// The keys, newest first since those are the likeliest to be lost, and whether there was a clear.
-    pub(crate) fn changes(&self) -> (Vec<StorageKey>, bool) {
-        let (log, now) = (self.log.lock(), Instant::now());
-        let keys = log.keys.iter().rev().take_while(|(at, _)| log.is_recent(*at, now));
-        (
-            keys.map(|(_, key)| Arc::clone(key)).collect(),
-            log.clear.is_some_and(|at| log.is_recent(at, now)),
-        )
+    /// The changes, newest first since those are the likeliest to be lost, and the highest number
+    /// among any that were dropped for room.
+    pub(super) fn changes(&self) -> (Vec<Repeat>, Option<u64>) {
+        let (log, now, mut repeats) = (self.log.lock(), Instant::now(), Vec::new());
+        for change in log.changes.iter().rev().take_while(|change| log.is_recent(change.at, now)) {
+            let number = change.number.load(SeqCst);
+            let repeat = |eviction: &Eviction| Repeat { eviction: eviction.clone(), number };
+            repeats.extend(change.evictions.iter().map(repeat));
+        }
+        (repeats, log.forgotten(now))
     }
 }
 
@@ -76,9 +131,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_newest_keys_are_kept() {
-        let recent = RecentChanges::new(2);
-        recent.note(["a", "b", "c"].map(StorageKey::from).iter());
-        assert_eq!(recent.changes().0, ["c", "b"].map(StorageKey::from));
+    fn only_the_newest_keys_are_kept_and_the_others_are_known_to_be_forgotten() {
+        let recent = RecentChanges::new(2, Clock::SYSTEM);
+        let [a, b, c] = ["a", "b", "c"].map(|key| Eviction::Key(key.into()));
+        let first = recent.acknowledge(&recent.note(vec![a]));
+        recent.note(vec![b.clone()]);
+        assert_eq!(recent.changes().1, None);
+
+        recent.note(vec![c.clone()]);
+        let (repeats, forgotten) = recent.changes();
+        assert!(repeats.into_iter().map(|repeat| repeat.eviction).eq([c, b]));
+        assert_eq!(forgotten, Some(first));
     }
 }

@@ -13,18 +13,12 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{clock::later, key::StorageKey};
-
-/// What is to be evicted.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Due {
-    Key(StorageKey),
-    Everything,
-}
+use super::Eviction;
+use crate::clock::later;
 
 #[derive(Default)]
 pub(crate) struct Timer {
-    due: Mutex<BinaryHeap<Reverse<(Instant, Due)>>>,
+    due: Mutex<BinaryHeap<Reverse<(Instant, Eviction)>>>,
     /// Signalled when a key is due before all the others.
     sooner: Notify,
     stopped: AtomicBool,
@@ -35,7 +29,7 @@ impl Timer {
         self.due.lock().len()
     }
 
-    pub(super) fn add(&self, keys: impl IntoIterator<Item = Due>, delay: Duration) {
+    pub(crate) fn add(&self, keys: impl IntoIterator<Item = Eviction>, delay: Duration) {
         if self.stopped.load(SeqCst) {
             return;
         }
@@ -68,7 +62,7 @@ impl Timer {
     pub(crate) fn take_due<T>(
         &self,
         by: Option<Instant>,
-        begin: impl FnOnce(BTreeSet<Due>) -> T,
+        begin: impl FnOnce(BTreeSet<Eviction>) -> T,
     ) -> Option<T> {
         let mut due = self.due.lock();
         let mut keys = BTreeSet::new();

@@ -3,7 +3,7 @@ use std::{collections::HashMap, sync::Arc};
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, ClientId, Error, NamedCache,
-    WeakSubscriber,
+    Reach, WeakSubscriber,
 };
 use parking_lot::RwLock;
 
@@ -70,5 +70,9 @@ impl CacheEvictedEventBus for LocalBus {
             subscriber.on_cleared(publisher_id);
         }
         Ok(())
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach::Process
     }
 }

@@ -1,5 +1,7 @@
 use async_trait::async_trait;
-use cocache_api::{CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, WeakSubscriber};
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, Reach, WeakSubscriber,
+};
 
 /// A bus that never calls anyone.
 ///
@@ -21,5 +23,9 @@ impl CacheEvictedEventBus for NoOpBus {
 
     async fn publish_clear(&self, _: &str, _: &ClientId) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach::Process
     }
 }

@@ -4,9 +4,8 @@ use cocache_api::{CacheValue, Error};
 
 use super::{CoherentCache, read::Probe};
 use crate::{
-    AsKey,
+    AsKey, bypass,
     local::{Declared, Found, Provenance},
-    transaction,
 };
 
 /// An entry, with where it came from and how old it is.
@@ -61,7 +60,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             self.instance()
                 .local_find(text, &Declared::NOTHING, |hit| self.sample_local(text, hit, audit))
         };
-        let copy = if transaction::is_open() { None } else { self.with_bare_key(key, find) };
+        let copy = if bypass::is_on() { None } else { self.with_bare_key(key, find) };
         let found = match copy {
             Some(found) => Some(found),
             None => match self.probe_filter(key, &[])? {

@@ -16,7 +16,7 @@ mod write;
 
 use std::{fmt, sync::Arc};
 
-use cocache_api::{Error, KeyConverter, KeyFilter};
+use cocache_api::{Error, KeyConverter};
 
 #[cfg(feature = "serde")]
 pub use self::builder::CacheConfig;
@@ -30,7 +30,7 @@ pub use self::{
     registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
 };
 #[cfg(feature = "macros")]
-pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows};
+pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows, tagged::WriteThrough};
 use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,
@@ -60,7 +60,6 @@ pub struct CoherentCache<K, V: Send + Sync + 'static> {
 struct Inner<K, V: Send + Sync + 'static> {
     instance: Arc<Instance<V>>,
     format: KeyFormat<K>,
-    filter: Option<Box<dyn KeyFilter<K>>>,
     sources: Option<Arc<Sources<K, V>>>,
     carriers: Vec<Carrier<V>>,
     auditor: Option<Arc<Auditor<V>>>,
@@ -97,7 +96,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         name: impl Into<String>,
         converter: impl KeyConverter<K> + 'static,
     ) -> CacheBuilder<K, V> {
-        CacheBuilder::new(name.into(), KeyFormat::Custom(Box::new(converter)), |cache| cache)
+        CacheBuilder::new(name.into(), KeyFormat::Custom(Arc::new(converter)), |cache| cache)
     }
 
     /// What this instance has done, and how it is now.
@@ -115,6 +114,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// Lists the evictions that could not be delivered.
     pub async fn close(&self) -> Result<(), CloseError> {
+        self.instance().unlist();
         self.instance().close().await
     }
 

@@ -7,11 +7,11 @@ use super::CoherentCache;
 use crate::{
     AsKey,
     audit::Sample,
+    bypass,
     key::{Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
-    read::{Entries, Failure, KeyLoad, Load, Loads, Origin, Wanted},
-    transaction,
+    read::{Entries, Failure, KeyLoad, Load, Loads, Origin, Wanted, is_not_found},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -57,6 +57,14 @@ impl<E: std::error::Error> std::error::Error for LoadError<E> {
             Self::Cache(error) => error.source(),
         }
     }
+}
+
+/// What a read with a loader has come to.
+pub(crate) struct LoaderRead<V, E> {
+    pub(crate) value: Result<Option<Arc<V>>, LoadError<E>>,
+    /// The loader's error, if an old entry has answered in its place.
+    #[cfg_attr(not(feature = "macros"), expect(dead_code, reason = "only the macro needs it"))]
+    pub(crate) graced_error: Option<E>,
 }
 
 /// How far a read gets without waiting.
@@ -121,7 +129,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// The loader may borrow. It runs in this task with no timeout, and ends if this future is
     /// dropped. A waiting caller takes over with its own then, or after `load_timeout`. If it
     /// fails, only this caller gets the error: those who waited elect one more loader, and after
-    /// that each runs its own.
+    /// that each runs its own. Under `grace`, an [`io::ErrorKind::NotFound`](std::io::ErrorKind) is an
+    /// answer, for which no old entry stands in.
     ///
     /// # Errors
     ///
@@ -134,7 +143,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     where
         Q: AsKey<K> + ?Sized,
         F: Future<Output = Result<Option<V>, E>> + Send,
-        E: Send,
+        E: Send + 'static,
     {
         self.get_declared(key, &[], || async { Ok(loader().await?.map(Loaded::new)) }).await
     }
@@ -153,7 +162,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     where
         Q: AsKey<K> + ?Sized,
         F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
-        E: Send,
+        E: Send + 'static,
     {
         self.get_declared(key, &[], loader).await
     }
@@ -167,7 +176,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     where
         Q: AsKey<K> + ?Sized,
         F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
-        E: Send,
+        E: Send + 'static,
     {
         // The audit cannot call a loader that borrows from its caller.
         if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }, drop) {
@@ -175,7 +184,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         }
         match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
-            Probe::Miss(miss) => Box::pin(self.read_with(miss, None, loader)).await,
+            Probe::Miss(miss) => {
+                self.instance().note_loader();
+                Box::pin(self.read_with(miss, None, is_not_found, loader)).await.value
+            }
         }
     }
 
@@ -187,7 +199,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         declared: &Declared<'_, V>,
         on_sample: impl FnOnce(Sample<V>),
     ) -> Option<CacheValue<V>> {
-        if transaction::is_open() {
+        if bypass::is_on() {
             return None;
         }
         self.with_bare_key(key, |text| {
@@ -215,9 +227,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         tags: &[Tag],
     ) -> Result<Probe<V>, Error> {
         let (instance, target) = (self.instance(), self.target(key, tags)?);
-        // The filter does not know the rows that a transaction has just inserted.
-        let filter = self.inner.filter.as_ref().filter(|_| !transaction::is_open());
-        if filter.is_some_and(|filter| filter.not_exist(&key.to_key())) {
+        // The filter does not know the rows that a transaction has just inserted, can be as late as a
+        // local copy, and learns no key from the eviction of a tag.
+        if !bypass::is_on() && target.tags.is_empty() && instance.local.rules_out(&target.key) {
             instance.monitor.add(Count::FilteredReads, 1);
             return Ok(Probe::Answered(instance.expiry.entry(None, None)));
         }
@@ -266,8 +278,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         miss: Target,
         of_value: Option<ValueTags<V>>,
+        not_found: fn(&E) -> bool,
         loader: impl FnOnce() -> F + Send,
-    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    ) -> LoaderRead<V, E>
     where
         F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
         E: Send,
@@ -277,21 +290,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             let (loader, kept) = (loader.lock().take(), &kept);
             Box::pin(async move {
                 // The read of one key ends with its first load, so there is no second call.
-                let loaded = loader.ok_or(Failure::Kept)?().await;
+                let loaded = loader.ok_or(Failure::Kept { not_found: false })?().await;
                 loaded
                     .map(|value| vec![KeyLoad::Done(value)])
-                    .map_err(|error| Failure::keep(error, kept))
+                    .map_err(|error| Failure::keep(error, not_found, kept))
             })
         };
-        match self.instance().reader.read(&[miss], of_value, &Origin::Caller(&load)).await {
+        let read = self.instance().reader.read(&[miss], of_value, &Origin::Caller(&load)).await;
+        let mut error = kept.lock().take();
+        let value = match read {
             Ok(mut entries) => {
                 Ok(entries.pop().flatten().and_then(|found| found.entry.into_value()))
             }
-            Err(failure) => Err(kept
-                .lock()
+            Err(failure) => Err(error
                 .take()
                 .map_or_else(|| LoadError::Cache(self.shared_error(failure)), LoadError::Loader)),
-        }
+        };
+        LoaderRead { value, graced_error: error }
     }
 
     /// Gives the caller's task-local values to a `load` that goes on without it.
@@ -302,7 +317,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     fn shared_error(&self, failure: Failure) -> Error {
         match failure {
             Failure::Shared(error) => error,
-            Failure::Kept => self.instance().monitor.error(ErrorKind::Source, "the loader failed"),
+            Failure::Kept { .. } => {
+                self.instance().monitor.error(ErrorKind::Source, "the loader failed")
+            }
         }
     }
 }

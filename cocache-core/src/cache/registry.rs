@@ -270,6 +270,7 @@ impl<V: Send + Sync + 'static> Managed for Instance<V> {
     }
 
     fn shut(self: Arc<Self>) -> BoxFuture<'static, Result<(), CloseError>> {
+        self.unlist();
         Box::pin(async move { self.close().await })
     }
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, ErrorKind, Loaded};
+use cocache_api::{Error, ErrorKind, Loaded};
 
 use super::{CoherentCache, LoadError, WriteGuard};
 use crate::{
     AsKey,
-    key::{Tag, Target},
+    key::{StorageKey, Tag, Target},
     local::Declared,
-    records::{HeldTags, Prepared},
+    records::{Freshness, HeldTags, Prepared},
     tags::Tags,
+    transaction::Changes,
 };
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
@@ -29,7 +30,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     where
         Q: AsKey<K> + ?Sized,
         F: Future<Output = Result<Option<V>, E>> + Send,
-        E: Send,
+        E: Send + 'static,
     {
         self.tags().map_err(LoadError::Cache)?;
         self.get_declared(key, tags, || async { Ok(loader().await?.map(Loaded::new)) }).await
@@ -46,11 +47,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: impl IntoIterator<Item = &'k Q>,
         tags: impl IntoIterator<Item = Tag>,
     ) -> impl Future<Output = Result<WriteGuard<K, V>, Error>> + Send {
-        let keys = keys.into_iter().filter_map(|key| self.storage_key(key).ok()).collect();
+        let keys = Changes::of_keys(keys.into_iter().filter_map(|key| self.storage_key(key).ok()));
         let tags = self.tags().map(|handle| handle.storage_keys(tags));
         async move {
             match tags? {
-                (tags, None) => Ok(WriteGuard::begin(self, keys, tags).await),
+                (tags, None) => Ok(WriteGuard::begin(self, keys, Changes::of_keys(tags)).await),
                 (_, Some(too_long)) => Err(too_long),
             }
         }
@@ -76,26 +77,33 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Ok(Target { key: self.storage_key(key)?, tags: [tags, &self.key_tags(key)].concat() })
     }
 
-    /// Takes the tokens that the value of a write-through is likely to need. That has to come
-    /// before the write, or another write of a tag could pass between the commit and the tokens.
-    pub(super) async fn hold_before_write(&self, target: Option<&Target>) -> HeldTags {
+    /// Readies a write whose result is to be cached under `target`.
+    ///
+    /// It takes the tokens that the value is likely to need. That has to come before the write, or
+    /// another write of a tag could pass between the commit and the tokens.
+    pub(crate) async fn before_write_through(&self, target: Target) -> WriteThrough {
         let (instance, mut held) = (self.instance(), HeldTags::new());
-        if let Some((recorder, Target { key, tags })) = instance.recorder.as_ref().zip(target) {
-            let earlier = instance.local.tags_of(instance.keys.bare(key));
-            Box::pin(recorder.hold(&[tags, &earlier], &mut held)).await;
+        if let Some(recorder) = &instance.recorder {
+            let earlier = instance.local.tags_of(instance.keys.bare(&target.key));
+            Box::pin(recorder.hold(&[&target.tags, &earlier], Freshness::Known, &mut held)).await;
         }
-        held
+        WriteThrough { target, held }
     }
 
-    pub(crate) fn prepare(
-        &self,
-        entry: CacheValue<V>,
-        tags: &[Tag],
-        held: &HeldTags,
-    ) -> Prepared<V> {
+    /// The entry that a write-through may store.
+    pub(crate) fn saved(&self, write: WriteThrough, value: Arc<V>) -> (StorageKey, Prepared<V>) {
+        let WriteThrough { target: Target { key, tags }, held } = write;
+        let entry = self.instance().expiry.entry(Some(value), None);
+        let declared = Declared { tags: &tags, of_value: None };
         match &self.instance().recorder {
-            Some(recorder) => recorder.prepare(entry, &Declared { tags, of_value: None }, held),
-            None => entry.into(),
+            Some(recorder) => (key, recorder.prepare(entry, &declared, &held)),
+            None => (key, entry.into()),
         }
     }
+}
+
+/// Where a write's result is to be cached, and the tokens that were taken for it.
+pub(crate) struct WriteThrough {
+    target: Target,
+    held: HeldTags,
 }

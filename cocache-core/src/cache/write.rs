@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cocache_api::{CacheValue, Error, WriteOutcome};
+use futures_util::future::OptionFuture;
 
 use super::{CoherentCache, WriteGuard};
 use crate::{
@@ -65,6 +66,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// If the storage key is too long, or the value is too large, cannot be encoded or has too many
     /// tags; the old value is then evicted. A store or bus that fails gives [`Queued`](WriteOutcome::Queued),
     /// and what is queued is an eviction.
+    ///
+    /// A cache without a source could not load an evicted value again. So it refuses, and changes
+    /// nothing, inside a [`transaction`](crate::transaction) scope and while its queue is full.
     pub async fn set<Q: AsKey<K> + ?Sized>(
         &self,
         key: &Q,
@@ -73,7 +77,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         self.set_cache(key, self.instance().expiry.entry(Some(value.into()), None)).await
     }
 
-    /// [`set`](Self::set) for exactly `ttl`. Zero evicts, and `Duration::MAX` never expires.
+    /// [`set`](Self::set) for exactly `ttl`. Zero evicts. `Duration::MAX` is a century, or for ever if
+    /// the cache's `ttl` is that too.
     ///
     /// # Errors
     ///
@@ -97,6 +102,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         entry: CacheValue<V>,
     ) -> Result<WriteOutcome, Error> {
+        let entry = self.instance().expiry.with_an_end(entry);
         self.instance().writer.set(vec![(self.target(key, &[])?, entry)]).await
     }
 
@@ -128,13 +134,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// The old value is gone before `write` starts, and no instance caches the key until it has
     /// ended. So nothing stale is left even if this future is dropped or the process dies, provided
-    /// that the commit lands within `fence_ttl`. A store that fails does not stop the write; see
+    /// that the commit lands within `fence_ttl` of that. A store that fails does not stop the write; see
     /// [`Stats::queued_writes`](crate::Stats::queued_writes).
     ///
     /// # Errors
     ///
-    /// Only those of `write`. Since it may have committed regardless, the key is evicted now and
-    /// again after `fence_ttl`.
+    /// Only those of `write`. Since its commit may be on its way regardless, the key stays uncached for
+    /// `fence_ttl`, and is then evicted at doubling intervals. To spare it that after an error which
+    /// cannot have committed, return that error inside `Ok`.
     pub async fn update<Q: AsKey<K> + ?Sized, T, E>(
         &self,
         key: &Q,
@@ -158,12 +165,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Q: AsKey<K> + ?Sized,
         T: Clone + Into<Arc<V>>,
     {
-        let target = self.target(key, &[]).ok();
-        let held = self.hold_before_write(target.as_ref()).await;
-        let saved = |saved: &T| {
-            let entry = self.instance().expiry.entry(Some(saved.clone().into()), None);
-            Some(self.prepare(entry, &target?.tags, &held))
-        };
+        let through = self.target(key, &[]).ok().map(|target| self.before_write_through(target));
+        let through = OptionFuture::from(through).await;
+        let saved = |saved: &T| Some(self.saved(through?, saved.clone().into()));
         self.begin_write([key]).await.around(write, saved).await
     }
 
@@ -177,7 +181,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: impl IntoIterator<Item = &'k Q>,
     ) -> impl Future<Output = WriteGuard<K, V>> + Send {
         let (keys, _) = self.distinct(keys.into_iter().map(|key| (key, ())));
-        WriteGuard::begin(self, keys.into_keys().collect(), Vec::new())
+        WriteGuard::of_keys(self, keys.into_keys())
     }
 
     /// Drops this instance's local copies, and nothing else.

@@ -65,13 +65,26 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     async fn wind_down(&self) -> Result<(), CloseError> {
         let Self { backlog, tasks, settings, .. } = self;
+        let receipts = self.writer.receipts.as_ref();
         // In this order, because work moves from the timer to a change, and from there to the queue.
-        let idle = || backlog.timer.len() == 0 && tasks.is_idle() && backlog.queue.is_empty();
-        let finished = timeout(settings.close_timeout, tasks.wait_until(idle)).await.is_ok();
+        let idle = || {
+            backlog.timer.len() == 0
+                && receipts.is_none_or(|receipts| receipts.is_verified())
+                && tasks.is_idle()
+                && backlog.queue.is_empty()
+        };
+        let finish = async {
+            Retrier(&self.writer).hand_over_doubts().await;
+            tasks.wait_until(idle).await;
+        };
+        let finished = timeout(settings.close_timeout, finish).await.is_ok();
 
         backlog.stop_retries();
         tasks.worker.stop();
         if !finished {
+            if let Some(receipts) = receipts {
+                receipts.give_up();
+            }
             self.try_once_more().await;
         }
         drop(self.subscription.lock().take());

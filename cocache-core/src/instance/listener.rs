@@ -12,7 +12,7 @@ use crate::{
     key::KeySpace,
     local::LocalTier,
     observe::{Count, Monitor},
-    shared::SharedTier,
+    write::Writer,
 };
 
 pub(super) struct Listener<V> {
@@ -20,7 +20,7 @@ pub(super) struct Listener<V> {
     /// This instance's own id, whose events it ignores.
     pub(super) client_id: ClientId,
     pub(super) local: Arc<LocalTier<V>>,
-    pub(super) shared: Option<Arc<SharedTier<V>>>,
+    pub(super) writer: Arc<Writer<V>>,
     pub(super) backlog: Arc<Backlog>,
     pub(super) monitor: Arc<Monitor>,
 }
@@ -66,12 +66,7 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     }
 
     fn on_failover(&self) {
-        // First, so that a reader who sees the failover count move also waits for the check.
-        if let Some(shared) = &self.shared {
-            shared.admission.server_changed();
-        }
-        self.backlog.repeat_recent_changes();
-        self.local.reset();
+        self.writer.fail_over();
     }
 
     fn on_heartbeat(&self, until: Instant) {

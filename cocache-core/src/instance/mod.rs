@@ -3,17 +3,18 @@
 
 mod close;
 mod listener;
+mod listing;
 mod wiring;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use cocache_api::{CacheValue, Error, Stored, WeakSubscriber};
+use cocache_api::{BuiltCaches, CacheIdentity, CacheValue, Error, Stored, WeakSubscriber};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use self::close::CloseError;
 use self::listener::{Listener, Subscription};
-pub(crate) use self::{close::close_all, wiring::Config};
+pub(crate) use self::{close::close_all, listing::Listing, wiring::Config};
 use crate::{
     backlog::Backlog,
     expiry::Expiry,
@@ -42,6 +43,10 @@ pub(crate) struct Instance<V> {
     pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     restore_guard: Option<RestoreGuard<V>>,
+    listing: Option<Listing>,
+    first_loader: Once,
+    /// The backend's list of caches, for as long as this one is in it.
+    listed_in: Mutex<Option<Arc<BuiltCaches>>>,
     /// The bus holds it only weakly.
     listener: Arc<Listener<V>>,
     subscription: Mutex<Option<Subscription>>,
@@ -60,6 +65,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         if let Some(guard) = &instance.restore_guard {
             guard.check().await;
         }
+        instance.list_keys_first().await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)
     }
@@ -82,8 +88,42 @@ impl<V: Send + Sync + 'static> Instance<V> {
             check,
             retrier.retry_forever(),
             retrier.evict_when_due_forever(),
+            retrier.evict_doubts_forever(),
+            self.writer.honour_intents_forever(),
+            self.list_keys_forever(),
             report
         );
+    }
+
+    /// Refuses a cache whose entries would mix with those of another in `built`.
+    pub(crate) fn list_in(
+        &self,
+        built: Arc<BuiltCaches>,
+        cache: CacheIdentity,
+    ) -> Result<(), Error> {
+        built.add(self.keys.prefix(), cache)?;
+        *self.listed_in.lock() = Some(built);
+        Ok(())
+    }
+
+    /// Lets another cache take this one's prefix. A cache that is merely dropped keeps it, or
+    /// wrappers that each live for one tenant's request would follow each other unnoticed.
+    pub(crate) fn unlist(&self) {
+        if let Some(built) = self.listed_in.lock().take() {
+            built.remove(self.keys.prefix());
+        }
+    }
+
+    /// Call it before a read with a loader. A cache without a source then knows that its entries can
+    /// be loaded again, and checks the store for a restore as one with a source does.
+    pub(crate) fn note_loader(&self) {
+        self.first_loader.call_once(|| {
+            let usage = &self.writer.usage;
+            if !usage.reloads() {
+                usage.note_loader();
+                self.shared.iter().for_each(|shared| shared.admission.server_changed());
+            }
+        });
     }
 
     /// The hit path, by a key without the prefix. `on_pick` gets the hits that the audit samples.
@@ -158,7 +198,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let mut stats = self.monitor.snapshot();
         stats.local_size = self.local.size();
         stats.queued_evictions = self.backlog.queue.len();
-        stats.delayed_evictions = self.backlog.timer.len();
+        stats.delayed_evictions = self.backlog.timer.len() + self.backlog.doubts.len();
         stats.degraded = !self.local.is_trusted()
             || !self.backlog.queue.is_empty()
             || self.shared.as_ref().is_some_and(|shared| shared.is_degraded())

@@ -1,12 +1,12 @@
 //! Makes the parts of an instance from the bottom up, and hands each one the parts that it uses.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache, Error};
+use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache, Error, KeyFilter};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{Instance, listener::Listener};
+use super::{Instance, Listing, listener::Listener};
 use crate::{
     backlog::Backlog,
     bus::Announcer,
@@ -14,14 +14,15 @@ use crate::{
     entropy::Entropy,
     expiry::{Expiry, ValueTtl},
     key::KeySpace,
-    local::LocalTier,
+    local::{Filter, LocalTier},
     observe::{Monitor, Sampler},
     read::{Fetcher, Filler, LoadLimits, Reader},
     records::{Recorder, Tagging},
     settings::Settings,
     shared::SharedTier,
     tasks::Tasks,
-    write::{RestoreGuard, Writer},
+    usage::Usage,
+    write::{Receipts, RestoreGuard, Writer},
 };
 
 /// What the builder has collected.
@@ -38,15 +39,15 @@ pub(crate) struct Config<V> {
     pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
     pub(crate) tagging: Option<Tagging<V>>,
     pub(crate) value_ttl: Option<ValueTtl<V>>,
+    pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
 }
 
 impl<V: Send + Sync + 'static> Instance<V> {
     pub(super) fn wire(config: Config<V>) -> Result<Self, Error> {
         let Config { keys, settings, clock, local, store, bus, tagging, .. } = config;
-        let (monitor, entropy) = (
-            Arc::new(Monitor::new(config.name, config.channel, Sampler::new(settings.audit_share))),
-            Arc::new(Entropy::new(config.seed)),
-        );
+        let sampler = Sampler::new(settings.audit_share);
+        let monitor = Arc::new(Monitor::new(config.name, config.channel, sampler));
+        let entropy = Arc::new(Entropy::new(config.seed));
         let (settings, tasks) = (Arc::new(settings), Arc::new(Tasks::new(monitor.clone())?));
         let expiry = Arc::new(Expiry {
             of_value: config.value_ttl,
@@ -58,24 +59,25 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
 
         let tags = tagging.as_ref().map(|tagging| tagging.tokens.view.clone());
-        let local =
-            Arc::new(LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags));
-        let shared =
-            store.map(|store| Arc::new(SharedTier::new(store, &settings, clock, monitor.clone())));
+        let (filter, listing) = config.filter.unzip();
+        let local = LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags);
+        let local = Arc::new(local.with_filter(filter.map(Filter::new)));
+        let usage = Arc::new(Usage::new(settings.has_source));
+        let shared = store.map(|store| {
+            Arc::new(SharedTier::new(store, &settings, usage.clone(), clock, monitor.clone()))
+        });
         let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
         let store_publishes = store_bus.is_some() && store_bus == bus.address();
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
-        let backlog = Arc::new(Backlog::new(settings.max_queued_evictions, monitor.clone()));
+        let limit = settings.max_queued_evictions;
+        let backlog = Arc::new(Backlog::new(keys.prefix(), limit, clock, monitor.clone()));
+        let receipts = shared.clone().filter(|shared| shared.has_markers() && !settings.has_source);
+        let receipts =
+            receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
         let recorder = (tagging.is_some() || settings.needs_records()).then(|| {
             let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
-            Arc::new(Recorder {
-                tagging,
-                is_shared: shared.is_some(),
-                clock,
-                settings,
-                entropy,
-                monitor,
-            })
+            let is_shared = shared.is_some();
+            Arc::new(Recorder { tagging, is_shared, clock, settings, entropy, monitor })
         });
 
         let writer = Arc::new(Writer {
@@ -85,6 +87,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             recorder: recorder.clone(),
             announcer,
             store_publishes,
+            receipts,
+            usage,
             backlog: backlog.clone(),
             settings: settings.clone(),
             entropy: entropy.clone(),
@@ -117,7 +121,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             keys: keys.clone(),
             client_id,
             local: local.clone(),
-            shared: shared.clone(),
+            writer: writer.clone(),
             backlog: backlog.clone(),
             monitor: monitor.clone(),
         });
@@ -135,6 +139,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
             writer,
             recorder,
             shared,
+            listing,
+            first_loader: Once::new(),
+            listed_in: Mutex::new(None),
             listener,
             subscription: Mutex::new(None),
             closed: OnceCell::new(),

@@ -4,6 +4,7 @@
 //! takes a batch only at the position where it begins.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     panic::AssertUnwindSafe,
     sync::Arc,
@@ -131,15 +132,28 @@ where
         }
     }
 
-    /// Why the entry can never be written, if so. One from a newer version is an error, and waits.
+    /// Fails for an entry that a newer release wrote, which has to wait for a flusher of that release.
+    fn check_release(&self, entry: &JournalEntry<(K, U)>) -> Result<(), Error> {
+        let cause = match entry.version.cmp(&self.flusher.settings.version) {
+            Ordering::Greater => {
+                format!(
+                    "an update of `schema_version` {} waits for a newer instance",
+                    entry.version
+                )
+            }
+            Ordering::Equal if entry.has_unknown_fields => {
+                "an update has a field that this release lacks, and waits for one that knows it; \
+                 if the field was removed on purpose, raise the journal's `schema_version`"
+                    .to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(self.flusher.error(ErrorKind::Unsupported, cause))
+    }
+
+    /// Why the entry can never be written, if so. One that has to wait is an error.
     fn check(&self, entry: &JournalEntry<(K, U)>) -> Result<Option<Error>, Error> {
-        if entry.version > self.flusher.settings.version {
-            let cause = format!(
-                "an update of `schema_version` {} waits for a newer instance",
-                entry.version
-            );
-            return Err(self.flusher.error(ErrorKind::Unsupported, cause));
-        }
+        self.check_release(entry)?;
         let key = entry
             .update
             .as_ref()
@@ -151,14 +165,9 @@ where
     /// Stops before an entry that cannot be read or merged.
     fn merge(&self, entries: Vec<JournalEntry<(K, U)>>) -> Merged<K, U> {
         let mut merged = Merged { updates: BTreeMap::new(), entries: 0, last: self.position };
-        for JournalEntry { position, version, update, .. } in entries {
-            let Some((key, update)) = update
-                .ok()
-                .filter(|_| version <= self.flusher.settings.version)
-                .map(Arc::unwrap_or_clone)
-            else {
-                break;
-            };
+        for entry in entries.into_iter().take_while(|entry| self.check_release(entry).is_ok()) {
+            let JournalEntry { position, update, .. } = entry;
+            let Ok((key, update)) = update.map(Arc::unwrap_or_clone) else { break };
             let Ok(text) = self.flusher.cache.storage_key(&key) else { break };
             match (merged.updates.entry(text), &self.flusher.merge) {
                 (Entry::Vacant(first), _) => drop(first.insert((key, update))),
@@ -193,8 +202,7 @@ where
         updates: BTreeMap<StorageKey, (K, U)>,
     ) -> Result<(), SinkError> {
         let (keys, updates): (BTreeSet<_>, Vec<_>) = updates.into_iter().unzip();
-        let (rows, guard) =
-            (updates.len(), WriteGuard::begin(&self.flusher.cache, keys, Vec::new()).await);
+        let (rows, guard) = (updates.len(), WriteGuard::of_keys(&self.flusher.cache, keys).await);
         let batch = Batch::new(&self.stream.name, self.position, to, updates);
         let written = self.call_sink(async { self.flusher.sink.write(batch).await }).await;
         match &written {

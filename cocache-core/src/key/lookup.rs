@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use cocache_api::KeyConverter;
 
 use super::CacheKey;
@@ -7,7 +9,16 @@ use super::CacheKey;
 pub enum KeyFormat<K> {
     /// By [`CacheKey`], whose text is the same for the borrowed forms of a key.
     Natural(fn(&K, &mut String)),
-    Custom(Box<dyn KeyConverter<K>>),
+    Custom(Arc<dyn KeyConverter<K>>),
+}
+
+impl<K> Clone for KeyFormat<K> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Natural(write) => Self::Natural(*write),
+            Self::Custom(converter) => Self::Custom(Arc::clone(converter)),
+        }
+    }
 }
 
 /// A key of type `K`, or a borrowed form of one: `&str` for `String`, also as a part of a pair.

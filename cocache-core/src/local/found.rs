@@ -27,33 +27,54 @@ pub enum Provenance {
     Grace,
 }
 
+/// Where an answer is cached, from best to worst. What is made from it can be cached no better.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cached {
+    /// In every tier that the cache has, until it expires.
+    #[default]
+    Fully,
+    /// In the local tier for `degraded_ttl`, because the shared one is out of reach.
+    Briefly,
+    Nowhere,
+}
+
 pub(crate) struct Found<V> {
     pub(crate) entry: CacheValue<V>,
     /// `None` in a cache without records.
     pub(crate) terms: Option<Arc<Terms>>,
     pub(crate) provenance: Provenance,
+    pub(crate) cached: Cached,
 }
 
 impl<V> Clone for Found<V> {
     fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), terms: self.terms.clone(), provenance: self.provenance }
+        Self { entry: self.entry.clone(), terms: self.terms.clone(), ..*self }
     }
 }
 
 impl<V> Found<V> {
+    #[inline]
+    pub(crate) fn new(
+        entry: CacheValue<V>,
+        terms: Option<Arc<Terms>>,
+        provenance: Provenance,
+    ) -> Self {
+        Self { entry, terms, provenance, cached: Cached::Fully }
+    }
+
     pub(crate) fn plain(entry: CacheValue<V>, provenance: Provenance) -> Self {
-        Self { entry, terms: None, provenance }
+        Self::new(entry, None, provenance)
+    }
+
+    pub(crate) fn cached(self, cached: Cached) -> Self {
+        Self { cached, ..self }
     }
 
     #[inline]
     pub(super) fn from_copy(copy: LocalCopy<V>) -> Self {
         let (entry, terms) = copy.into_parts();
         let stands_in = terms.as_ref().is_some_and(|terms| terms.failures > 0);
-        Self {
-            entry,
-            terms,
-            provenance: if stands_in { Provenance::Grace } else { Provenance::Local },
-        }
+        Self::new(entry, terms, if stands_in { Provenance::Grace } else { Provenance::Local })
     }
 
     pub(crate) fn is_unproven(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The local tier: this instance's copies, behind the stamps that keep old values out.
 
+mod filter;
 mod flags;
 mod found;
 #[cfg(test)]
@@ -22,8 +23,9 @@ use cocache_api::{
 use tokio::time::Instant;
 
 pub(crate) use self::{
+    filter::Filter,
     flags::{FlagsAsStore, KnownToken, TagFlags},
-    found::{Found, Horizon, TagView, ValueTags},
+    found::{Cached, Found, Horizon, TagView, ValueTags},
     stamps::Stamp,
     watches::Watch,
 };
@@ -66,6 +68,7 @@ pub(crate) struct LocalTier<V> {
     tags: Option<TagView>,
     /// `None` in a cache without an audit.
     watches: Option<Watches>,
+    pub(crate) filter: Option<Filter>,
     closed: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
@@ -91,11 +94,23 @@ impl<V> LocalTier<V> {
             trust: Trust::new(),
             tags,
             watches: (settings.audit_share > 0.0).then(Watches::default),
+            filter: None,
             closed: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
             refresh_ahead: settings.refresh_ahead,
         }
+    }
+
+    pub(crate) fn with_filter(self, filter: Option<Filter>) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Whether the key filter knows that the source lacks this key. A filter that misses events
+    /// misses new keys too, so it needs trust as a copy does.
+    pub(crate) fn rules_out(&self, key: &str) -> bool {
+        let is_ruled_out = |filter: &Filter| self.is_trusted() && filter.rules_out(self.bare(key));
+        self.filter.as_ref().is_some_and(is_ruled_out)
     }
 
     /// The hit path of a cache without records. It takes no stripe lock. Like the next three, it
@@ -124,11 +139,8 @@ impl<V> LocalTier<V> {
         let is_young =
             self.clock.now().duration_since(loaded_at).is_ok_and(|age| age < self.local_ttl);
         (is_young && horizon.is_none_or(|horizon| horizon.admits(&found, declared))).then(|| {
-            Found {
-                entry: CacheValue::from_arc(found.entry.into_value(), expires_at),
-                terms: found.terms,
-                provenance: Provenance::Local,
-            }
+            let entry = CacheValue::from_arc(found.entry.into_value(), expires_at);
+            Found::new(entry, found.terms, Provenance::Local)
         })
     }
 
@@ -183,7 +195,7 @@ impl<V> LocalTier<V> {
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
     pub(crate) fn invalidate(&self, key: &str) -> Stamp {
-        self.watches.iter().for_each(|watches| watches.notify(key));
+        self.note_write(key);
         self.stamps.bump(key, |_| self.store.evict(self.bare(key)))
     }
 
@@ -195,7 +207,7 @@ impl<V> LocalTier<V> {
         entry: &Found<V>,
         read: ReadContext,
     ) {
-        self.watches.iter().for_each(|watches| watches.notify(key));
+        self.note_write(key);
         self.stamps.bump(key, |before| {
             if expected.is_none_or(|expected| expected == before) {
                 self.write(key, entry, read);
@@ -208,6 +220,7 @@ impl<V> LocalTier<V> {
     /// Invalidates every key. Stamps go first, or a fill could slip in behind the clear.
     pub(crate) fn reset(&self) {
         self.watches.iter().for_each(Watches::notify_all);
+        self.filter.iter().for_each(Filter::reset);
         self.stamps.bump_all();
         self.store.clear();
     }
@@ -257,6 +270,11 @@ impl<V> LocalTier<V> {
 
     pub(crate) fn size(&self) -> usize {
         self.store.size()
+    }
+
+    fn note_write(&self, key: &str) {
+        self.watches.iter().for_each(|watches| watches.notify(key));
+        self.filter.iter().for_each(|filter| filter.keys.insert(self.bare(key)));
     }
 
     fn write(&self, key: &str, found: &Found<V>, read: ReadContext) {

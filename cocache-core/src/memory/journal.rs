@@ -14,6 +14,7 @@ use cocache_api::{
 };
 use parking_lot::Mutex;
 
+use super::encoding::Encoding;
 use crate::{Clock, settings::require};
 
 /// By their names.
@@ -81,10 +82,16 @@ pub(super) struct MemoryStream<V> {
     stream: Arc<Mutex<Stream<V>>>,
     count: u16,
     clock: Clock,
+    encoding: Encoding<V>,
 }
 
 impl<V> MemoryStream<V> {
-    pub(super) fn open(streams: &Streams<V>, id: &StreamId, clock: Clock) -> Self {
+    pub(super) fn open(
+        streams: &Streams<V>,
+        id: &StreamId,
+        clock: Clock,
+        encoding: Encoding<V>,
+    ) -> Self {
         let new = || {
             // From the date, so that it is later than any that a sink has from an earlier process.
             let micros = clock.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
@@ -107,6 +114,7 @@ impl<V> MemoryStream<V> {
             stream: Arc::clone(streams.lock().entry(id.to_string()).or_insert_with(new)),
             count: id.count,
             clock,
+            encoding,
         }
     }
 
@@ -147,7 +155,14 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
         let (mut stream, now) = (self.stream.lock(), self.clock.now());
         self.check_count(&stream).map_err(PutError::not_applied)?;
         stream.count = Some(self.count);
-        Ok(entries.into_iter().map(|entry| stream.append(entry, limits.length, now)).collect())
+        let append = |mut entry: Append<V>| match self.encoding.value(entry.update) {
+            Ok(update) => {
+                entry.update = update;
+                stream.append(entry, limits.length, now)
+            }
+            Err(cause) => Appended::Invalid(cause),
+        };
+        Ok(entries.into_iter().map(append).collect())
     }
 
     async fn state(&self) -> Result<StreamState, Error> {

@@ -1,5 +1,7 @@
 //! A shared tier in memory, for tests, examples and single processes.
 
+mod encoding;
+mod intents;
 mod journal;
 mod key;
 mod records;
@@ -8,7 +10,7 @@ mod store;
 
 use std::{fmt, sync::Arc};
 
-use cocache_api::{Backend, CacheEvictedEventBus, DistributedCache};
+use cocache_api::{Backend, CacheEvictedEventBus, Codec, DistributedCache};
 
 pub use self::store::MemoryStore;
 use crate::LocalBus;
@@ -24,6 +26,12 @@ impl<V> MemoryBackend<V> {
     /// An empty backend.
     pub fn new() -> Self {
         MemoryStore::new().into()
+    }
+
+    /// The same backend, with [`MemoryStore::with_codec`].
+    #[must_use]
+    pub fn with_codec(&self, codec: impl Codec<V>) -> Self {
+        Self { store: self.store.clone().with_codec(codec), bus: self.bus.clone() }
     }
 }
 

@@ -69,8 +69,9 @@ impl<V: Send + Sync> RecordStore<V> for MemoryStore<V> {
         &self,
         key: &str,
         write: RecordWrite,
-        record: Record<V>,
+        mut record: Record<V>,
     ) -> Result<bool, Error> {
+        record.entry = self.encoding.entry(record.entry)?;
         self.step(key, |key| {
             let slot = slot(key, record);
             match write {

@@ -2,12 +2,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error,
-    JournalStream, Lookup, RecordStore, StreamId, Token, TokenStore,
+    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Codec, DistributedCache, Error,
+    IntentStore, JournalStream, Lookup, RecordStore, StreamId, Token, TokenStore,
 };
 use parking_lot::Mutex;
 
 use super::{
+    encoding::Encoding,
+    intents::Intents,
     journal::{MemoryStream, Streams},
     key::Key,
     slots::{Slot, Slots},
@@ -23,7 +25,9 @@ const KEYS_PER_STEP: usize = 1024;
 pub struct MemoryStore<V> {
     slots: Arc<Mutex<Slots<V>>>,
     streams: Arc<Streams<V>>,
-    clock: Clock,
+    pub(super) intents: Arc<Intents>,
+    pub(super) clock: Clock,
+    pub(super) encoding: Encoding<V>,
 }
 
 impl<V> MemoryStore<V> {
@@ -32,7 +36,9 @@ impl<V> MemoryStore<V> {
         Self {
             slots: Arc::new(Mutex::new(Slots::new(1_000_000))),
             streams: Arc::default(),
+            intents: Arc::default(),
             clock: Clock::SYSTEM,
+            encoding: Encoding::NONE,
         }
     }
 
@@ -47,6 +53,15 @@ impl<V> MemoryStore<V> {
     #[must_use]
     pub fn with_clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
+    }
+
+    /// Puts every value through `codec`, as a store outside the process would.
+    ///
+    /// Without it, values are kept as they are, so a test cannot see what a codec would refuse or
+    /// lose. Give it the one that production uses, such as `cocache_redis::Json`.
+    #[must_use]
+    pub fn with_codec(self, codec: impl Codec<V>) -> Self {
+        Self { encoding: Encoding::new(codec), ..self }
     }
 
     /// One atomic step on one key.
@@ -65,6 +80,7 @@ impl<V: Send + Sync> CacheStore<V> for MemoryStore<V> {
     }
 
     async fn set(&self, key: &str, entry: CacheValue<V>) -> Result<(), Error> {
+        let entry = self.encoding.entry(entry)?;
         self.step(key, |key| key.overwrite(None, Some(Slot::Entry(entry))));
         Ok(())
     }
@@ -89,11 +105,26 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
     where
         V: 'static,
     {
-        Some(Arc::new(MemoryStream::open(&self.streams, &id, self.clock)))
+        Some(Arc::new(MemoryStream::open(&self.streams, &id, self.clock, self.encoding.clone())))
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {
         Some(self)
+    }
+
+    fn intents(&self) -> Option<&dyn IntentStore> {
+        Some(self)
+    }
+
+    async fn expire(&self, key: &str, ttl: Duration) -> Result<(), Error> {
+        self.step(key, |key| match key.get() {
+            Some(Slot::Entry(entry)) if entry.ttl_at().is_forever() => {
+                let entry = CacheValue::from_arc(entry.clone().into_value(), key.after(ttl));
+                key.put(Slot::Entry(entry));
+            }
+            _ => {}
+        });
+        Ok(())
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
@@ -104,6 +135,7 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
     }
 
     async fn fill(&self, key: &str, token: Token, entry: CacheValue<V>) -> Result<bool, Error> {
+        let entry = self.encoding.entry(entry)?;
         Ok(self.step(key, |key| key.fill(token, Slot::Entry(entry))))
     }
 
@@ -123,6 +155,7 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
         token: Token,
         entry: Option<CacheValue<V>>,
     ) -> Result<(), Error> {
+        let entry = entry.map(|entry| self.encoding.entry(entry)).transpose()?;
         self.step(key, |key| key.unfence(token, entry.map(Slot::Entry)));
         Ok(())
     }
@@ -157,7 +190,9 @@ impl<V> Clone for MemoryStore<V> {
         Self {
             slots: Arc::clone(&self.slots),
             streams: Arc::clone(&self.streams),
+            intents: Arc::clone(&self.intents),
             clock: self.clock,
+            encoding: self.encoding.clone(),
         }
     }
 }

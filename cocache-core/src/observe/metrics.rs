@@ -74,13 +74,4 @@ fn report(reporter: &Reporter, stats: &Stats) {
     );
     let help = "1 while the store or the bus is out of reach, or evictions are queued.";
     reporter.count("cocache_degraded", help, stats.degraded.into());
-
-    // These two do not follow the naming conventions, and stay for the dashboards that use them.
-    reporter.count("cocache_local_size", "The older name of cocache_local_entries.", copies);
-    let micros = u64::try_from(stats.load_time.as_micros()).unwrap_or(u64::MAX);
-    reporter.counter(
-        "cocache_load_microseconds_total",
-        "The older form of cocache_load_duration_seconds_sum.",
-        micros,
-    );
 }

@@ -1,6 +1,6 @@
 use std::{
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -39,6 +39,8 @@ struct Throttles {
     encoding: Throttle,
     overflow: Throttle,
     sink: Throttle,
+    unnamed: Throttle,
+    listing: Throttle,
     panic: Throttle,
     #[cfg(feature = "macros")]
     unscoped: Throttle,
@@ -54,6 +56,7 @@ pub(crate) struct Monitor {
     load_micros: AtomicU64,
     last_error: Mutex<Option<Error>>,
     throttles: Throttles,
+    unencodable: Once,
 }
 
 impl Monitor {
@@ -66,6 +69,7 @@ impl Monitor {
             load_micros: AtomicU64::new(0),
             last_error: Mutex::new(None),
             throttles: Throttles::default(),
+            unencodable: Once::new(),
         }
     }
 
@@ -136,6 +140,13 @@ impl Monitor {
 
     pub(crate) fn uncacheable(&self, error: Error) -> Error {
         self.add(Count::UncacheableValues, 1);
+        // The fault of a type is the same for all its values, so one message says it all.
+        if error.kind() == ErrorKind::Unencodable {
+            self.unencodable.call_once(|| {
+                tracing::warn!(cache = &*self.name, %error, "a value cannot be cached");
+            });
+            return self.named(error);
+        }
         self.warn(&self.throttles.encoding, error, "a value cannot be cached")
     }
 
@@ -146,6 +157,20 @@ impl Monitor {
                 "more than `max_queued_evictions` keys are queued: the shared tier is bypassed until it is cleared"
             );
         }
+    }
+
+    pub(crate) fn clearing_unnamed_keys(&self) {
+        if self.throttles.unnamed.allows() {
+            tracing::warn!(
+                cache = &*self.name,
+                "a write with a key or tag from its `result` failed or was cancelled, and may have committed, so all such keys are cleared: name the errors that cannot have committed with `rolled_back = ...`"
+            );
+        }
+    }
+
+    pub(crate) fn listing_failed(&self, error: Error) {
+        let message = "the keys could not be listed, so reads go past the key filter";
+        *self.last_error.lock() = Some(self.warn(&self.throttles.listing, error, message));
     }
 
     /// Only the kind is logged, because a database's message may quote the values.
@@ -162,7 +187,7 @@ impl Monitor {
             tracing::error!(
                 cache = &*self.name,
                 method,
-                "an `in_transaction` method was called outside a scope: put `cocache_core::transaction` around its transaction"
+                "a write was given a transaction outside a scope, so its keys stay uncached for `fence_ttl`: put `cocache_core::transaction` around its transaction"
             );
         }
     }

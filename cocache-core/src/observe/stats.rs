@@ -102,7 +102,7 @@ counters! {
     resets = Resets,
     /// Changes that could not be applied at once. Each end of a fenced write is one change.
     queued_writes = QueuedWrites,
-    /// Calls of an `in_transaction` method outside a `transaction` scope.
+    /// Writes that were given a transaction outside a `transaction` scope.
     unscoped_calls = UnscopedCalls,
     /// Requests for a key that the store failed or did not answer in time, probes included.
     store_errors = StoreErrors,

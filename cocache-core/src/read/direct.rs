@@ -1,6 +1,8 @@
 //! A read inside a transaction scope. It may see rows that are never committed, or an old snapshot,
 //! so it asks no tier, shares no load and fills nothing.
 
+use std::sync::Arc;
+
 use cocache_api::Loaded;
 use tokio::time::Instant;
 
@@ -12,7 +14,7 @@ use super::{
 };
 use crate::{
     key::Target,
-    local::{Found, Provenance},
+    local::{Cached, Found, Provenance},
 };
 
 impl<V: Send + Sync + 'static> Fetcher<V> {
@@ -28,14 +30,14 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         }
         let wanted = misses.iter().map(|miss| miss.key.clone()).enumerate().collect();
         let since = Instant::now();
-        let loads = self.call_origin(origin, self.entropy.serial(), wanted).await;
+        let loads = self.call_origin(origin, self.entropy.serial(), Arc::default(), wanted).await;
         self.count_loads(misses.len(), loads.as_ref(), since);
 
         let answer = |load| match load {
             KeyLoad::Done(value) => {
                 let ttl = value.as_ref().and_then(Loaded::ttl);
                 let entry = self.expiry.entry(value.map(Loaded::into_value), ttl);
-                Ok(Some(Found::plain(entry, Provenance::Loaded)))
+                Ok(Some(Found::plain(entry, Provenance::Loaded).cached(Cached::Nowhere)))
             }
             KeyLoad::Unknown => Ok(None),
             KeyLoad::Failed(error) => Err(Failure::Shared(error)),

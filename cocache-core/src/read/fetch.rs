@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     fill::{Filler, Permit},
+    flights::Caller,
     job::{Answers, Job},
     limits::LoadLimits,
     origin::Origin,
@@ -71,7 +72,7 @@ impl<V> Work<V> {
 pub(super) struct Fetch<'a, 'o, V> {
     pub(super) fetcher: &'a Fetcher<V>,
     pub(super) origin: &'a Origin<'o, V>,
-    pub(super) caller: u64,
+    pub(super) caller: Caller,
     pub(super) work: Work<V>,
 }
 

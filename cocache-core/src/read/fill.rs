@@ -2,15 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Error, RecordWrite, StoreWrite, Token};
+use cocache_api::{Error, RecordWrite, Seen, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use super::job::{Answers, Job};
+use super::{
+    flights::Caller,
+    job::{Answers, Job},
+};
 use crate::{
     clock::{Clock, later},
     key::StorageKey,
-    local::{Found, LocalTier, ReadContext},
+    local::{Cached, Found, LocalTier, ReadContext},
     observe::{Count, Monitor},
     records::{Keep, Prepared},
     settings::Settings,
@@ -33,16 +36,16 @@ pub(super) enum Permit {
     Local,
     /// The shared tier is out of reach: into the local one, for `degraded_ttl`.
     Degraded,
-    /// A write is under way: nowhere.
+    /// A write is under way, of the key or of something that the value was made from: nowhere.
     Fenced,
 }
 
 impl Permit {
-    pub(super) fn limited_by(self, keep: &Keep) -> Self {
-        match (self, keep) {
-            (permit, Keep::Everywhere) => permit,
-            (Self::Fenced, _) | (_, Keep::Nowhere | Keep::Never(_)) => Self::Fenced,
-            (_, Keep::Briefly(_)) => Self::Degraded,
+    pub(super) fn at_most(self, cached: Cached) -> Self {
+        match (self, cached) {
+            (permit, Cached::Fully) => permit,
+            (Self::Fenced, _) | (_, Cached::Nowhere) => Self::Fenced,
+            (_, Cached::Briefly) => Self::Degraded,
         }
     }
 }
@@ -64,7 +67,7 @@ impl<V: Send + Sync + 'static> Leases<'_, V> {
 
 impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
     fn drop(&mut self) {
-        self.filler.release(
+        self.filler.write_once(
             self.keys.drain(..).map(|key| (key, StoreWrite::Release(self.token))).collect(),
         );
     }
@@ -87,8 +90,14 @@ impl<V: Send + Sync + 'static> Filler<V> {
     ///
     /// It cannot be cancelled: without leases, leaving between the write and the second look at the
     /// stamp would leave an old value in the shared tier.
-    pub(super) async fn fill(self: &Arc<Self>, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
-        let early = self.answer_early(&loaded);
+    pub(super) async fn fill(
+        self: &Arc<Self>,
+        loaded: Vec<Fill<V>>,
+        began: Instant,
+        caller: Caller,
+    ) -> Answers<V> {
+        // The load around a fresh read has to know whether the store took this answer.
+        let early = if caller.is_fresh { None } else { self.answer_early(&loaded) };
         let filler = Arc::clone(self);
         let fill = self.tasks.tracked(async move { filler.fill_tiers(loaded, began).await });
         match early {
@@ -127,37 +136,45 @@ impl<V: Send + Sync + 'static> Filler<V> {
     }
 
     async fn fill_tiers(&self, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
-        let mut answers = Vec::with_capacity(loaded.len());
+        // Each answer, and whether its value or what that was made from keeps it out of the cache.
+        let mut done = Vec::with_capacity(loaded.len());
         let (mut sent, mut writes) = (Vec::new(), Vec::new());
         for (job, permit, entry) in loaded {
+            let is_unstorable = matches!(entry.keep, Keep::Never(_))
+                || entry.found.cached == Cached::Nowhere
+                || entry.found.entry.ttl_at().is_expired(self.clock.now());
             let write = match permit {
                 Permit::Lease(token) => entry.write(RecordWrite::Fill(token)),
                 Permit::Unleased if self.local.stamp(job.key()) == job.stamp => {
                     entry.write(RecordWrite::Set)
                 }
                 Permit::Unleased | Permit::Fenced => {
-                    self.refuse(&job, &entry.found, began);
-                    answers.push(job.answer(Some(entry.found)));
+                    let cached = self.refuse(&job, &entry.found, began);
+                    done.push((job, entry.found.cached(cached), is_unstorable));
                     continue;
                 }
                 Permit::Local | Permit::Degraded => {
                     let degraded = matches!(permit, Permit::Degraded);
-                    self.fill_local(&job, &entry.found, ReadContext { began, degraded });
-                    answers.push(job.answer(Some(entry.found)));
+                    let cached =
+                        self.fill_local(&job, &entry.found, ReadContext { began, degraded });
+                    done.push((job, entry.found.cached(cached), is_unstorable));
                     continue;
                 }
             };
             writes.push((Arc::clone(job.key()), write));
-            sent.push((job, permit, entry.found));
+            sent.push((job, permit, entry.found, is_unstorable));
         }
-        let Some(shared) = &self.shared else { return answers };
 
         let (mut overtaken, mut unused) = (Vec::new(), Vec::new());
-        for ((job, permit, entry), stored) in sent.iter().zip(shared.write(&writes).await) {
-            self.follow_shared_fill(job, entry, &stored, began);
+        let stored = match &self.shared {
+            Some(shared) => shared.write(&writes).await,
+            None => Vec::new(),
+        };
+        for ((job, permit, found, is_unstorable), stored) in sent.into_iter().zip(stored) {
+            let cached = self.follow_shared_fill(&job, &found, &stored, began);
             match permit {
                 Permit::Lease(token) if stored.is_err() => {
-                    unused.push((Arc::clone(job.key()), StoreWrite::Release(*token)));
+                    unused.push((Arc::clone(job.key()), StoreWrite::Release(token)));
                 }
                 // An eviction may have passed just before the write, and has to be repeated.
                 Permit::Unleased if self.local.stamp(job.key()) != job.stamp => {
@@ -165,13 +182,31 @@ impl<V: Send + Sync + 'static> Filler<V> {
                 }
                 _ => {}
             }
+            let is_unstorable = is_unstorable || stored.as_ref().is_err_and(is_uncacheable);
+            done.push((job, found.cached(cached), is_unstorable));
         }
-        self.release(unused);
+        self.write_once(unused);
         if !overtaken.is_empty() {
             self.writer.evict(overtaken).await;
         }
-        answers.extend(sent.into_iter().map(|(job, _, entry)| job.answer(Some(entry))));
-        answers
+        let outdated =
+            done.iter().filter(|(.., is_unstorable)| *is_unstorable).map(|(job, ..)| job);
+        self.evict_outdated(outdated.collect()).await;
+        done.into_iter().map(|(job, found, _)| job.answer(Some(found))).collect()
+    }
+
+    /// Evicts the old entries of keys whose source has given a newer answer that is not stored.
+    /// They are known to be wrong now, so they must not stand in under grace.
+    pub(super) async fn evict_outdated(&self, mut jobs: Vec<&Job<V>>) {
+        let has_old_entry = |job: &&Job<V>| {
+            matches!(job.seen, Seen::Record(_))
+                || self.local.terms_of(self.local.bare(job.key())).is_some_and(|it| !it.unproven)
+        };
+        jobs.retain(|job| self.settings.keeps_old_entries() && has_old_entry(job));
+        if !jobs.is_empty() {
+            let keys = jobs.iter().map(|job| Arc::clone(job.key())).collect();
+            Box::pin(self.writer.evict(keys)).await;
+        }
     }
 
     fn follow_shared_fill(
@@ -180,33 +215,37 @@ impl<V: Send + Sync + 'static> Filler<V> {
         entry: &Found<V>,
         stored: &Result<bool, Error>,
         began: Instant,
-    ) {
+    ) -> Cached {
         match stored {
             Ok(true) => self.fill_local(job, entry, ReadContext { began, degraded: false }),
             Ok(false) => self.refuse(job, entry, began),
-            Err(error) if is_uncacheable(error) => {}
+            Err(error) if is_uncacheable(error) => Cached::Nowhere,
             Err(_) => self.fill_local(job, entry, ReadContext { began, degraded: true }),
         }
     }
 
     /// An unproven copy is never served, so it may still name its tags for the next load.
-    fn refuse(&self, job: &Job<V>, found: &Found<V>, began: Instant) {
+    fn refuse(&self, job: &Job<V>, found: &Found<V>, began: Instant) -> Cached {
         self.monitor.add(Count::RefusedFills, 1);
         if found.is_unproven() {
             self.local.fill(job.key(), job.stamp, found, ReadContext { began, degraded: true });
         }
+        Cached::Nowhere
     }
 
-    fn fill_local(&self, job: &Job<V>, entry: &Found<V>, read: ReadContext) {
+    fn fill_local(&self, job: &Job<V>, entry: &Found<V>, read: ReadContext) -> Cached {
         if !self.local.fill(job.key(), job.stamp, entry, read) {
             self.monitor.add(Count::RefusedFills, 1);
+            return Cached::Nowhere;
         }
+        if read.degraded { Cached::Briefly } else { Cached::Fully }
     }
 
-    /// In the background, and only once: a lease that stays delays others by `lease_wait` at most.
-    fn release(&self, releases: Vec<(StorageKey, StoreWrite<V>)>) {
-        if let Some(shared) = self.shared.clone().filter(|_| !releases.is_empty()) {
-            self.tasks.runtime().spawn(async move { shared.write(&releases).await });
+    /// In the background, and with no retry. A lease that stays delays others by `lease_wait` at most,
+    /// and an entry that keeps no expiry gets one from the next reader.
+    pub(super) fn write_once(&self, writes: Vec<(StorageKey, StoreWrite<V>)>) {
+        if let Some(shared) = self.shared.clone().filter(|_| !writes.is_empty()) {
+            self.tasks.runtime().spawn(async move { shared.write(&writes).await });
         }
     }
 }

@@ -47,6 +47,10 @@ pub(super) struct Caller {
     pub(super) id: u64,
     /// Whether it has a source or a loader.
     pub(super) loads: bool,
+    /// Whether its answer must not rest on having heard every event. Such a read asks the shared
+    /// tier itself, for entries and for tokens, and shares only a read of its own kind that began
+    /// after it.
+    pub(super) is_fresh: bool,
 }
 
 pub(super) struct Flight<V> {
@@ -59,8 +63,8 @@ pub(super) struct Flight<V> {
 }
 
 impl<V> Flight<V> {
-    pub(super) fn leader_id(&self) -> u64 {
-        self.leader.id
+    pub(super) fn leader(&self) -> Caller {
+        self.leader
     }
 
     pub(super) fn began(&self) -> Instant {

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{fetch::Fetcher, records::RecordLook};
 use crate::{
     key::Target,
-    local::{Declared, Found, Provenance, ReadContext, ValueTags},
+    local::{Cached, Declared, Found, Provenance, ReadContext, ValueTags},
     observe::Count,
     records::HeldTags,
 };
@@ -28,6 +28,12 @@ pub(super) struct Grace<'a, V> {
 impl<V: Send + Sync + 'static> Grace<'_, V> {
     /// For each target, whatever the tiers have that is fresh or within its grace.
     pub(super) async fn stand_ins(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
+        // They rest on this instance's copies and tokens, so no load may build an entry on them.
+        let found = self.find(targets).await.into_iter();
+        found.map(|found| Some(found?.cached(Cached::Nowhere))).collect()
+    }
+
+    async fn find(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
         let Self { fetcher, of_value } = *self;
         let Fetcher { local, backlog, .. } = fetcher;
         let copy = |target: &&Target| {
@@ -47,7 +53,7 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             .map(|target| local.terms_of(local.bare(&target.key)).map_or(0, |terms| terms.failures))
             .collect();
         let (failovers, began) = (backlog.failovers(), Instant::now());
-        let findings = RecordLook { fetcher, recorder, of_value }
+        let findings = RecordLook { fetcher, recorder, of_value, is_fresh: false }
             .examine(&targets, &mut HeldTags::new())
             .await;
         // A new master may have answered before the eviction that it missed was repeated.
@@ -98,13 +104,8 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             failures: earlier_failures.saturating_add(1),
             ..Terms::default()
         };
-        (!left.is_zero()).then(|| Found {
-            entry: CacheValue::from_arc(
-                found.entry.into_value(),
-                TtlAt::at(backoff.min(left), Duration::ZERO, date, 0),
-            ),
-            terms: Some(Arc::new(terms)),
-            provenance: Provenance::Grace,
-        })
+        let ttl_at = TtlAt::at(backoff.min(left), Duration::ZERO, date, 0);
+        let entry = CacheValue::from_arc(found.entry.into_value(), ttl_at);
+        (!left.is_zero()).then(|| Found::new(entry, Some(Arc::new(terms)), Provenance::Grace))
     }
 }

@@ -9,17 +9,14 @@ use tracing::Instrument;
 
 use super::{
     fetch::{Fetch, Fetcher, keys_of},
-    fill::Leases,
+    fill::{Leases, Permit},
     flights::FailedLoad,
+    inputs::Inputs,
     job::Job,
-    origin::{Failure, KeyLoad, Loads, Origin, Wanted},
+    origin::{Failure, KeyLoad, Loads, Origin, Wanted, is_not_found},
     reentry::Enclosing,
 };
-use crate::{
-    key::StorageKey,
-    local::Declared,
-    records::{Keep, Prepared},
-};
+use crate::{key::StorageKey, local::Declared, records::Prepared};
 
 impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
     pub(super) async fn load(&mut self, leases: Leases<'a, V>) -> Result<(), Failure> {
@@ -29,27 +26,41 @@ impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
         }
         let since = Instant::now();
         let wanted = jobs.iter().map(|(job, _)| (job.position, Arc::clone(job.key()))).collect();
-        let loads = self.fetcher.call_origin(self.origin, self.caller, wanted).await;
+        let inputs = Arc::<Inputs>::default();
+        let loads = self
+            .fetcher
+            .call_origin(self.origin, self.caller.id, Arc::clone(&inputs), wanted)
+            .await;
         self.fetcher.count_loads(jobs.len(), loads.as_ref(), since);
         let results = match loads {
             Some(Ok(results)) => results,
             Some(Err(failure)) => {
-                return Err(fail_together(jobs.into_iter().map(|(job, _)| job).collect(), failure));
+                let jobs: Vec<_> = jobs.into_iter().map(|(job, _)| job).collect();
+                if failure.is_not_found() {
+                    self.fetcher.filler.evict_outdated(jobs.iter().collect()).await;
+                }
+                return Err(fail_together(jobs, failure));
             }
             None => {
-                self.work.answers.extend(jobs.into_iter().map(|(job, _)| job.answer(None)));
+                let miss = |(job, _): (Job<V>, _)| job.answer(None);
+                self.work.answers.extend(jobs.into_iter().map(miss));
                 return Ok(());
             }
         };
 
-        let (mut loaded, mut unfilled, mut failure) = (Vec::new(), HashSet::default(), None);
+        let (cached, left) = inputs.limits();
+        let (mut loaded, mut unfilled, mut failed) = (Vec::new(), HashSet::default(), Vec::new());
         for ((job, permit), result) in jobs.into_iter().zip(results) {
             if let KeyLoad::Done(value) = result {
                 let ttl = value.as_ref().and_then(Loaded::ttl);
-                let entry = self.fetcher.expiry.entry(value.map(Loaded::into_value), ttl);
-                let entry = self.prepare(&job, entry);
-                let permit = permit.limited_by(&entry.keep);
-                if !matches!(entry.keep, Keep::Everywhere) {
+                let mut entry = self.fetcher.expiry.entry(value.map(Loaded::into_value), ttl);
+                if let Some(left) = left {
+                    entry = self.fetcher.expiry.within(entry, left);
+                }
+                let mut entry = self.prepare(&job, entry);
+                entry.found.cached = cached;
+                let permit = permit.at_most(cached.max(entry.keep.cached()));
+                if !matches!(permit, Permit::Lease(_)) {
                     unfilled.insert(Arc::clone(job.key()));
                 }
                 loaded.push((job, permit, entry));
@@ -57,13 +68,18 @@ impl<'a, V: Send + Sync + 'static> Fetch<'a, '_, V> {
             }
             unfilled.insert(Arc::clone(job.key()));
             if let KeyLoad::Failed(error) = result {
-                failure = failure.or(Some(job.fail_alone(error)));
+                failed.push((job, error));
             }
         }
         leases.release_only(&unfilled);
+
+        let gone = failed.iter().filter(|(_, error)| is_not_found(error)).map(|(job, _)| job);
+        self.fetcher.filler.evict_outdated(gone.collect()).await;
+        let failures: Vec<_> =
+            failed.into_iter().map(|(job, error)| job.fail_alone(error)).collect();
         // What has been loaded is kept, even if another key has failed.
-        self.work.answers.extend(self.fetcher.filler.fill(loaded, since).await);
-        failure.map_or(Ok(()), Err)
+        self.work.answers.extend(self.fetcher.filler.fill(loaded, since, self.caller).await);
+        failures.into_iter().next().map_or(Ok(()), Err)
     }
 
     fn prepare(&self, job: &Job<V>, entry: CacheValue<V>) -> Prepared<V> {
@@ -81,6 +97,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         &self,
         origin: &Origin<'_, V>,
         caller: u64,
+        inputs: Arc<Inputs>,
         wanted: Wanted,
     ) -> Option<Loads<V>> {
         let sole_key = if let [(_, key)] = &wanted[..] { Some(Arc::clone(key)) } else { None };
@@ -96,7 +113,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
                 Origin::Source(load) => Some(load(wanted).await),
             }
         };
-        Enclosing::enter(self.address(), caller, sole_key, load).instrument(span).await
+        Enclosing::enter(self.address(), caller, sole_key, inputs, load).instrument(span).await
     }
 
     pub(super) fn count_loads(&self, keys: usize, loads: Option<&Loads<V>>, since: Instant) {
@@ -126,7 +143,7 @@ fn fail_together<V>(jobs: Vec<Job<V>>, failure: Failure) -> Failure {
         Failure::Shared(error) => {
             Some(Arc::new(FailedLoad { error: error.clone(), keys: keys_of(&jobs) }))
         }
-        Failure::Kept => None,
+        Failure::Kept { .. } => None,
     };
     for job in jobs {
         job.fail(load.clone());

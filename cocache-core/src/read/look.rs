@@ -1,11 +1,14 @@
 //! The first step of a fetch: the look at the shared tier.
 
-use cocache_api::{Error, ErrorKind};
+use std::sync::Arc;
+
+use cocache_api::{Error, ErrorKind, StoreWrite};
 use tokio::time::Instant;
 
 use super::{
     fetch::{Fetch, Fetcher, Work, keys_of},
     fill::Permit,
+    flights::Caller,
     job::Job,
     origin::{Failure, Origin},
     records::{Finding, Next, RecordLook},
@@ -21,7 +24,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
     pub(super) async fn look_up(
         fetcher: &'a Fetcher<V>,
         origin: &'a Origin<'o, V>,
-        caller: u64,
+        caller: Caller,
         of_value: Option<ValueTags<V>>,
         jobs: Vec<Job<V>>,
     ) -> Result<Work<V>, Failure> {
@@ -68,7 +71,12 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         jobs: Vec<Job<V>>,
     ) -> Result<(), Failure> {
         let (fetcher, since) = (self.fetcher, Instant::now());
-        let look = RecordLook { fetcher, recorder, of_value: self.work.of_value };
+        let look = RecordLook {
+            fetcher,
+            recorder,
+            of_value: self.work.of_value,
+            is_fresh: self.caller.is_fresh,
+        };
         let targets: Vec<_> = jobs.iter().map(|job| &job.target).collect();
         let findings = look.examine(&targets, &mut self.work.held).await;
 
@@ -111,21 +119,24 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
         Ok(())
     }
 
-    pub(super) fn hit(&mut self, job: Job<V>, found: Found<V>, since: Instant) {
-        let entry = &found.entry;
+    pub(super) fn hit(&mut self, job: Job<V>, mut found: Found<V>, since: Instant) {
         // A new master may have answered, before the eviction that it missed was repeated.
         if self.has_failed_over() {
             return self.work.to_claim.push(job);
         }
-        let is_longest =
-            self.fetcher.shared.as_ref().is_some_and(|shared| shared.note_ttl(entry.ttl_at()));
+        let is_longest = self
+            .fetcher
+            .shared
+            .as_ref()
+            .is_some_and(|shared| shared.note_ttl(found.entry.ttl_at()));
         if is_longest && self.fetcher.backlog.note_longer_ttl() {
             return self.work.to_load.push((job, Permit::Degraded));
         }
         if found.provenance == Provenance::Local {
-            self.fetcher.monitor.local_hit(entry.value().is_none());
+            self.fetcher.monitor.local_hit(found.entry.value().is_none());
         } else {
-            self.fetcher.monitor.shared_hit(entry.value().is_none());
+            self.fetcher.monitor.shared_hit(found.entry.value().is_none());
+            self.limit_endless(&job, &mut found);
         }
         self.fetcher.local.fill(
             job.key(),
@@ -134,6 +145,19 @@ impl<'a, 'o, V: Send + Sync + 'static> Fetch<'a, 'o, V> {
             ReadContext { began: since, degraded: false },
         );
         self.work.answers.push(job.answer(Some(found)));
+    }
+
+    /// Another client may store entries with no expiry, so that nothing would bound their staleness.
+    /// A reader that could load the key again gives such an entry the TTL that it would give its own.
+    fn limit_endless(&self, job: &Job<V>, found: &mut Found<V>) {
+        if !found.entry.ttl_at().is_forever() || found.life().is_some() || !self.origin.loads() {
+            return;
+        }
+        let Fetcher { expiry, filler, .. } = self.fetcher;
+        found.entry = expiry.entry(found.entry.clone().into_value(), None);
+        if let Some(ttl) = expiry.left(&found.entry) {
+            filler.write_once(vec![(Arc::clone(job.key()), StoreWrite::Expire(ttl))]);
+        }
     }
 
     /// A store that fails is a miss, unless the cache is strict.

@@ -7,6 +7,7 @@ mod fetch;
 mod fill;
 mod flights;
 mod grace;
+mod inputs;
 mod job;
 mod limits;
 mod load;
@@ -19,7 +20,7 @@ mod reentry;
 mod refresh;
 mod roles;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use cocache_api::ErrorKind;
 use tokio::time::sleep;
@@ -28,12 +29,18 @@ pub(crate) use self::{
     fetch::Fetcher,
     fill::Filler,
     limits::LoadLimits,
-    origin::{Failure, KeyLoad, Load, Loads, Origin, Wanted},
+    origin::{Failure, KeyLoad, Load, Loads, Origin, Wanted, is_not_found},
 };
-use self::{flights::Flights, grace::Grace, refresh::Refreshes, roles::Read};
+use self::{
+    flights::{Caller, Flights},
+    grace::Grace,
+    reentry::Enclosing,
+    refresh::Refreshes,
+    roles::Read,
+};
 use crate::{
     key::Target,
-    local::{Found, ValueTags},
+    local::{Cached, Found, Provenance, ValueTags},
     transaction,
 };
 
@@ -62,13 +69,55 @@ impl<V: Send + Sync + 'static> Reader<V> {
         of_value: Option<ValueTags<V>>,
         origin: &Origin<'_, V>,
     ) -> Result<Entries<V>, Failure> {
+        let input = Enclosing::inputs().map(|inputs| inputs.begin_read());
+        // Inside a load, an answer that a late event has yet to remove would become a lasting entry.
+        let Fetcher { shared, settings, entropy, .. } = &*self.fetcher;
+        let may_be_late = shared.is_some() || (settings.has_peers && origin.loads());
+        let is_fresh = input.is_some() && may_be_late;
+        let caller = Caller { id: entropy.serial(), loads: origin.loads(), is_fresh };
+
+        let entries = self.read_as(caller, misses, of_value, origin).await?;
+        if let Some(input) = input {
+            input.answer(entries.iter().map(|found| self.as_input(found.as_ref())));
+        }
+        Ok(entries)
+    }
+
+    /// Where an answer is cached, and how long it has left.
+    fn as_input(&self, found: Option<&Found<V>>) -> (Cached, Option<Duration>) {
+        match found {
+            Some(found) if found.provenance == Provenance::Grace || found.is_unproven() => {
+                (Cached::Nowhere, None)
+            }
+            Some(found) => (found.cached, self.fetcher.expiry.left(&found.entry)),
+            // A miss in a cache that has nothing to load from is as good as a "missing".
+            None => (Cached::Fully, Some(self.fetcher.settings.missing_ttl)),
+        }
+    }
+
+    async fn read_as(
+        &self,
+        caller: Caller,
+        misses: &[Target],
+        of_value: Option<ValueTags<V>>,
+        origin: &Origin<'_, V>,
+    ) -> Result<Entries<V>, Failure> {
         // A cache with nothing to load from holds the only copy, and is read as ever.
         if transaction::is_open() && origin.loads() {
             return Box::pin(self.fetcher.read_directly(misses, origin)).await;
         }
         self.fetcher.tasks.worker.follow_caller();
-        let read =
-            || Read::new(&self.flights, &self.refreshes, &self.fetcher, misses, of_value, origin);
+        let read = || {
+            Read::new(
+                &self.flights,
+                &self.refreshes,
+                &self.fetcher,
+                caller,
+                misses,
+                of_value,
+                origin,
+            )
+        };
         if self.fetcher.settings.grace.is_zero() {
             return read().run().await;
         }

@@ -1,8 +1,8 @@
 //! Where a read gets a value that no tier has.
 
-use std::sync::Arc;
+use std::{any::Any, io, sync::Arc};
 
-use cocache_api::{BoxFuture, Error, Loaded};
+use cocache_api::{BoxError, BoxFuture, Error, Loaded};
 use parking_lot::Mutex;
 
 use crate::key::StorageKey;
@@ -13,15 +13,36 @@ pub(crate) enum Failure {
     /// An error that every caller can have.
     Shared(Error),
     /// The caller's loader failed, and the caller has the error.
-    Kept,
+    Kept {
+        /// Whether that error says that there is no such value.
+        not_found: bool,
+    },
 }
 
 impl Failure {
     /// Puts a loader's error aside for its caller.
-    pub(crate) fn keep<E>(error: E, slot: &Mutex<Option<E>>) -> Self {
+    pub(crate) fn keep<E>(error: E, not_found: fn(&E) -> bool, slot: &Mutex<Option<E>>) -> Self {
+        let not_found = not_found(&error);
         *slot.lock() = Some(error);
-        Self::Kept
+        Self::Kept { not_found }
     }
+
+    /// Whether the source has answered that there is no such value, rather than failed to answer.
+    pub(super) fn is_not_found(&self) -> bool {
+        match self {
+            Self::Shared(error) => is_not_found(error),
+            Self::Kept { not_found } => *not_found,
+        }
+    }
+}
+
+/// Whether `error` is an [`io::ErrorKind::NotFound`], as it is, in a box or from a cache's source.
+pub(crate) fn is_not_found<E: 'static>(error: &E) -> bool {
+    let error: &dyn Any = error;
+    let io = error.downcast_ref::<io::Error>();
+    let io = io.or_else(|| error.downcast_ref::<BoxError>()?.downcast_ref());
+    let io = io.or_else(|| error.downcast_ref::<Error>()?.cause().downcast_ref());
+    io.is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
 /// What a load found for one of its keys.

@@ -7,7 +7,7 @@ use crate::{
     key::{Tag, Target},
     local::{Declared, Found, ValueTags},
     observe::Count,
-    records::{HeldTags, Keep, Recorder, recorded_tags},
+    records::{Freshness, HeldTags, Keep, Recorder, recorded_tags},
 };
 
 /// What is known of a key after the look.
@@ -38,6 +38,8 @@ pub(super) struct RecordLook<'a, V> {
     pub(super) fetcher: &'a Fetcher<V>,
     pub(super) recorder: &'a Recorder<V>,
     pub(super) of_value: Option<ValueTags<V>>,
+    /// Whether to ignore what this instance knows, since an event may be on its way.
+    pub(super) is_fresh: bool,
 }
 
 impl<V: Send + Sync + 'static> RecordLook<'_, V> {
@@ -52,7 +54,8 @@ impl<V: Send + Sync + 'static> RecordLook<'_, V> {
             stored.map(|(target, stored)| self.candidate(target, stored)).collect();
 
         let expected: Vec<_> = candidates.iter().map(|candidate| &candidate.expected).collect();
-        self.recorder.hold(&expected, held).await;
+        let freshness = if self.is_fresh { Freshness::FromStore } else { Freshness::Known };
+        self.recorder.hold(&expected, freshness, held).await;
         let records = candidates.iter().filter_map(|candidate| match &candidate.stored {
             Ok(Stored::Record(record)) => Some(&*record.metadata),
             _ => None,
@@ -107,7 +110,10 @@ impl<V: Send + Sync + 'static> RecordLook<'_, V> {
             // With no shared tier, an old local copy takes the place of its record.
             Err(next) => {
                 let aged = || local.get_aged(local.bare(&target.key), &self.declared(target));
-                return Finding { found: shared.is_none().then(aged).flatten(), next };
+                return Finding {
+                    found: (shared.is_none() && !self.is_fresh).then(aged).flatten(),
+                    next,
+                };
             }
         };
         monitor.add(Count::DecodeFailures, usize::from(matches!(stored, Stored::Unreadable(_))));

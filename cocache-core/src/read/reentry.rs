@@ -1,11 +1,15 @@
 //! Remembers which loads the current future runs inside, so that none of them waits for itself,
 //! directly or through loads in other tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
-use crate::key::StorageKey;
+use super::inputs::Inputs;
+use crate::{bypass, key::StorageKey};
 
 /// One read: the address of its cache's `Fetcher`, and its caller's id.
 type ReadId = (usize, u64);
@@ -49,6 +53,7 @@ struct Frame {
     /// The key, if the load has only one. A batch may well ask for one of its keys while it works
     /// on another.
     key: Option<StorageKey>,
+    inputs: Arc<Inputs>,
 }
 
 /// The loads around the current future, outermost first. `cache` is the address of its `Fetcher`.
@@ -58,6 +63,13 @@ pub(super) struct Enclosing(Vec<Frame>);
 impl Enclosing {
     pub(super) fn current() -> Self {
         ENCLOSING.try_with(Self::clone).unwrap_or_default()
+    }
+
+    /// The inputs of the innermost load, if the current future runs inside one.
+    pub(super) fn inputs() -> Option<Arc<Inputs>> {
+        let innermost =
+            |enclosing: &Self| enclosing.0.last().map(|frame| Arc::clone(&frame.inputs));
+        ENCLOSING.try_with(innermost).ok().flatten()
     }
 
     pub(super) fn is_loading(&self, cache: usize, key: &StorageKey) -> bool {
@@ -92,10 +104,11 @@ impl Enclosing {
         cache: usize,
         caller: u64,
         key: Option<StorageKey>,
+        inputs: Arc<Inputs>,
         load: F,
     ) -> impl Future<Output = F::Output> {
         let mut enclosing = Self::current();
-        enclosing.0.push(Frame { cache, caller, key });
-        ENCLOSING.scope(enclosing, load)
+        enclosing.0.push(Frame { cache, caller, key, inputs });
+        bypass::during(ENCLOSING.scope(enclosing, load))
     }
 }

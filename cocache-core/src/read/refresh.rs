@@ -31,7 +31,7 @@ impl<V: Send + Sync + 'static> Refreshes<V> {
     ) {
         let due = std::mem::take(&mut read.to_refresh);
         let (false, Origin::Source(load)) = (due.is_empty(), origin) else { return };
-        let caller = Caller { id: fetcher.entropy.serial(), loads: true };
+        let caller = Caller { id: fetcher.entropy.serial(), loads: true, is_fresh: false };
         let mut work = Work { held: read.held.clone(), ..Work::new(read.failovers, read.of_value) };
         for mut job in due {
             let Role::Leader(leader) =
@@ -49,7 +49,7 @@ impl<V: Send + Sync + 'static> Refreshes<V> {
         if !work.is_done() {
             let (owned, origin) = (Arc::clone(fetcher), Origin::Source(Arc::clone(load)));
             fetcher.tasks.runtime().spawn(async move {
-                let fetch = Fetch { fetcher: &owned, origin: &origin, caller: caller.id, work };
+                let fetch = Fetch { fetcher: &owned, origin: &origin, caller, work };
                 // A failure is counted, and a later read tries again.
                 let _ = fetch.claim_and_load(Patience::Refresh).await;
             });

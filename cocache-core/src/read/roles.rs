@@ -67,11 +67,11 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
         flights: &'a Flights<V>,
         refreshes: &'a Refreshes<V>,
         fetcher: &'a Arc<Fetcher<V>>,
+        caller: Caller,
         misses: &'a [Target],
         of_value: Option<ValueTags<V>>,
         origin: &'a Origin<'o, V>,
     ) -> Self {
-        let caller = Caller { id: fetcher.entropy.serial(), loads: origin.loads() };
         let (horizon, entries) = (fetcher.local.horizon(), vec![None; misses.len()]);
         Self { flights, refreshes, fetcher, misses, of_value, horizon, origin, caller, entries }
     }
@@ -107,10 +107,11 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
                 roles.alone.push(job(None));
                 continue;
             }
-            match self
-                .flights
-                .join(key, stamp, self.caller, max_age, |found| self.admits(want, found))
-            {
+            let admits = |found: &Found<V>| !self.caller.is_fresh && self.admits(want, found);
+            match self.flights.join(key, stamp, self.caller, max_age, admits) {
+                Role::Leader(leader) if self.caller.is_fresh => {
+                    roles.leading.push(job(Some(leader)));
+                }
                 // The flight before this one may have finished since the local tier was asked. Its
                 // copy is not passed on to waiters, since it may be older than the stamp.
                 Role::Leader(leader) => {
@@ -149,7 +150,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let (fetcher, origin, caller) = (self.fetcher, self.origin, self.caller.id);
+        let (fetcher, origin, caller) = (self.fetcher, self.origin, self.caller);
         // The lookup ends with its caller, so that reads which nobody waits for cannot pile up.
         let mut work = Fetch::look_up(fetcher, origin, caller, self.of_value, jobs).await?;
         self.refreshes.start(fetcher, origin, &mut work);
@@ -192,7 +193,7 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
             is_own
         };
         for (want, flight) in waiting {
-            let Some(_wait) = enclosing.wait_for(fetcher.address(), flight.leader_id()) else {
+            let Some(_wait) = enclosing.wait_for(fetcher.address(), flight.leader().id) else {
                 // That flight is waiting for this read. Loading the key here ends the circle, with
                 // an error if the key really depends on itself.
                 let target = &misses[want.position];
@@ -200,10 +201,13 @@ impl<'a, 'o, V: Send + Sync + 'static> Read<'a, 'o, V> {
                 self.fetch(vec![job], Patience::None).await?;
                 continue;
             };
+            // The flight that a key meets first may be older than this read. Any later one is not.
+            let may_share =
+                !self.caller.is_fresh || (want.elections > 0 && flight.leader().is_fresh);
             let deadline = later(flight.began(), fetcher.settings.longest_flight());
             match timeout_at(deadline, flight.outcome()).await {
                 Ok(Outcome::Answered(found))
-                    if found.iter().all(|found| self.admits(want, found)) =>
+                    if may_share && found.iter().all(|found| self.admits(want, found)) =>
                 {
                     fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[want.position].clone_from(found);

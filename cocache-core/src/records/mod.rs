@@ -10,10 +10,10 @@ use cocache_api::{
     CacheValue, Error, ErrorKind, Metadata, Stored,
 };
 
-use self::tokens::{Freshness, Held, State};
+use self::tokens::{Held, State};
 pub(crate) use self::{
     prepared::{Keep, Prepared},
-    tokens::{HeldTags, Tokens},
+    tokens::{Freshness, HeldTags, Tokens},
 };
 use crate::{
     clock::Clock,
@@ -62,10 +62,15 @@ impl<V> Recorder<V> {
     }
 
     /// Gets hold of the tokens of each entry's tags, unless those are past a limit.
-    pub(crate) async fn hold(&self, entries: &[&Vec<Tag>], held: &mut HeldTags) {
+    pub(crate) async fn hold(
+        &self,
+        entries: &[&Vec<Tag>],
+        freshness: Freshness,
+        held: &mut HeldTags,
+    ) {
         let tags =
             entries.iter().copied().filter(|tags| check(tags).is_ok()).flatten().cloned().collect();
-        self.hold_as(Freshness::Known, tags, held).await;
+        self.hold_as(freshness, tags, held).await;
     }
 
     /// Asks the store for each token that is known here and differs from a record's. The record
@@ -103,18 +108,15 @@ impl<V> Recorder<V> {
             )
         };
         let tags: Vec<_> = recorded.iter().map(matching).collect::<Option<_>>()?;
-        required.iter().all(is_recorded).then(|| Found {
-            entry: entry.clone(),
-            terms: Some(terms(&tags, life)),
-            provenance: Provenance::Shared,
-        })
+        let found = || Found::new(entry.clone(), Some(terms(&tags, life)), Provenance::Shared);
+        required.iter().all(is_recorded).then(found)
     }
 
     /// The entry that is `stored`, if it is fresh and its tags match.
     pub(crate) async fn entry_of(&self, stored: &Stored<V>) -> Option<CacheValue<V>> {
         let mut held = HeldTags::new();
         if let Stored::Record(record) = stored {
-            self.hold(&[&recorded_tags(&record.metadata)], &mut held).await;
+            self.hold(&[&recorded_tags(&record.metadata)], Freshness::Known, &mut held).await;
         }
         let entry = self.verify(stored, &[], &held)?.entry;
         (!entry.ttl_at().is_expired(self.clock.now())).then_some(entry)
@@ -145,7 +147,7 @@ impl<V> Recorder<V> {
                 (Some(terms(&in_hand, self.life(&entry, Duration::ZERO))), keep)
             }
         };
-        let found = Found { entry, terms, provenance: Provenance::Loaded };
+        let found = Found::new(entry, terms, Provenance::Loaded);
         let is_plain = tags.is_empty() && !self.settings.needs_records();
         let metadata = (self.is_shared && !is_plain).then(|| {
             let token = |tag| match held.get(tag)?.state {
@@ -158,7 +160,22 @@ impl<V> Recorder<V> {
             metadata.tags = tags.iter().map(|tag| (tag.as_str().into(), token(tag))).collect();
             Arc::new(metadata)
         });
+        if metadata.is_some() {
+            self.prolong_tokens(&found.entry, tags);
+        }
         Prepared { found, metadata, keep }
+    }
+
+    /// Tokens are made to outlast the cache's usual TTL. An entry with a longer one needs more.
+    fn prolong_tokens(&self, entry: &CacheValue<V>, tags: Vec<Tag>) {
+        let left = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
+        let life = left.saturating_add(self.settings.grace);
+        if let Some(tagging) = &self.tagging
+            && life > self.settings.longest_life()
+            && check(&tags).is_ok()
+        {
+            tagging.tokens.prolong(tags, life);
+        }
     }
 
     pub(crate) fn is_degraded(&self) -> bool {

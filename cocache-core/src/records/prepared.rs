@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{CacheValue, Error, Metadata, Record, RecordWrite, StoreWrite};
 
-use crate::local::{Found, Provenance};
+use crate::local::{Cached, Found, Provenance};
 
 /// Where its tags allow an entry to be kept.
 pub(crate) enum Keep {
@@ -15,6 +15,16 @@ pub(crate) enum Keep {
     Nowhere,
     /// It has too many tags, or one that is too long.
     Never(Error),
+}
+
+impl Keep {
+    pub(crate) fn cached(&self) -> Cached {
+        match self {
+            Self::Everywhere => Cached::Fully,
+            Self::Briefly(_) => Cached::Briefly,
+            Self::Nowhere | Self::Never(_) => Cached::Nowhere,
+        }
+    }
 }
 
 pub(crate) struct Prepared<V> {

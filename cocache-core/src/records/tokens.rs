@@ -15,6 +15,7 @@ use crate::{
     key::{KeySpace, Tag},
     local::{KnownToken, TagView},
     shared::SharedTier,
+    tasks::Tasks,
 };
 
 /// A token outlives the entries that record it, but it has to expire in the end.
@@ -53,10 +54,11 @@ pub(crate) struct Tokens {
     pub(crate) shared: Arc<SharedTier<String>>,
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) entropy: Arc<Entropy>,
+    pub(crate) tasks: Arc<Tasks>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Freshness {
+pub(crate) enum Freshness {
     /// A token that is known here will do.
     Known,
     FromStore,
@@ -82,6 +84,15 @@ impl Tokens {
                 return;
             }
         }
+    }
+
+    /// Makes the tokens of `tags` last at least `life`, in the background. If that fails, their
+    /// entries only end early.
+    pub(super) fn prolong(self: &Arc<Self>, tags: Vec<Tag>, life: Duration) {
+        let tokens = Arc::clone(self);
+        let hold =
+            async move { tokens.hold(tags, life, Freshness::Known, &mut HeldTags::new()).await };
+        self.tasks.tracked(hold).start();
     }
 
     pub(crate) fn is_degraded(&self) -> bool {

@@ -80,7 +80,8 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         let load = |misses: Wanted| -> BoxFuture<'_, Loads<V>> {
             let (call, rows, kept) = (call(rows.ids_of(&misses)), &rows, &kept);
             Box::pin(async move {
-                rows.sort(&misses, call.await).map_err(|error| Failure::keep(error, kept))
+                rows.sort(&misses, call.await)
+                    .map_err(|error| Failure::keep(error, |_| false, kept))
             })
         };
         let origin = if once { Origin::CallerOnce(&load) } else { Origin::Caller(&load) };
@@ -118,8 +119,15 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
 
         let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
         let rows = Arc::new(Rows::of_misses(&ids, &batch, ttl));
-        let read =
-            detached::read(cache, &batch.misses, of_value, errors, load(Arc::clone(&rows))).await;
+        let read = detached::read(
+            cache,
+            &batch.misses,
+            of_value,
+            errors,
+            |_| false,
+            load(Arc::clone(&rows)),
+        )
+        .await;
         if let Some((miss, sample)) =
             read.as_ref().ok().and_then(|read| cache.sample_shared(&batch.misses, read))
         {

@@ -1,6 +1,6 @@
 //! Loads that own their arguments, and so can go on without their caller.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, io, sync::Arc};
 
 use cocache_api::{Error, ErrorKind};
 use parking_lot::Mutex;
@@ -48,7 +48,7 @@ pub enum Errors<E> {
     /// Each stays with the caller whose load it ended.
     Kept,
     Shared {
-        wrap: fn(E) -> Error,
+        wrap: fn(E, io::ErrorKind) -> Error,
         unwrap: fn(Error) -> E,
     },
 }
@@ -59,10 +59,16 @@ impl<E> Errors<E> {
         E: SharedError,
     {
         Self::Shared {
-            wrap: |error| Error::new(ErrorKind::Source, MethodError(error)),
-            unwrap: |error| match error.cause().downcast_ref::<MethodError<E>>() {
-                Some(MethodError(own)) => own.clone(),
-                None => error.into(),
+            // The `io::Error` around it tells the cache whether it means "not found".
+            wrap: |error, kind| {
+                Error::new(ErrorKind::Source, io::Error::new(kind, MethodError(error)))
+            },
+            unwrap: |error| {
+                let inner = error.cause().downcast_ref().and_then(io::Error::get_ref);
+                match inner.and_then(|inner| inner.downcast_ref::<MethodError<E>>()) {
+                    Some(MethodError(own)) => own.clone(),
+                    None => error.into(),
+                }
             },
         }
     }
@@ -90,6 +96,7 @@ pub(super) async fn read<V, E, F>(
     misses: &[Target],
     of_value: Option<ValueTags<V>>,
     errors: Errors<E>,
+    not_found: fn(&E) -> bool,
     call: impl Fn(Wanted) -> F + Send + Sync + 'static,
 ) -> Result<Entries<V>, Option<E>>
 where
@@ -104,8 +111,9 @@ where
     let kept = Arc::new(Mutex::new(None));
     let slot = Arc::clone(&kept);
     let fail = move |error| match wrap {
-        Some(wrap) => Failure::Shared(wrap(error)),
-        None => Failure::keep(error, &slot),
+        Some(wrap) if not_found(&error) => Failure::Shared(wrap(error, io::ErrorKind::NotFound)),
+        Some(wrap) => Failure::Shared(wrap(error, io::ErrorKind::Other)),
+        None => Failure::keep(error, not_found, &slot),
     };
     let origin = Origin::Source(loader(cache, call, fail));
     cache.instance().reader.read(misses, of_value, &origin).await.map_err(|failure| match failure {
@@ -115,7 +123,7 @@ where
             unwrap.map(|unwrap| unwrap(error))
         }
         Failure::Shared(_) => None,
-        Failure::Kept => kept.lock().take(),
+        Failure::Kept { .. } => kept.lock().take(),
     })
 }
 
@@ -128,7 +136,7 @@ pub(super) fn audit<V, E, F>(
     V: Send + Sync + 'static,
     F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
 {
-    sample.audit(loader(cache, call, |_| Failure::Kept), 0);
+    sample.audit(loader(cache, call, |_| Failure::Kept { not_found: false }), 0);
 }
 
 fn loader<V, E, F>(

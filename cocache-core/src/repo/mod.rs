@@ -8,27 +8,31 @@
 
 mod batch;
 mod detached;
+mod handle;
 mod join;
 mod key;
 mod many;
+mod not_found;
 mod read;
 mod shape;
 mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{BoxFuture, Loaded};
+use cocache_api::{BoxFuture, Error, Loaded};
 pub use tokio::join;
 
 pub use self::{
     batch::Batch,
     detached::{Errors, Owned, SharedError, keep, own},
+    handle::Handle,
     join::Joined,
     key::RepoKey,
     many::{Held, ReadMany, ReadRows},
+    not_found::{Fault, OtherFault},
     read::{Miss, Read},
     shape::{NotText, Peel, SameKey, Shape, imagine, imagine_item, never, not_text, part, same},
-    write::{AlwaysSucceeds, Commit, Keys, Returned, Write},
+    write::{AlwaysSucceeds, Keys, OnSuccess, Outcome, Returned, Write},
 };
 use crate::{CacheBuilder, CloseError, CoherentCache, instance, key::KeyFormat};
 pub use crate::{
@@ -60,6 +64,16 @@ pub fn builder<V: Send + Sync + 'static, T>(
 /// The name of the cache that a family of keys has to itself.
 pub fn name_of(repository: &str, family: &str) -> String {
     format!("{repository}.{family}")
+}
+
+/// For a cache of a repository that could not be built as a whole. It gives up its prefix, so that
+/// the build can be tried again.
+pub fn abandon<V: Send + Sync + 'static>(built: Result<Cache<V>, Error>) -> Option<Error> {
+    built.map(|cache| cache.instance().unlist()).err()
+}
+
+pub fn first_error<const N: usize>(errors: [Option<Error>; N]) -> Error {
+    errors.into_iter().flatten().next().expect("a build that has failed has an error")
 }
 
 pub async fn close_all(

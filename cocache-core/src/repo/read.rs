@@ -1,8 +1,8 @@
-use std::{convert::Infallible, sync::Arc};
+use std::{any::type_name, convert::Infallible, io, sync::Arc};
 
 use cocache_api::BoxFuture;
 
-use super::{Cache, Declared, Errors, Ttl, Write, detached, loaded};
+use super::{Cache, Declared, Errors, Keys, Outcome, Ttl, Write, detached, loaded};
 use crate::{
     CacheKey, LoadError,
     audit::Sample,
@@ -40,6 +40,11 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
 
     fn failed(error: Self::Error) -> Self;
 
+    /// Whether it has a way to say "no such value" that the cache understands.
+    fn can_say_not_found() -> bool {
+        Self::found(None).is_some() || type_name::<Self::Error>() == type_name::<io::Error>()
+    }
+
     /// The inverse of `split`.
     fn rebuild(parts: Result<Option<Arc<V>>, Self::Error>) -> Self {
         parts.map_or_else(Self::failed, |value| {
@@ -74,6 +79,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         cache: &'a Cache<V>,
         Miss(need): Miss<V>,
         ttl: Ttl<V>,
+        not_found: fn(&Self::Error) -> bool,
         call: impl FnOnce() -> F + Send + 'a,
     ) -> BoxFuture<'a, Self>
     where
@@ -94,10 +100,14 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
                 let call = call_once();
                 async move { Ok(call.await.split()?.map(|value| loaded(value, ttl))) }
             };
-            let read = cache.read_with(miss, of_value, load).await.map_err(|error| match error {
-                LoadError::Loader(error) => Some(error),
-                LoadError::Cache(_) => None,
-            });
+            let read = cache.read_with(miss, of_value, not_found, load).await;
+            let read = match (read.value, read.graced_error) {
+                // A "missing" that stands in is of no use to a type that cannot return it.
+                (Ok(None), Some(error)) if Self::found(None).is_none() => Err(Some(error)),
+                (Ok(value), _) => Ok(value),
+                (Err(LoadError::Loader(error)), _) => Err(Some(error)),
+                (Err(LoadError::Cache(_)), _) => Err(None),
+            };
             conclude(cache, key, read, call_once).await
         })
     }
@@ -107,6 +117,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         cache: &Cache<V>,
         Miss(need): Miss<V>,
         ttl: Ttl<V>,
+        not_found: fn(&Self::Error) -> bool,
         errors: Errors<Self::Error>,
         call: impl Fn() -> F + Clone + Send + Sync + 'static,
     ) -> BoxFuture<'_, Self>
@@ -131,7 +142,8 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
                     return Self::rebuild(Ok(value));
                 }
             };
-            let read = detached::read(cache, &misses, of_value, errors, load.clone()).await;
+            let read =
+                detached::read(cache, &misses, of_value, errors, not_found, load.clone()).await;
             if let Some((_, sample)) =
                 read.as_ref().ok().and_then(|read| cache.sample_shared(&misses, read))
             {
@@ -144,11 +156,16 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     }
 
     /// `None` from a write may mean that its condition did not match, so it is not cached.
-    fn put(write: Write<'_, V>, returned: Self) -> impl Future<Output = Self> + Send {
+    fn put(
+        write: Write<'_, V>,
+        outcome: Outcome,
+        named: Keys<'_, V>,
+        returned: Self,
+    ) -> impl Future<Output = Self> + Send {
         async move {
             let parts = returned.split();
-            let (succeeded, saved) = (parts.is_ok(), parts.as_ref().ok().cloned().flatten());
-            write.put(succeeded, saved).await;
+            let saved = parts.as_ref().ok().cloned().flatten();
+            write.put(outcome, named, saved).await;
             Self::rebuild(parts)
         }
     }

@@ -1,77 +1,99 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use super::{Cache, RepoKey};
+use futures_util::future::OptionFuture;
+
+use super::{Cache, Handle, RepoKey};
 use crate::{
-    CacheKey, Tag, WriteGuard, key::StorageKey, records::HeldTags, transaction, write::ClearGuard,
+    CacheKey, Tag, WriteGuard,
+    cache::WriteThrough,
+    key::{StorageKey, Target},
+    transaction::{self, Changes, Commit},
+    write::Ending,
 };
 
-/// When a method's transaction commits.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Commit {
-    /// Before the method returns, or within the caller's scope.
-    Seen,
-    /// At some time after the method has returned.
-    Unseen,
+/// When a method's statements commit, if it succeeds.
+#[derive(Clone, Copy)]
+pub struct OnSuccess(Commit);
+
+impl OnSuccess {
+    /// A transaction outside a scope is reported.
+    pub fn new<V: Send + Sync + 'static>(handle: Handle, cache: &Cache<V>, method: &str) -> Self {
+        Self(match handle {
+            Handle::Autocommit => Commit::Settled,
+            _ if transaction::is_open() => Commit::Settled,
+            Handle::Either => Commit::Unconfirmed,
+            Handle::Transaction => {
+                cache.instance().monitor.unscoped_call(method);
+                Commit::InDoubt
+            }
+        })
+    }
 }
 
-impl Commit {
-    /// For an `in_transaction` method. A call outside a scope is reported.
-    pub fn in_transaction<V: Send + Sync + 'static>(cache: &Cache<V>, method: &str) -> Self {
-        if transaction::is_open() {
-            return Self::Seen;
-        }
-        cache.instance().monitor.unscoped_call(method);
-        Self::Unseen
-    }
+/// What a method's call has come to.
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Succeeded(OnSuccess),
+    /// With an error that the method's `rolled_back` names.
+    RolledBack,
+    Failed,
 }
 
 /// What one write changes in one cache. A key or tag that is too long was never cached, and is left out.
 pub struct Keys<'c, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
-    keys: BTreeSet<StorageKey>,
-    tags: Vec<Tag>,
-    clears: bool,
+    keys: Changes,
+    tags: Changes,
+    /// Where a `put` caches its result.
+    saved: Option<Target>,
 }
 
 impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
     pub fn new(cache: &'c Cache<V>) -> Self {
-        Self { cache, keys: BTreeSet::new(), tags: Vec::new(), clears: false }
+        Self { cache, keys: Changes::default(), tags: Changes::default(), saved: None }
     }
 
     pub fn add(&mut self, key: &(impl CacheKey + Sync)) {
-        self.keys.extend(self.cache.storage_key(key).ok());
+        self.keys.keys.extend(self.cache.storage_key(key).ok());
+    }
+
+    /// [`add`](Self::add) for the key under which the result is cached.
+    pub fn save_under(&mut self, key: &(impl CacheKey + Sync)) {
+        self.add(key);
+        self.saved = self.cache.target(key, &[]).ok();
     }
 
     pub fn push(&mut self, tag: Tag) {
-        self.tags.push(tag);
+        self.tags.keys.extend(self.tag_key(tag));
+    }
+
+    /// For a key that is known only after the call, and whose text begins with `start`.
+    pub fn expect_key(&mut self, start: &str) {
+        self.keys.unnamed.extend(self.cache.instance().storage_key(start).ok());
+    }
+
+    /// The same for a tag of this kind.
+    pub fn expect_tag(&mut self, kind: &str) {
+        self.tags.unnamed.extend(self.tag_key(Tag::new(kind, ())));
     }
 
     pub fn clear(&mut self) {
-        self.clears = true;
+        self.keys.clears.extend(self.cache.instance().storage_key("").ok());
     }
 
-    pub async fn fence(self, commit: Commit) -> Write<'c, V> {
-        let Self { cache, keys, tags, clears } = self;
-        let tags = if tags.is_empty() {
-            Vec::new()
-        } else {
-            cache.tags().map(|handle| handle.storage_keys(tags).0).unwrap_or_default()
-        };
-        let guard = WriteGuard::begin(cache, keys, tags).await;
-        let clear = if clears { ClearGuard::begin(&cache.instance().writer).await } else { None };
-        Write { cache, guard, clear, commit }
+    pub async fn fence(self) -> Write<'c, V> {
+        let Self { cache, keys, tags, saved } = self;
+        let before = saved.as_ref().map(|_| keys.keys.iter().cloned().collect());
+        let through = OptionFuture::from(saved.map(|it| cache.before_write_through(it))).await;
+        Write {
+            cache,
+            guard: WriteGuard::begin(cache, keys, tags).await,
+            through: through.zip(before),
+        }
     }
 
-    async fn evict(self) {
-        let Self { cache, keys, tags, .. } = self;
-        let evict_tags = async {
-            if !tags.is_empty()
-                && let Ok(handle) = cache.tags()
-            {
-                let _ = handle.evict(tags).await;
-            }
-        };
-        tokio::join!(cache.instance().writer.evict(keys.into_iter().collect()), evict_tags);
+    fn tag_key(&self, tag: Tag) -> Option<StorageKey> {
+        self.cache.tags().ok()?.storage_keys([tag]).0.pop()
     }
 }
 
@@ -79,36 +101,29 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
 pub struct Write<'c, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
     guard: WriteGuard<RepoKey, V>,
-    clear: Option<ClearGuard<V>>,
-    commit: Commit,
+    /// For a `put`, with the keys that were known before the call.
+    through: Option<(WriteThrough, Vec<StorageKey>)>,
 }
 
 impl<V: Send + Sync + 'static> Write<'_, V> {
-    /// Also evicts the keys and tags that only the result could tell.
-    pub async fn end(self, succeeded: bool, from_result: Keys<'_, V>) {
-        if self.commit == Commit::Unseen {
-            // Dropping a fence leaves it standing, and evicts once more when it has expired.
-            return drop(Box::pin(from_result.fence(Commit::Unseen)).await);
-        }
-        tokio::join!(self.finish(succeeded, None), from_result.evict());
+    /// `named` has the keys and tags that were known only after the call.
+    pub async fn end(self, outcome: Outcome, named: Keys<'_, V>) {
+        self.put(outcome, named, None).await;
     }
 
-    pub(super) async fn put(self, succeeded: bool, saved: Option<Arc<V>>) {
-        if self.commit == Commit::Seen {
-            self.finish(succeeded, saved).await;
-        }
-    }
-
-    async fn finish(self, succeeded: bool, saved: Option<Arc<V>>) {
-        let Self { cache, guard, clear, .. } = self;
-        // No token was held before the write, so a reader who declares tags takes this for a miss.
-        let saved = saved.map(|saved| {
-            cache.prepare(cache.instance().expiry.entry(Some(saved), None), &[], &HeldTags::new())
-        });
-        guard.end(succeeded, saved).await;
-        if let Some(clear) = clear {
-            Box::pin(clear.end(succeeded)).await;
-        }
+    pub(super) async fn put(self, outcome: Outcome, named: Keys<'_, V>, value: Option<Arc<V>>) {
+        let Self { cache, guard, through } = self;
+        let (commit, is_named) = match outcome {
+            Outcome::Succeeded(OnSuccess(commit)) => (commit, true),
+            Outcome::RolledBack => (Commit::Settled, true),
+            Outcome::Failed => (Commit::InDoubt, false),
+        };
+        // A call that has changed its own key returns a value that belongs under the new one.
+        let through =
+            through.filter(|(_, before)| named.keys.keys.iter().all(|key| before.contains(key)));
+        let saved = through.zip(value).map(|((through, _), value)| cache.saved(through, value));
+        let list = |changes: Changes| is_named.then(|| changes.keys.into_iter().collect());
+        guard.end(Ending { commit, named: list(named.keys), saved }, list(named.tags)).await;
     }
 }
 
@@ -117,17 +132,17 @@ impl<V: Send + Sync + 'static> Write<'_, V> {
 pub struct Returned<'r, R>(pub &'r R);
 
 impl<'r, T, E> Returned<'r, Result<T, E>> {
-    pub fn success(self) -> Option<&'r T> {
-        self.0.as_ref().ok()
+    pub fn result(self) -> Result<&'r T, &'r E> {
+        self.0.as_ref()
     }
 }
 
 pub trait AlwaysSucceeds<'r, R> {
-    fn success(self) -> Option<&'r R>;
+    fn result(self) -> Result<&'r R, &'r ()>;
 }
 
 impl<'r, R> AlwaysSucceeds<'r, R> for Returned<'r, R> {
-    fn success(self) -> Option<&'r R> {
-        Some(self.0)
+    fn result(self) -> Result<&'r R, &'r ()> {
+        Ok(self.0)
     }
 }

@@ -30,7 +30,7 @@ struct State {
 }
 
 pub(crate) struct Admission {
-    /// Whether the cache clears after a restore. If not, readers are always let in.
+    /// Whether the store has markers to check. If not, readers are always let in.
     enforced: bool,
     /// Lets readers skip the lock while all is well.
     open: AtomicBool,
@@ -40,10 +40,6 @@ pub(crate) struct Admission {
 impl Admission {
     pub(super) fn new(enforced: bool) -> Self {
         Self { enforced, open: AtomicBool::new(!enforced), state: Observable::default() }
-    }
-
-    pub(crate) fn is_enforced(&self) -> bool {
-        self.enforced
     }
 
     #[inline]
@@ -83,7 +79,7 @@ impl Admission {
     }
 
     /// Waits up to `patience` for a check that is due, and fails unless `partition` can be read.
-    pub(super) async fn admit(
+    pub(crate) async fn admit(
         &self,
         partition: Partition,
         patience: Duration,

@@ -14,8 +14,8 @@ use std::{
 };
 
 use cocache_api::{
-    BoxFuture, Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, Lookup, Marker,
-    Partition, Seen, ServerStates, StoreWrite, Stored, TagToken, Token, TtlAt,
+    BoxFuture, Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, IntentStore,
+    Lookup, Marker, Partition, Seen, ServerStates, StoreWrite, Stored, TagToken, Token, TtlAt,
 };
 
 pub(crate) use self::admission::Verdict;
@@ -26,6 +26,7 @@ use self::{
 };
 use crate::{
     clock::Clock, key::StorageKey, observe::Monitor, settings::Settings, timeout::RequestTimeout,
+    usage::Usage,
 };
 
 /// Whether the fault lies with the value, so that no retry could store it.
@@ -45,6 +46,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
     pub(crate) fn new(
         store: Arc<dyn DistributedCache<V>>,
         settings: &Settings,
+        usage: Arc<Usage>,
         clock: Clock,
         monitor: Arc<Monitor>,
     ) -> Self {
@@ -53,13 +55,13 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         let timeout = RequestTimeout { limit, delegated: self_timed.is_some() };
         let store = self_timed.unwrap_or(store);
         let capabilities = store.capabilities();
-        let admission = Arc::new(Admission::new(
-            settings.clear_after_restore && capabilities.clear() && store.markers().is_some(),
-        ));
+        let admission = Arc::new(Admission::new(store.markers().is_some()));
         Self {
             admission: Arc::clone(&admission),
             requests: Requests {
+                lenient: store.lenient(),
                 store,
+                usage,
                 capabilities,
                 timeout,
                 admission,
@@ -86,9 +88,12 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         self.is_impaired() || self.requests.refusals.any_open() || !self.admission.is_open()
     }
 
+    pub(crate) fn partition(&self, key: &str) -> Partition {
+        self.requests.store.partition(key)
+    }
+
     pub(crate) fn reaches(&self, key: &str) -> bool {
-        !self.is_impaired()
-            || self.requests.outages.check(self.requests.store.partition(key)).is_ok()
+        !self.is_impaired() || self.requests.outages.check(self.partition(key)).is_ok()
     }
 
     pub(crate) async fn get(&self, keys: &[StorageKey]) -> Vec<Lookup<V>> {
@@ -234,12 +239,34 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         read.and_then(|read| read).map_err(|error| monitor.store_failed(error))
     }
 
-    /// A failure is left to the next renewal.
-    pub(crate) async fn write_marker(&self, name: &str, partition: Partition, marker: Marker) {
+    /// Returns whether it was written.
+    pub(crate) async fn write_marker(
+        &self,
+        name: &str,
+        partition: Partition,
+        marker: Marker,
+    ) -> bool {
         let Requests { store, timeout, .. } = &self.requests;
-        if let Some(markers) = store.markers() {
-            let _ = timeout.apply("store", markers.write_marker(name, partition, marker)).await;
-        }
+        let Some(markers) = store.markers() else { return false };
+        matches!(
+            timeout.apply("store", markers.write_marker(name, partition, marker)).await,
+            Ok(Ok(()))
+        )
+    }
+
+    pub(crate) fn has_intents(&self) -> bool {
+        self.requests.store.intents().is_some()
+    }
+
+    /// Makes one request about intents, unless the store has none or is out of reach. They are a
+    /// safeguard, so a failure stops nothing.
+    pub(crate) async fn ask_intents<'a, T>(
+        &'a self,
+        request: impl FnOnce(&'a dyn IntentStore) -> BoxFuture<'a, Result<T, Error>>,
+    ) -> Option<T> {
+        let Requests { store, timeout, .. } = &self.requests;
+        let intents = store.intents().filter(|_| !self.is_impaired())?;
+        timeout.apply("store", request(intents)).await.ok()?.ok()
     }
 
     /// How long an entry of this cache can live, as far as this instance has seen.

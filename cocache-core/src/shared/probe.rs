@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cocache_api::{Error, ErrorKind, Partition, Token};
+use cocache_api::{DistributedCache, Error, ErrorKind, Partition, Token};
 use futures_util::future::join_all;
 
 use super::{
@@ -46,11 +46,16 @@ async fn probe_outage<V: Send + Sync>(
     key: StorageKey,
 ) {
     let Requests { store, capabilities, timeout, outages, monitor, .. } = requests;
-    let request =
-        if capabilities.leases() { store.release(&key, PROBE) } else { store.evict(&key) };
+    let request = std::pin::pin!(async {
+        if capabilities.leases() {
+            store.release(&key, PROBE).await
+        } else {
+            evict_beside(&**store, partition, &key).await
+        }
+    });
     match timeout.apply("store", request).await.and_then(|answer| answer) {
         Err(error) if is_outage(&error) => {
-            outages.trip(partition, key, monitor.store_failed(error));
+            outages.trip(partition, key.clone(), monitor.store_failed(error));
         }
         _ => {
             outages.close(partition);
@@ -72,11 +77,25 @@ async fn probe_refusal<V: Send + Sync>(
     let request = std::pin::pin!(async {
         match spare.filter(|_| capabilities.leases()) {
             Some(spare) => store.lease(&spare, PROBE, Duration::from_millis(1)).await.map(drop),
-            None => store.evict(&key).await,
+            None => evict_beside(&**store, partition, &key).await,
         }
     });
     let answer = timeout.apply("store", request).await.and_then(|answer| answer);
     if !answer.is_err_and(|error: Error| error.kind() == ErrorKind::Refused) {
         refusals.close(partition);
+    }
+}
+
+/// A write for a store without leases. It goes to an unused key beside `key`, since that one may
+/// hold the only copy of a value.
+async fn evict_beside<V: Send + Sync>(
+    store: &dyn DistributedCache<V>,
+    partition: Partition,
+    key: &str,
+) -> Result<(), Error> {
+    let mut spare_keys = (0..100).map(|number| format!("{key}::probe:{number}"));
+    match spare_keys.find(|spare| store.partition(spare) == partition) {
+        Some(spare) => store.evict(&spare).await,
+        None => store.get(key).await.map(drop),
     }
 }

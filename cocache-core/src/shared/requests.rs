@@ -6,7 +6,7 @@ use cocache_api::{BoxFuture, Capabilities, DistributedCache, Error, ErrorKind, P
 use futures_util::future::join_all;
 
 use super::{admission::Admission, breaker::Breaker, is_uncacheable};
-use crate::{key::StorageKey, observe::Monitor, timeout::RequestTimeout};
+use crate::{key::StorageKey, observe::Monitor, timeout::RequestTimeout, usage::Usage};
 
 /// How many requests run side by side on a store that has no batches.
 const UNBATCHED_REQUESTS: usize = 8;
@@ -50,6 +50,9 @@ pub(super) fn is_outage(error: &Error) -> bool {
 
 pub(super) struct Requests<V> {
     pub(super) store: Arc<dyn DistributedCache<V>>,
+    /// The same store for the reads of a cache that cannot load, if it tells the two apart.
+    pub(super) lenient: Option<Arc<dyn DistributedCache<V>>>,
+    pub(super) usage: Arc<Usage>,
     pub(super) capabilities: Capabilities,
     pub(super) timeout: RequestTimeout,
     pub(super) admission: Arc<Admission>,
@@ -129,7 +132,11 @@ impl<V: Send + Sync + 'static> Requests<V> {
         {
             return all(self.monitor.named(cause));
         }
-        let mut results = match self.timeout.apply("store", call(&*self.store, items, args)).await {
+        let store = match &self.lenient {
+            Some(lenient) if purpose == Purpose::Read && !self.usage.reloads() => lenient,
+            _ => &self.store,
+        };
+        let mut results = match self.timeout.apply("store", call(&**store, items, args)).await {
             Ok(results) if results.len() == items.len() => results,
             Ok(results) => all(Error::unavailable(format!(
                 "the store gave {} answers for {} keys",

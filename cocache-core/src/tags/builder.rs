@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use cocache_api::{CacheEvictedEventBus, DistributedCache, Error, ErrorKind};
+use parking_lot::Mutex;
 
 use super::{Inner, Tags};
 use crate::{
@@ -31,11 +32,10 @@ impl TagsBuilder {
         store: Arc<dyn DistributedCache<String>>,
         bus: Arc<dyn CacheEvictedEventBus>,
     ) -> Self {
-        let settings = Settings { clear_after_restore: true, ..Settings::default() };
-        Self { store, bus, settings, clock: Clock::SYSTEM, seed: None }
+        Self { store, bus, settings: Settings::default(), clock: Clock::SYSTEM, seed: None }
     }
 
-    /// The longest that a write may take and still be safe against a crash.
+    /// How long a fence outlasts a writer that died or failed.
     pub fn fence_ttl(mut self, ttl: Duration) -> Self {
         self.settings.fence_ttl = ttl;
         self
@@ -99,9 +99,10 @@ impl TagsBuilder {
             seed,
             local: Box::new(FlagsAsStore(Arc::clone(&flags))),
             store: Some(store),
-            bus,
+            bus: Arc::clone(&bus),
             tagging: None,
             value_ttl: None,
+            filter: None,
         })
         .await?;
         let tokens = Arc::new(Tokens {
@@ -110,8 +111,9 @@ impl TagsBuilder {
             shared: instance.shared.clone().ok_or_else(unsupported)?,
             backlog: Arc::clone(&instance.backlog),
             entropy: Arc::clone(&instance.expiry.entropy),
+            tasks: Arc::clone(&instance.tasks),
         });
-        Ok(Tags(Arc::new(Inner { instance, tokens })))
+        Ok(Tags(Arc::new(Inner { instance, tokens, bus, declared: Mutex::default() })))
     }
 }
 

@@ -3,13 +3,16 @@ use std::fmt;
 use cocache_api::{Error, WriteOutcome};
 
 use super::Tags;
-use crate::write::Fence;
+use crate::{
+    transaction::Commit,
+    write::{Ending, Fence},
+};
 
 /// Keeps every entry with certain tags uncached while a transaction runs. See
 /// [`Tags::begin_write`].
 ///
 /// Dropping it is safe, and is right when the fate of the commit is unknown: the tags stay fenced
-/// until `fence_ttl` has passed, and are then evicted once more.
+/// until `fence_ttl` has passed, and are then evicted at doubling intervals.
 #[must_use = "call `finish` after the commit, or the tags stay fenced until `fence_ttl`"]
 pub struct TagGuard {
     fence: Fence<String>,
@@ -24,11 +27,11 @@ impl TagGuard {
 
     /// Ends the write, once the transaction is known to have committed or rolled back.
     pub async fn finish(self) -> WriteOutcome {
-        self.end(true).await
+        self.end(Commit::Settled.into()).await
     }
 
-    pub(crate) async fn end(self, succeeded: bool) -> WriteOutcome {
-        self.fence.end(succeeded, None).await
+    pub(crate) async fn end(self, ending: Ending<String>) -> WriteOutcome {
+        self.fence.end(ending).await
     }
 }
 
@@ -42,7 +45,7 @@ impl fmt::Debug for TagGuard {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum UpdateError<E> {
-    /// The write failed. Since it may have committed regardless, its tags have been evicted.
+    /// The write failed. Since it may have committed regardless, its tags stay fenced for `fence_ttl`.
     Write(E),
     /// A tag is too long, and the write was not started.
     Tags(Error),

@@ -6,9 +6,14 @@
 mod builder;
 mod guard;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
-use cocache_api::{Backend, Error, WriteOutcome};
+use cocache_api::{Backend, CacheEvictedEventBus, Error, Reach, WriteOutcome};
+use parking_lot::Mutex;
 
 pub use self::{
     builder::TagsBuilder,
@@ -19,6 +24,8 @@ use crate::{
     key::{StorageKey, Tag},
     observe::Stats,
     records::Tokens,
+    settings::require,
+    transaction::{Changes, Commit},
     write::Fence,
 };
 
@@ -54,6 +61,9 @@ pub struct Tags(Arc<Inner>);
 struct Inner {
     instance: Arc<Instance<String>>,
     tokens: Arc<Tokens>,
+    bus: Arc<dyn CacheEvictedEventBus>,
+    /// The kinds that repositories name, each with the number of parts that follow it.
+    declared: Mutex<BTreeMap<&'static str, usize>>,
 }
 
 impl Drop for Inner {
@@ -109,7 +119,7 @@ impl Tags {
     ) -> Result<T, UpdateError<E>> {
         let guard = self.begin_write(tags).await.map_err(UpdateError::Tags)?;
         let result = write.await;
-        guard.end(result.is_ok()).await;
+        guard.end(Commit::of(&result).into()).await;
         result.map_err(UpdateError::Write)
     }
 
@@ -127,7 +137,7 @@ impl Tags {
         async move {
             match too_long {
                 Some(error) => Err(error),
-                None => Ok(self.fence(keys).await),
+                None => Ok(self.fence(Changes::of_keys(keys)).await),
             }
         }
     }
@@ -169,12 +179,38 @@ impl Tags {
         &self.0.instance
     }
 
+    /// Whether the instances that hear `bus` also hear the evictions of these tags, as far as the
+    /// two buses can tell.
+    pub(crate) fn reach_all_of(&self, bus: &dyn CacheEvictedEventBus) -> bool {
+        match (self.0.bus.reach(), bus.reach()) {
+            (Reach::Deployment(own), Reach::Deployment(other)) => own == other,
+            (Reach::Process, other) => other == Reach::Process,
+            _ => true,
+        }
+    }
+
+    /// Refuses a repository whose tags could never equal those of the same kind in another.
+    pub(crate) fn declare(&self, kinds: &[(&'static str, usize)]) -> Result<(), Error> {
+        let mut declared = self.0.declared.lock();
+        for (kind, parts) in kinds {
+            let earlier = declared.get(kind).unwrap_or(parts);
+            require(
+                earlier == parts,
+                format_args!(
+                    "a {kind:?} tag has {parts} part(s) here and {earlier} in another repository, so neither would evict the other's entries: give them the same parts, or another kind"
+                ),
+            )?;
+        }
+        declared.extend(kinds.iter().copied());
+        Ok(())
+    }
+
     pub(crate) fn tokens(&self) -> &Arc<Tokens> {
         &self.0.tokens
     }
 
-    pub(crate) async fn fence(&self, keys: Vec<StorageKey>) -> TagGuard {
-        TagGuard::new(Fence::begin(&self.0.instance.writer, keys).await, self.clone())
+    pub(crate) async fn fence(&self, changes: Changes) -> TagGuard {
+        TagGuard::new(Fence::begin(&self.0.instance.writer, changes).await, self.clone())
     }
 
     /// The distinct keys, and the error of a tag that was left out.

@@ -1,16 +1,21 @@
 //! The scope that ties every cache's writes to the end of a database transaction.
 //!
-//! The scope only knows who takes part. What a write does in one is in `write/scoped.rs`, and what
+//! The scope only knows who takes part. What a write does in one is in `write/open.rs`, and what
 //! a read does is in `read/direct.rs`.
 
+mod commit;
 mod scope;
 
-pub(crate) use self::scope::{Member, Participant, is_open};
+pub(crate) use self::{
+    commit::{Changes, Commit},
+    scope::{Member, Participant, is_open},
+};
 
 /// Runs `work`, which begins and ends a database transaction, and returns its result unchanged.
 ///
 /// Inside it, **a write of any cache or tag puts up a fence and leaves it standing**, so no instance
-/// caches those keys until `work` has ended. `set`, `write_through` and `#[cache(put)]` store nothing.
+/// caches those keys until `work` has ended. `set`, `write_through` and `#[cache(put)]` store nothing,
+/// and a cache without a source refuses `set`.
 /// **A read goes to its source or loader**, shares no load and caches nothing, since it may see rows that are
 /// never committed. So a rollback never shows, and a writer that dies after its commit leaves
 /// nothing stale.
@@ -39,12 +44,13 @@ pub(crate) use self::scope::{Member, Participant, is_open};
 ///
 /// # Errors
 ///
-/// Only those of `work`. Since a commit may be on its way regardless, each key is evicted now and
-/// again after its cache's `fence_ttl`.
+/// Only those of `work`. Since a commit may be on its way regardless, the keys stay uncached for
+/// their cache's `fence_ttl`, and are then evicted at doubling intervals. To spare them that after a
+/// rollback that you have seen, return your error inside `Ok`.
 ///
 /// # Cancellation
 ///
-/// If this future or a write inside it is dropped or panics, the fences stand until they expire.
+/// If this future or a write inside it is dropped or panics, that counts as an error.
 pub fn transaction<T, E>(
     work: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
@@ -55,9 +61,9 @@ pub fn transaction<T, E>(
         let member = Member::of_current_scope().unwrap_or_else(Member::of_new_scope);
         let result = member.run(work).await;
         if is_outermost {
-            member.evict_if_end_is_deferred().await;
+            member.show_commit_if_end_is_deferred().await;
         }
-        member.leave(result.is_ok()).await;
+        member.leave(Commit::of(&result)).await;
         result
     }
 }
@@ -76,8 +82,8 @@ pub fn carry_transaction<F: Future>(work: F) -> impl Future<Output = F::Output> 
     async move {
         let Some(member) = member else { return work.await };
         let output = member.run(work).await;
-        // Its output cannot be told from an error, so it counts as one: that costs one more eviction.
-        member.leave(false).await;
+        // Its output cannot be told from an error, which costs one more eviction.
+        member.leave(Commit::Unconfirmed).await;
         output
     }
 }

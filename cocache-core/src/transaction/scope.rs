@@ -6,7 +6,8 @@ use cocache_api::{BoxFuture, WriteOutcome};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use crate::key::StorageKey;
+use super::{Changes, Commit};
+use crate::{bypass, key::StorageKey};
 
 tokio::task_local! {
     static SCOPE: Scope;
@@ -18,29 +19,18 @@ pub(crate) fn is_open() -> bool {
     SCOPE.try_with(|_| ()).is_ok()
 }
 
-/// One cache's writes in one scope. Dropping it without an `end` leaves its fences standing.
+/// One cache's writes in one scope. Dropping it without an `end` leaves their commit in doubt.
 pub(crate) trait Participant: Send + Sync {
-    /// Fences `keys`, and keeps them fenced.
-    fn fence(&self, keys: Vec<StorageKey>) -> BoxFuture<'_, WriteOutcome>;
+    /// Fences the keys, and keeps all of `changes` until the end.
+    fn add(&self, changes: Changes) -> BoxFuture<'_, WriteOutcome>;
 
-    /// Has the keys that start with `part` cleared at the end.
-    fn clear_at_end(&self, part: &str);
+    /// Takes back prefixes that were added as [`unnamed`](Changes::unnamed).
+    fn forget_unnamed(&self, prefixes: &[StorageKey]);
 
-    /// Evicts its keys if the cache has no fences, and so may have cached their old rows meanwhile.
-    fn evict_unfenced(&self) -> BoxFuture<'_, ()>;
+    /// Makes what has been committed so far visible, and keeps the fences up.
+    fn show_commit(&self) -> BoxFuture<'_, ()>;
 
-    fn end(self: Arc<Self>, succeeded: bool) -> BoxFuture<'static, WriteOutcome>;
-}
-
-/// What is known of the commit, from best to worst.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Fate {
-    #[default]
-    Settled,
-    /// Something returned an error, and may still commit.
-    Failed,
-    /// Something was dropped or panicked.
-    Unknown,
+    fn end(self: Arc<Self>, commit: Commit) -> BoxFuture<'static, WriteOutcome>;
 }
 
 /// Each with the address of its cache.
@@ -51,7 +41,8 @@ type Scope = Arc<Mutex<State>>;
 #[derive(Default)]
 struct State {
     members: usize,
-    fate: Fate,
+    /// The worst that any member has reported.
+    commit: Commit,
     participants: Participants,
 }
 
@@ -77,7 +68,7 @@ impl Member {
     }
 
     pub(super) fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        SCOPE.scope(Arc::clone(&self.scope), work)
+        bypass::during(SCOPE.scope(Arc::clone(&self.scope), work))
     }
 
     /// The participant for the cache at `address`, which `create` makes at its first write.
@@ -95,42 +86,38 @@ impl Member {
         created
     }
 
-    /// For the outermost scope, whose caller has to read its own writes next. If its
-    /// [`leave`](Self::leave) will not wait for the end, only fences would see to that.
-    pub(super) async fn evict_if_end_is_deferred(&self) {
+    /// For the outermost scope, whose caller has to read its own writes next. If a task keeps the
+    /// scope open, that caller could otherwise join a load from before its commit.
+    pub(super) async fn show_commit_if_end_is_deferred(&self) {
         let participants = {
             let state = self.scope.lock();
-            let is_deferred = state.members > 1 || state.fate == Fate::Unknown;
-            if is_deferred { state.participants.clone() } else { Vec::new() }
+            if state.members > 1 { state.participants.clone() } else { Vec::new() }
         };
-        join_all(participants.iter().map(|(_, participant)| participant.evict_unfenced())).await;
+        join_all(participants.iter().map(|(_, participant)| participant.show_commit())).await;
     }
 
     /// The outcome is that of ending the fences, if this was the last member.
-    pub(crate) async fn leave(mut self, succeeded: bool) -> WriteOutcome {
-        let (fate, ending) = self.depart(if succeeded { Fate::Settled } else { Fate::Failed });
-        let ends = ending
-            .into_iter()
-            .filter(|_| fate != Fate::Unknown)
-            .map(|(_, participant)| participant.end(fate == Fate::Settled));
+    pub(crate) async fn leave(mut self, commit: Commit) -> WriteOutcome {
+        let (commit, ending) = self.depart(commit);
+        let ends = ending.into_iter().map(|(_, participant)| participant.end(commit));
         join_all(ends).await.into_iter().fold(WriteOutcome::Applied, WriteOutcome::and)
     }
 
-    /// Returns the scope's fate so far, and its participants if no member is left.
-    fn depart(&mut self, fate: Fate) -> (Fate, Participants) {
+    /// Returns what is known of the scope's commit, and its participants if no member is left.
+    fn depart(&mut self, commit: Commit) -> (Commit, Participants) {
         self.has_left = true;
         let mut state = self.scope.lock();
         state.members -= 1;
-        state.fate = state.fate.max(fate);
+        state.commit = state.commit.max(commit);
         let is_last = state.members == 0;
-        (state.fate, if is_last { std::mem::take(&mut state.participants) } else { Vec::new() })
+        (state.commit, if is_last { std::mem::take(&mut state.participants) } else { Vec::new() })
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         if !self.has_left {
-            self.depart(Fate::Unknown);
+            self.depart(Commit::InDoubt);
         }
     }
 }

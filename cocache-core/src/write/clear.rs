@@ -6,103 +6,77 @@ use cocache_api::{Error, ErrorKind, WriteOutcome};
 use tracing::Instrument;
 
 use super::Writer;
-use crate::{backlog::Backlog, observe::Count};
+use crate::{
+    backlog::Eviction,
+    key::StorageKey,
+    observe::Count,
+    transaction::{Changes, Member},
+};
 
 /// Queues a clear that is dropped unfinished, by a panic or because its runtime has ended.
-struct PendingClear(Option<Arc<Backlog>>);
+struct PendingClear<V> {
+    writer: Arc<Writer<V>>,
+    /// `None` once it has finished.
+    prefix: Option<StorageKey>,
+}
 
-impl Drop for PendingClear {
+impl<V> Drop for PendingClear<V> {
     fn drop(&mut self) {
-        if let Some(backlog) = &self.0 {
-            backlog.queue.push_clear();
+        if let Some(prefix) = &self.prefix {
+            self.writer.backlog.queue.push_clear(prefix);
         }
-    }
-}
-
-/// A clear that has to follow a write. No fence can stand for every key, so this is not safe against
-/// a crash. Dropping it treats the write's fate as unknown.
-pub(crate) struct ClearGuard<V> {
-    /// `None` once the clear has begun.
-    writer: Option<Arc<Writer<V>>>,
-    part: String,
-}
-
-impl<V> ClearGuard<V> {
-    /// `part` is as for [`Writer::clear`].
-    pub(super) fn new(writer: &Arc<Writer<V>>, part: &str) -> Self {
-        Self { writer: Some(Arc::clone(writer)), part: part.to_owned() }
-    }
-
-    pub(super) fn part(&self) -> &str {
-        &self.part
-    }
-}
-
-impl<V: Send + Sync + 'static> ClearGuard<V> {
-    /// For a write that is about to begin. `None` inside a transaction scope, which takes the clear over.
-    #[cfg(feature = "macros")]
-    pub(crate) async fn begin(writer: &Arc<Writer<V>>) -> Option<Self> {
-        (!writer.clear_at_end_of_scope("").await).then(|| Self::new(writer, ""))
-    }
-
-    /// A write that returned an error may still commit, so its clear is repeated.
-    pub(crate) async fn end(mut self, succeeded: bool) -> WriteOutcome {
-        let Some(writer) = self.writer.take() else { return WriteOutcome::Applied };
-        if !succeeded {
-            writer.backlog.clear_after(writer.settings.fence_life());
-        } else if !writer.settings.replica_lag.is_zero() {
-            writer.backlog.clear_after(writer.settings.replica_lag);
-        }
-        writer.clear_now(&self.part).await.unwrap_or_else(|_| {
-            // A queued clear that cannot be made keeps this instance off the shared tier instead.
-            writer.queue_clear();
-            writer.backlog.queued_outcome()
-        })
-    }
-}
-
-impl<V> Drop for ClearGuard<V> {
-    fn drop(&mut self) {
-        if let Some(writer) = &self.writer {
-            writer.queue_clear();
-            writer.backlog.clear_after(writer.settings.fence_life());
-        }
-    }
-}
-
-impl<V> Writer<V> {
-    fn queue_clear(&self) {
-        self.backlog.queue.push_clear();
-        self.local.reset();
-        self.monitor.add(Count::QueuedWrites, 1);
     }
 }
 
 impl<V: Send + Sync + 'static> Writer<V> {
-    /// Clears the keys that start with `part` after the prefix. Every local copy goes, and a clear
-    /// that has to be queued or repeated is one of the whole cache.
+    /// Clears the keys that start with `part` after the prefix. Every local copy goes.
     ///
     /// Inside a transaction scope, it is repeated at the end of that.
     pub(crate) async fn clear(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
         self.check_clear()?;
-        self.clear_at_end_of_scope(part).await;
-        self.clear_now(part).await
+        let prefix = self.keys.storage_key(part)?;
+        if let Some(member) = Member::of_current_scope() {
+            let changes = Changes { clears: [Arc::clone(&prefix)].into(), ..Changes::default() };
+            self.add_to_scope(member, changes).await;
+        }
+        self.clear_now(prefix).await
     }
 
-    async fn clear_now(self: &Arc<Self>, part: &str) -> Result<WriteOutcome, Error> {
-        let prefix = self.keys.storage_key(part)?;
+    /// A clear that no caller can be refused.
+    pub(super) async fn clear_after_write(self: &Arc<Self>, prefix: &StorageKey) -> WriteOutcome {
+        // A queued clear that cannot be made keeps this instance off the shared tier instead.
+        self.clear_now(Arc::clone(prefix)).await.unwrap_or_else(|_| self.queue_clear(prefix))
+    }
+
+    async fn clear_now(self: &Arc<Self>, prefix: StorageKey) -> Result<WriteOutcome, Error> {
         let span = tracing::debug_span!("cocache.clear", cache = &**self.monitor.name());
         self.check_clear()?;
         self.tasks.worker.follow_caller();
-        let mut pending = PendingClear(Some(Arc::clone(&self.backlog)));
-        let writer = Arc::clone(self);
+        // The keys could be filled again from a replica that lags.
+        if !self.settings.replica_lag.is_zero() {
+            let repeat = Eviction::Prefix(Arc::clone(&prefix));
+            self.backlog.timer.add([repeat], self.settings.replica_lag);
+        }
+        let mut pending =
+            PendingClear { writer: Arc::clone(self), prefix: Some(Arc::clone(&prefix)) };
         let clear = async move {
-            let outcome = writer.clear_or_queue(&prefix).await;
-            pending.0.take();
+            let outcome = match pending.writer.clear_and_remember(&prefix).await {
+                Ok(()) => Ok(WriteOutcome::Applied),
+                Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
+                Err(_) => Ok(pending.writer.queue_clear(&prefix)),
+            };
+            pending.prefix = None;
             drop(pending);
             outcome
         };
         self.tasks.tracked(clear.instrument(span)).await
+    }
+
+    fn queue_clear(&self, prefix: &StorageKey) -> WriteOutcome {
+        self.backlog.queue.push_clear(prefix);
+        self.local.reset();
+        self.monitor.add(Count::QueuedWrites, 1);
+        self.backlog.queued_outcome()
     }
 
     /// A bus that cannot announce it does not matter here: the change of server has already made
@@ -111,21 +85,20 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let Some(shared) = &self.shared else { return Ok(()) };
         shared.clear(self.keys.prefix()).await?;
         self.local.reset();
-        // For instances of earlier releases, which may have copied what was restored.
+        // For instances that only warn or leave no markers, which may have copied what was restored.
         let _ = self.announcer.publish_clear().await;
         Ok(())
     }
 
-    async fn clear_or_queue(&self, prefix: &str) -> Result<WriteOutcome, Error> {
-        self.backlog.recent.note_clear();
-        match self.try_clear(prefix).await {
-            Ok(()) => Ok(WriteOutcome::Applied),
-            Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
-            Err(_) => {
-                self.queue_clear();
-                Ok(self.backlog.queued_outcome())
-            }
+    /// A clear that is repeated after a failover.
+    pub(super) async fn clear_and_remember(&self, prefix: &StorageKey) -> Result<(), Error> {
+        let change = self.backlog.recent.note(vec![Eviction::Prefix(Arc::clone(prefix))]);
+        self.try_clear(prefix).await?;
+        let number = self.backlog.recent.acknowledge(&change);
+        if let Some(receipts) = self.receipts() {
+            receipts.write(number, receipts.all_partitions()).await;
         }
+        Ok(())
     }
 
     pub(super) async fn try_clear(&self, prefix: &str) -> Result<(), Error> {

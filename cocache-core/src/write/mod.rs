@@ -3,9 +3,11 @@
 
 mod clear;
 mod fence;
+mod intents;
+mod open;
+mod receipts;
 mod restore;
 mod retry;
-mod scoped;
 mod set;
 
 use std::sync::Arc;
@@ -14,9 +16,14 @@ use cocache_api::{__terms::Terms, Error, RecordWrite, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use self::{clear::ClearGuard, fence::Fence, restore::RestoreGuard, retry::Retrier};
+pub(crate) use self::{
+    fence::{Ending, Fence},
+    receipts::Receipts,
+    restore::RestoreGuard,
+    retry::Retrier,
+};
 use crate::{
-    backlog::Backlog,
+    backlog::{Backlog, Eviction},
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
@@ -26,6 +33,8 @@ use crate::{
     settings::Settings,
     shared::{SharedTier, is_uncacheable},
     tasks::{Tasks, Unstoppable},
+    transaction::{Changes, Member},
+    usage::Usage,
 };
 
 /// Writes to distinct keys.
@@ -59,6 +68,8 @@ struct Changed {
     rejected: Option<Error>,
     /// The last key's stamp after the second invalidation.
     stamp: Option<Stamp>,
+    /// Its number among the recent changes, if it is one and was acknowledged.
+    number: Option<u64>,
 }
 
 /// How far one write has got.
@@ -98,6 +109,9 @@ pub(crate) struct Writer<V> {
     /// Whether the store publishes on the announcer's bus, which saves each change a round trip.
     pub(crate) store_publishes: bool,
     pub(crate) backlog: Arc<Backlog>,
+    /// `None` in a cache that was built with a source, or whose store has no markers.
+    pub(crate) receipts: Option<Arc<Receipts<V>>>,
+    pub(crate) usage: Arc<Usage>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,
@@ -106,10 +120,34 @@ pub(crate) struct Writer<V> {
 
 impl<V: Send + Sync + 'static> Writer<V> {
     pub(crate) async fn evict(self: &Arc<Self>, keys: Vec<StorageKey>) -> WriteOutcome {
-        match self.fence_in_scope(keys).await {
-            Ok(outcome) => outcome,
-            Err(keys) => self.change(evictions(keys), Author::Caller).await.outcome,
+        match Member::of_current_scope() {
+            Some(member) => self.add_to_scope(member, Changes::of_keys(keys)).await,
+            None => self.change(evictions(keys), Author::Caller).await.outcome,
         }
+    }
+
+    fn has_fences(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.capabilities().fences())
+    }
+
+    /// `None` too once the cache has turned out to be read with loaders.
+    fn receipts(&self) -> Option<&Arc<Receipts<V>>> {
+        self.receipts.as_ref().filter(|_| !self.usage.reloads())
+    }
+
+    /// Has the recent changes repeated on a new master, which may lack them.
+    pub(crate) fn fail_over(&self) {
+        let repeats = self.backlog.repeats(self.usage.holds_only_copies());
+        match self.receipts() {
+            Some(receipts) => receipts.defer(repeats),
+            None => self.backlog.queue.push_all(repeats.into_iter().map(|repeat| repeat.eviction)),
+        }
+        if let Some(shared) = &self.shared {
+            shared.admission.server_changed();
+        }
+        // Last, so that a reader who sees the count move also finds the queue and waits for the check.
+        self.backlog.count_failover();
+        self.local.reset();
     }
 
     fn change(self: &Arc<Self>, writes: Writes<V>, author: Author) -> Unstoppable<'_, Changed> {
@@ -142,6 +180,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             acknowledged: true,
             rejected: None,
             stamp: None,
+            number: None,
         };
         let progress = match &self.shared {
             Some(shared) => self.change_both_tiers(shared, writes, author, &mut changed).await,
@@ -160,7 +199,8 @@ impl<V: Send + Sync + 'static> Writer<V> {
         if author == Author::Caller {
             self.repeat_after_replica_lag(writes, &progress);
         }
-        if published < keys.len() || !changed.acknowledged {
+        let has_receipt = self.leave_receipt(writes, changed.number).await;
+        if published < keys.len() || !changed.acknowledged || !has_receipt {
             changed.outcome = self.backlog.queued_outcome();
             self.monitor.add(Count::QueuedWrites, usize::from(author == Author::Caller));
         }
@@ -177,10 +217,10 @@ impl<V: Send + Sync + 'static> Writer<V> {
         for (key, _) in writes {
             self.local.invalidate(key);
         }
-        if author != Author::Retry {
-            // Noted before it is sent, so that a failover in between cannot miss it.
-            self.backlog.recent.note(writes.iter().map(|(key, _)| key));
-        }
+        let noted = (author != Author::Retry).then(|| {
+            let evictions = writes.iter().map(|(key, _)| Eviction::Key(Arc::clone(key)));
+            self.backlog.recent.note(evictions.collect())
+        });
         let mut results = self.store(shared, writes).await;
 
         // A value that cannot be stored must not leave the old one in its place.
@@ -201,6 +241,8 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let failed = keys_at(Progress::Failed, writes, &progress);
         self.backlog.evict_soon(&failed);
         changed.acknowledged = failed.is_empty();
+        let taken = noted.filter(|_| changed.acknowledged);
+        changed.number = taken.map(|change| self.backlog.recent.acknowledge(&change));
 
         // A reader may have copied the old shared value meanwhile, and this instance ignores its
         // own event.
@@ -245,7 +287,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
                     self.local.replace(
                         key,
                         expected,
-                        &Found { entry: entry.clone(), terms, provenance: Provenance::Local },
+                        &Found::new(entry.clone(), terms, Provenance::Local),
                         read,
                     );
                 }
@@ -253,6 +295,22 @@ impl<V: Send + Sync + 'static> Writer<V> {
             }
         }
         vec![Progress::Stored; writes.len()]
+    }
+
+    /// A change that stores a value waits for its receipt, since a failover may evict it until then.
+    /// Returns `false` if that one failed.
+    async fn leave_receipt(&self, writes: &Writes<V>, number: Option<u64>) -> bool {
+        let (Some(receipts), Some(shared), Some(number)) = (self.receipts(), &self.shared, number)
+        else {
+            return true;
+        };
+        let partitions = writes.iter().map(|(key, _)| shared.partition(key)).collect();
+        let receipts = Arc::clone(receipts);
+        let receipt = self.tasks.tracked(async move { receipts.write(number, partitions).await });
+        let stores = |(_, write): &(_, StoreWrite<V>)| {
+            matches!(write, StoreWrite::Set(_) | StoreWrite::Record(RecordWrite::Set, _))
+        };
+        !writes.iter().any(stores) || receipt.await
     }
 
     /// A key that is left empty and unfenced could be filled from a replica that lags.

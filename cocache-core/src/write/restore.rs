@@ -5,14 +5,10 @@
 //! its `run_id` and the time, which is renewed now and then. A marker with another `run_id` shows
 //! where the data came from and how old it is.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cocache_api::{Claim, Error, ErrorKind, Marker, Partition, ServerState, StoreWrite, TtlAt};
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -47,20 +43,38 @@ fn has_gone_back(server: &ServerState) -> bool {
 pub(crate) struct RestoreGuard<V> {
     writer: Arc<Writer<V>>,
     shared: Arc<SharedTier<V>>,
-    /// The marker's name. Instances that only warn keep a marker of their own: to renew the other
-    /// one would hide a restore from those that clear.
-    name: String,
-    /// The servers that have been dealt with, in case their markers cannot be rewritten.
-    handled: Mutex<BTreeSet<String>>,
+    /// The servers that have been dealt with under each policy, in case their markers cannot be
+    /// rewritten.
+    handled: Mutex<BTreeSet<(Policy, String)>>,
+}
+
+/// What a cache does about a server that has gone back in time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Policy {
+    Clear,
+    Warn,
 }
 
 impl<V: Send + Sync + 'static> RestoreGuard<V> {
     /// `None` if the store has no markers.
     pub(crate) fn new(writer: &Arc<Writer<V>>) -> Option<Self> {
         let shared = writer.shared.clone().filter(|shared| shared.has_markers())?;
-        let policy = if shared.admission.is_enforced() { "clear" } else { "warn" };
-        let name = format!("{policy}:{}", writer.keys.prefix());
-        Some(Self { writer: Arc::clone(writer), shared, name, handled: Mutex::default() })
+        Some(Self { writer: Arc::clone(writer), shared, handled: Mutex::default() })
+    }
+
+    /// It changes when a cache without a source is first read with a loader.
+    fn policy(&self) -> Policy {
+        let Writer { settings, usage, keys, .. } = &*self.writer;
+        let can_clear = self.shared.capabilities().clear() && !keys.prefix().is_empty();
+        let clears = can_clear && settings.clear_after_restore.unwrap_or_else(|| usage.reloads());
+        if clears { Policy::Clear } else { Policy::Warn }
+    }
+
+    /// Instances that only warn keep a marker of their own: to renew the other one would hide a
+    /// restore from those that clear.
+    fn marker_name(&self, policy: Policy) -> String {
+        let policy = if policy == Policy::Clear { "clear" } else { "warn" };
+        format!("{policy}:{}", self.writer.keys.prefix())
     }
 
     pub(crate) async fn check_forever(&self) {
@@ -89,20 +103,33 @@ impl<V: Send + Sync + 'static> RestoreGuard<V> {
     pub(crate) async fn check(&self) -> Vec<String> {
         let (admission, monitor) = (&self.shared.admission, &self.writer.monitor);
         // A renewal that fails is no reason to shut readers out: the server has not changed.
-        let (round, was_open) = (admission.round(), admission.is_open() && admission.is_enforced());
-        let servers = match self.shared.read_markers(&self.name).await {
-            Ok(servers) => servers,
+        let (round, was_open) = (admission.round(), admission.is_open());
+        let (policy, receipts) = (self.policy(), &self.writer.receipts);
+        let name = self.marker_name(policy);
+        // The servers are read first, so that none takes a new receipt before its old one is seen.
+        let read = async {
+            let servers = self.shared.read_markers(&name).await?;
+            let unknown = OptionFuture::from(receipts.as_ref().map(|it| it.verify())).await;
+            Ok((servers, unknown.transpose()?.unwrap_or_default()))
+        };
+        let (servers, mut unknown) = match read.await {
+            Ok(read) => read,
             Err(_) if was_open => return Vec::new(),
             Err(cause) => {
                 admission.decide(round, Verdict::Unreadable(cause));
                 return Vec::new();
             }
         };
-        let (mut unknown, mut restored, mut renewals) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let (mut restored, mut renewals) = (Vec::new(), Vec::new());
         for (partition, server) in servers {
+            if let (Some(receipts), Ok(server)) = (receipts, &server)
+                && !unknown.contains_key(&partition)
+            {
+                receipts.note_server(partition, &server.run_id);
+            }
             match server {
-                Ok(server) if self.needs_clear(&server) => restored.push(server.run_id),
-                Ok(server) => renewals.push(self.renew(partition, server)),
+                Ok(server) if self.needs_clear(policy, &server) => restored.push(server.run_id),
+                Ok(server) => renewals.push(self.renew(&name, partition, server)),
                 Err(cause) if was_open || cause.kind() == ErrorKind::Unsupported => {}
                 Err(cause) => drop(unknown.insert(partition, monitor.store_failed(cause))),
             }
@@ -114,25 +141,27 @@ impl<V: Send + Sync + 'static> RestoreGuard<V> {
             let cause = monitor.store_failed(Error::unavailable(cause));
             admission.decide(round, Verdict::Unreadable(cause));
         }
+        self.writer.tasks.notify_progress();
         join_all(renewals).await;
         restored
     }
 
-    fn needs_clear(&self, server: &ServerState) -> bool {
-        if !has_gone_back(server) || self.handled.lock().contains(&server.run_id) {
+    fn needs_clear(&self, policy: Policy, server: &ServerState) -> bool {
+        let case = (policy, server.run_id.clone());
+        if !has_gone_back(server) || self.handled.lock().contains(&case) {
             return false;
         }
-        if !self.shared.admission.is_enforced() {
-            self.handled.lock().insert(server.run_id.clone());
+        if policy == Policy::Warn {
+            self.handled.lock().insert(case);
             tracing::warn!(
                 cache = &**self.writer.monitor.name(),
                 "the store has gone back in time, so evicted values may be back: call `clear`, or set `clear_after_restore`"
             );
         }
-        self.shared.admission.is_enforced()
+        policy == Policy::Clear
     }
 
-    async fn renew(&self, partition: Partition, server: ServerState) {
+    async fn renew(&self, name: &str, partition: Partition, server: ServerState) {
         let life = self.shared.longest_ttl().saturating_add(MARGIN);
         let mut expires_at = TtlAt::at(life, Duration::ZERO, server.now, 0);
         if let Some(old) = server.marker {
@@ -146,13 +175,14 @@ impl<V: Send + Sync + 'static> RestoreGuard<V> {
             expires_at = expires_at.max(old.expires_at);
         }
         let marker = Marker::new(server.run_id, server.now, expires_at);
-        self.shared.write_marker(&self.name, partition, marker).await;
+        // A failure is left to the next renewal.
+        self.shared.write_marker(name, partition, marker).await;
     }
 
     /// Clears, unless another instance is at it. The markers are rewritten only afterwards, so a
     /// clear that is cut short is begun again.
     async fn clear_once_for_the_fleet(&self, restored: Vec<String>) {
-        let turn = [format!("cocache::restore:{}", self.name).into()];
+        let turn = [format!("cocache::restore:{}", self.marker_name(Policy::Clear)).into()];
         let token = self.writer.entropy.token();
         let takes_turns = self.shared.capabilities().leases();
         if takes_turns
@@ -162,7 +192,7 @@ impl<V: Send + Sync + 'static> RestoreGuard<V> {
         }
         // The previous holder of the turn may have finished since the check.
         if !self.check().await.is_empty() && self.writer.clear_after_restore().await.is_ok() {
-            self.handled.lock().extend(restored);
+            self.handled.lock().extend(restored.into_iter().map(|run_id| (Policy::Clear, run_id)));
             self.check().await;
         }
         if takes_turns {

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use cocache_api::{ErrorKind, WriteOutcome};
+use cocache_api::{ErrorKind, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 
-use super::{Author, Writer, evictions};
+use super::{Author, Changed, Writer, evictions};
 use crate::{
-    backlog::Due,
+    backlog::Eviction,
     clock::{Backoff, later},
+    tasks::Unstoppable,
 };
 
 const KEYS_PER_RETRY: usize = 1024;
@@ -42,25 +43,57 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
 
     /// Evicts the timer's keys that are due `by` then, or all of them.
     pub(crate) async fn evict_due(&self, by: Option<Instant>) {
+        if let Some(change) = self.0.backlog.timer.take_due(by, |due| self.evict(due)) {
+            change.await;
+        }
+    }
+
+    pub(crate) async fn evict_doubts_forever(&self) {
+        let (doubts, pause) = (&self.0.backlog.doubts, self.0.settings.fence_life());
+        loop {
+            doubts.wait().await;
+            if let Some(change) = doubts.take_due(pause, |due| self.evict(due)) {
+                change.await;
+            }
+        }
+    }
+
+    /// For a cache that closes. A fence outlives the process, so it takes the place of the eviction
+    /// that would have come after `fence_ttl`. A clear has left its intent for that.
+    pub(crate) async fn hand_over_doubts(&self) {
+        let (writer, mut writes) = (self.0, Vec::new());
+        let (token, life) = (writer.entropy.token(), writer.settings.fence_life());
+        for (eviction, age) in writer.backlog.doubts.stop() {
+            match eviction {
+                Eviction::Key(key) if writer.has_fences() && age < life => {
+                    writes.push((key, StoreWrite::Hold(token, life.saturating_sub(age))));
+                }
+                Eviction::Key(key) => writes.push((key, StoreWrite::Evict)),
+                Eviction::Prefix(prefix) => writer.backlog.queue.push_clear(&prefix),
+            }
+        }
+        writer.change(writes, Author::Timer).await;
+    }
+
+    /// Clears go through the queue, which keeps readers off their keys meanwhile.
+    fn evict(&self, due: BTreeSet<Eviction>) -> Unstoppable<'_, Changed> {
         let key_of = |due| match due {
-            Due::Key(key) => Some(key),
-            Due::Everything => {
-                self.0.backlog.queue.push_clear();
+            Eviction::Key(key) => Some(key),
+            Eviction::Prefix(prefix) => {
+                self.0.backlog.queue.push_clear(&prefix);
                 None
             }
         };
-        let evict = |due: BTreeSet<Due>| {
-            self.0.change(evictions(due.into_iter().filter_map(key_of)), Author::Timer)
-        };
-        if let Some(change) = self.0.backlog.timer.take_due(by, evict) {
-            change.await;
-        }
+        self.0.change(evictions(due.into_iter().filter_map(key_of)), Author::Timer)
     }
 
     /// Goes through the queue once. Returns whether anything got through.
     pub(crate) async fn retry(&self) -> bool {
         let (writer, queue) = (self.0, &self.0.backlog.queue);
-        let mut progressed = self.retry_clear().await;
+        let mut progressed = false;
+        for (prefix, since) in queue.clears() {
+            progressed |= self.retry_clear(&prefix, since).await;
+        }
         let mut keys = queue.oldest_first();
         // A retry of a key that is out of reach would fail at once, and drop its short-lived copy.
         keys.retain(|(key, _)| writer.shared.as_ref().is_none_or(|shared| shared.reaches(key)));
@@ -76,9 +109,8 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
         progressed
     }
 
-    async fn retry_clear(&self) -> bool {
+    async fn retry_clear(&self, prefix: &str, since: Instant) -> bool {
         let (writer, queue) = (self.0, &self.0.backlog.queue);
-        let Some(since) = queue.clear_queued_at() else { return false };
         // While only the bus is down, each attempt would empty the shared tier for the whole fleet.
         if writer.announcer.is_failing() {
             let _ = writer.announcer.publish_clear().await;
@@ -89,7 +121,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
             return false;
         }
         let generation = queue.generation();
-        let cleared = match writer.try_clear(writer.keys.prefix()).await {
+        let cleared = match writer.try_clear(prefix).await {
             Ok(()) => true,
             // Where nothing can ever be cleared, every stale entry has to expire.
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config) => {
@@ -103,7 +135,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
             }
             Err(_) => return false,
         };
-        queue.settle_clear(generation, cleared);
+        queue.settle_clear(prefix, generation, cleared);
         true
     }
 }

@@ -2,19 +2,58 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, RecordWrite, StoreWrite, WriteOutcome};
+use cocache_api::{CacheValue, Error, ErrorKind, RecordWrite, StoreWrite, WriteOutcome};
 
 use super::{Author, LocalChange, Pending, Writer, evictions};
 use crate::{
+    backlog::Eviction,
     key::{StorageKey, Target},
     local::Declared,
-    records::{HeldTags, Keep, Prepared, Recorder},
+    records::{Freshness, HeldTags, Keep, Prepared, Recorder},
     transaction,
 };
 
 impl<V: Send + Sync + 'static> Writer<V> {
     /// An entry that cannot be stored evicts its key instead.
     pub(crate) async fn set(
+        self: &Arc<Self>,
+        entries: Vec<(Target, CacheValue<V>)>,
+    ) -> Result<WriteOutcome, Error> {
+        if self.settings.has_source {
+            return self.set_or_evict(entries).await;
+        }
+        self.check_set_without_source()?;
+        self.usage.note_set();
+        let keys: Vec<_> = entries.iter().map(|(target, _)| Arc::clone(&target.key)).collect();
+        if self.usage.holds_only_copies() {
+            self.backlog.doubts.remove(keys.iter().cloned().map(Eviction::Key));
+        }
+        // `Applied` has to mean that the value stays, which it will not if an eviction is still owed.
+        let is_owed = || keys.iter().any(|key| self.backlog.queue.covers(key));
+        let (failovers, was_owed) = (self.backlog.failovers(), is_owed());
+        let outcome = self.set_or_evict(entries).await?;
+        let stays = !was_owed && !is_owed() && self.backlog.failovers() == failovers;
+        Ok(if stays { outcome } else { outcome.and(self.backlog.queued_outcome()) })
+    }
+
+    /// Refuses a `set` that would end as an eviction or a clear, which nothing could load again.
+    fn check_set_without_source(&self) -> Result<(), Error> {
+        if transaction::is_open() {
+            return Err(self.monitor.error(
+                ErrorKind::Unsupported,
+                "inside a `transaction` scope a `set` only evicts, and this cache has no source to load the value from: call `set` after the scope, or `evict` if a loader reads this key",
+            ));
+        }
+        if self.backlog.queue.is_full() && !self.usage.reloads() {
+            return Err(self.monitor.error(
+                ErrorKind::Unavailable,
+                "the store is behind by `max_queued_evictions` changes, so nothing was set",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn set_or_evict(
         self: &Arc<Self>,
         entries: Vec<(Target, CacheValue<V>)>,
     ) -> Result<WriteOutcome, Error> {
@@ -70,7 +109,7 @@ async fn prepare<V: Send + Sync>(
         .map(|(target, entry)| recorder.required(&declared(target), Some(entry)))
         .collect();
     let mut held = HeldTags::new();
-    recorder.hold(&tags.iter().collect::<Vec<_>>(), &mut held).await;
+    recorder.hold(&tags.iter().collect::<Vec<_>>(), Freshness::Known, &mut held).await;
     let prepare = |(target, entry)| {
         let prepared = recorder.prepare(entry, &declared(&target), &held);
         (target.key, prepared)

@@ -24,8 +24,9 @@ async fn close_waits_for_the_queue_and_no_longer() {
 async fn close_reports_what_is_left_every_time() {
     let writer = World::new().instance_with(|builder| builder.max_queued_evictions(2)).await;
     writer.link.state().store = DOWN;
-    for key in [2, 1, 3] {
+    for (key, pause) in [(2, 0), (1, 5000), (3, 0)] {
         writer.evict(&key).await.unwrap();
+        pass(pause).await;
     }
     for waited in [5000, 0] {
         let (closed, took) = timed(writer.close()).await;

@@ -35,20 +35,24 @@ async fn a_failover_repeats_the_changes_of_the_last_thirty_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failover_repeats_a_recent_clear_and_no_more_keys_than_the_queue_holds() {
-    let world = World::new();
-    let writer = world.instance_with(|builder| builder.max_queued_evictions(2)).await;
-    for cleared in [false, true] {
+async fn a_failover_clears_after_a_recent_clear_or_more_changes_than_it_remembers() {
+    for (cleared, changed, first) in
+        [(false, &[2, 3][..], Some(OLD)), (true, &[], None), (false, &[2, 3, 4], None)]
+    {
+        let world = World::new();
+        let writer = world.instance_with(|builder| builder.max_queued_evictions(2)).await;
         if cleared {
             writer.clear().await.unwrap();
         }
-        writer.evict_many(&[1, 2, 3]).await.unwrap();
+        for key in changed {
+            writer.evict(key).await.unwrap();
+        }
         writer.get_many(&[1, 2, 3]).await.unwrap();
         writer.link.subscriber().on_failover();
         assert_eq!(writer.stats().local_size, 0);
         pass(1).await;
         let left = [world.shared(1).await, world.shared(2).await, world.shared(3).await];
-        assert_eq!(left, [(!cleared).then_some(OLD), None, None]);
+        assert_eq!(left, [first, None, None]);
     }
 }
 
@@ -97,4 +101,22 @@ async fn a_read_without_leases_looks_again_after_each_failover() {
     }
     assert_eq!(read.await.unwrap(), OLD);
     assert_eq!((reader.link.state().requests.len(), reader.stats().source_loads), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_that_were_too_many_to_remember_are_covered_by_a_clear() {
+    for (changes, clears) in [(10, 0), (11, 1)] {
+        let world = World::new();
+        let writer = world.instance_with(|builder| builder.max_queued_evictions(10)).await;
+        world.commit(1, NEW);
+        for key in 1..=changes {
+            writer.evict(&key).await.unwrap();
+        }
+        let forgotten = CacheValue::new(Some(OLD), TtlAt::FOREVER);
+        world.store.set("cocache:row:1", forgotten).await.unwrap();
+
+        writer.link.subscriber().on_failover();
+        pass(100).await;
+        assert_eq!((world.shared(1).await, writer.link.state().clears.min(1)), (None, clears));
+    }
 }

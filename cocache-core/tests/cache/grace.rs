@@ -195,3 +195,38 @@ async fn a_ttl_can_come_from_the_value_or_the_loader() {
         assert_eq!((read.unwrap(), world.shared(key).await), (Some(Arc::new(7)), stored));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_answer_that_is_not_cached_ends_grace() {
+    let uncached_if_new =
+        |builder| with_grace(builder).value_ttl(|row| ms(if *row == NEW { 0 } else { 1000 }));
+    for (world, cache) in both_kinds(uncached_if_new).await {
+        expire(&world, &cache).await;
+        world.source().failing = false;
+        assert_eq!(cache.get(&1).await.unwrap().as_deref(), Some(&NEW));
+        world.source().failing = true;
+        cache.get(&1).await.unwrap_err();
+        assert_eq!(cache.get(&2).await.unwrap().as_deref(), Some(&OLD));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_says_not_found_ends_grace() {
+    async fn deleted<T>() -> io::Result<T> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+    for (world, cache) in both_kinds(with_grace).await {
+        expire(&world, &cache).await;
+        cache.get_with(&1, deleted).await.unwrap_err();
+        cache.get(&1).await.expect_err("nor does the row come back when the source fails");
+        assert_eq!(cache.get(&2).await.unwrap().as_deref(), Some(&OLD));
+    }
+
+    let world = World::new();
+    outage(&world).await;
+    let single = world.instance_with(|builder| with_grace(builder).source(|_| deleted())).await;
+    single.get(&1).await.unwrap_err();
+    let batch = |builder| with_grace(builder).batch_source(|_| deleted::<Vec<_>>());
+    world.instance_with(batch).await.get_many(&[2, 3]).await.unwrap_err();
+    world.instance_with(with_grace).await.get(&2).await.unwrap_err();
+}

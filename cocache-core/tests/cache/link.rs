@@ -1,17 +1,18 @@
 //! One instance's way to the store and the bus, which a test can break.
 
 use std::{
+    collections::BTreeMap,
     future::pending,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, CacheValue,
     Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error, ErrorKind, LocalBus,
-    Lookup, MemoryStore, Partition, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored,
-    TagToken, Token, TokenStore, WeakSubscriber,
+    Lookup, Marker, MarkerStore, MemoryStore, Partition, Record, RecordStore, RecordWrite, Seen,
+    ServerState, ServerStates, StoreWrite, Stored, TagToken, Token, TokenStore, WeakSubscriber,
 };
 use tokio::time::sleep;
 
@@ -37,6 +38,10 @@ pub struct State {
     pub reads: Health,
     /// On top of `store`, for leases alone.
     pub leases: Health,
+    /// On top of `store`, for writes alone.
+    pub writes: Health,
+    /// The server's markers, if it has them.
+    pub markers: Option<BTreeMap<String, Marker>>,
     /// Whether reads come back with an answer too few.
     pub short_answers: bool,
     /// Whether every request that carries a value is turned away.
@@ -146,6 +151,10 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
         Partition(usize::from(key.ends_with('9') && self.state().nines.is_some()))
     }
 
+    fn markers(&self) -> Option<&dyn MarkerStore> {
+        self.state().markers.is_some().then_some(self)
+    }
+
     fn records(&self) -> Option<&dyn RecordStore<V>> {
         Some(self)
     }
@@ -196,6 +205,9 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
     }
 
     async fn write_many(&self, writes: &[(Arc<str>, StoreWrite<V>)]) -> Vec<Result<bool, Error>> {
+        if let Health::Failing(kind) = self.state().writes {
+            return vec![Err(Error::new(kind, "injected")); writes.len()];
+        }
         let has_value = matches!(
             writes[0].1,
             StoreWrite::Set(_) | StoreWrite::Fill(..) | StoreWrite::Unfence(_, Some(_))
@@ -208,6 +220,20 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
 
     async fn close(&self) {
         self.state().closes += 1;
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static> MarkerStore for Link<V> {
+    async fn read_markers(&self, name: &str) -> Result<ServerStates, Error> {
+        let mut server = ServerState::new("server", UNIX_EPOCH, UNIX_EPOCH);
+        server.marker = self.state().markers.as_ref().and_then(|all| all.get(name).cloned());
+        Ok(vec![(Partition::default(), Ok(server))])
+    }
+
+    async fn write_marker(&self, name: &str, _: Partition, marker: Marker) -> Result<(), Error> {
+        self.state().markers.get_or_insert_default().insert(name.to_owned(), marker);
+        Ok(())
     }
 }
 

@@ -8,8 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_core::{
-    BloomKeyFilter, BoxError, CacheSource, Capabilities, CoherentCache, ErrorKind, LoadError,
-    Loaded,
+    BoxError, CacheSource, Capabilities, CoherentCache, ErrorKind, LoadError, Loaded,
 };
 use futures_util::future::join_all;
 
@@ -220,22 +219,6 @@ async fn a_batch_goes_in_chunks_and_a_plain_source_takes_sixteen_keys_at_a_time(
         world.source().latency = 10;
         assert_eq!(timed(instance.get_many(&(0..64).collect::<Vec<_>>())).await.1, 40);
         assert_eq!(instance.link.state().requests, requests);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_key_filter_spares_the_store_and_the_source() {
-    let (world, filter) = (World::new(), BloomKeyFilter::new(1000, 0.01).unwrap());
-    let instance = world.instance_with(|builder| builder.key_filter(filter.clone())).await;
-    assert_eq!(instance.get(&1).await.unwrap(), None);
-    assert_eq!((instance.stats().filtered_reads, instance.link.state().requests.len()), (1, 0));
-
-    (0..1000).for_each(|key| filter.insert(&key));
-    let found = instance.get_many(&(0..11_000).collect::<Vec<_>>()).await.unwrap();
-    assert!(found[..1000].iter().all(Option::is_some));
-    assert!(world.source().loads < 1300, "{} loads", world.source().loads);
-    for (keys, rate) in [(1, 0.0), (1, 1.0), (1, f64::NAN), (usize::MAX, 0.01)] {
-        assert_eq!(BloomKeyFilter::<u32>::new(keys, rate).unwrap_err().kind(), ErrorKind::Config);
     }
 }
 

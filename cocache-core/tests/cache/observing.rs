@@ -108,7 +108,8 @@ async fn stats_reach_the_metrics_recorder() {
     }
     pass(1001).await;
     let page = recorder.handle().render();
-    for line in ["cocache_local_hits_total{cache=\"row\"} 2", "cocache_local_size{cache=\"row\"} 1"]
+    for line in
+        ["cocache_local_hits_total{cache=\"row\"} 2", "cocache_local_entries{cache=\"row\"} 1"]
     {
         assert!(page.contains(line), "{page}");
     }

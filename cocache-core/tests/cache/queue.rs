@@ -9,6 +9,9 @@ use crate::{
     world::{Builder, NEW, OLD, World, ms, pass, timed},
 };
 
+/// How long a queue may stay full before it overflows, in ms.
+const BURST: u64 = 5000;
+
 fn tiny_queue(builder: Builder) -> Builder {
     builder.max_queued_evictions(2)
 }
@@ -109,9 +112,9 @@ async fn an_overflow_keeps_off_the_shared_tier_until_a_clear() {
     let world = World::new();
     let (writer, peer) = world.outdated_pair(tiny_queue).await;
     writer.link.state().store = Health::Failing(ErrorKind::Refused);
-    for key in [2, 3, 2] {
-        writer.evict(&key).await.unwrap();
-    }
+    writer.evict_many(&[2, 3]).await.unwrap();
+    pass(BURST).await;
+    writer.evict(&2).await.unwrap();
     pass(1).await;
     assert_eq!(writer.link.state().clears, 0, "a key that is there already needs no room");
     writer.evict(&1).await.unwrap();
@@ -120,18 +123,20 @@ async fn an_overflow_keeps_off_the_shared_tier_until_a_clear() {
 
     writer.link.state().store = Health::Up;
     assert_eq!((writer.read(1).await, peer.read(1).await), (NEW, OLD));
-    pass(1000).await;
+    pass(2000).await;
     assert_eq!((peer.read(1).await, writer.stats().degraded), (NEW, false));
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_is_queued_or_overflows_during_the_clear_outlasts_it() {
-    // The keys 2 and 3 fill the queue, so there is room for 2 alone.
+    // The keys from 2 to 21 are the most that a burst may bring, so there is no room for 1.
+    let burst: Vec<u32> = (2..22).collect();
     for key in [2, 1] {
         let world = World::new();
         let (writer, peer) = (world.instance_with(tiny_queue).await, world.instance().await);
         writer.link.state().store = Health::Failing(ErrorKind::Refused);
-        writer.evict_many(&[2, 3, 4]).await.unwrap();
+        writer.evict_many(&burst).await.unwrap();
+        writer.evict(&22).await.unwrap();
         *writer.link.state() = State { bus: Health::Slow(ms(100)), ..State::default() };
         pass(50).await;
 
@@ -154,7 +159,9 @@ async fn an_overflow_where_nothing_can_be_cleared_lasts_one_ttl() {
         let world = World::new();
         let writer = world.instance_on(state, |builder| tiny_queue(builder).ttl(ms(100_000))).await;
         writer.link.state().store = DOWN;
-        writer.evict_many(&[1, 2, 3]).await.unwrap();
+        writer.evict_many(&[1, 2]).await.unwrap();
+        pass(BURST).await;
+        writer.evict(&3).await.unwrap();
         writer.link.state().store = Health::Up;
         pass(109_000).await;
         assert_eq!((writer.stats().degraded, writer.stats().queued_evictions), (true, 0));

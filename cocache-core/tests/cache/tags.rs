@@ -122,7 +122,7 @@ async fn with_replica_lag_a_token_counts_only_once_it_is_that_old() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_of_unknown_fate_is_evicted_again_and_a_dropped_one_stays_fenced() {
+async fn a_write_that_failed_or_was_dropped_stays_fenced() {
     let world = World::new();
     let one = process(&world, |builder| builder).await;
     let failed = one.tags.update([row(1)], async { Err::<(), _>("lost") }).await;
@@ -134,7 +134,7 @@ async fn a_write_of_unknown_fate_is_evicted_again_and_a_dropped_one_stays_fenced
     }
     assert_eq!(
         [one.cache.read(1).await, one.cache.read(2).await, one.cache.read(3).await],
-        [OLD, NEW, NEW]
+        [NEW; 3]
     );
     pass(10_001).await;
     assert_eq!(one.cache.read(1).await, NEW);
@@ -239,8 +239,8 @@ async fn a_copy_without_its_record_of_tags_is_a_miss() {
 
 #[tokio::test(start_paused = true)]
 async fn what_tags_need_is_named() {
-    let (world, tags) = (World::new(), Tags::new(&MemoryBackend::new()).await.unwrap());
-    let mut link = world.tags().await.1;
+    let (world, foreign) = (World::new(), Tags::new(&MemoryBackend::new()).await.unwrap());
+    let (tags, mut link) = world.tags().await;
     link.state =
         Arc::new(State { capabilities: Some(Capabilities::BASIC), ..State::default() }.into());
     let new = || CoherentCache::<u32, String>::builder("row");
@@ -248,6 +248,7 @@ async fn what_tags_need_is_named() {
     for (builder, kind, name) in [
         (new().key_tags(|key| [row(*key)]), ErrorKind::Config, "`key_tags` needs `tags`"),
         (new().value_tags(|_| Vec::new()), ErrorKind::Config, "`value_tags` needs `tags`"),
+        (basic().tags(&foreign), ErrorKind::Config, "on another backend"),
         (basic().tags(&tags), ErrorKind::Unsupported, "`tags`"),
         (basic().schema_version(1), ErrorKind::Unsupported, "`schema_version`"),
     ] {
@@ -265,4 +266,18 @@ fn different_tags_have_different_text() {
     assert_eq!(Tag::new("seller", 7).as_str(), "seller:7");
     assert_eq!(Tag::new("a:b", ("c", 1)).as_str(), r"a\:b:c:1");
     assert_ne!(Tag::new("a", "b:c"), Tag::new("a:b", "c"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_lasts_as_long_as_an_entry_with_a_ttl_of_its_own() {
+    const DAY: u64 = 86_400_000;
+    let world = World::new();
+    let (tags, _) = world.tags().await;
+    let tagged = |it: Builder| it.tags(&tags).key_tags(|key| [Tag::new("row", key)]);
+    let cache = world.instance_with(|it| tagged(it).value_ttl(|_| ms(DAY))).await;
+    cache.read(1).await;
+    cache.set_with_ttl(&2, NEW, ms(DAY)).await.unwrap();
+
+    pass(DAY - 1).await;
+    assert_eq!((cache.read(1).await, cache.read(2).await, world.source().loads), (OLD, NEW, 1));
 }

@@ -138,9 +138,10 @@ async fn a_read_neither_shares_its_load_nor_joins_anothers_nor_waits_for_its_tur
 
 #[tokio::test(start_paused = true)]
 async fn a_read_passes_the_key_filter_and_a_cache_without_a_source_still_answers() {
-    let filtered = World::new()
-        .instance_with(|cache| cache.key_filter(BloomKeyFilter::new(10, 0.01).unwrap()))
-        .await;
+    let filter = BloomKeyFilter::new(10, 0.01).unwrap();
+    let listing = || async { io::Result::Ok([2]) };
+    let filtered =
+        World::new().instance_with(|cache| cache.key_filter(filter).key_listing(listing)).await;
     let sessions = CoherentCache::<u32, u32>::builder("session").build().await.unwrap();
     sessions.set(&1, NEW).await.unwrap();
     assert_eq!(filtered.get(&1).await.unwrap(), None);
@@ -188,7 +189,7 @@ async fn a_guard_that_leaves_its_scope_keeps_its_fence() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_error_anywhere_ends_the_fences_and_evicts_again() {
+async fn an_error_anywhere_leaves_the_fences_up_for_a_late_commit() {
     let fail = || async { Err::<(), ()>(()) };
     for failing in ["the scope", "an inner scope", "a write"] {
         let (world, writer, peer) = pair().await;
@@ -203,10 +204,11 @@ async fn an_error_anywhere_ends_the_fences_and_evicts_again() {
             }
         });
         assert_eq!(result.await.is_err(), failing == "the scope");
-        assert!(caches(&world, &peer, 1).await, "{failing}");
+        assert!(!caches(&world, &peer, 1).await, "{failing}");
         world.commit(1, NEW);
-        pass(10_001).await;
         assert_eq!(peer.read(1).await, NEW, "{failing}");
+        pass(10_001).await;
+        assert!(caches(&world, &peer, 1).await, "{failing}");
     }
 }
 

@@ -98,8 +98,32 @@ impl World {
         self.instance_on(State::default(), configure).await
     }
 
+    pub async fn sourceless_instance(
+        &self,
+        configure: impl FnOnce(Builder) -> Builder,
+    ) -> Instance {
+        self.sourceless_instance_on(State::default(), configure).await
+    }
+
+    pub async fn sourceless_instance_on(
+        &self,
+        state: State,
+        configure: impl FnOnce(Builder) -> Builder,
+    ) -> Instance {
+        self.connect(CoherentCache::builder("row").clock(self.clock), state, configure).await
+    }
+
     pub async fn instance_on(
         &self,
+        state: State,
+        configure: impl FnOnce(Builder) -> Builder,
+    ) -> Instance {
+        self.connect(self.local_builder(), state, configure).await
+    }
+
+    async fn connect(
+        &self,
+        builder: Builder,
         state: State,
         configure: impl FnOnce(Builder) -> Builder,
     ) -> Instance {
@@ -108,8 +132,7 @@ impl World {
             bus: self.bus.clone(),
             state: Arc::new(Mutex::new(state)),
         };
-        let builder =
-            self.local_builder().store(Arc::new(link.clone())).bus(Arc::new(link.clone()));
+        let builder = builder.store(Arc::new(link.clone())).bus(Arc::new(link.clone()));
         Instance { cache: configure(builder).build().await.unwrap(), link }
     }
 

@@ -185,7 +185,7 @@ async fn a_flush_that_lost_updates_to_another_still_writes_the_rest() {
 
 /// The limit that `sink_timeout` documents.
 #[tokio::test(start_paused = true)]
-async fn a_batch_that_commits_after_its_timeout_overwrites_the_next_one_unnoticed() {
+async fn a_batch_that_commits_after_its_timeout_overwrites_the_next_one() {
     let sink = Sink::new();
     let (peer, database) = (sink.world.instance().await, sink.clone());
     let builder = WriteBehind::latest(&sink.world.instance().await.cache);
@@ -207,7 +207,7 @@ async fn a_batch_that_commits_after_its_timeout_overwrites_the_next_one_unnotice
 
     pass(6000).await;
     assert_eq!(sink.written(), [[(1, NEW + 1)], [(1, NEW)]]);
-    assert_eq!(peer.read(1).await, NEW + 1, "the source has the older value");
+    assert_eq!(peer.read(1).await, NEW, "the cache agrees with the source");
 }
 
 #[tokio::test(start_paused = true)]

@@ -82,7 +82,7 @@ async fn delayed_evictions_share_one_task_and_each_keeps_its_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_of_unknown_fate_evicts_again_after_fence_ttl() {
+async fn without_fences_a_write_of_unknown_fate_soon_evicts_again() {
     let fail =
         async |writer: &Instance| writer.update(&1, async { Err::<(), _>(()) }).await.unwrap_err();
     let abandon = async |writer: &Instance| drop(writer.begin_write([&1]).await);
@@ -98,16 +98,14 @@ async fn a_write_of_unknown_fate_evicts_again_after_fence_ttl() {
         pass(1).await;
         assert_eq!(peer.read(1).await, OLD);
         world.commit(1, NEW);
-        pass(9998).await;
         assert_eq!(peer.read(1).await, OLD);
-        pass(2).await;
+        pass(100).await;
         assert_eq!(peer.read(1).await, NEW);
     }
 }
 
-/// The limit of the promise on crashes that the manual states.
 #[tokio::test(start_paused = true)]
-async fn an_error_ends_the_fence_so_a_commit_after_its_writers_exit_goes_unnoticed() {
+async fn an_error_leaves_the_fence_up_for_a_commit_after_its_writers_exit() {
     let world = World::new();
     let (writer, peer) = (world.instance().await, world.instance().await);
     writer.update(&1, async { Err::<(), _>(()) }).await.unwrap_err();
@@ -115,7 +113,7 @@ async fn an_error_ends_the_fence_so_a_commit_after_its_writers_exit_goes_unnotic
     assert_eq!(peer.read(1).await, OLD);
     world.commit(1, NEW);
     pass(60_000).await;
-    assert_eq!(peer.read(1).await, OLD);
+    assert_eq!(peer.read(1).await, NEW);
 }
 
 #[tokio::test(start_paused = true)]

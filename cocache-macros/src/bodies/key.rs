@@ -9,7 +9,6 @@ use crate::{
     caches::Cache,
     keys::{Key, at},
     method::Method,
-    paths::has_word,
     rules,
     wrapper::Wrapper,
 };
@@ -56,7 +55,7 @@ impl Wrapper<'_> {
         let own: Vec<_> = key.parts.iter().enumerate().map(name).collect();
         let shapes = key.parts.iter().map(|part| self.shape(part));
         let arguments =
-            unskipped(read).map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
+            in_key(read).map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
         let item = read.each().map(|Each { item, collection }| quote!(let #item = #support::imagine_item(#collection.iter());));
         let checks = own.iter().zip(&other.parts).map(|(own, part)| {
             let (theirs, compare) =
@@ -67,19 +66,11 @@ impl Wrapper<'_> {
     }
 }
 
-fn unskipped(method: &Method) -> impl Iterator<Item = &(Ident, Type)> {
-    method.arguments.iter().filter(|(name, _)| !method.skipped.contains(name))
+fn in_key(method: &Method) -> impl Iterator<Item = &(Ident, Type)> {
+    method.arguments.iter().filter(|(name, _)| method.names(name))
 }
 
 /// Whether the types of the arguments in its key can be named from another method.
 fn has_plain_arguments(method: &Method) -> bool {
-    let generics = &method.signature.generics;
-    let types = generics.type_params().map(|parameter| &parameter.ident);
-    let constants = generics.const_params().map(|parameter| &parameter.ident);
-    let lifetimes = generics.lifetimes().map(|parameter| &parameter.lifetime.ident);
-    let mut own: Vec<_> = types.chain(constants).chain(lifetimes).map(Ident::to_string).collect();
-    // Without `skip`, the key of a generic method has never been checked, and must go on compiling.
-    let is_checked = own.is_empty() || !method.skipped.is_empty();
-    own.push("impl".to_owned());
-    is_checked && !unskipped(method).any(|(_, kind)| own.iter().any(|word| has_word(kind, word)))
+    !in_key(method).any(|(_, kind)| method.is_generic_in(kind))
 }

@@ -9,7 +9,12 @@ use quote::quote;
 use syn::{GenericParam, Ident, Type};
 
 use crate::{
-    attribute::Role, caches::Cache, forms::Form, method::Method, paths::has_word, wrapper::Wrapper,
+    attribute::{InTransaction, Role},
+    caches::Cache,
+    forms::Form,
+    method::Method,
+    paths::has_word,
+    wrapper::Wrapper,
 };
 
 impl Method {
@@ -34,6 +39,30 @@ impl Wrapper<'_> {
                 Some(if is_unsafe { quote!(unsafe { #call #wait }) } else { quote!(#call #wait) })
             }
             Role::Join(_) | Role::Compose => None,
+        }
+    }
+
+    /// An expression for what the method runs its statements on. `None` if no argument could tell.
+    fn handle(&self, method: &Method) -> Option<TokenStream> {
+        let support = &self.support;
+        let ask = self.options.in_transaction.as_ref().zip(method.connection());
+        match (&method.in_transaction, ask) {
+            (Some(InTransaction { condition: Some(condition), .. }), _) => {
+                Some(quote!(#support::Handle::known(#condition)))
+            }
+            (Some(_), _) => Some(quote!(#support::Handle::Transaction)),
+            (None, Some((ask, connection))) => {
+                Some(quote!(#support::Handle::known((#ask)(&mut *#connection))))
+            }
+            (None, None) => {
+                let of = |name| {
+                    let is_declared =
+                        method.skipped.contains(name) || method.looks_like_handle(name);
+                    quote!(#support::Handle::of(&#name, #is_declared))
+                };
+                let worst = |one, other| quote!(::core::cmp::max(#one, #other));
+                method.unnamed_arguments().map(of).reduce(worst)
+            }
         }
     }
 

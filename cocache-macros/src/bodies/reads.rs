@@ -7,8 +7,8 @@ use syn::{Expr, Ident, Type, spanned::Spanned};
 use crate::{
     attribute::{Each, JoinCalls},
     caches::Cache,
-    keys::at,
-    method::{Method, RESULT},
+    keys::{at, pattern_for},
+    method::{ERROR, Method, RESULT},
     paths::hidden,
     tags::TagExpr,
     wrapper::Wrapper,
@@ -38,7 +38,7 @@ enum Passing {
 fn uses_up_an_argument(method: &Method) -> bool {
     method.arguments.iter().any(|(name, kind)| match kind {
         Type::Reference(reference) => reference.mutability.is_some(),
-        _ => method.skipped.contains(name),
+        _ => method.leaves_out(name),
     })
 }
 
@@ -86,13 +86,15 @@ impl Wrapper<'_> {
             method.loading.ttl_of(value),
         );
         let read = quote_spanned!(output.span()=> <#output as #support::Read<#value>>);
+        let not_found = self.not_found(method);
         let load = if let Some(Detached { errors, copies, clones }) = self.detached(method) {
             let call = self.call_on(method, Some(&hidden("inner")), lend);
-            quote!({ #copies #read::load_detached(#cache, #found, #ttl, #errors, move || { #clones async move { #call.await } }).await })
+            quote!({ #copies #read::load_detached(#cache, #found, #ttl, #not_found, #errors, move || { #clones async move { #call.await } }).await })
         } else {
             let call = self.call(method, |name, _| quote!(#name));
-            quote!(#read::load(#cache, #found, #ttl, || #call).await)
+            quote!(#read::load(#cache, #found, #ttl, #not_found, || #call).await)
         };
+        let load = self.unless_in_transaction(method, &load);
         quote! {
             let #probed = #read::probe(#cache, #key, #declared);
             match #probed {
@@ -100,6 +102,23 @@ impl Wrapper<'_> {
                 ::core::result::Result::Err(#found) => #load,
             }
         }
+    }
+
+    /// A closure that tells whether an error of the read means that there is no such value.
+    fn not_found(&self, method: &Method) -> TokenStream {
+        let (support, error) = (&self.support, hidden("error"));
+        let Some(condition) = &method.not_found else {
+            return quote!(|#error| { use #support::OtherFault as _; #support::Fault(#error).is_not_found() });
+        };
+        let error = pattern_for(ERROR, condition);
+        quote!(|#error| #condition)
+    }
+
+    /// `read`, or a plain call if the method is given a transaction outside a scope.
+    fn unless_in_transaction(&self, method: &Method, read: &TokenStream) -> TokenStream {
+        let Some(handle) = self.handle(method) else { return read.clone() };
+        let (support, call) = (&self.support, self.call(method, |name, _| quote!(#name)));
+        quote!(if #handle.keeps_read_uncached() { #support::boxed(#call).await } else { #read })
     }
 
     /// `None` for a read that borrows from its caller.
@@ -181,14 +200,15 @@ impl Wrapper<'_> {
         } else {
             quote!(#read.await)
         };
-        quote! {
+        let read = quote! {
             let mut #batch = #support::Batch::new(#cache);
             for #item in #collection.iter() {
                 #batch.add(#item, #key, #declared);
             }
             #arguments
             #answer
-        }
+        };
+        self.unless_in_transaction(method, &read)
     }
 
     /// The call of the inner batch method for the ids in the variable `some`.

@@ -7,8 +7,8 @@ use syn::{Ident, spanned::Spanned};
 use crate::{
     attribute::{Each, Role},
     caches::Cache,
-    keys::Key,
-    method::Method,
+    keys::{Key, pattern_for},
+    method::{ERROR, Method},
     paths::hidden,
     tags::TagExpr,
     wrapper::Wrapper,
@@ -24,34 +24,59 @@ struct Change<'a> {
     fence: Ident,
 }
 
-/// Whether a key or tag is known before the call, or only from its result.
+/// Before the call or after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Known {
+enum Stage {
     Before,
     After,
 }
 
+/// When a key or a tag can be worked out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Known {
+    Before,
+    /// It uses the result.
+    After,
+    /// It uses a `&mut` argument, so the call may change it, as an insert sets an id.
+    Both,
+}
+
 impl Known {
-    fn of(result: Option<&Ident>) -> Self {
-        if result.is_some() { Self::After } else { Self::Before }
+    fn of_key(method: &Method, key: &Key) -> Self {
+        let uses = |name: &Ident| uses(name, |name| key.mention(name), method.each_of(key));
+        Self::of(method.result_in(key).is_some(), method.lent_mutably().any(uses))
+    }
+
+    fn of_tag(method: &Method, tag: &TagExpr) -> Self {
+        let uses = |name: &Ident| uses(name, |name| tag.mention(name), method.each_of_tag(tag));
+        Self::of(method.result_in_tag(tag).is_some(), method.lent_mutably().any(uses))
+    }
+
+    fn of(uses_result: bool, may_change: bool) -> Self {
+        match (uses_result, may_change) {
+            (true, _) => Self::After,
+            (false, true) => Self::Both,
+            (false, false) => Self::Before,
+        }
+    }
+
+    fn at(self, stage: Stage) -> bool {
+        self != if stage == Stage::Before { Self::After } else { Self::Before }
     }
 }
 
 impl Wrapper<'_> {
     pub(super) fn write(&self, method: &Method) -> TokenStream {
         let (support, changes) = (&self.support, self.changes(method));
-        let (commit, returned) = (hidden("commit"), hidden("returned"));
-        let when = if method.in_transaction.is_some() {
-            let (cache, name) = (method.borrow(changes[0].cache), method.name().to_string());
-            quote!(#support::Commit::in_transaction(#cache, #name))
-        } else {
-            quote!(#support::Commit::Seen)
-        };
+        let (on_success, returned) = (hidden("on_success"), hidden("returned"));
+        let (cache, name) = (method.borrow(changes[0].cache), method.name().to_string());
+        let handle = self.handle(method).unwrap_or_else(|| quote!(#support::Handle::Autocommit));
         let lists = self.new_lists(method, &changes);
-        let before = changes.iter().map(|change| self.fill_list(method, change, Known::Before));
+        let before = changes.iter().map(|change| self.fill_list(method, change, Stage::Before));
+        let expected = changes.iter().map(|change| expect_unnamed(method, change));
         let fences = changes.iter().map(|change| &change.fence);
-        let fence = self
-            .side_by_side(changes.iter().map(|Change { list, .. }| quote!(#list.fence(#commit))));
+        let fence =
+            self.side_by_side(changes.iter().map(|Change { list, .. }| quote!(#list.fence())));
         let call = self.call(method, |name, _| {
             if is_needed_after(method, name) {
                 quote!(::core::clone::Clone::clone(&#name))
@@ -59,11 +84,12 @@ impl Wrapper<'_> {
                 quote!(#name)
             }
         });
-        let end = self.end(method, &changes, &returned);
+        let end = self.end(method, &changes, &returned, &on_success);
         quote! {
-            let #commit = #when;
+            let #on_success = #support::OnSuccess::new(#handle, #cache, #name);
             #lists
             #(#before)*
+            #(#expected)*
             let (#(#fences,)*) = #fence;
             let #returned = #call.await;
             #end
@@ -104,51 +130,71 @@ impl Wrapper<'_> {
         changes.iter().map(new).collect()
     }
 
-    /// Statements that add what is `known` by then to the change's list.
-    fn fill_list(&self, method: &Method, change: &Change<'_>, known: Known) -> TokenStream {
+    /// Statements that add what is known at `stage` to the change's list.
+    fn fill_list(&self, method: &Method, change: &Change<'_>, stage: Stage) -> TokenStream {
         let list = &change.list;
         let repeat = |each: Option<&Each>, step: TokenStream| match each {
             Some(Each { item, collection }) => quote!(for #item in #collection.iter() { #step }),
             None => step,
         };
-        let keys =
-            change.keys.iter().filter(|key| Known::of(method.result_in(key).as_ref()) == known);
+        let keys = change.keys.iter().filter(|key| Known::of_key(method, key).at(stage));
         let keys = keys.map(|key| {
+            // A `put` stores under its first key only. Another may be one that the row has just left.
+            let saves =
+                matches!(method.role, Role::Put) && std::ptr::eq(*key, &raw const method.keys[0]);
+            let add =
+                if saves && stage == Stage::Before { quote!(save_under) } else { quote!(add) };
             let tokens = self.key(method, key);
-            repeat(method.each_of(key), quote!(#list.add(#tokens);))
+            repeat(method.each_of(key), quote!(#list.#add(#tokens);))
         });
-        let tags =
-            change.tags.iter().filter(|tag| Known::of(method.result_in_tag(tag).as_ref()) == known);
+        let tags = change.tags.iter().filter(|tag| Known::of_tag(method, tag).at(stage));
         let tags =
             tags.map(|tag| repeat(method.each_of_tag(tag), tag.push_onto(list, &self.support)));
-        let clears = known == Known::Before && change.cache.is_cleared_by(method);
+        let clears = stage == Stage::Before && change.cache.is_cleared_by(method);
         keys.chain(tags).chain(clears.then(|| quote!(#list.clear();))).collect()
     }
 
     /// Ends the fences, and gives what the method `returned`.
-    fn end(&self, method: &Method, changes: &[Change<'_>], returned: &Ident) -> TokenStream {
-        let (support, output, success) = (&self.support, method.output(), hidden("success"));
+    fn end(
+        &self,
+        method: &Method,
+        changes: &[Change<'_>],
+        returned: &Ident,
+        on_success: &Ident,
+    ) -> TokenStream {
+        let (support, output, outcome) = (&self.support, method.output(), hidden("outcome"));
         // `put` stores in the cache of its first key, and evicts in the others.
         let (storing, evicting) = changes.split_at(matches!(method.role, Role::Put).into());
-        let put = storing.iter().map(|Change { cache: Cache { value, .. }, fence, .. }| {
-            quote_spanned!(output.span()=> <#output as #support::Read<#value>>::put(#fence, #returned))
+        let put = storing.iter().map(|Change { cache: Cache { value, .. }, list, fence, .. }| {
+            quote_spanned!(output.span()=> <#output as #support::Read<#value>>::put(#fence, #outcome, #list, #returned))
         });
         let ends =
-            evicting.iter().map(|Change { list, fence, .. }| quote!(#fence.end(#success, #list)));
+            evicting.iter().map(|Change { list, fence, .. }| quote!(#fence.end(#outcome, #list)));
         let ends = self.side_by_side(put.chain(ends));
 
         let in_keys = method.keys.iter().find_map(|key| method.result_in(key));
         let result =
             in_keys.or_else(|| method.tags.iter().find_map(|tag| method.result_in_tag(tag)));
         let result = result.map_or_else(|| quote!(_), ToTokens::into_token_stream);
-        let lists = self.new_lists(method, evicting);
-        let after = evicting.iter().map(|change| self.fill_list(method, change, Known::After));
+        let rolled_back = method.rolled_back.iter().map(|condition| {
+            let error = pattern_for(ERROR, condition);
+            quote!(::core::result::Result::Err(#error) if #condition => #support::Outcome::RolledBack,)
+        });
+        let lists = self.new_lists(method, changes);
+        let after = changes.iter().map(|change| self.fill_list(method, change, Stage::After));
         let answer = if storing.is_empty() { quote!(#ends; #returned) } else { quote!(#ends.0) };
         quote! {
             #lists
-            let #success = {
+            let #outcome = {
                 use #support::AlwaysSucceeds as _;
-                #support::Returned(&#returned).success().map(|#result| { #(#after)* }).is_some()
+                match #support::Returned(&#returned).result() {
+                    ::core::result::Result::Ok(#result) => {
+                        #(#after)*
+                        #support::Outcome::Succeeded(#on_success)
+                    }
+                    #(#rolled_back)*
+                    ::core::result::Result::Err(_) => #support::Outcome::Failed,
+                }
             };
             #answer
         }
@@ -164,13 +210,32 @@ impl Wrapper<'_> {
     }
 }
 
-/// Whether a key or a tag from the result uses the argument too, so that the call gets a clone.
+/// Statements that say where the keys and tags lie that only a successful call can name.
+fn expect_unnamed(method: &Method, change: &Change<'_>) -> TokenStream {
+    let list = &change.list;
+    let keys = change.keys.iter().filter(|key| Known::of_key(method, key).at(Stage::After));
+    let keys = keys.map(|key| {
+        // A family that has a cache to itself is not in its keys.
+        let family = key.family().filter(|_| change.cache.family.is_none());
+        let start = family.map(|family| family + ":").unwrap_or_default();
+        quote!(#list.expect_key(#start);)
+    });
+    let tags = change.tags.iter().filter(|tag| Known::of_tag(method, tag).at(Stage::After));
+    keys.chain(tags.map(|TagExpr { kind, .. }| quote!(#list.expect_tag(#kind);))).collect()
+}
+
+/// Whether a key or a tag uses `argument`: by its `mention`, or as the collection of its loop.
+fn uses(argument: &Ident, mention: impl Fn(&str) -> Option<Ident>, each: Option<&Each>) -> bool {
+    mention(&argument.to_string()).is_some()
+        || each.is_some_and(|each| each.collection == *argument)
+}
+
+/// Whether a key or a tag needs the argument after the call, so that the call gets a clone. A `&mut`
+/// is lent anew instead.
 fn is_needed_after(method: &Method, argument: &Ident) -> bool {
-    let (name, is_collection) = (argument.to_string(), |each: &Each| each.collection == *argument);
-    let mut keys = method.keys.iter().filter(|key| method.result_in(key).is_some());
-    let mut tags = method.tags.iter().filter(|tag| method.result_in_tag(tag).is_some());
-    keys.any(|key| key.mention(&name).is_some() || method.each_of(key).is_some_and(is_collection))
-        || tags.any(|tag| {
-            tag.mention(&name).is_some() || method.each_of_tag(tag).is_some_and(is_collection)
-        })
+    let mut keys = method.keys.iter().filter(|key| Known::of_key(method, key).at(Stage::After));
+    let mut tags = method.tags.iter().filter(|tag| Known::of_tag(method, tag).at(Stage::After));
+    let is_used = keys.any(|key| uses(argument, |name| key.mention(name), method.each_of(key)))
+        || tags.any(|tag| uses(argument, |name| tag.mention(name), method.each_of_tag(tag)));
+    is_used && method.lent_mutably().all(|name| name != argument)
 }

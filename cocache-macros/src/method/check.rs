@@ -38,9 +38,22 @@ impl Method {
             self.by.as_ref().filter(|by| by.mention(RESULT).is_none()).map(|by| &by.origin),
             "`by` takes a row's id from `result`, which is the row: `by = result.id`",
         )?;
+        let always = self.in_transaction.as_ref().filter(|it| it.condition.is_none() || !is_keyed);
         refuse(
-            self.in_transaction.as_ref().filter(|_| !self.is_write()),
+            always.filter(|_| !self.is_write()).map(|it| &it.word),
             "`in_transaction` is for writes; a read that always runs in a transaction is never cached, so remove its `#[cache]`",
+        )?;
+        refuse(
+            self.not_found.as_ref().filter(|_| !matches!(self.role, Role::Get)),
+            "`not_found` is for `get`; remove it",
+        )?;
+        refuse(
+            self.rolled_back.as_ref().filter(|_| !self.is_write()),
+            "`rolled_back` is for writes; remove it",
+        )?;
+        refuse(
+            self.leaves.first().filter(|_| !self.is_write()),
+            "`leaves` is for writes; remove it",
         )?;
         refuse(
             Some(word).filter(|_| !self.clears.is_empty() && !self.is_write()),
@@ -49,6 +62,10 @@ impl Method {
         refuse(
             self.skipped.first().filter(|_| !is_keyed),
             &format!("`{word}` has no key; remove `skip`"),
+        )?;
+        refuse(
+            self.ignored.first().filter(|_| !is_keyed),
+            &format!("`{word}` has no key; remove `ignore`"),
         )
     }
 
@@ -72,37 +89,58 @@ impl Method {
                 word.span(),
                 "`compose` runs the method's default body on the wrapper; give it one",
             )),
-            _ => self.check_variables().and(self.check_skipped()).and(self.check_family()),
+            _ => {
+                self.check_variables()?;
+                self.check_left_out()?;
+                self.check_whole_key()?;
+                self.check_family()
+            }
         }
     }
 
-    /// A read has to account for all its arguments, since a forgotten one may be a tenant's id.
-    fn check_skipped(&self) -> Result<()> {
-        for name in &self.skipped {
-            let text = name.to_string();
+    fn check_left_out(&self) -> Result<()> {
+        for name in self.skipped.iter().chain(&self.ignored) {
             refuse(
-                Some(name).filter(|_| self.argument(&text).is_none()),
+                Some(name).filter(|_| self.argument(&name.to_string()).is_none()),
                 &format!("`{}` has no argument `{name}`", self.name()),
             )?;
+        }
+        for name in &self.skipped {
             refuse(
-                self.keys.iter().find_map(|key| key.mention(&text)),
+                self.keys.iter().find_map(|key| key.mention(&name.to_string())),
                 &format!("`{name}` is skipped, and so no part of the key; remove it here or there"),
             )?;
+            refuse(
+                Some(name).filter(|_| self.is_read() && !self.looks_like_handle(name)),
+                &format!(
+                    "`skip` is for a pool, a connection or a transaction; if `{name}` holds a tenant, a user or anything else that selects the result, put that in the key, or one caller gets another's value; if it never changes the result, write `ignore({name})`"
+                ),
+            )?;
         }
-        // Released traits leave arguments out with `key` alone, and have to keep compiling.
-        let is_exempt = self.visibility.is_none() && self.skipped.is_empty();
-        let Some(key) = self.keys.first().filter(|_| self.is_read() && !is_exempt) else {
-            return Ok(());
-        };
-        let is_forgotten = |name: &&Ident| {
-            !self.skipped.contains(name)
-                && key.mention(&name.to_string()).is_none()
-                && self.each().is_none_or(|each| each.collection != **name)
-        };
-        refuse(
-            self.arguments.iter().map(|(name, _)| name).find(is_forgotten),
-            "this argument is neither in the key nor skipped; if the result depends on it, add it to `key`, and otherwise to `skip`",
-        )
+        Ok(())
+    }
+
+    /// A read has to account for all of each argument, since what is forgotten may be a tenant's id.
+    fn check_whole_key(&self) -> Result<()> {
+        let Some(key) = self.keys.first().filter(|_| self.is_read()) else { return Ok(()) };
+        for (argument, kind) in self.arguments.iter().filter(|(name, _)| !self.leaves_out(name)) {
+            let each = self.each().filter(|each| each.collection == *argument);
+            let name = each.map_or(argument, |each| &each.item).to_string();
+            refuse(
+                Some(argument).filter(|_| key.mention(&name).is_none()),
+                &format!(
+                    "`{argument}` is not in the key, so callers that differ in it would share one entry; if the result depends on it, add it to `key`, and otherwise write `{}({argument})`",
+                    if self.looks_like_handle(argument) { "skip" } else { "ignore" }
+                ),
+            )?;
+            refuse(
+                key.mention(&name).filter(|_| !key.has_all_of(&name, kind)),
+                &format!(
+                    "the key has only a part of `{name}`, so callers that differ in the rest would share one entry; derive `CacheKey` for its type and use all of it, or write `ignore({argument})` if the rest never changes the result"
+                ),
+            )?;
+        }
+        Ok(())
     }
 
     /// The family becomes part of a method's name.

@@ -1,23 +1,27 @@
 //! One method of the repository.
 
 mod check;
+mod handles;
 
 use proc_macro2::Span;
-use quote::format_ident;
+use quote::{ToTokens, format_ident};
 use syn::{
-    Attribute, Block, Error, Expr, FnArg, Ident, LitStr, Pat, Result, Signature, Type, Visibility,
-    ext::IdentExt, parse_quote, spanned::Spanned,
+    Attribute, Block, Error, Expr, FnArg, GenericParam, Ident, LitStr, Pat, Result, Signature,
+    Type, Visibility, ext::IdentExt, parse_quote, spanned::Spanned,
 };
 
 use crate::{
-    attribute::{CacheAttribute, Each, Role},
+    attribute::{CacheAttribute, Each, InTransaction, Role},
     keys::Key,
     loading::Loading,
+    paths::has_word,
     tags::TagExpr,
 };
 
 /// The variable by which a write's key refers to what the write returned.
 pub(crate) const RESULT: &str = "result";
+/// The variable by which `not_found` and `rolled_back` refer to the method's error.
+pub(crate) const ERROR: &str = "error";
 
 /// A function as the user wrote it.
 pub(crate) struct Function<'a> {
@@ -38,10 +42,14 @@ pub(crate) struct Method {
     pub(crate) only_tags: bool,
     pub(crate) loading: Loading,
     pub(crate) skipped: Vec<Ident>,
+    pub(crate) ignored: Vec<Ident>,
+    pub(crate) leaves: Vec<Ident>,
+    pub(crate) not_found: Option<Expr>,
+    pub(crate) rolled_back: Option<Expr>,
     pub(crate) value: Option<Type>,
     pub(crate) by: Option<Key>,
     pub(crate) clears: Vec<Option<LitStr>>,
-    pub(crate) in_transaction: Option<Ident>,
+    pub(crate) in_transaction: Option<InTransaction>,
     /// As the wrapper has it, with every argument as a plain name.
     pub(crate) signature: Signature,
     /// With the user's patterns, which the user's body needs.
@@ -83,6 +91,10 @@ impl Method {
             only_tags: attribute.only_tags,
             loading: attribute.loading,
             skipped: attribute.skipped,
+            ignored: attribute.ignored,
+            leaves: attribute.leaves,
+            not_found: attribute.not_found,
+            rolled_back: attribute.rolled_back,
             value: attribute.value,
             by: attribute.by.map(Key::written),
             clears: attribute.clears,
@@ -154,6 +166,36 @@ impl Method {
             .filter(|_| self.argument(RESULT).is_none())
     }
 
+    /// Whether `argument` is in `skip` or `ignore`.
+    pub(crate) fn leaves_out(&self, argument: &Ident) -> bool {
+        self.skipped.contains(argument) || self.ignored.contains(argument)
+    }
+
+    /// Whether one of its keys or tags uses `argument`, or the items of it.
+    pub(crate) fn names(&self, argument: &Ident) -> bool {
+        let text = argument.to_string();
+        self.keys.iter().any(|key| key.mention(&text).is_some())
+            || self.tags.iter().any(|tag| tag.mention(&text).is_some())
+            || self.each().is_some_and(|each| each.collection == *argument)
+    }
+
+    /// The `&mut` arguments, through which the call may change a key.
+    pub(crate) fn lent_mutably(&self) -> impl Iterator<Item = &Ident> {
+        let is_mutable =
+            |kind: &Type| matches!(kind, Type::Reference(it) if it.mutability.is_some());
+        self.arguments.iter().filter(move |(_, kind)| is_mutable(kind)).map(|(name, _)| name)
+    }
+
+    /// Whether `tokens` use a type, a constant or a lifetime that only this method can name.
+    pub(crate) fn is_generic_in(&self, tokens: &impl ToTokens) -> bool {
+        let mut own = self.signature.generics.params.iter().map(|parameter| match parameter {
+            GenericParam::Type(it) => &it.ident,
+            GenericParam::Const(it) => &it.ident,
+            GenericParam::Lifetime(it) => &it.lifetime.ident,
+        });
+        has_word(tokens, "impl") || own.any(|name| has_word(tokens, &name.to_string()))
+    }
+
     pub(crate) fn argument(&self, name: &str) -> Option<&Type> {
         self.arguments.iter().find(|(argument, _)| argument == name).map(|(_, kind)| kind)
     }
@@ -165,14 +207,14 @@ impl Method {
         }
     }
 
-    /// Without a `key`, that is all the arguments which are not skipped. A read with a cache of its
+    /// Without a `key`, that is all the arguments which are not left out. A read with a cache of its
     /// own and no family takes its name as one.
     fn complete_keys(&mut self, word: &Ident) {
         let evicts_tags = matches!(self.role, Role::Evict(_)) && !self.tags.is_empty();
         let needs_key = (self.is_read() || self.is_write()) && !evicts_tags && word != "clear";
         if needs_key && self.keys.is_empty() {
             let each = self.each();
-            let kept = self.arguments.iter().filter(|(name, _)| !self.skipped.contains(name));
+            let kept = self.arguments.iter().filter(|(name, _)| !self.leaves_out(name));
             let names = kept.map(|(name, _)| {
                 each.filter(|each| each.collection == *name).map_or(name, |each| &each.item)
             });

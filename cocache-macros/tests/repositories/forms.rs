@@ -58,7 +58,7 @@ trait ProductRepo: Debug {
     ) -> Result<Option<JoinValue<Product, String>>, Self::Error>;
 
     #[cfg(any())]
-    #[cache(evict)]
+    #[cache(evict, leaves(featured))]
     async fn configured_out(&self, id: NoSuchType);
 
     async fn overridden(&self, (_a, _b): (u8, u8)) -> &'static str {

@@ -81,7 +81,7 @@ async fn an_impl_block_can_be_generic() {
 }
 
 #[cocache(name = "square", value = u32)]
-#[cache(get, skip(calls))]
+#[cache(get, ignore(calls))]
 async fn find_square(calls: &AtomicU32, side: u32) -> Option<u32> {
     calls.fetch_add(1, SeqCst);
     Some(side * side)

@@ -42,7 +42,7 @@ trait Rates {
 
 #[cocache(name = "price", value = u64, ttl = "10s", grace = "1h", refresh_ahead = "5s", max_concurrent_loads = 4)]
 trait Prices {
-    #[cache(get, detached)]
+    #[cache(get, detached, not_found = false)]
     async fn price(&self, id: u32) -> Result<u64, Fault>;
 }
 

@@ -46,7 +46,7 @@ impl Table {
         self.0.lock().unwrap().select(&ids).into_iter().map(Arc::new).collect()
     }
 
-    #[cache(get_many(id in ids), key = id, by = result.id, skip(connection))]
+    #[cache(get_many(id in ids), key = id, by = result.id, skip(connection), in_transaction = false)]
     async fn list_on(connection: &mut Connection, ids: &[u32]) -> Vec<Row> {
         connection.select(ids)
     }

@@ -42,16 +42,16 @@ pub trait UserRepo {
     #[cache(evict, key = ("id", &user.tenant, user.id), key = ("name", user.name))]
     async fn save(&self, user: &User) -> DbResult<()>;
 
-    #[cache(evict, key = ("id", tenant, result))]
+    #[cache(evict, key = ("id", tenant, result), key = ("name", name))]
     async fn insert(&self, tenant: String, name: &str) -> DbResult<u64>;
 
-    #[cache(evict(id in ids), key = ("id", "acme", id))]
+    #[cache(evict(id in ids), key = ("id", "acme", id), leaves(by_name))]
     async fn delete(&self, ids: Vec<u64>);
 
-    #[cache(evict(gone in result), key = ("id", gone.tenant, gone.id))]
+    #[cache(evict(gone in result), key = ("id", gone.tenant, gone.id), key = ("name", gone.name))]
     async fn delete_all(&self) -> DbResult<Vec<User>>;
 
-    #[cache(put, key = ("id", tenant, id))]
+    #[cache(put, key = ("id", tenant, id), leaves(by_name))]
     async fn rename(&self, tenant: &str, id: u64, name: &str) -> DbResult<Option<User>>;
 
     async fn count(&self) -> usize;

@@ -29,7 +29,7 @@ trait AnotherKey {
     #[cache(get, skip(db))]
     async fn find(&self, db: impl Send, id: u64) -> Option<String>;
 
-    #[cache(evict, skip(db))]
+    #[cache(evict, key = name)]
     async fn save(&self, db: impl Send, name: &str);
 }
 

@@ -25,7 +25,7 @@ struct Context;
 
 #[cocache(name = "d", value = u64)]
 trait Unowned {
-    #[cache(get, key = id, detached)]
+    #[cache(get, ignore(context), detached)]
     async fn find(&self, context: Context, id: u64) -> Option<u64>;
 }
 

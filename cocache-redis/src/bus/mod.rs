@@ -13,7 +13,8 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind, NamedCache, WeakSubscriber,
+    CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind, NamedCache, Reach,
+    WeakSubscriber,
 };
 use tokio::time::timeout;
 
@@ -36,8 +37,8 @@ const LAZY_PATIENCE: Duration = Duration::from_millis(500);
 pub(crate) struct RedisBus {
     pub(crate) router: Arc<Router>,
     pub(crate) namespace: Namespace,
-    /// Equal only for buses with the same one master and the same namespace.
-    pub(crate) address: Option<Arc<str>>,
+    /// Equal only for buses of the same deployment and the same namespace.
+    deployment: Arc<str>,
     roster: Arc<Roster>,
     lazy: bool,
     patience: Duration,
@@ -57,15 +58,18 @@ impl RedisBus {
         };
         router.background.spawn(listener.follow_masters());
         let patience = if lazy { LAZY_PATIENCE } else { config.connect_timeout };
-        let (namespace, address) =
-            (Namespace::default(), router.master_name.as_deref().map(Arc::from));
-        Ok(Self { router, namespace, address, roster, lazy, patience, timeout: Timeout::NONE })
+        let (namespace, deployment) = (Namespace::default(), router.name.as_str().into());
+        Ok(Self { router, namespace, deployment, roster, lazy, patience, timeout: Timeout::NONE })
     }
 
     pub(crate) fn in_namespace(&self, namespace: Namespace) -> Self {
-        let address =
-            self.router.master_name.as_deref().map(|master| namespace.apply(master).into());
-        Self { namespace, address, ..self.clone() }
+        let deployment = namespace.apply(&self.router.name).into();
+        Self { namespace, deployment, ..self.clone() }
+    }
+
+    /// Its address, if all events go through one master.
+    pub(crate) fn master(&self) -> Option<&Arc<str>> {
+        (!self.router.is_cluster()).then_some(&self.deployment)
     }
 
     /// Fails unless a master takes commands and this user may subscribe.
@@ -136,7 +140,11 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     fn address(&self) -> Option<&str> {
-        self.address.as_deref()
+        self.master().map(|address| &**address)
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach::Deployment(&self.deployment)
     }
 }
 

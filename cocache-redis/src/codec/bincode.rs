@@ -1,8 +1,8 @@
 use bincode::{config, error::DecodeError};
-use cocache_api::BoxError;
+use cocache_api::{BoxError, Codec, CodecExt};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Codec, fingerprint::Fingerprinter};
+use super::{Comparable, Unchecked};
 
 /// Neither JSON nor UTF-8 can begin with this byte.
 const MAGIC: u8 = 0xBC;
@@ -15,7 +15,7 @@ const DECODE_LIMIT: usize = 512 << 20;
 /// Entries of another version are misses.
 ///
 /// It cannot carry `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`: a
-/// value that would not read back the same is not cached. It does not limit nesting, so use JSON
+/// value that would not come back equal is not cached. It does not limit nesting, so use JSON
 /// for recursive types.
 #[derive(Clone, Copy, Debug)]
 pub struct Bincode {
@@ -34,16 +34,16 @@ impl Bincode {
     }
 }
 
-impl<V: Serialize + DeserializeOwned> Codec<V> for Bincode {
+impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Bincode> {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
-        let mut bytes = self.header().to_vec();
+        let mut bytes = self.0.header().to_vec();
         bincode::serde::encode_into_std_write(value, &mut bytes, config::standard())?;
         Ok(bytes)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
-        let Some(body) = bytes.strip_prefix(&self.header()) else {
-            return Err(format!("not bincode of schema version {}", self.schema_version).into());
+        let Some(body) = bytes.strip_prefix(&self.0.header()) else {
+            return Err(format!("not bincode of schema version {}", self.0.schema_version).into());
         };
         match bincode::serde::decode_from_slice(
             body,
@@ -59,7 +59,21 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Bincode {
         }
     }
 
+    fn verify(&self, _: &V, bytes: &[u8]) -> Result<(), BoxError> {
+        Codec::<V>::decode(self, bytes).map(drop)
+    }
+}
+
+impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Bincode {
+    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        Unchecked(*self).encode(value)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+        Unchecked(*self).decode(bytes)
+    }
+
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
-        Fingerprinter { human_readable: false }.require_same(value, &self.decode(bytes)?)
+        self.reads_back(value, bytes)
     }
 }

@@ -1,6 +1,4 @@
-use cocache_api::BoxError;
-
-use super::Codec;
+use cocache_api::{BoxError, Codec, FieldDiff};
 
 /// Neither JSON, UTF-8 nor `Bincode` begins with the first of these bytes.
 const MAGIC: [u8; 4] = *b"\xC1LZ4";
@@ -84,6 +82,10 @@ impl<V, C: Codec<V>> Codec<V> for Compressed<C> {
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
         self.inner.decode(self.inflate(bytes)?.as_deref().unwrap_or(bytes))
+    }
+
+    fn decode_with_fields(&self, bytes: &[u8]) -> Result<(V, FieldDiff), BoxError> {
+        self.inner.decode_with_fields(self.inflate(bytes)?.as_deref().unwrap_or(bytes))
     }
 
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {

@@ -1,14 +1,11 @@
-//! From values to bytes and back.
+//! The codecs that come with the backend.
 
 #[cfg(feature = "bincode")]
 mod bincode;
 #[cfg(feature = "compression")]
 mod compressed;
-mod fingerprint;
 mod json;
 mod raw;
-
-use cocache_api::BoxError;
 
 #[cfg(feature = "bincode")]
 pub use self::bincode::Bincode;
@@ -19,38 +16,29 @@ pub use self::{
     raw::{RawBytes, Text},
 };
 
-/// Writes values of `V` as bytes. Any bytes will do, the missing sentinel included.
-///
-/// `decode` meets whatever other releases and other programs have stored. It must not panic, and
-/// should fail rather than misread; a failure is a miss. Errors are logged, so keep values out of
-/// them.
+/// `PartialEq`, under a name whose absence the compiler explains.
 #[diagnostic::on_unimplemented(
-    note = "the default JSON codec needs `{V}` to implement `Serialize` and `Deserialize`"
+    message = "`{Self}` needs `PartialEq` to be cached in Redis",
+    label = "add `#[derive(PartialEq)]` to this value's type",
+    note = "a value is stored only if it comes back equal from its codec",
+    note = "for a type that cannot have it, use `redis.with_codec(Unchecked(Json))`"
 )]
-pub trait Codec<V>: Send + Sync + 'static {
-    /// The bytes for `value`.
-    ///
-    /// # Errors
-    ///
-    /// If the format cannot hold this value, which then is not cached.
-    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError>;
+pub trait Comparable: PartialEq {}
 
-    /// The value in `bytes`.
-    ///
-    /// # Errors
-    ///
-    /// If they are not exactly one value.
-    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError>;
+#[diagnostic::do_not_recommend]
+impl<V: PartialEq> Comparable for V {}
 
-    /// Checks that `bytes`, which [`encode`](Self::encode) has just made of `value`, read back as
-    /// `value`. It runs before each value is stored, and by default checks only that they decode.
-    /// Override it to compare the two values, or to do nothing if the format cannot lose anything.
-    ///
-    /// # Errors
-    ///
-    /// If another instance would read something else, or nothing. The value then is not cached.
-    fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
-        let _ = value;
-        self.decode(bytes).map(drop)
-    }
-}
+/// [`Json`] or `Bincode` without their checks, for a type that cannot have `PartialEq`.
+///
+/// A value is stored if it decodes at all, and an entry that lacks a field is served. So **other
+/// instances may read another value than was loaded**, if serde skips or fills in any part of it.
+///
+/// ```
+/// use cocache_redis::{Json, Redis, Unchecked};
+///
+/// fn unchecked(redis: &Redis) -> Redis<Unchecked<Json>> {
+///     redis.with_codec(Unchecked(Json))
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unchecked<C>(pub C);

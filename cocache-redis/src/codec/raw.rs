@@ -1,7 +1,5 @@
 use bytes::Bytes;
-use cocache_api::BoxError;
-
-use super::Codec;
+use cocache_api::{BoxError, Codec};
 
 /// A `String` as its UTF-8 bytes.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,6 +3,7 @@
 //! The layout of leases and fences is in `store/key.lua`.
 
 pub(crate) mod event;
+pub(crate) mod intent;
 pub(crate) mod journal;
 pub(crate) mod marker;
 pub(crate) mod namespace;

@@ -9,7 +9,7 @@ use crate::wire::invalid;
 const MAX_BYTES: usize = 64;
 
 /// The default adds nothing.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Namespace(Arc<str>);
 
 impl Namespace {

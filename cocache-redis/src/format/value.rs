@@ -5,9 +5,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::{Error, ErrorKind};
-
-use crate::Codec;
+use cocache_api::{Codec, CodecExt, Error};
 
 const ESCAPE: u8 = 0;
 
@@ -15,6 +13,8 @@ pub(crate) struct ValueFormat<C> {
     pub(crate) codec: Arc<C>,
     pub(crate) sentinel: Arc<[u8]>,
     pub(crate) max_size: usize,
+    /// Whether to serve an entry that only may lack a field.
+    pub(crate) is_lenient: bool,
 }
 
 impl<C> ValueFormat<C> {
@@ -23,19 +23,7 @@ impl<C> ValueFormat<C> {
         C: Codec<V>,
     {
         let Some(value) = value else { return Ok(self.sentinel.to_vec()) };
-        let mut bytes =
-            self.codec.encode(value).map_err(|cause| Error::new(ErrorKind::Unencodable, cause))?;
-        if bytes.len() > self.max_size {
-            let cause = format!(
-                "the encoded value has {} bytes, and `max_value_size` is {}",
-                bytes.len(),
-                self.max_size
-            );
-            return Err(Error::new(ErrorKind::TooLarge, cause));
-        }
-        self.codec.verify(value, &bytes).map_err(|cause| {
-            Error::new(ErrorKind::Unencodable, format!("it would not read back: {cause}"))
-        })?;
+        let mut bytes = self.codec.encode_checked(value, self.max_size)?;
         if self.escapes(&bytes).is_some() {
             bytes.insert(0, ESCAPE);
         }
@@ -46,12 +34,17 @@ impl<C> ValueFormat<C> {
     where
         C: Codec<V>,
     {
-        let payload = match self.escapes(bytes) {
-            Some(0) => return Ok(None),
-            Some(_) => &bytes[1..],
-            None => bytes,
-        };
-        self.codec.decode(payload).map(Some).map_err(Error::undecodable)
+        let decode = if self.is_lenient { C::decode_lenient } else { C::decode_checked };
+        self.payload(bytes).map(|payload| decode(&self.codec, payload)).transpose()
+    }
+
+    /// The codec's bytes, unless the entry is missing.
+    pub(crate) fn payload<'b>(&self, bytes: &'b [u8]) -> Option<&'b [u8]> {
+        match self.escapes(bytes) {
+            Some(0) => None,
+            Some(_) => Some(&bytes[1..]),
+            None => Some(bytes),
+        }
     }
 
     /// How many escape bytes stand before the sentinel, if that is all there is.
@@ -63,11 +56,7 @@ impl<C> ValueFormat<C> {
 
 impl<C> Clone for ValueFormat<C> {
     fn clone(&self) -> Self {
-        Self {
-            codec: Arc::clone(&self.codec),
-            sentinel: Arc::clone(&self.sentinel),
-            max_size: self.max_size,
-        }
+        Self { codec: Arc::clone(&self.codec), sentinel: Arc::clone(&self.sentinel), ..*self }
     }
 }
 
@@ -83,7 +72,7 @@ mod tests {
 
         #[test]
         fn no_payload_is_taken_for_missing_or_for_another(sentinel in vec(0..2_u8, 0..3), payload in vec(0..2_u8, 0..5)) {
-            let format = ValueFormat { codec: Arc::new(RawBytes), sentinel: sentinel.into(), max_size: 16 };
+            let format = ValueFormat { codec: Arc::new(RawBytes), sentinel: sentinel.into(), max_size: 16, is_lenient: false };
             for value in [Some(payload), None] {
                 let stored = format.encode(value.as_ref()).unwrap();
                 prop_assert_eq!(format.decode::<Vec<u8>>(&stored).unwrap(), value);

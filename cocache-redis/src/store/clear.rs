@@ -7,7 +7,7 @@ use super::{
     scan::{self, Cursor},
     write::{self, Write},
 };
-use crate::format::{journal, marker};
+use crate::format::{intent, journal, marker};
 
 impl<C: Send + Sync> RedisStore<C> {
     pub(super) async fn clear_step(
@@ -36,7 +36,8 @@ impl<C: Send + Sync> RedisStore<C> {
         let pattern = scan::starting_with(&self.namespace.apply(prefix));
         let (mut keys, next) = scan::step(&self.router, self.timeout, &pattern, cursor).await?;
         // A short prefix, such as `cocache:`, matches these too. They cannot be loaded again.
-        let kept = [marker::PREFIX, journal::PREFIX].map(|prefix| self.namespace.apply(prefix));
+        let kept = [marker::PREFIX, journal::PREFIX, intent::PREFIX]
+            .map(|prefix| self.namespace.apply(prefix));
         keys.retain(|key| !kept.iter().any(|prefix| key.starts_with(prefix.as_bytes())));
         Ok((keys, next))
     }

@@ -61,6 +61,11 @@ elseif op == 'fill' then
     store(redis.call)
   end
 
+elseif op == 'expire' then
+  if kind == 'string' and redis.call('PTTL', key) == -1 then
+    redis.call('PEXPIRE', key, ttl)
+  end
+
 -- A set without a value evicts.
 elseif op == 'set' then
   if kind ~= 'write' or not evict() then

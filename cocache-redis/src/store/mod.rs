@@ -1,6 +1,7 @@
 //! The shared tier. Each single method is its batch method with one key.
 
 mod clear;
+mod intents;
 mod journal;
 mod leases;
 mod markers;
@@ -17,9 +18,9 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error,
-    ErrorKind, JournalStream, Lookup, MarkerStore, Partition, PublishingStore, RecordStore,
-    RecordWrite, StoreWrite, StreamId, Token, TokenStore, TtlAt,
+    BuiltCaches, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId,
+    DistributedCache, Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition,
+    PublishingStore, RecordStore, RecordWrite, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
 
 pub(crate) use self::read::ValueReader;
@@ -52,6 +53,21 @@ pub(crate) struct RedisStore<C> {
     pub(crate) namespace: Namespace,
     /// That of the bus on which the script can publish, if there is one.
     pub(crate) bus_address: Option<Arc<str>>,
+    pub(crate) built: Arc<BuiltCaches>,
+}
+
+impl<C> Clone for RedisStore<C> {
+    fn clone(&self) -> Self {
+        Self {
+            router: Arc::clone(&self.router),
+            reader: Arc::clone(&self.reader),
+            format: self.format.clone(),
+            namespace: self.namespace.clone(),
+            bus_address: self.bus_address.clone(),
+            built: Arc::clone(&self.built),
+            ..*self
+        }
+    }
 }
 
 impl<C> RedisStore<C> {
@@ -99,6 +115,11 @@ impl<C> RedisStore<C> {
         match write {
             StoreWrite::Set(entry) => storing(request(self.set_operation(), None), entry),
             StoreWrite::Evict => Ok(request(self.set_operation(), None)),
+            StoreWrite::Expire(ttl) => {
+                let operation =
+                    if self.leases { Operation::Expire } else { Operation::PlainExpire };
+                Ok(request(operation, None).lasting(*ttl))
+            }
             StoreWrite::Fill(token, entry) => {
                 storing(request(Operation::Fill, Some(*token)), entry)
             }
@@ -212,16 +233,13 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
     }
 
     fn self_timed(&self, limit: Duration) -> Option<Arc<dyn DistributedCache<V>>> {
-        Some(Arc::new(Self {
-            router: Arc::clone(&self.router),
-            reader: Arc::clone(&self.reader),
-            format: self.format.clone(),
-            leases: self.leases,
-            markers: self.markers,
-            timeout: Timeout::store(limit),
-            namespace: self.namespace.clone(),
-            bus_address: self.bus_address.clone(),
-        }))
+        Some(Arc::new(Self { timeout: Timeout::store(limit), ..self.clone() }))
+    }
+
+    fn lenient(&self) -> Option<Arc<dyn DistributedCache<V>>> {
+        let mut store = self.clone();
+        store.format.is_lenient = true;
+        Some(Arc::new(store))
     }
 
     /// Not in a cluster, where an event has to go through its channel's master, and not without
@@ -242,8 +260,20 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         self.leases.then_some(self)
     }
 
+    fn intents(&self) -> Option<&dyn IntentStore> {
+        self.leases.then_some(self)
+    }
+
+    fn built_caches(&self) -> Option<Arc<BuiltCaches>> {
+        Some(Arc::clone(&self.built))
+    }
+
     fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<V>>> {
         self.leases.then(|| Arc::new(RedisStream::new(self, &id)) as _)
+    }
+
+    async fn expire(&self, key: &str, ttl: Duration) -> Result<(), Error> {
+        self.write::<V>(key, StoreWrite::Expire(ttl)).await.map(drop)
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {

@@ -17,6 +17,7 @@ use crate::{
 
 static ENTRY: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("entry.lua")));
 static RECORD: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("record.lua")));
+static INTENTS: Lua = Lua::new(include_str!("intents.lua"));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -29,13 +30,19 @@ pub(super) enum Operation {
     Unfence,
     /// [`Set`](Self::Set) without the script, for a store that has no leases or fences.
     PlainSet,
+    Expire,
+    /// [`Expire`](Self::Expire) without the script, for the same store.
+    PlainExpire,
     ReadRecord,
     ReadLargeRecord,
     LeaseRecord,
     ObtainToken,
+    PutIntent,
+    RemoveIntent,
+    LapsedIntents,
 }
 
-/// The arguments of `entry.lua` or `record.lua`.
+/// The arguments of a script.
 pub(super) struct Write<'a> {
     pub(super) key: &'a [u8],
     pub(super) operation: Operation,
@@ -69,9 +76,11 @@ impl<'a> Write<'a> {
             Operation::Lease | Operation::Replace | Operation::LeaseRecord => {
                 Delivery::new(Lane::Reads, timeout).at_most_once()
             }
-            Operation::Fill | Operation::ReadRecord | Operation::ObtainToken => {
-                Delivery::new(Lane::Reads, timeout)
-            }
+            Operation::Fill
+            | Operation::Expire
+            | Operation::PlainExpire
+            | Operation::ReadRecord
+            | Operation::ObtainToken => Delivery::new(Lane::Reads, timeout),
             Operation::ReadLargeRecord => Delivery::new(Lane::LargeReads, timeout),
             _ => Delivery::new(Lane::Changes, timeout),
         }
@@ -121,6 +130,10 @@ impl Request<1> for &Write<'_> {
                     }
                 };
             }
+            Operation::PlainExpire => {
+                return commands.push(&[b"PEXPIRE", self.key, ttl.as_bytes()]);
+            }
+            Operation::Expire => (&ENTRY, "expire"),
             Operation::Lease => (&ENTRY, "lease"),
             Operation::Replace => (&ENTRY, "replace"),
             Operation::Fill => (&ENTRY, "fill"),
@@ -132,6 +145,9 @@ impl Request<1> for &Write<'_> {
             Operation::ReadLargeRecord => (&RECORD, "read_whole"),
             Operation::LeaseRecord => (&RECORD, "lease"),
             Operation::ObtainToken => (&RECORD, "token"),
+            Operation::PutIntent => (&INTENTS, "put"),
+            Operation::RemoveIntent => (&INTENTS, "remove"),
+            Operation::LapsedIntents => (&INTENTS, "lapsed"),
         };
         let token = self.token.map(|token| token.to_string()).unwrap_or_default();
         let (channel, event) =

@@ -108,12 +108,17 @@ impl Discovery {
         matches!(self.method, Method::Cluster { .. })
     }
 
-    /// Text that is equal only for deployments with the same master. A cluster has none.
-    pub(super) fn master_name(&self) -> Option<String> {
+    /// Text that is equal only for the same deployment.
+    pub(super) fn name(&self) -> String {
         match &self.method {
-            Method::Fixed(node) => Some(format!("redis {}", node.address())),
-            Method::Sentinel(sentinels) => Some(sentinels.to_string()),
-            Method::Cluster { .. } => None,
+            Method::Fixed(node) => format!("redis {}", node.address()),
+            Method::Sentinel(sentinels) => sentinels.to_string(),
+            Method::Cluster { seeds } => {
+                let mut seeds: Vec<_> =
+                    seeds.iter().map(|seed| seed.address().to_string()).collect();
+                seeds.sort_unstable();
+                format!("cluster {}", seeds.join(" "))
+            }
         }
     }
 

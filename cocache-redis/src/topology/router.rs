@@ -55,8 +55,8 @@ struct Batch<'a, R, const N: usize> {
 
 pub(crate) struct Router {
     pub(crate) background: Background,
-    /// Text that is equal only for routers with the same one master.
-    pub(crate) master_name: Option<String>,
+    /// Text that is equal only for routers of the same deployment.
+    pub(crate) name: String,
     discovery: Arc<Discovery>,
     layout: watch::Receiver<Known>,
     rediscover: Arc<Notify>,
@@ -89,7 +89,7 @@ impl Router {
             heartbeat: config.heartbeat,
         };
         background.spawn(watcher.run());
-        Ok(Self { background, master_name: discovery.master_name(), discovery, layout, rediscover })
+        Ok(Self { background, name: discovery.name(), discovery, layout, rediscover })
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<Known> {

@@ -57,7 +57,8 @@ impl Watcher {
     fn adopt(&self, found: Layout, known: Option<Arc<Layout>>) -> Arc<Layout> {
         let layout = match known {
             Some(known) if found.is_same(&known) => known,
-            Some(known) if !found.has_masters_of(&known) => {
+            // A master that only joins gets its keys by migration, which loses nothing.
+            Some(known) if known.masters().iter().any(|master| !found.has_master(master)) => {
                 // Requests wait until the caches know that the new master may lack their writes.
                 self.published.send_replace(None);
                 (self.context.on_failover)();

@@ -82,7 +82,7 @@ impl Dialer {
 
     async fn credentials(&self) -> Result<Option<Credentials>, Error> {
         let Some(callback) = &self.callback else { return Ok(self.url.credentials.clone()) };
-        callback.0().await.map(Some).map_err(|cause| {
+        callback().await.map(Some).map_err(|cause| {
             Error::unavailable(format!("the `credentials` callback failed: {cause}"))
         })
     }

@@ -14,3 +14,4 @@ mod pair;
 mod restore;
 mod sentinel;
 mod server;
+mod sourceless;

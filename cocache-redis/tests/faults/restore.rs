@@ -3,7 +3,7 @@
 use cocache_redis::RedisConfig;
 use testbed::{Cluster, Logs, RedisServer, eventually};
 
-use crate::pair::{KEY, Source, builder, read};
+use crate::pair::{Cache, KEY, Source, builder, read};
 
 /// Saves a snapshot with version 0, and then has version 1 written by an instance that leaves. So
 /// nobody is there to repeat the eviction.
@@ -81,5 +81,32 @@ async fn a_cache_without_a_source_warns_and_keeps_its_entries_unless_told_otherw
         eventually("it is healthy", async || !second.stats().degraded).await;
         assert_eq!(second.get(&7).await.unwrap().is_some(), clear.is_none());
         assert_eq!(logs.count("`clear_after_restore`"), usize::from(clear.is_none()));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cache_that_is_read_with_loaders_clears_too() {
+    let mut server = RedisServer::start();
+    let instance = async |url: String| builder(url).await.build().await.unwrap();
+    let read = async |cache: &Cache, version| {
+        *cache.get_with(&7, async || std::io::Result::Ok(Some(version))).await.unwrap().unwrap()
+    };
+    let (running, writer) = (instance(server.url()).await, instance(server.url()).await);
+    assert_eq!(read(&running, 0).await, 0);
+    let is_stored =
+        async || server.query::<Vec<String>>(&["KEYS", "*:clear:*"]).len() + server.entries() == 2;
+    eventually("the entry and the marker are stored", is_stored).await;
+    server.run(&["SAVE"]);
+    writer.evict(&7).await.unwrap();
+    writer.close().await.unwrap();
+
+    server.restart();
+    for reader in [instance(server.url()).await, running] {
+        eventually("it is hitting again", async || {
+            reader.clear_local();
+            assert_eq!(read(&reader, 1).await, 1);
+            reader.stats().shared_hits > 0
+        })
+        .await;
     }
 }

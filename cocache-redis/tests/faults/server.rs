@@ -127,8 +127,8 @@ async fn a_million_evictions_during_an_outage_stay_within_the_queues_bound() {
     let mut instances = Vec::new();
     for _ in 0..2 {
         let redis = Redis::connect(server.url()).await.unwrap();
-        instances
-            .push(CoherentCache::<u32, u8>::builder(NAME).backend(&redis).build().await.unwrap());
+        let builder = CoherentCache::<u32, u8>::builder(NAME).backend(&redis);
+        instances.push(builder.max_queued_evictions(10_000).build().await.unwrap());
     }
     let (writer, peer) = (&instances[0], &instances[1]);
     let keys: Vec<u32> = (0..1_000_000).collect();
@@ -142,7 +142,7 @@ async fn a_million_evictions_during_an_outage_stay_within_the_queues_bound() {
     server.freeze();
     for keys in keys.chunks(10_000) {
         assert_eq!(writer.evict_many(keys).await.unwrap(), WriteOutcome::Queued);
-        assert!(writer.stats().queued_evictions <= 100_000);
+        assert!(writer.stats().queued_evictions <= 100_000, "a burst may be ten times the limit");
     }
     server.thaw();
 

@@ -49,6 +49,10 @@ async fn a_value_is_plain_json_with_a_relative_ttl() {
     assert_expires_in(&server, 60_000);
 
     users.set_with_ttl(&7, ada(), Duration::MAX).await.unwrap();
+    assert_expires_in(&server, 100 * 365 * 86_400_000);
+
+    let lasting = cache::<User>(&redis).ttl(Duration::MAX).build().await.unwrap();
+    lasting.set(&7, ada()).await.unwrap();
     assert_eq!(server.query::<i64>(&["PTTL", KEY]), -1);
 }
 

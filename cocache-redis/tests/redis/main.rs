@@ -1,11 +1,13 @@
 //! What the TCK cannot know about Redis: its bytes, its errors, its costs and its limits.
 
 mod codecs;
+mod collisions;
 #[cfg(feature = "compression")]
 mod compression;
 mod connecting;
 mod costs;
 mod crash;
+mod deploys;
 mod format;
 mod namespaces;
 mod overload;
@@ -37,10 +39,14 @@ async fn connect(url: String) -> Redis {
     Redis::connect(config).await.unwrap()
 }
 
-/// The cache `user`, on which a busy machine is not mistaken for an outage.
+/// An instance of the cache `user`, on which a busy machine is not mistaken for an outage.
 fn cache<V: Send + Sync + 'static>(backend: &impl Backend<V>) -> CacheBuilder<u64, V> {
     let long = Duration::from_secs(60);
-    CoherentCache::builder("user").backend(backend).store_timeout(long).lease_wait(long)
+    CoherentCache::builder("user")
+        .backend(backend)
+        .another_instance()
+        .store_timeout(long)
+        .lease_wait(long)
 }
 
 /// Waits until the fills behind earlier reads have left `copies` in the local tier.

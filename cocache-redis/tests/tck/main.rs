@@ -17,14 +17,18 @@ macro_rules! whole_tck {
         }
     };
     ($module:ident, $Deployment:ty) => {
-        whole_tck!($module, $Deployment, [Leases, Fences, Clear, Corrupt, Deafen, Markers]);
+        whole_tck!(
+            $module,
+            $Deployment,
+            [Leases, Fences, Clear, Corrupt, Deafen, Markers, Intents]
+        );
     };
 }
 
 whole_tck!(standalone, Standalone);
 whole_tck!(without_leases, WithoutLeases, [Clear, Corrupt, Deafen, Markers]);
 whole_tck!(password, Password, [Leases, Fences, Clear]);
-whole_tck!(least_rights, LeastRights, [Leases, Fences, Clear, Corrupt, Deafen]);
+whole_tck!(least_rights, LeastRights, [Leases, Fences, Clear, Corrupt, Deafen, Intents]);
 whole_tck!(unix_socket_and_database, UnixSocket);
 #[cfg(feature = "tls")]
 whole_tck!(tls, testbed::TlsServer);
@@ -55,7 +59,7 @@ cocache_tck::record_spec!(
 cocache_tck::distributed_cache_spec!(
     namespaced_store,
     On<Namespaced>,
-    [Leases, Fences, Clear, Markers]
+    [Leases, Fences, Clear, Markers, Intents]
 );
 cocache_tck::event_bus_spec!(namespaced_bus, On<Namespaced>, [Clear]);
 cocache_tck::record_spec!(namespaced_records, On<Namespaced>, [Leases, Fences, Clear]);

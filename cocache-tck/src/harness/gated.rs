@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
     ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, Partition,
-    PublishingStore, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, Token,
+    PublishingStore, Reach, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, Token,
     WeakSubscriber,
 };
 use parking_lot::Mutex;
@@ -278,5 +278,9 @@ impl CacheEvictedEventBus for GatedBus {
 
     fn address(&self) -> Option<&str> {
         self.inner.address()
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        self.inner.reach()
     }
 }

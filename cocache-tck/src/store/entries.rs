@@ -129,3 +129,9 @@ pub(super) async fn garbage_is_undecodable_until_it_is_replaced(s: &Stores) {
     s.set(&s.key, "one").await;
     s.assert_holds(Some("one")).await;
 }
+
+pub(super) async fn expire_ends_an_entry_that_had_no_expiry(s: &Stores) {
+    s.a.set(&s.key, CacheValue::new(Some("one".to_owned()), TtlAt::FOREVER)).await.expect("set");
+    s.a.expire(&s.key, BRIEF).await.expect("expire");
+    s.patience.until("the entry expires", async || s.value(&s.key).await.is_none()).await;
+}

@@ -114,3 +114,9 @@ pub(super) async fn hold_keeps_a_fence_up_for_its_own_time(s: &Stores) {
     s.a.hold(&s.key, FIRST, BRIEF).await.expect("hold");
     s.patience.until("the hold ends", async || s.probe().await == Claim::Granted).await;
 }
+
+pub(super) async fn expire_does_not_prolong_a_fence(s: &Stores) {
+    s.a.fence(&s.key, FIRST, BRIEF).await.expect("fence");
+    s.a.expire(&s.key, HOUR).await.expect("expire");
+    s.patience.until("the fence expires", async || s.probe().await == Claim::Granted).await;
+}

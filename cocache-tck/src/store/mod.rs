@@ -4,6 +4,7 @@ mod batches;
 mod clearing;
 mod entries;
 mod fences;
+mod intents;
 mod leases;
 mod markers;
 mod model;
@@ -32,6 +33,7 @@ spec! { $
         entries::the_expiry_comes_back,
         entries::the_latest_expiry_does_not_overflow,
         entries::entries_expire,
+        entries::expire_ends_an_entry_that_had_no_expiry,
         entries::storing_an_expired_entry_evicts,
         entries::close_leaves_other_clients_and_the_entries,
         entries::garbage_is_undecodable_until_it_is_replaced if Corrupt,
@@ -59,12 +61,15 @@ spec! { $
         fences::a_fence_expires_with_its_dead_writer if Fences,
         fences::a_brief_writer_does_not_shorten_a_fence if Fences,
         fences::hold_keeps_a_fence_up_for_its_own_time if Fences,
+        fences::expire_does_not_prolong_a_fence if Fences,
         clearing::clear_removes_every_key_under_the_prefix if Clear,
         clearing::a_prefix_is_text_and_not_a_pattern if Clear,
         clearing::clear_treats_leases_and_fences_as_evict_does if Clear,
         markers::a_marker_is_seen_by_another_client_under_its_own_name if Markers,
         markers::a_marker_reaches_no_other_server if Markers,
         markers::a_marker_outlasts_a_clear if Markers,
+        intents::an_intent_lapses_under_its_own_name_unless_it_is_renewed if Intents,
+        intents::a_lapsed_intent_stays_until_it_is_removed if Intents,
         model::any_sequence_of_operations_matches_the_model,
     ]
 }

@@ -55,6 +55,8 @@ pub(super) async fn caching_resumes_when_a_dead_writers_fence_expires(f: &Fleet)
     let (a, b) = f.warm_pair_with("k", |builder| builder.fence_ttl(BRIEF)).await;
     f.source.write("k", "new");
     std::mem::forget(a.begin_write(["k"]).await);
+    // That ends the renewals, as the death of its process would.
+    a.close().await.expect("close");
     f.patience.until("the key is cached", async || b.read("k").await == f.shared("k").await).await;
     assert_eq!(f.shared("k").await.as_deref(), Some("new"));
 }

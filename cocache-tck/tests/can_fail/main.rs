@@ -2,6 +2,7 @@
 //! same part without the fault.
 
 mod bus;
+mod intents;
 mod journal;
 mod local;
 mod markers;
@@ -44,6 +45,10 @@ macro_rules! rejections {
 rejections! {
     evict_does_nothing: EvictDoesNothing => DistributedCacheSpec::evict_removes_only_its_key,
     ttl_is_ignored: TtlIgnored => DistributedCacheSpec::entries_expire,
+    expire_does_nothing: ExpireDoesNothing => DistributedCacheSpec::expire_ends_an_entry_that_had_no_expiry,
+    expire_prolongs_a_fence: ExpireProlongsFence => DistributedCacheSpec::expire_does_not_prolong_a_fence,
+    intents_lapse_at_once: IntentsLapseAtOnce => DistributedCacheSpec::an_intent_lapses_under_its_own_name_unless_it_is_renewed,
+    intents_are_never_removed: IntentsStay => DistributedCacheSpec::a_lapsed_intent_stays_until_it_is_removed,
     expired_set_keeps_the_old_value: ExpiredSetSkipped => DistributedCacheSpec::storing_an_expired_entry_evicts,
     missing_is_read_as_a_miss: MissingIsMiss => DistributedCacheSpec::a_missing_entry_is_not_a_miss,
     nil_is_read_as_missing: NilIsMissing => DistributedCacheSpec::no_value_is_taken_for_missing,

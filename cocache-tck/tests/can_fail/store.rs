@@ -3,8 +3,9 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_core::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, JournalStream, Lookup, MarkerStore,
-    MemoryStore, PublishingStore, RecordStore, StoreWrite, StreamId, Token, TokenStore, TtlAt,
+    ClearCursor, ClientId, DistributedCache, Error, IntentStore, JournalStream, Lookup,
+    MarkerStore, MemoryStore, PublishingStore, RecordStore, StoreWrite, StreamId, Token,
+    TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
@@ -105,6 +106,18 @@ impl DistributedCache<String> for BrokenStore {
 
     fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<String>>> {
         Some(Arc::new(BrokenStream(self.inner.journal(id)?, self.fault)))
+    }
+
+    fn intents(&self) -> Option<&dyn IntentStore> {
+        Some(self)
+    }
+
+    async fn expire(&self, key: &str, ttl: Duration) -> Result<(), Error> {
+        match self.fault {
+            Some(Fault::ExpireDoesNothing) => Ok(()),
+            Some(Fault::ExpireProlongsFence) => self.inner.hold(key, Token(0), ttl).await,
+            _ => self.inner.expire(key, ttl).await,
+        }
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {

@@ -21,7 +21,7 @@ pub static IDS: LazyLock<Vec<usize>> = LazyLock::new(|| {
     ids
 });
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     id: usize,
     pub version: u64,

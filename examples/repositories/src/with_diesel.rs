@@ -2,7 +2,9 @@
 
 use cocache_core::{cocache, transaction};
 use diesel::{QueryResult, Queryable};
-use diesel_async::{AsyncConnection, AsyncPgConnection};
+use diesel_async::{
+    AnsiTransactionManager, AsyncConnection, AsyncPgConnection, TransactionManager,
+};
 use serde::{Deserialize, Serialize};
 
 diesel::table! {
@@ -20,7 +22,13 @@ pub struct Account {
     pub balance: i64,
 }
 
-#[cocache(name = "account", value = Account)]
+/// Diesel's transaction is the connection itself, so only the connection can tell.
+fn is_in_transaction(conn: &mut AsyncPgConnection) -> bool {
+    let depth = AnsiTransactionManager::transaction_manager_status_mut(conn).transaction_depth();
+    !matches!(depth, Ok(None))
+}
+
+#[cocache(name = "account", value = Account, in_transaction = super::is_in_transaction)]
 pub mod queries {
     use diesel::prelude::*;
     use diesel_async::{AsyncPgConnection, RunQueryDsl};
@@ -42,7 +50,6 @@ pub mod queries {
         accounts::table.filter(accounts::team_id.eq(team_id)).load(conn).await
     }
 
-    /// Diesel's transaction is the connection itself, so this may or may not be in one.
     #[cache(evict, key = id, key = ("of_team", result.team_id))]
     pub async fn set_balance(
         conn: &mut AsyncPgConnection,

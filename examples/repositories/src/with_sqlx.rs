@@ -29,11 +29,11 @@ pub trait Accounts {
     #[cache(get, value = i64, ttl = "10m", skip(db))]
     async fn count(&self, db: impl PgExecutor<'_>) -> Result<i64>;
 
-    #[cache(evict, key = new.id, key = ("of_team", new.team_id), key = "count", in_transaction)]
+    #[cache(evict, key = new.id, key = ("of_team", new.team_id), key = "count")]
     async fn open(&self, tx: &mut PgTransaction<'_>, new: &Account) -> Result<()>;
 
     /// In a scope, even the key from the result is fenced before the commit.
-    #[cache(evict, key = id, key = ("of_team", result.team_id), in_transaction)]
+    #[cache(evict, key = id, key = ("of_team", result.team_id))]
     async fn add(&self, tx: &mut PgTransaction<'_>, id: AccountId, amount: i64) -> Result<Account>;
 
     #[cache(clear)]

@@ -10,7 +10,7 @@ use cocache_core::cocache;
 use cocache_redis::Redis;
 use uuid::Uuid;
 
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 struct User {
     id: Uuid,
     name: String,

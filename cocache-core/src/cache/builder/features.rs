@@ -1,11 +1,13 @@
-//! What a cache does only if it is asked to: tags, versions, grace, refresh and the audit.
+//! What a cache does only if it is asked to: tags, versions, grace, refresh, the key filter and
+//! the audit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use cocache_api::{BoxError, KeyFilter};
 use tokio::task::LocalKey;
 
 use super::CacheBuilder;
-use crate::{Audit, Tag, Tags, cache::context::carrier};
+use crate::{AsKey, Audit, Tag, Tags, cache::context::carrier, key::with_buffer};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
     /// Lets entries have [`Tag`]s, which these `tags` evict.
@@ -46,6 +48,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// An entry that was evicted, fenced or cleared never does. After a failure, each instance tries
     /// the key again in 1 s, and then in twice as long each time, up to 10 s.
+    ///
+    /// Any answer from the source ends an entry's grace, also one that is not cached. An error of the
+    /// kind [`io::ErrorKind::NotFound`](std::io::ErrorKind) counts as an answer.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.settings.grace = grace;
         self
@@ -69,6 +74,59 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// wait their turn, within `load_timeout`.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
         self.settings.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// Answers "missing" for keys that the source lacks, without asking it or the shared tier: off.
+    ///
+    /// The filter is filled from the [`key_listing`](Self::key_listing), and learns each key that any
+    /// instance writes or evicts. Whenever it may have missed one, reads go past it until the keys have
+    /// been listed again.
+    ///
+    /// ```
+    /// # use cocache_core::{BloomKeyFilter, CoherentCache};
+    /// # use std::io;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::Error> {
+    /// let names = CoherentCache::<u64, String>::builder("name")
+    ///     .source(|id| async move { io::Result::Ok(Some(format!("user {id}"))) })
+    ///     .key_filter(BloomKeyFilter::new(100_000, 0.001)?)
+    ///     .key_listing(|| async { io::Result::Ok(vec![7, 8]) }) // SELECT id FROM users
+    ///     .build()
+    ///     .await?;
+    /// assert_eq!(names.get(&404).await?, None);
+    /// assert_eq!(names.stats().source_loads, 0);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn key_filter(mut self, filter: impl KeyFilter + 'static) -> Self {
+        self.filter = Some(Arc::new(filter));
+        self
+    }
+
+    /// Gives every key that the source has, for the [`key_filter`](Self::key_filter).
+    ///
+    /// It is called by `build` and after a missed event, once more `fence_ttl` later, and then once in
+    /// each `ttl`.
+    pub fn key_listing<F, I, E>(mut self, list: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item: AsKey<K>>,
+        E: Into<BoxError>,
+    {
+        let format = self.format.clone();
+        self.listing = Some(Box::new(move |filter| {
+            let (keys, format) = (list(), format.clone());
+            Box::pin(async move {
+                for key in keys.await.map_err(Into::into)? {
+                    with_buffer(|text| {
+                        key.write(&format, text);
+                        filter.insert(text);
+                    });
+                }
+                Ok(())
+            })
+        }));
         self
     }
 

@@ -9,8 +9,8 @@ mod validate;
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
 use cocache_api::{
-    Backend, BoxError, CacheEvictedEventBus, CacheSource, ClientSideCache, DistributedCache, Error,
-    KeyFilter,
+    Backend, BoxError, CacheEvictedEventBus, CacheIdentity, CacheSource, ClientSideCache,
+    DistributedCache, Error, KeyFilter, SourceIdentity,
 };
 
 #[cfg(feature = "serde")]
@@ -24,7 +24,7 @@ use crate::{
     Audit, CacheRegistry, Clock, LocalCache, NoOpBus, Tags,
     audit::Auditor,
     expiry::ValueTtl,
-    instance::{Config, Instance},
+    instance::{Config, Instance, Listing},
     key::{KeyFormat, KeySpace},
     records::{Tagging, TagsOf},
     settings::Settings,
@@ -32,16 +32,23 @@ use crate::{
 
 /// What the methods of a `#[cocache]` repository need.
 #[expect(clippy::struct_excessive_bools, reason = "they do not depend on each other")]
+#[cfg_attr(not(feature = "macros"), expect(dead_code, reason = "only the macro makes one"))]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Methods {
-    /// Whether a method names a tag.
-    pub have_tags: bool,
+    /// Each kind of tag that a method names, with the number of parts that follow the kind.
+    pub tags: &'static [(&'static str, usize)],
     /// Whether a read can load without its caller.
     pub detach: bool,
     /// Whether such a read uses this cache, and not another one of the repository.
     pub detach_here: bool,
     /// Whether a write clears the cache.
     pub clear: bool,
+    /// Whether this cache has keys of several families.
+    pub have_families: bool,
+    /// A read that can say "no such value" only by an error, and does not say by which.
+    pub unclear_read: Option<&'static str>,
+    /// The repository, if it has reads.
+    pub source: Option<SourceIdentity>,
 }
 
 /// Builds a [`CoherentCache`], or the wrapper `T` that `#[cocache]` puts around one. Each setting
@@ -59,7 +66,11 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     bus: Option<Arc<dyn CacheEvictedEventBus>>,
     source: Option<Source<K, V>>,
     batch_source: Option<Box<dyn BatchSource<K, V>>>,
-    filter: Option<Box<dyn KeyFilter<K>>>,
+    /// Those of both sources.
+    identities: Vec<SourceIdentity>,
+    is_another_instance: bool,
+    filter: Option<Arc<dyn KeyFilter>>,
+    listing: Option<Listing>,
     tags: Option<Tags>,
     key_tags: Option<TagsOf<K>>,
     value_tags: Option<TagsOf<V>>,
@@ -69,7 +80,6 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     local_ttl: Option<Duration>,
     /// `None` unless it is for `#[cocache]`.
     methods: Option<Methods>,
-    clear_after_restore: Option<bool>,
     registry: Option<CacheRegistry>,
     clock: Clock,
     seed: Option<u64>,
@@ -94,7 +104,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             bus: None,
             source: None,
             batch_source: None,
+            identities: Vec::new(),
+            is_another_instance: false,
             filter: None,
+            listing: None,
             tags: None,
             key_tags: None,
             value_tags: None,
@@ -103,7 +116,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             audit: None,
             local_ttl: None,
             methods: None,
-            clear_after_restore: None,
             registry: None,
             clock: Clock::SYSTEM,
             seed: None,
@@ -113,7 +125,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
 
     #[cfg(feature = "macros")]
     pub(crate) fn for_repository(self, methods: Methods) -> Self {
-        Self { methods: Some(methods), ..self }
+        Self { methods: Some(methods), identities: methods.source.into_iter().collect(), ..self }
     }
 
     /// Sets the shared tier and the bus. With neither, the cache is local to this instance.
@@ -139,6 +151,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         F: Future<Output = Result<Option<V>, E>> + Send,
         E: Into<BoxError>,
     {
+        self.identities.push(SourceIdentity::of(&load));
         self.source = Some(Source::Closure(Box::new(KeyFn(load))));
         self
     }
@@ -159,12 +172,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         M: IntoIterator<Item = (K, V)>,
         E: Into<BoxError>,
     {
+        self.identities.push(SourceIdentity::of(&load));
         self.batch_source = Some(Box::new(BatchFn(load)));
         self
     }
 
     /// [`source`](Self::source) for a [`CacheSource`], which can give each value its own TTL.
     pub fn custom_source(mut self, source: impl CacheSource<K, V> + 'static) -> Self {
+        self.identities.push(SourceIdentity::of(&source));
         self.source = Some(Source::Custom(Box::new(source)));
         self
     }
@@ -176,9 +191,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     }
 
     /// What every storage key starts with. The default is `cocache:{name}:`. It must not be the
-    /// start of another cache's prefix, or that cache's keys count as this one's.
+    /// start of another cache's prefix, which `build` refuses among the caches of one `Redis`.
     pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = Some(prefix.into());
+        self
+    }
+
+    /// Says that this cache is meant to share its entries with another of its name on the same
+    /// backend, as in a test of two instances.
+    ///
+    /// Without it, `build` refuses a second cache of one name on one `Redis` if the two hold different
+    /// types, or if their sources may differ, as those of two tenants do.
+    pub fn another_instance(mut self) -> Self {
+        self.is_another_instance = true;
         self
     }
 
@@ -213,12 +238,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let named = |error: Error| error.in_cache(Arc::clone(&name));
         self.validate().map_err(named)?;
 
-        let reloadable =
+        self.settings.has_source =
             self.methods.is_some() || self.source.is_some() || self.batch_source.is_some();
-        self.settings.clear_after_restore =
-            self.clear_after_restore.unwrap_or(reloadable) && self.prefix.as_deref() != Some("");
-        let can_lose_events = self.bus.is_some() || self.tags.is_some();
-        self.settings.local_ttl = self.local_ttl.unwrap_or(if can_lose_events {
+        self.settings.has_peers = self.bus.is_some() || self.tags.is_some();
+        self.settings.local_ttl = self.local_ttl.unwrap_or(if self.settings.has_peers {
             self.settings.local_ttl
         } else {
             Duration::MAX
@@ -228,6 +251,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let default_local = || {
             LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
         };
+        let built = self.store.as_ref().and_then(|store| store.built_caches());
         let config = Config {
             name: Arc::clone(&name),
             channel: Arc::clone(&name),
@@ -243,15 +267,15 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
                 of_value: self.value_tags,
             }),
             value_ttl: self.value_ttl,
+            filter: self.filter.zip(self.listing),
         };
-        let instance = Instance::start(config).await.map_err(named)?;
+        let instance = Box::pin(Instance::start(config)).await.map_err(named)?;
         let limits = Arc::clone(&instance.limits);
         let inner = Inner {
             auditor: audit.map(|audit| Auditor::new(audit, Arc::clone(&instance))),
             instance,
             carriers: self.carriers,
             format: self.format,
-            filter: self.filter,
             tags: self.tags,
             key_tags: self.key_tags,
             sources: Sources::new(Arc::clone(&name), limits, self.source, self.batch_source),
@@ -259,8 +283,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         if self.methods.is_some_and(|methods| methods.clear) {
             inner.instance.writer.check_clear()?;
         }
+        if let Some(built) = built.filter(|_| !self.is_another_instance) {
+            let identity = CacheIdentity::new::<V>(Arc::clone(&name), self.identities);
+            inner.instance.list_in(built, identity).map_err(named)?;
+        }
         if let Some(registry) = self.registry {
-            registry.add(&inner.instance, inner.tags.as_ref()).map_err(named)?;
+            let added = registry.add(&inner.instance, inner.tags.as_ref());
+            added.inspect_err(|_| inner.instance.unlist()).map_err(named)?;
         }
         Ok((self.wrap)(CoherentCache { inner: Arc::new(inner) }))
     }

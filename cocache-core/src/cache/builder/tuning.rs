@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cocache_api::{ClientSideCache, KeyFilter};
+use cocache_api::ClientSideCache;
 
 use super::CacheBuilder;
 
@@ -58,12 +58,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// Reads keys that `filter` rules out as missing, without asking the shared tier or the source.
-    pub fn key_filter(mut self, filter: impl KeyFilter<K> + 'static) -> Self {
-        self.filter = Some(Box::new(filter));
-        self
-    }
-
     /// How long a reader waits for another instance's load before it loads too: 1 s.
     pub fn lease_wait(mut self, duration: Duration) -> Self {
         self.settings.lease_wait = duration;
@@ -83,8 +77,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// How long a fence outlasts a writer that died, and so the longest a write may take and still
-    /// be safe against a crash: 10 s.
+    /// How long a fence outlasts a writer that died, failed or left, and so how long its commit may
+    /// take to land with nothing stale: 10 s. The key is not cached meanwhile.
     pub fn fence_ttl(mut self, ttl: Duration) -> Self {
         self.settings.fence_ttl = ttl;
         self
@@ -111,8 +105,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// How many keys can wait for the store or the bus: 100,000. Past that, this instance keeps off
-    /// the shared tier until it has cleared the whole cache.
+    /// How many keys can wait for the store or the bus: 100,000. If there are more for 5 s, or ten
+    /// times as many, this instance keeps off the shared tier until it has cleared the whole cache.
     pub fn max_queued_evictions(mut self, keys: usize) -> Self {
         self.settings.max_queued_evictions = keys;
         self
@@ -127,10 +121,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// Whether to clear the cache when the store's server turns out to have gone back in time, as
     /// after a restart from a snapshot. If not, it logs a warning.
     ///
-    /// It is on for a cache that can load its entries again: one with a source, or one that
-    /// `#[cocache]` makes. Any other may hold the only copy of what was `set`.
+    /// It is on for a cache that can load its entries again: one with a source, one that
+    /// `#[cocache]` makes, or one that is read with a loader. Any other may hold the only copy of what was `set`.
     pub fn clear_after_restore(mut self, clear: bool) -> Self {
-        self.clear_after_restore = Some(clear);
+        self.settings.clear_after_restore = Some(clear);
         self
     }
 }

@@ -21,7 +21,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             "a `store` needs a `bus`, or instances would not hear of changes; name `NoOpBus` to do without",
         )?;
         require(
-            self.clear_after_restore != Some(true) || self.prefix.as_deref() != Some(""),
+            self.settings.clear_after_restore != Some(true) || self.prefix.as_deref() != Some(""),
             "`clear_after_restore` needs a `key_prefix`: an empty one matches every key in the store",
         )?;
         if self.local.is_none() {
@@ -36,7 +36,27 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             )?;
         }
         self.validate_features()?;
+        self.validate_filter()?;
         self.settings.validate()
+    }
+
+    /// The filter learns a new key only from a write that names it.
+    fn validate_filter(&self) -> Result<(), Error> {
+        if self.filter.is_none() {
+            return require(self.listing.is_none(), "a `key_listing` needs a `key_filter`");
+        }
+        require(
+            self.listing.is_some(),
+            "a `key_filter` needs a `key_listing`, which gives every key that the source has",
+        )?;
+        require(
+            self.key_tags.is_none(),
+            "a `key_filter` would not learn a key whose writer evicts only its tag: remove it, or `key_tags`",
+        )?;
+        require(
+            self.methods.is_none_or(|methods| !methods.have_families),
+            "a `key_filter` is for one kind of key: give each read with a family a `value`, and so a cache of its own",
+        )
     }
 
     fn validate_features(&self) -> Result<(), Error> {
@@ -61,11 +81,27 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         for (user, is_used) in [
             ("`key_tags`", self.key_tags.is_some()),
             ("`value_tags`", self.value_tags.is_some()),
-            ("a method with a `tag`", methods.have_tags),
+            ("a method with a `tag`", !methods.tags.is_empty()),
         ] {
             require(
                 !is_used || self.tags.is_some(),
                 format_args!("{user} needs `tags`: give the builder the process's `Tags`"),
+            )?;
+        }
+        require(
+            self.tags
+                .as_ref()
+                .zip(self.bus.as_deref())
+                .is_none_or(|(tags, bus)| tags.reach_all_of(bus)),
+            "the `tags` are on another backend or namespace than this cache, so its other instances would not hear their evictions: make them with `Tags::new` on the cache's backend",
+        )?;
+        self.tags.iter().try_for_each(|tags| tags.declare(methods.tags))?;
+        if let Some(read) = methods.unclear_read {
+            require(
+                settings.grace.is_zero(),
+                format_args!(
+                    "under `grace`, `{read}` would answer with a deleted row, since it can say \"no such row\" only by an error: return an `Option`, or name those errors with `not_found = matches!(error, ...)` in its `#[cache]`"
+                ),
             )?;
         }
         let lacks_records = self

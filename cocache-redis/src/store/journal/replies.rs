@@ -61,14 +61,20 @@ pub(super) fn entry<V, C: Codec<V>>(
 ) -> Option<JournalEntry<V>> {
     let Reply::Array(parts) = reply else { return None };
     let [position, fields] = &parts[..] else { return None };
-    let update = match field(fields, "u") {
-        Some(Reply::BulkString(bytes)) => format.decode(bytes),
-        _ => Ok(None),
+    let payload = match field(fields, "u") {
+        Some(Reply::BulkString(bytes)) => format.payload(bytes),
+        _ => None,
     };
-    let update = update
-        .and_then(|update| update.ok_or_else(|| Error::undecodable("the entry has no update")));
+    // An update cannot be loaded again, so one that lacks a field is taken as its writer meant it.
+    let decoded = payload
+        .ok_or_else(|| "the entry has no update".into())
+        .and_then(|payload| format.codec.decode_with_fields(payload))
+        .map_err(Error::undecodable);
+    let has_unknown_fields = decoded.as_ref().is_ok_and(|(_, diff)| diff.has_unknown);
     let version = field(fields, "v").and_then(parsed).unwrap_or(0);
-    let mut entry = JournalEntry::new(parsed(position)?, version, update.map(Arc::new));
+    let update = decoded.map(|(update, _)| Arc::new(update));
+    let mut entry = JournalEntry::new(parsed(position)?, version, update);
+    entry.has_unknown_fields = has_unknown_fields;
     entry.reason = field(fields, "r").and_then(text).map(str::to_owned);
     Some(entry)
 }

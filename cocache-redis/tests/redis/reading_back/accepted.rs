@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_redis::Json;
+use cocache_redis::{Json, Unchecked};
 use proptest::{
     collection::{hash_map, hash_set, vec},
     prelude::*,
@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::{check, seeded};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Shape {
     Unit,
     Newtype(char),
@@ -24,12 +24,12 @@ enum Shape {
     Struct { wide: i128 },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Profile {
     #[serde(skip)]
-    _scratch: u8,
+    scratch: u8,
     #[serde(skip_serializing, default)]
-    _password: String,
+    password: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tags: Vec<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ struct Profile {
     rest: HashMap<String, Value>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Contact {
     Phone(u64),
@@ -81,7 +81,10 @@ proptest! {
         set: HashSet<(u8, bool)>,
         heap: BinaryHeap<u16>,
     ) {
-        let value = (map, set, heap);
+        check(&Unchecked(Json), &heap).unwrap();
+        #[cfg(feature = "bincode")]
+        check(&Unchecked(cocache_redis::Bincode::new(1)), &heap).unwrap();
+        let value = (map, set);
         check(&Json, &value).unwrap();
         #[cfg(feature = "bincode")]
         check(&cocache_redis::Bincode::new(1), &value).unwrap();
@@ -102,14 +105,14 @@ proptest! {
     }
 
     #[test]
-    fn skipped_default_flattened_and_untagged_fields(
+    fn skipped_fields_at_their_defaults_and_flattened_and_untagged_ones(
         tags in vec(any::<u8>(), 0..2),
         ratio: Option<f32>,
         phone: Option<u64>,
         rest in hash_map("[A-Z]{1,3}", documents(), 0..4),
     ) {
         let contact = phone.map_or(Contact::Mail { address: "a@b".to_owned() }, Contact::Phone);
-        let profile = Profile { _scratch: 1, _password: "x".to_owned(), tags, ratio, contact, rest };
+        let profile = Profile { scratch: 0, password: String::new(), tags, ratio, contact, rest };
         check(&Json, &profile).unwrap();
     }
 }
@@ -117,6 +120,9 @@ proptest! {
 #[cfg(feature = "bincode")]
 #[test]
 fn bincode_carries_what_json_cannot() {
-    let value = (Some(f64::INFINITY), f32::NAN, Some(None::<u8>), Some(()));
+    let value = (Some(f64::INFINITY), Some(None::<u8>), Some(()));
     check(&cocache_redis::Bincode::new(1), &value).unwrap();
+    // A NaN equals nothing, so only the unchecked codec takes one.
+    check(&cocache_redis::Bincode::new(1), &f32::NAN).unwrap_err();
+    check(&Unchecked(cocache_redis::Bincode::new(1)), &f32::NAN).unwrap();
 }

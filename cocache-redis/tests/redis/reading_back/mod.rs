@@ -1,6 +1,7 @@
 //! What a codec stores reads back the same, and any other value is not stored.
 
 mod accepted;
+mod attributes;
 mod refused;
 
 use cocache_core::BoxError;

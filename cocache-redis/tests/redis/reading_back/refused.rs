@@ -1,9 +1,9 @@
 //! Values that another instance would read as something else, or not at all.
 
-use std::{collections::HashMap, io};
+use std::{any::type_name, collections::HashMap, io};
 
-use cocache_core::{Backend, BoxError, ErrorKind};
-use cocache_redis::{Codec, Json};
+use cocache_core::{Backend, BoxError, CacheValue, ErrorKind, MemoryBackend, TtlAt};
+use cocache_redis::{Codec, CodecExt, Json};
 use proptest::{
     collection::{hash_map, vec},
     prelude::*,
@@ -11,6 +11,7 @@ use proptest::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use testbed::eventually;
 
 use super::{check, seeded};
 use crate::{cache, start};
@@ -18,12 +19,91 @@ use crate::{cache, start};
 /// In a value, to show that no error quotes it.
 const SECRET: &str = "s3cret";
 
+/// Asks the store and not a cache, since a cache for each of these types takes long to compile.
 async fn assert_refused<V: Send + Sync + 'static>(backend: &impl Backend<V>, value: V) {
-    let cache = cache(backend).build().await.unwrap();
-    let error = cache.set(&7, value).await.expect_err(std::any::type_name::<V>());
+    let (store, entry) = (backend.store(), CacheValue::new(Some(value), TtlAt::FOREVER));
+    let error = store.set("key", entry).await.expect_err(type_name::<V>());
     assert_eq!(error.kind(), ErrorKind::Unencodable, "{error}");
+    assert!(error.to_string().contains(type_name::<V>()), "{error}");
     assert!(!format!("{error} {error:?}").contains(SECRET), "{error}");
-    assert!(cache.get_cache(&7).await.unwrap().is_none());
+    assert!(store.get("key").await.unwrap().is_none());
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct User {
+    name: String,
+    #[serde(skip)]
+    suspended: bool,
+}
+
+/// The user 1 is suspended, and no other is.
+async fn find_user(id: u64) -> io::Result<Option<User>> {
+    Ok(Some(User { name: SECRET.to_owned(), suspended: id == 1 }))
+}
+
+/// What two instances on `backend` make of a field that serde skips.
+async fn assert_skipped_field_is_never_lost(backend: &impl Backend<User>) {
+    let logs = testbed::Logs::capture();
+    let instance = async || cache(backend).source(find_user).build().await.unwrap();
+    let (a, b) = (instance().await, instance().await);
+    for reads in 1..=3 {
+        assert!(a.get(&1).await.unwrap().unwrap().suspended);
+        eventually("the value is refused", async || a.stats().uncacheable_values >= reads).await;
+        a.evict(&1).await.unwrap();
+    }
+    let logged = logs.text();
+    assert_eq!(logged.matches("a value cannot be cached").count(), 1, "{logged}");
+    assert!(logged.contains("refused::User") && logged.contains("#[serde(skip)]"), "{logged}");
+    assert!(!logged.contains(SECRET), "{logged}");
+
+    assert!(a.get(&1).await.unwrap().unwrap().suspended);
+    assert!(b.get(&1).await.unwrap().unwrap().suspended, "on a peer");
+    let error = a.set(&1, find_user(1).await.unwrap().unwrap()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unencodable, "{error}");
+    assert!(backend.store().get("cocache:user:1").await.unwrap().is_none());
+
+    // With its default in that field, a user comes back equal and is cached as ever.
+    a.get(&2).await.unwrap();
+    let loads = b.stats().source_loads;
+    assert!(!b.get(&2).await.unwrap().unwrap().suspended);
+    assert_eq!(b.stats().source_loads, loads);
+}
+
+#[tokio::test]
+async fn a_skipped_field_is_the_sources_on_every_instance() {
+    let (_server, redis) = start().await;
+    assert_skipped_field_is_never_lost(&redis).await;
+}
+
+#[tokio::test]
+async fn a_test_in_memory_sees_what_production_would() {
+    assert_skipped_field_is_never_lost(&MemoryBackend::new().with_codec(Json)).await;
+}
+
+#[tokio::test]
+async fn a_masked_field_and_untagged_variants_of_one_shape() {
+    #[derive(PartialEq, Serialize, Deserialize)]
+    struct Login {
+        #[serde(skip_serializing)]
+        hash: Option<String>,
+        #[serde(serialize_with = "mask")]
+        card: String,
+    }
+    #[derive(PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Owner {
+        User(u64),
+        Team(u64),
+    }
+    fn mask<S: serde::Serializer>(_: &str, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str("****")
+    }
+
+    let (_server, redis) = start().await;
+    assert_refused(&redis, Login { hash: Some(SECRET.to_owned()), card: "****".to_owned() }).await;
+    assert_refused(&redis, Login { hash: None, card: SECRET.to_owned() }).await;
+    assert_refused(&redis, Owner::Team(3)).await;
+    check(&Json, &Owner::User(3)).unwrap();
 }
 
 #[tokio::test]
@@ -33,7 +113,7 @@ async fn a_load_is_returned_uncached_and_counted() {
     let limits = cache(&redis).source(source).build().await.unwrap();
     assert_eq!(limits.get(&7).await.unwrap().as_deref(), Some(&Some(f64::INFINITY)));
     assert_eq!((limits.stats().uncacheable_values, limits.stats().local_size), (1, 0));
-    testbed::eventually("nothing is stored", async || server.entries() == 0).await;
+    eventually("nothing is stored", async || server.entries() == 0).await;
 }
 
 #[tokio::test]
@@ -48,7 +128,7 @@ async fn floats_that_json_lacks() {
 
 #[tokio::test]
 async fn some_around_what_json_writes_as_null() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Marker;
 
     let (_server, redis) = start().await;
@@ -68,25 +148,25 @@ async fn nesting_deeper_than_json_is_read() {
 
 #[tokio::test]
 async fn a_field_that_is_skipped_one_way_only() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct NeverWritten {
         #[serde(skip_serializing)]
-        _name: String,
+        name: String,
     }
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct NeverRead {
         #[serde(skip_deserializing)]
         name: String,
     }
 
     let (_server, redis) = start().await;
-    assert_refused(&redis, NeverWritten { _name: SECRET.to_owned() }).await;
+    assert_refused(&redis, NeverWritten { name: SECRET.to_owned() }).await;
     assert_refused(&redis, NeverRead { name: SECRET.to_owned() }).await;
 }
 
 #[tokio::test]
 async fn an_untagged_variant_that_reads_as_an_earlier_one() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     #[serde(untagged)]
     enum Untagged {
         Small(u8),
@@ -103,7 +183,7 @@ async fn an_untagged_variant_that_reads_as_an_earlier_one() {
 
 #[tokio::test]
 async fn values_that_change_places() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Crossed {
         #[serde(rename(deserialize = "to"))]
         from: u8,
@@ -129,6 +209,10 @@ async fn what_a_users_codec_cannot_decode() {
         fn decode(&self, bytes: &[u8]) -> Result<u32, BoxError> {
             Ok(str::from_utf8(bytes)?.parse::<u8>()?.into())
         }
+
+        fn verify(&self, value: &u32, bytes: &[u8]) -> Result<(), BoxError> {
+            self.reads_back(value, bytes)
+        }
     }
 
     let (_server, redis) = start().await;
@@ -139,14 +223,14 @@ async fn what_a_users_codec_cannot_decode() {
 #[cfg(feature = "bincode")]
 #[tokio::test]
 async fn types_that_bincode_cannot_carry() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Sparse {
         #[serde(skip_serializing_if = "Option::is_none")]
         first: Option<u8>,
         #[serde(skip_serializing_if = "Option::is_none")]
         second: Option<u8>,
     }
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Flat {
         #[serde(flatten)]
         rest: HashMap<String, u8>,

@@ -27,7 +27,7 @@ const WORDS: [&str; 16] = [
     "and",
 ];
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Product {
     id: u32,
     sku: String,

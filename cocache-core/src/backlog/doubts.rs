@@ -1,0 +1,143 @@
+//! Writes whose commit may still arrive, and when their keys are evicted again.
+//!
+//! A database can commit a statement long after its caller has left, for example once it gets a row
+//! lock. Nobody tells the cache. So the key is evicted at doubling intervals, and an old value then
+//! outlives the commit by no more than the commit was late.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use super::Eviction;
+use crate::clock::later;
+
+/// With more doubts than this, each ends at its next eviction.
+const MOST_DOUBTS: usize = 100_000;
+
+/// When to evict, counted from the end of the write.
+#[derive(Clone, Copy)]
+pub(crate) struct Schedule {
+    pub(crate) first: Duration,
+    /// The first eviction at or after this time is the last.
+    pub(crate) last: Duration,
+}
+
+struct Doubt {
+    since: Instant,
+    next: Instant,
+    until: Instant,
+}
+
+#[derive(Default)]
+pub(crate) struct Doubts {
+    state: Mutex<State>,
+    added: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    doubts: BTreeMap<Eviction, Doubt>,
+    by_time: BTreeSet<(Instant, Eviction)>,
+    is_stopped: bool,
+}
+
+impl State {
+    fn insert(&mut self, eviction: Eviction, doubt: Doubt) {
+        self.by_time.insert((doubt.next, eviction.clone()));
+        self.doubts.insert(eviction, doubt);
+    }
+
+    fn remove(&mut self, eviction: &Eviction) -> Option<Doubt> {
+        let doubt = self.doubts.remove(eviction)?;
+        self.by_time.remove(&(doubt.next, eviction.clone()));
+        Some(doubt)
+    }
+}
+
+impl Doubts {
+    pub(crate) fn len(&self) -> usize {
+        self.state.lock().doubts.len()
+    }
+
+    /// A key has one doubt. The schedule of its latest write is the densest, and so serves the
+    /// earlier ones too.
+    pub(crate) fn add(&self, evictions: impl IntoIterator<Item = Eviction>, schedule: Schedule) {
+        let (mut state, since) = (self.state.lock(), Instant::now());
+        if state.is_stopped {
+            return;
+        }
+        for eviction in evictions {
+            let (mut next, mut until) = (later(since, schedule.first), later(since, schedule.last));
+            if let Some(earlier) = state.remove(&eviction) {
+                until = until.max(earlier.until);
+                // Each write evicts its keys itself, but may leave a clear to the one that is due.
+                if matches!(eviction, Eviction::Prefix(_)) {
+                    next = next.min(earlier.next);
+                }
+            }
+            state.insert(eviction, Doubt { since, next, until });
+        }
+        self.added.notify_one();
+    }
+
+    /// Whether a write that ended less than `period` ago has left this in doubt.
+    pub(crate) fn has_recent(&self, eviction: &Eviction, period: Duration) -> bool {
+        self.state.lock().doubts.get(eviction).is_some_and(|doubt| doubt.since.elapsed() < period)
+    }
+
+    pub(crate) fn remove(&self, evictions: impl IntoIterator<Item = Eviction>) {
+        let mut state = self.state.lock();
+        for eviction in evictions {
+            state.remove(&eviction);
+        }
+    }
+
+    /// Returns when an eviction may be due.
+    pub(crate) async fn wait(&self) {
+        let added = self.added.notified();
+        let next = self.state.lock().by_time.first().map(|(at, _)| *at);
+        match next {
+            Some(at) => drop(timeout_at(at, added).await),
+            None => added.await,
+        }
+    }
+
+    /// Hands what is due to `begin`, unless nothing is. It runs under the lock, so that `close` finds
+    /// each eviction either here or in progress.
+    pub(crate) fn take_due<T>(
+        &self,
+        pause: Duration,
+        begin: impl FnOnce(BTreeSet<Eviction>) -> T,
+    ) -> Option<T> {
+        let (mut state, now, mut due) = (self.state.lock(), Instant::now(), BTreeSet::new());
+        while let Some((_, eviction)) = state.by_time.first().filter(|(at, _)| *at <= now).cloned()
+        {
+            if let Some(doubt) = state.remove(&eviction)
+                && now < doubt.until
+                && state.doubts.len() < MOST_DOUBTS
+            {
+                // A clear may have come early, for an earlier write, and must not set the pace.
+                let least =
+                    if matches!(eviction, Eviction::Prefix(_)) { pause } else { Duration::ZERO };
+                let next = later(now, (now - doubt.since).max(least));
+                state.insert(eviction.clone(), Doubt { next, ..doubt });
+            }
+            due.insert(eviction);
+        }
+        (!due.is_empty()).then(|| begin(due))
+    }
+
+    /// Takes every doubt, with the time since its write ended, and ignores further ones.
+    pub(crate) fn stop(&self) -> Vec<(Eviction, Duration)> {
+        let stopped = State { is_stopped: true, ..State::default() };
+        let doubts = std::mem::replace(&mut *self.state.lock(), stopped).doubts;
+        doubts.into_iter().map(|(eviction, doubt)| (eviction, doubt.since.elapsed())).collect()
+    }
+}

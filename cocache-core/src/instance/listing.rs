@@ -1,0 +1,66 @@
+//! Fills the key filter from the user's listing, and again whenever it may have missed a key.
+
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{BoxError, BoxFuture, ErrorKind, KeyFilter};
+use tokio::time::{sleep, timeout};
+
+use super::Instance;
+use crate::{clock::Backoff, local::Filter};
+
+/// Inserts every key that the source has.
+pub(crate) type Listing =
+    Box<dyn Fn(Arc<dyn KeyFilter>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
+/// A listing is a large query, so neither failures nor a bus that comes and goes may repeat it faster.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+impl<V: Send + Sync + 'static> Instance<V> {
+    /// So that a cache which has just been built has its filter, if the source answers in time.
+    pub(super) async fn list_keys_first(&self) {
+        if let Some((filter, listing)) = self.local.filter.as_ref().zip(self.listing.as_ref()) {
+            let _ = timeout(self.settings.load_timeout, self.list_keys(filter, listing)).await;
+        }
+    }
+
+    /// Returns at once in a cache without a filter.
+    pub(super) async fn list_keys_forever(&self) {
+        let Some((filter, listing)) = self.local.filter.as_ref().zip(self.listing.as_ref()) else {
+            return;
+        };
+        // A write that was under way during a listing may commit and die with no further event, so a
+        // second listing follows. After that, the TTL bounds rows that no write has told of.
+        let mut pause = self.settings.fence_life();
+        loop {
+            let is_outdated = timeout(pause, filter.until_outdated()).await.is_ok();
+            let mut backoff = Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE);
+            while !self.list_keys(filter, listing).await {
+                backoff.pause().await;
+            }
+            pause = if is_outdated { self.settings.fence_life() } else { self.settings.ttl };
+            sleep(SHORTEST_PAUSE).await;
+        }
+    }
+
+    /// Returns whether it got all keys. It does not try while events are being missed.
+    async fn list_keys(&self, filter: &Filter, listing: &Listing) -> bool {
+        let generation = filter.generation();
+        if !self.local.is_trusted() {
+            return false;
+        }
+        if !filter.is_listed() {
+            filter.keys.clear();
+            // A replica has to catch up with the writes that the filter has just forgotten.
+            sleep(self.settings.replica_lag).await;
+        }
+        match listing(Arc::clone(&filter.keys)).await {
+            Ok(()) => filter.note_listed(generation),
+            Err(cause) => {
+                self.monitor.listing_failed(self.monitor.error(ErrorKind::Source, cause));
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,41 @@
+//! Puts values through a codec on their way into the in-memory store, so that a test sees what
+//! production would.
+
+use std::sync::Arc;
+
+use cocache_api::{CacheValue, Codec, CodecExt, Error};
+
+/// Without a codec, values are stored as they are.
+pub(super) struct Encoding<V>(Option<Arc<RoundTrip<V>>>);
+
+type RoundTrip<V> = dyn Fn(&V) -> Result<V, Error> + Send + Sync;
+
+impl<V> Encoding<V> {
+    pub(super) const NONE: Self = Self(None);
+
+    pub(super) fn new(codec: impl Codec<V>) -> Self {
+        Self(Some(Arc::new(move |value| {
+            codec.decode_checked(&codec.encode_checked(value, usize::MAX)?)
+        })))
+    }
+
+    /// The value that another instance would read.
+    pub(super) fn value(&self, value: Arc<V>) -> Result<Arc<V>, Error> {
+        match &self.0 {
+            Some(round_trip) => round_trip(&value).map(Arc::new),
+            None => Ok(value),
+        }
+    }
+
+    pub(super) fn entry(&self, entry: CacheValue<V>) -> Result<CacheValue<V>, Error> {
+        let ttl_at = entry.ttl_at();
+        let value = entry.into_value().map(|value| self.value(value)).transpose()?;
+        Ok(CacheValue::from_arc(value, ttl_at))
+    }
+}
+
+impl<V> Clone for Encoding<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

@@ -1,0 +1,33 @@
+//! The clears that writers intend, in the in-memory store.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use async_trait::async_trait;
+use cocache_api::{Error, Intent, IntentStore, TtlAt};
+use parking_lot::Mutex;
+
+use super::MemoryStore;
+
+/// Each under its name, with the time at which it lapses.
+pub(super) type Intents = Mutex<BTreeMap<(String, Intent), TtlAt>>;
+
+#[async_trait]
+impl<V: Send + Sync> IntentStore for MemoryStore<V> {
+    async fn put_intent(&self, name: &str, intent: Intent, ttl: Duration) -> Result<(), Error> {
+        let lapses = TtlAt::at(ttl, Duration::ZERO, self.clock.now(), 0);
+        self.intents.lock().insert((name.to_owned(), intent), lapses);
+        Ok(())
+    }
+
+    async fn remove_intent(&self, name: &str, intent: Intent) -> Result<(), Error> {
+        self.intents.lock().remove(&(name.to_owned(), intent));
+        Ok(())
+    }
+
+    async fn lapsed_intents(&self, name: &str) -> Result<Vec<Intent>, Error> {
+        let (intents, now) = (self.intents.lock(), self.clock.now());
+        let lapsed =
+            intents.iter().filter(|((own, _), lapses)| own == name && lapses.is_expired(now));
+        Ok(lapsed.map(|((_, intent), _)| intent.clone()).collect())
+    }
+}

@@ -1,0 +1,54 @@
+//! What a load has read from other caches, which limits how its own result may be cached.
+//!
+//! A page that is made from a cached price must not outlive that price. And if the price could not
+//! be cached, for example because it was being written, then neither can the page.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{clock::later, local::Cached};
+
+#[derive(Default)]
+pub(super) struct Inputs(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Reads that have begun and have not been answered: they failed, or were dropped.
+    unanswered: usize,
+    cached: Cached,
+    first_expiry: Option<Instant>,
+}
+
+impl Inputs {
+    pub(super) fn begin_read(self: &Arc<Self>) -> InputRead {
+        self.0.lock().unanswered += 1;
+        InputRead(Arc::clone(self))
+    }
+
+    /// Where the load's result may be cached, and for how long at most.
+    pub(super) fn limits(&self) -> (Cached, Option<Duration>) {
+        let state = self.0.lock();
+        // Whatever the load made of an error, it is not what a later load would find.
+        let cached = if state.unanswered > 0 { Cached::Nowhere } else { state.cached };
+        let left = state.first_expiry.map(|at| at.saturating_duration_since(Instant::now()));
+        (cached, left)
+    }
+}
+
+/// One read inside a load.
+pub(super) struct InputRead(Arc<Inputs>);
+
+impl InputRead {
+    /// Takes where each answer is cached, and how long it has left unless it never expires.
+    pub(super) fn answer(self, answers: impl Iterator<Item = (Cached, Option<Duration>)>) {
+        let (mut state, now) = (self.0.0.lock(), Instant::now());
+        state.unanswered -= 1;
+        for (cached, left) in answers {
+            state.cached = state.cached.max(cached);
+            let expiry = left.map(|left| later(now, left));
+            state.first_expiry = state.first_expiry.into_iter().chain(expiry).min();
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A cache without a source keeps what was `set`.
+
+use std::{collections::BTreeMap, io};
+
+use cocache_core::{CacheStore, Capabilities, ErrorKind, WriteOutcome, transaction};
+
+use crate::{
+    link::{DOWN, Health, State},
+    world::{NEW, OLD, World, pass},
+};
+
+#[tokio::test(start_paused = true)]
+async fn a_set_inside_a_scope_is_an_error_and_changes_nothing() {
+    let world = World::new();
+    let cache = world.sourceless_instance(|it| it).await;
+    cache.set(&1, OLD).await.unwrap();
+    let error = transaction(cache.set(&1, NEW)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("call `set` after the scope"), "{error}");
+    assert_eq!(cache.read(1).await, OLD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_batch_that_meets_a_short_pause_leaves_the_other_entries() {
+    let world = World::new();
+    let cache = world.sourceless_instance(|it| it.max_queued_evictions(1000)).await;
+    cache.set(&0, OLD).await.unwrap();
+    cache.link.state().store = Health::Frozen;
+    let outcome = cache.set_many((1..=1500).map(|key| (key, NEW))).await.unwrap();
+    assert_eq!(outcome, WriteOutcome::Queued);
+
+    assert_eq!(cache.evict(&1501).await.unwrap(), WriteOutcome::Queued);
+    assert_eq!(cache.set(&0, NEW).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    pass(200).await;
+    cache.link.state().store = Health::Up;
+    pass(2000).await;
+    assert_eq!((cache.stats().degraded, cache.link.state().clears), (false, 0));
+    assert_eq!(cache.read(0).await, OLD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_says_applied_only_if_no_eviction_is_left_to_undo_it() {
+    let world = World::new();
+    let cache = world.sourceless_instance(|it| it).await;
+    cache.link.state().bus = DOWN;
+    cache.evict(&1).await.unwrap();
+    cache.link.state().bus = Health::Up;
+    while cache.set(&1, NEW).await.unwrap() != WriteOutcome::Applied {
+        pass(10).await;
+    }
+    pass(60_000).await;
+    assert_eq!(cache.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_write_does_not_destroy_a_later_set() {
+    let world = World::new();
+    let cache = world.sourceless_instance(|it| it).await;
+    cache.set(&1, OLD).await.unwrap();
+    cache.update(&1, async { Err::<(), _>(io::Error::other("failed")) }).await.unwrap_err();
+    cache.set(&1, NEW).await.unwrap();
+    pass(600_000).await;
+    assert_eq!(cache.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_probe_of_a_store_without_leases_leaves_the_key_that_failed() {
+    let world = World::new();
+    let basic = State { capabilities: Some(Capabilities::BASIC), ..State::default() };
+    let cache = world.sourceless_instance_on(basic, |it| it).await;
+    cache.set(&1, OLD).await.unwrap();
+    cache.link.state().store = DOWN;
+    assert_eq!(cache.get(&1).await.ok().flatten(), None);
+    cache.link.state().store = Health::Up;
+    pass(2000).await;
+    assert_eq!((cache.stats().degraded, cache.read(1).await), (false, OLD));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_waits_for_the_check_of_a_new_master_misses_a_set_that_was_lost() {
+    let world = World::new();
+    let with_markers = State { markers: Some(BTreeMap::new()), ..State::default() };
+    let cache = world.sourceless_instance_on(with_markers, |it| it).await;
+    cache.set(&1, OLD).await.unwrap();
+    let (entry, markers) =
+        (world.store.get("cocache:row:1").await, cache.link.state().markers.clone());
+    cache.set(&1, NEW).await.unwrap();
+
+    // The new master lacks the second `set`, and the eviction that makes up for it is held off.
+    world.store.set("cocache:row:1", entry.unwrap().unwrap()).await.unwrap();
+    cache.link.state().markers = markers;
+    cache.link.state().writes = Health::Failing(ErrorKind::Refused);
+    cache.link.subscriber().on_failover();
+    assert_eq!(cache.get(&1).await.ok().flatten(), None);
+}
