@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_core::CacheStore;
+use cocache_core::{CacheStore, Tag};
 use futures_util::FutureExt;
 
 use crate::{
@@ -41,12 +41,17 @@ impl Attempt {
         version
     }
 
-    /// Notes for which keys the store has an entry right now.
-    pub fn note_exposure(&self) {
+    /// Notes whether the store has a token for the write's `tag` right now, or else for which keys it
+    /// has an entry.
+    pub fn note_exposure(&self, tag: Option<&Tag>) {
         let store = self.world.store();
+        let has_token = tag.map(|tag| {
+            self.world.state().server.tokens.contains_key(&*format!("cocache::tag:{tag}"))
+        });
         self.each(|write| {
             let key = format!("{PREFIX}{}", write.key);
-            write.exposed = matches!(store.get(&key).now_or_never(), Some(Ok(Some(_))));
+            let has_entry = matches!(store.get(&key).now_or_never(), Some(Ok(Some(_))));
+            write.exposed = has_token.unwrap_or(has_entry);
         });
     }
 

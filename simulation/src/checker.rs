@@ -7,7 +7,10 @@ use std::fmt;
 
 use crate::{
     history::{Ending, History, InstanceId, Millis, Read, Write},
-    world::{AFTERMATH, DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT},
+    world::{
+        AFTERMATH, DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT,
+        SHORT_TTL,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +22,10 @@ pub enum Promise {
     OneLoad,
     /// The journal's: each update counts once and in order, and a counter is exact.
     ExactlyOnce,
+    /// An answer has every field as the source had it.
+    WholeValues,
+    /// A cache without a source keeps what was set, unless its server loses that.
+    KeptSets,
     /// The audit's: writes that tell the cache are never reported.
     NoFalseAlarm,
     /// Not one of the five: no read fails because of the cache, and every instance recovers.
@@ -39,7 +46,7 @@ impl fmt::Display for Violation {
 
 /// How often each promise was put to the test.
 #[derive(Default)]
-pub struct Tally(pub [u64; 7]);
+pub struct Tally(pub [u64; 9]);
 
 impl Tally {
     pub fn add(&mut self, other: &Self) {
@@ -61,10 +68,10 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [own, fills, bounded, crash, load, once, audited] = self.0;
+        let [own, fills, bounded, crash, load, once, whole, kept, audited] = self.0;
         write!(
             f,
-            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}, exactly once {once}, no false alarm {audited}"
+            "checks: own writes {own}, no stale fill {fills}, bounded staleness {bounded}, crash-safe writes {crash}, one load {load}, exactly once {once}, whole values {whole}, kept sets {kept}, no false alarm {audited}"
         )
     }
 }
@@ -87,6 +94,17 @@ pub fn check(history: &History) -> Result<Tally, Violation> {
     for stampede in &history.stampedes {
         if is_calm(history, stampede.began, stampede.ended) {
             tally.require(Promise::OneLoad, stampede.loads == 1, stampede)?;
+        }
+    }
+    for read in &history.profiles {
+        tally.require(Promise::WholeValues, read.got == read.source, read)?;
+    }
+    for look in &history.notes {
+        if let Some(holds) = look.reads_own_write(history) {
+            tally.require(Promise::OwnWrites, holds, look)?;
+        }
+        if let Some(holds) = look.finds_what_was_set(history) {
+            tally.require(Promise::KeptSets, holds, look)?;
         }
     }
     for write in &history.writes {
@@ -180,9 +198,16 @@ fn announced(history: &History, write: &Write, committed: Millis) -> Option<Mill
     let due = match ending {
         Ending::Applied if lag == 0 => return Some(ended),
         Ending::Queued if lag == 0 => ended,
-        Ending::UnknownFate if committed > ended + FENCE_TTL => return None,
-        // The timer makes one change at a time, so it may be busy with an earlier one.
-        Ending::UnknownFate => ended + FENCE_TTL + lag + 2 * LONGEST_CHANGE,
+        // A page may be made from a load that read the source just before, and then be in flight.
+        Ending::Untold => return Some(committed + 2 * LONGEST_FLIGHT + SHORT_TTL),
+        Ending::UnknownFate => {
+            // An old value outlives a commit by as long as that was late, or by the life of a fence.
+            let (visible, life) = (committed + lag, FENCE_TTL + lag);
+            let late = visible.saturating_sub(ended);
+            let evicted = if late < life { ended + life } else { visible + late };
+            // The timer makes one change at a time, so it may be busy with an earlier one.
+            evicted + 2 * LONGEST_CHANGE
+        }
         _ if lag == 0 => ended + LONGEST_CHANGE,
         _ => ended + lag + 3 * LONGEST_CHANGE,
     };

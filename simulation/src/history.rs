@@ -29,6 +29,8 @@ pub struct History {
     pub crashes: Vec<(InstanceId, Millis)>,
     /// In order. A restart from a snapshot is not among them, since it excuses no old value.
     pub failovers: Vec<Rollback>,
+    /// When the store restarted from a snapshot.
+    pub restores: Vec<Millis>,
     /// When the store dropped whatever a key held.
     pub losses: Vec<(Key, Millis)>,
     /// Values of a plain `set` that a newer commit had overtaken when they reached the store.
@@ -36,6 +38,8 @@ pub struct History {
     /// From when until when a request could fail, or a lease be taken away.
     pub trouble: Vec<(Millis, Millis)>,
     pub journal: crate::journal::Log,
+    pub notes: Vec<crate::notes::Look>,
+    pub profiles: Vec<crate::releases::ProfileRead>,
     /// How many hits were audited, and what the audit took for stale although no write was at fault.
     pub audited: u64,
     pub alarms: Vec<String>,
@@ -83,6 +87,8 @@ pub enum Ending {
     Unobserved,
     /// A fenced write failed or was dropped.
     UnknownFate,
+    /// No cache was told of it, so that only the TTL ends the old value.
+    Untold,
 }
 
 /// A loaded value that the store accepted.

@@ -9,6 +9,8 @@ mod history;
 mod journal;
 mod link;
 mod local;
+mod notes;
+mod releases;
 mod rule;
 mod run;
 mod server;
@@ -28,7 +30,7 @@ use parking_lot::Mutex;
 use crate::{
     checker::{Tally, Violation},
     rule::Rule,
-    world::Plan,
+    world::{Plan, World},
 };
 
 /// Runs a fleet of caches on virtual time under random faults, and checks the five promises.
@@ -69,6 +71,9 @@ fn search(seeds: Range<u64>, plan: Plan) -> Result<Tally, (u64, Violation)> {
     let work = || {
         let unclaimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         for seed in unclaimed.take_while(|seed| *seed < seeds.end && outcome.lock().is_ok()) {
+            if plan.without.is_some_and(|rule| !rule.matters_in(&World::new(seed, plan).setup)) {
+                continue;
+            }
             let checked = checker::check(&run::run(seed, plan));
             match (&mut *outcome.lock(), checked) {
                 (Ok(total), Ok(tally)) => total.add(&tally),
@@ -90,7 +95,7 @@ fn search(seeds: Range<u64>, plan: Plan) -> Result<Tally, (u64, Violation)> {
 mod tests {
     use super::*;
 
-    fn checks(seeds: u64, plan: Plan) -> [u64; 7] {
+    fn checks(seeds: u64, plan: Plan) -> [u64; 9] {
         search(0..seeds, plan).unwrap_or_else(|(seed, broken)| panic!("seed {seed}: {broken}")).0
     }
 

@@ -2,6 +2,8 @@
 
 use clap::ValueEnum;
 
+use crate::world::Setup;
+
 /// Each is taken out between the cache and its backend or its callers, so the cache under test is the real one.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Rule {
@@ -47,6 +49,18 @@ pub enum Rule {
     ScopeReads,
     /// The fences of a long transaction are renewed
     Renewal,
+    /// A key whose commit is in doubt is evicted again at doubling intervals
+    Doubts,
+    /// A read inside a load skips the local tier, and joins no older load
+    FreshInputs,
+    /// What a load made from cached values lasts no longer than they do
+    InputLimits,
+    /// A cache without a source leaves receipts, so that a failover evicts only what it lost
+    Receipts,
+    /// A value is stored only if it comes back equal
+    ReadsBack,
+    /// An entry that lacks one of the reader's fields is a miss
+    Fields,
     /// A journal's sink takes a batch only at the position where it begins
     Positions,
     /// A journal trims only what has been acknowledged
@@ -62,5 +76,23 @@ impl Rule {
     /// that lapses is a bug only if nothing else went wrong for that long, which is rare otherwise.
     pub fn needs_calm(self) -> bool {
         matches!(self, Self::Settling | Self::Renewal)
+    }
+
+    /// Whether a run with this setup can miss it.
+    pub fn matters_in(self, setup: &Setup) -> bool {
+        match self {
+            Self::Repeats | Self::Handover | Self::SameServer | Self::Markers => setup.rolls_back,
+            Self::TokenFirst | Self::CopiesWatchTags | Self::WaitersCheckTags | Self::TagFences => {
+                setup.tags
+            }
+            Self::GraceChecksTags => setup.tags && setup.grace,
+            Self::RefreshLease => setup.grace,
+            Self::ScopeFences | Self::ScopeReads => setup.transactions,
+            Self::FreshInputs | Self::InputLimits => setup.pages,
+            Self::Receipts => setup.notes,
+            Self::ReadsBack | Self::Fields => setup.releases,
+            Self::Positions | Self::Acknowledgement | Self::CounterStart => setup.journal,
+            _ => true,
+        }
     }
 }

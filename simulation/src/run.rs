@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cocache_core::Error;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -11,12 +11,13 @@ use crate::{
     client::Client,
     history::{History, Key, Millis, Stampede},
     link::Weather,
+    notes::Notes,
     world::{KEYS, Plan, World, pause},
 };
 
 pub const TRAFFIC: Millis = 12_000;
 /// Long enough for every fault to end, and every fence and delayed eviction after it.
-const CALM: Millis = 28_000;
+const CALM: Millis = 33_000;
 /// The clear after a restore waits 10 s for each instance that dies with the turn to make it.
 const LONGEST_RESTORE: Millis = 20_000;
 const CALLERS: usize = 2;
@@ -41,7 +42,10 @@ struct Instance {
 impl Instance {
     async fn start(world: &Arc<World>) -> Result<Self, Error> {
         let client = Client::start(world).await?;
-        let callers = (0..CALLERS).map(|_| client.clone().work()).collect();
+        let mut callers: JoinSet<_> = (0..CALLERS).map(|_| client.clone().work()).collect();
+        if world.setup.notes {
+            callers.spawn(Notes::start(world, &client.link).await?.work());
+        }
         Ok(Self { client, callers })
     }
 }
@@ -85,9 +89,14 @@ impl Fleet {
             }
             instance.callers.abort_all();
         }
-        pause(CALM).await;
+        let last = !self.world.setup.audit && !self.world.setup.pages;
+        let last = OptionFuture::from(last.then(|| self.instances[0].client.write_last()));
+        tokio::join!(biased; last, pause(CALM));
         for Instance { client, .. } in &self.instances {
             client.read(&(0..KEYS).collect::<Vec<_>>()).await;
+            if let Some(pages) = &client.pages {
+                join_all((0..KEYS).map(|key| client.read_page(pages, key))).await;
+            }
             if let Some(journals) = &client.journals
                 && let Err(error) = journals.read_everything().await
             {
@@ -117,7 +126,8 @@ impl Fleet {
         let (world, victim) = (Arc::clone(&self.world), self.world.pick(self.instances.len()));
         let (client, duration) = (self.instances[victim].client.clone(), world.roll(1..=5000));
         let link = client.link.clone();
-        match world.roll(0..=15) {
+        // The first four leave the store in reach.
+        match world.roll(0..=if world.setup.pages { 3 } else { 15 }) {
             0 | 1 => drop(tokio::spawn(async move { link.deafen(duration).await })),
             2 | 3 => self.crash(victim).await?,
             // With a lagging source, a fence that is lost after its write lets an old value in.

@@ -13,12 +13,17 @@ use cocache_core::{
 
 use crate::{
     history::{Key, Millis, Moment, Rollback},
+    notes,
     world::{KEYS, PREFIX, Row, World},
 };
 
 /// How far a replica is behind at most.
 const REPLICATION_LAG: Millis = 2000;
 const MINUTE: Duration = Duration::from_secs(60);
+
+pub fn is_receipt(marker_name: &str) -> bool {
+    marker_name.starts_with("receipt:")
+}
 
 pub struct Server {
     pub store: MemoryStore<Row>,
@@ -74,7 +79,8 @@ impl World {
     pub async fn take_snapshot(&self) -> Result<(), Error> {
         let (store, probe) = (self.store(), Token(u128::MAX));
         let (mut entries, mut leases) = (Vec::new(), Vec::new());
-        for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")) {
+        let notes = (0..self.state().links.len()).map(|key| format!("{}{key}", notes::PREFIX));
+        for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")).chain(notes) {
             if let Some(Ok(Stored::Record(record))) =
                 store.get_records(&[key.as_str().into()], None).await.pop()
             {
@@ -103,8 +109,9 @@ impl World {
             let run_id = state.server.run_id();
             // A replica takes over only from a master that has been checked.
             let is_replica = |snapshot: &&Snapshot| {
+                let mut markers = snapshot.markers.iter().filter(|(name, _)| !is_receipt(name));
                 snapshot.taken + REPLICATION_LAG >= now
-                    && snapshot.markers.values().all(|marker| marker.run_id == run_id)
+                    && markers.all(|(_, marker)| marker.run_id == run_id)
             };
             let usable = state.server.snapshots.iter().filter(|one| !by_replica || is_replica(one));
             state.dice.choice(usable.collect::<Vec<_>>()).cloned()
@@ -140,6 +147,7 @@ impl World {
         };
         state.history.losses.extend((0..KEYS).map(|key| (key, now)));
         state.history.failovers.extend(by_replica.then_some(Rollback { to: taken, at: now }));
+        state.history.restores.extend((!by_replica).then_some(now));
         Ok(true)
     }
 }

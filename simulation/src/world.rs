@@ -26,6 +26,10 @@ pub const PREFIX: &str = "cocache:row:";
 
 pub const DEGRADED_TTL: Millis = 1000;
 pub const FENCE_TTL: Millis = 4000;
+/// The life of an entry in a run in which entries expire.
+pub const SHORT_TTL: Millis = 1500;
+/// A commit may arrive this long after its caller has left.
+pub const LATEST_COMMIT: Millis = 10_000;
 pub const HEARTBEAT_INTERVAL: Millis = 1000;
 pub const HEARTBEAT_DEADLINE: Millis = 3000;
 pub const LONGEST_EVENT: Millis = 20;
@@ -55,12 +59,21 @@ pub struct Setup {
     pub rolls_back: bool,
     /// Whether an entry has a tag from its key, which it shares with another, and one from its row.
     pub tags: bool,
-    /// Whether entries expire within the run, have grace and are refreshed, and loads often fail.
+    /// Whether entries expire within the run.
+    pub short_ttl: bool,
+    /// Whether they also have grace and are refreshed, and loads often fail.
     pub grace: bool,
     /// Whether some writes are transactions in a scope. Their long fences leave less in the cache.
     pub transactions: bool,
     /// Whether each instance also has a journal and a shared counter.
     pub journal: bool,
+    /// Whether there are pages that are made from the rows. Each write then fences a row and its
+    /// page, and the store never fails: a row's eviction that is late leaves the page stale.
+    pub pages: bool,
+    /// Whether each instance also has a cache without a source.
+    pub notes: bool,
+    /// Whether each instance also has a cache whose value type depends on its release.
+    pub releases: bool,
     /// Whether every hit is audited, in a run that has no faults.
     pub audit: bool,
 }
@@ -76,6 +89,7 @@ pub struct World {
     pub clock: Clock,
     pub setup: Setup,
     pub journal_stores: Stores,
+    pub json_store: MemoryStore<Vec<u8>>,
     without: Option<Rule>,
     began: Instant,
     state: Mutex<State>,
@@ -102,11 +116,12 @@ impl World {
     pub fn new(seed: u64, Plan { without, audit }: Plan) -> Arc<Self> {
         let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30));
         let mut dice = fastrand::Rng::with_seed(seed);
+        let pages = dice.u8(..8) == 0 && !audit;
         // Without leases a slow load can leave a stale entry, and the audit would be right to say so.
-        let leases = dice.u8(..6) != 0 || audit;
-        let replica_lag = if leases && dice.u8(..5) == 0 { 300 } else { 0 };
+        let leases = dice.u8(..6) != 0 || audit || pages;
+        let replica_lag = if leases && !pages && dice.u8(..5) == 0 { 300 } else { 0 };
         // With a lagging source, a fence that is lost after its write lets an old value in.
-        let rolls_back = replica_lag == 0 && dice.bool() && !audit;
+        let rolls_back = replica_lag == 0 && dice.bool() && !audit && !pages;
         let tags = leases && dice.bool();
         let grace = leases && dice.u8(..3) == 0;
         let setup = Setup {
@@ -115,10 +130,14 @@ impl World {
             self_timed: dice.bool(),
             rolls_back,
             tags,
+            short_ttl: grace || (pages && dice.bool()),
             grace,
+            pages,
+            notes: rolls_back && dice.bool(),
+            releases: !pages && !audit && dice.u8(..6) == 0,
             transactions: dice.u8(..3) == 0,
             // Their promises are for a store that loses nothing.
-            journal: !rolls_back && dice.u8(..3) == 0,
+            journal: !rolls_back && !pages && dice.u8(..3) == 0,
             audit,
         };
         let state = Mutex::new(State {
@@ -137,6 +156,7 @@ impl World {
             clock,
             setup,
             journal_stores: Stores::new(clock),
+            json_store: MemoryStore::new().with_clock(clock),
             without,
             began: Instant::now(),
             state,

@@ -1,12 +1,13 @@
 //! An instance, and everything that a service does with one.
 
+mod pages;
 mod transactions;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use cocache_core::{
     CoherentCache, Error, ErrorKind, LoadError, LocalCache, Tag, Tags, TagsBuilder, WriteBehind,
-    WriteOutcome,
+    WriteGuard, WriteOutcome,
 };
 use futures_util::{
     FutureExt,
@@ -15,6 +16,7 @@ use futures_util::{
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use self::pages::Pages;
 use crate::{
     attempt::{Attempt, UnknownFate},
     audit,
@@ -22,9 +24,10 @@ use crate::{
     journal::Journals,
     link::{Link, TagLink},
     local::Unwatched,
+    releases::Profiles,
     rule::Rule,
     run::TRAFFIC,
-    world::{FENCE_TTL, KEYS, Row, World, key_tag, pause, row_tag},
+    world::{FENCE_TTL, KEYS, LATEST_COMMIT, Row, SHORT_TTL, World, key_tag, pause, row_tag},
 };
 
 type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
@@ -34,6 +37,8 @@ pub struct Client {
     pub cache: CoherentCache<Key, Row>,
     pub link: Link,
     pub journals: Option<Journals>,
+    pub pages: Option<Pages>,
+    profiles: Option<Profiles>,
     world: Arc<World>,
     tags: Option<Tags>,
     /// The reads under way, for a run in which callers share them without a look at their tags.
@@ -47,8 +52,7 @@ impl Client {
     pub async fn start(world: &Arc<World>) -> Result<Self, Error> {
         let link = Link::open(world);
         let source = (Arc::clone(world), link.clone());
-        // A failover repeats no more keys than the queue holds.
-        let is_cramped = !world.setup.rolls_back && world.one_in(3);
+        let is_cramped = !world.setup.pages && world.one_in(3);
         let mut builder = CoherentCache::builder("row")
             .store(Arc::new(link.clone()))
             .bus(Arc::new(link.clone()))
@@ -65,9 +69,12 @@ impl Client {
             .fence_ttl(Duration::from_millis(FENCE_TTL))
             .replica_lag(Duration::from_millis(world.replica_lag()))
             .max_queued_evictions(if is_cramped { 2 } else { 1000 });
+        let millis = Duration::from_millis;
+        if world.setup.short_ttl {
+            builder = builder.ttl(millis(SHORT_TTL)).missing_ttl(millis(SHORT_TTL));
+        }
         if world.setup.grace {
-            let millis = Duration::from_millis;
-            builder = builder.ttl(millis(1500)).missing_ttl(millis(1500)).grace(millis(60_000));
+            builder = builder.grace(millis(60_000));
             builder = builder.refresh_ahead(millis([0, 700][world.pick(2)]));
             if world.one_in(2) {
                 builder = builder.soft_timeout(millis(100));
@@ -113,8 +120,14 @@ impl Client {
         })?;
         let journals =
             OptionFuture::from(world.setup.journal.then(|| Journals::start(world, &link)));
+        let pages =
+            OptionFuture::from(world.setup.pages.then(|| pages::start(world, &link, &cache)));
+        let profiles =
+            OptionFuture::from(world.setup.releases.then(|| Profiles::start(world, &link)));
         Ok(Self {
             journals: journals.await.transpose()?,
+            pages: pages.await.transpose()?,
+            profiles: profiles.await.transpose()?,
             cache,
             link,
             world: Arc::clone(world),
@@ -139,9 +152,15 @@ impl Client {
     }
 
     async fn operate(&self) {
+        if let Some(pages) = &self.pages {
+            return self.operate_on_pages(pages).await;
+        }
+        if let Some(profiles) = self.profiles.as_ref().filter(|_| self.world.one_in(3)) {
+            return profiles.operate(&self.world).await;
+        }
         let (world, key) = (&self.world, self.world.pick(KEYS));
         let some_keys: Vec<_> = (0..3).map(|_| world.pick(KEYS)).collect();
-        // `replica_lag` does not cover a `set` or a clear.
+        // `replica_lag` does not cover a `set`.
         let lags = world.replica_lag() > 0;
         let (operation, by_tag) = (world.roll(0..=99), world.one_in(2) || self.shares_reads());
         if let Some(tags) = self.tags.as_ref().filter(|_| operation < 20 && by_tag) {
@@ -162,7 +181,7 @@ impl Client {
             4 => self.change(&some_keys, async |_| self.cache.evict_many(&some_keys).await).await,
             // Two plain sets that race can leave the older value, which is no false alarm.
             5 | 6 if !lags && !world.setup.audit => self.set(key).await,
-            7 if !lags && world.one_in(3) => {
+            7 if world.one_in(3) => {
                 self.change(&(0..KEYS).collect::<Vec<_>>(), async |_| self.cache.clear().await)
                     .await;
             }
@@ -279,6 +298,17 @@ impl Client {
         }
     }
 
+    /// After the traffic: a write that fails and commits late, with reads until it has. No later
+    /// write can put right what it leaves.
+    pub async fn write_last(&self) {
+        let key = self.world.pick(KEYS);
+        self.fenced(&[key], Strategy::Guard).await;
+        for _ in 0..LATEST_COMMIT / 1000 {
+            pause(1000).await;
+            self.read(&[key]).await;
+        }
+    }
+
     async fn fenced(&self, keys: &[Key], strategy: Strategy<'_>) {
         let (world, attempt) =
             (&self.world, Attempt::new(&self.world, &self.link, keys.iter().copied()));
@@ -286,16 +316,23 @@ impl Client {
         let nothing_queued = || self.queued_writes() == queued;
         let unknown_fate = UnknownFate(Some(&attempt));
         let keeps_row = matches!(strategy, Strategy::WriteThrough);
+        let tag = if let Strategy::Tag(_, tag) = &strategy { Some(tag.clone()) } else { None };
         let write = async {
             let slowest = if world.setup.audit { FENCE_TTL / 2 } else { FENCE_TTL + 1000 };
-            let (committing, delay) = (attempt.clone(), world.latency(slowest));
+            // A statement that waits for a lock may commit long after it has timed out.
+            let is_last = world.millis() >= TRAFFIC && !world.setup.audit;
+            let (committing, fails) = (attempt.clone(), is_last || world.fault_in(10));
+            let is_late = is_last || (fails && world.one_in(3));
+            let delay =
+                if is_late { world.roll(0..=LATEST_COMMIT) } else { world.latency(slowest) };
             let exists = keeps_row || world.keeps_row();
             // A commit that is on its way lands whatever becomes of its writer.
             let commit = tokio::spawn(async move {
                 pause(delay).await;
+                committing.note_exposure(tag.as_ref());
                 committing.commit(exists)
             });
-            if world.fault_in(10) {
+            if fails {
                 return Err(io::Error::other("injected"));
             }
             let fence = Fence { asked, passed: world.millis(), claimed: nothing_queued() };
@@ -310,14 +347,26 @@ impl Client {
             Strategy::Tag(tags, tag) => tags.update([tag], write).await.is_ok(),
             Strategy::Guard => {
                 let guard = self.cache.begin_write(keys).await;
-                write.await.is_ok()
-                    && matches!(guard.finish().await, WriteOutcome::Applied | WriteOutcome::Queued)
+                let is_written = write.await.is_ok();
+                if is_written {
+                    guard.finish().await;
+                } else if !world.keeps(Rule::Doubts) {
+                    self.evict_once_more(keys, guard).await;
+                }
+                is_written
             }
         };
         if written {
             unknown_fate.dismiss();
             attempt.returned(nothing_queued());
         }
+    }
+
+    /// Ends a failed write as one that has settled, but for one eviction after the life of a fence.
+    async fn evict_once_more(&self, keys: &[Key], guard: WriteGuard<Key, Row>) {
+        let life = Duration::from_millis(FENCE_TTL + self.world.replica_lag());
+        keys.iter().for_each(|key| drop(self.cache.evict_after(key, life)));
+        guard.finish().await;
     }
 
     async fn write_behind(&self, key: Key) {

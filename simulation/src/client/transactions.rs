@@ -43,7 +43,7 @@ impl Client {
             let commit = tokio::spawn(async move {
                 pause(delay).await;
                 if !by_tag {
-                    committing.note_exposure();
+                    committing.note_exposure(None);
                 }
                 committing.commit(exists)
             });

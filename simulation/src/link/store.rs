@@ -19,6 +19,7 @@ use super::{
 use crate::{
     history::{Fill, Key},
     rule::Rule,
+    server::is_receipt,
     world::{KEYS, PREFIX, Row, World},
 };
 
@@ -317,7 +318,10 @@ impl MarkerStore for Link {
             let (name, marker) = (name.to_owned(), marker.clone());
             async move {
                 let server = &mut world.state().server;
-                if marker.run_id == server.run_id() {
+                if marker.run_id != server.run_id() {
+                    return Err(Error::unavailable("the server has changed"));
+                }
+                if world.keeps(Rule::Receipts) || !is_receipt(&name) {
                     server.markers.insert(name, marker);
                 }
                 Ok(())
