@@ -5,5 +5,6 @@ mod faults;
 mod fleet;
 mod keys;
 mod refusals;
+mod released;
 mod tables;
 mod visibility;
