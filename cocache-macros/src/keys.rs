@@ -161,10 +161,30 @@ pub(crate) fn name_of(part: &Expr) -> Option<String> {
     }
 }
 
-/// The methods in a part of a key that change its spelling.
-pub(crate) fn normalisers_in(part: &Expr) -> Vec<&'static str> {
+/// What else a part may stand for: `team_id`, if it is `team.id` or `team`.
+pub(crate) fn long_name_of(part: &Expr) -> Option<String> {
+    match part {
+        Expr::Field(field) if matches!(field.member, Member::Named(_)) => {
+            Some(format!("{}_{}", name_of(&field.base)?, name_of(part)?))
+        }
+        Expr::Reference(inner) => long_name_of(&inner.expr),
+        _ => Some(name_of(part)? + "_id"),
+    }
+}
+
+/// The methods in a part of a key that change its spelling, and the function that makes it.
+pub(crate) fn normalisers_in(part: &Expr) -> Vec<String> {
     let text = part.to_token_stream();
-    NORMALISERS.iter().copied().filter(|method| crate::paths::has_word(&text, method)).collect()
+    let methods = NORMALISERS.iter().filter(|method| crate::paths::has_word(&text, method));
+    methods.map(ToString::to_string).chain(function_of(part)).collect()
+}
+
+/// `normalize` for `normalize(email)`. A conversion such as `UserId(id)` or `u64::from(id)` is none.
+fn function_of(part: &Expr) -> Option<String> {
+    let Expr::Call(call) = part else { return None };
+    let Expr::Path(function) = &*call.func else { return None };
+    let name = function.path.get_ident()?.to_string();
+    name.starts_with(char::is_lowercase).then_some(name)
 }
 
 /// A pattern that binds the variable `name` for the user's `expression`, if that uses it.

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::Eviction;
-use crate::clock::later;
+use crate::{clock::later, key::StorageKey};
 
 /// With more doubts than this, each ends at its next eviction.
 const MOST_DOUBTS: usize = 100_000;
@@ -92,11 +92,16 @@ impl Doubts {
         self.state.lock().doubts.get(eviction).is_some_and(|doubt| doubt.since.elapsed() < period)
     }
 
-    pub(crate) fn remove(&self, evictions: impl IntoIterator<Item = Eviction>) {
-        let mut state = self.state.lock();
-        for eviction in evictions {
-            state.remove(&eviction);
-        }
+    /// Whether `key` is going to be evicted again.
+    pub(crate) fn covers(&self, key: &StorageKey) -> bool {
+        let doubts = &self.state.lock().doubts;
+        // Prefixes sort after all keys.
+        let mut prefixes = doubts.keys().rev().map_while(|eviction| match eviction {
+            Eviction::Prefix(prefix) => Some(prefix),
+            Eviction::Key(_) => None,
+        });
+        prefixes.any(|prefix| key.starts_with(&**prefix))
+            || doubts.contains_key(&Eviction::Key(key.clone()))
     }
 
     /// Returns when an eviction may be due.

@@ -23,7 +23,12 @@ pub(crate) use self::{
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
     timer::Timer,
 };
-use crate::{clock::Clock, key::StorageKey, observe::Monitor};
+use crate::{
+    clock::Clock,
+    key::{KeySpace, StorageKey},
+    observe::Monitor,
+    settings::Settings,
+};
 
 /// What is to be evicted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,14 +57,19 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    /// `limit` bounds the keys in the queue and among the recent changes.
-    pub(crate) fn new(prefix: &str, limit: usize, clock: Clock, monitor: Arc<Monitor>) -> Self {
+    pub(crate) fn new(
+        keys: &KeySpace,
+        settings: &Settings,
+        clock: Clock,
+        monitor: Arc<Monitor>,
+    ) -> Self {
+        let limit = settings.max_queued_evictions;
         Self {
             queue: RetryQueue::new(limit),
             timer: Timer::default(),
             doubts: Doubts::default(),
             recent: RecentChanges::new(limit, clock),
-            everything: prefix.into(),
+            everything: keys.prefix().into(),
             failovers: AtomicU64::new(0),
             clear_given_up: AtomicBool::new(false),
             retries_stopped: AtomicBool::new(false),

@@ -1,7 +1,7 @@
 //! The latest changes, which a new master may not have seen.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -113,14 +113,15 @@ impl RecentChanges {
         self.log.lock().outage = None;
     }
 
-    /// The changes, newest first since those are the likeliest to be lost, and the highest number
-    /// among any that were dropped for room.
+    /// The last change of each key and prefix, and the highest number among any changes that were
+    /// dropped for room. The newest come first, since those are the likeliest to be lost.
     pub(super) fn changes(&self) -> (Vec<Repeat>, Option<u64>) {
         let (log, now, mut repeats) = (self.log.lock(), Instant::now(), Vec::new());
+        let mut seen = BTreeSet::new();
         for change in log.changes.iter().rev().take_while(|change| log.is_recent(change.at, now)) {
             let number = change.number.load(SeqCst);
             let repeat = |eviction: &Eviction| Repeat { eviction: eviction.clone(), number };
-            repeats.extend(change.evictions.iter().map(repeat));
+            repeats.extend(change.evictions.iter().filter(|it| seen.insert(*it)).map(repeat));
         }
         (repeats, log.forgotten(now))
     }

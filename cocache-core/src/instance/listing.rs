@@ -15,6 +15,8 @@ pub(crate) type Listing =
 /// A listing is a large query, so neither failures nor a bus that comes and goes may repeat it faster.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A listing that takes longer is taken to hang.
+const LONGEST_LISTING: Duration = Duration::from_secs(600);
 
 impl<V: Send + Sync + 'static> Instance<V> {
     /// So that a cache which has just been built has its filter, if the source answers in time.
@@ -54,10 +56,13 @@ impl<V: Send + Sync + 'static> Instance<V> {
             // A replica has to catch up with the writes that the filter has just forgotten.
             sleep(self.settings.replica_lag).await;
         }
-        match listing(Arc::clone(&filter.keys)).await {
+        let listed = timeout(LONGEST_LISTING, listing(Arc::clone(&filter.keys))).await;
+        match listed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(()) => filter.note_listed(generation),
             Err(cause) => {
                 self.monitor.listing_failed(self.monitor.error(ErrorKind::Source, cause));
+                // Rows that no write has told of would otherwise stay hidden past the TTL.
+                filter.reset();
                 return false;
             }
         }

@@ -22,7 +22,7 @@ use crate::{
     shared::SharedTier,
     tasks::Tasks,
     usage::Usage,
-    write::{Receipts, RestoreGuard, Writer},
+    write::{Intents, Receipts, RestoreGuard, Writer},
 };
 
 /// What the builder has collected.
@@ -66,11 +66,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let shared = store.map(|store| {
             Arc::new(SharedTier::new(store, &settings, usage.clone(), clock, monitor.clone()))
         });
-        let store_bus = shared.as_ref().and_then(|shared| shared.bus_address());
-        let store_publishes = store_bus.is_some() && store_bus == bus.address();
+        let store_publishes = shared.as_ref().is_some_and(|shared| shared.publishes_on(&*bus));
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
-        let limit = settings.max_queued_evictions;
-        let backlog = Arc::new(Backlog::new(keys.prefix(), limit, clock, monitor.clone()));
+        let backlog = Arc::new(Backlog::new(&keys, &settings, clock, monitor.clone()));
         let receipts = shared.clone().filter(|shared| shared.has_markers() && !settings.has_source);
         let receipts =
             receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
@@ -88,6 +86,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             announcer,
             store_publishes,
             receipts,
+            intents: Intents::new(entropy.token()),
             usage,
             backlog: backlog.clone(),
             settings: settings.clone(),

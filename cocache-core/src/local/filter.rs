@@ -32,7 +32,7 @@ impl Filter {
         self.keys.not_exist(bare_key) && self.generation() == listed
     }
 
-    pub(super) fn reset(&self) {
+    pub(crate) fn reset(&self) {
         self.generation.fetch_add(1, SeqCst);
         self.outdated.notify_one();
     }

@@ -192,6 +192,17 @@ impl Monitor {
         }
     }
 
+    #[cfg(feature = "macros")]
+    pub(crate) fn unclear_handle(&self, method: &str) {
+        if self.throttles.unscoped.allows() {
+            tracing::warn!(
+                cache = &*self.name,
+                method,
+                "a read is not cached, since one of its arguments may be a transaction: say how to tell with `in_transaction = ...` in its `#[cache]`"
+            );
+        }
+    }
+
     pub(crate) fn panicked(&self) {
         let cause = "a store, a bus or a local tier panicked in the background";
         let error = Error::unavailable(cause);

@@ -78,20 +78,29 @@ impl<V: Send + Sync + 'static> Reader<V> {
 
         let entries = self.read_as(caller, misses, of_value, origin).await?;
         if let Some(input) = input {
-            input.answer(entries.iter().map(|found| self.as_input(found.as_ref())));
+            input.answer(entries.iter().map(|found| self.as_input(found.as_ref(), origin)));
         }
         Ok(entries)
     }
 
     /// Where an answer is cached, and how long it has left.
-    fn as_input(&self, found: Option<&Found<V>>) -> (Cached, Option<Duration>) {
+    fn as_input(
+        &self,
+        found: Option<&Found<V>>,
+        origin: &Origin<'_, V>,
+    ) -> (Cached, Option<Duration>) {
+        let Fetcher { shared, backlog, expiry, settings, .. } = &*self.fetcher;
+        let is_degraded =
+            || !backlog.queue.is_empty() || shared.as_ref().is_some_and(|it| it.is_degraded());
         match found {
             Some(found) if found.provenance == Provenance::Grace || found.is_unproven() => {
                 (Cached::Nowhere, None)
             }
-            Some(found) => (found.cached, self.fetcher.expiry.left(&found.entry)),
+            Some(found) => (found.cached, expiry.left(&found.entry)),
+            // Nobody has said that the key has no value.
+            None if origin.loads() || is_degraded() => (Cached::Nowhere, None),
             // A miss in a cache that has nothing to load from is as good as a "missing".
-            None => (Cached::Fully, Some(self.fetcher.settings.missing_ttl)),
+            None => (Cached::Fully, Some(settings.missing_ttl)),
         }
     }
 

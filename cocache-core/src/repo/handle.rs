@@ -2,10 +2,11 @@
 //!
 //! A read on a transaction may see an old snapshot or rows that are rolled back, and a write on one
 //! commits after it has returned. This crate knows no database, and aliases and generics hide a type
-//! from the macro. So the type's name is read at run time, on a miss or a write only.
+//! from the macro. So the type's name is read at run time.
 
-use std::any::type_name;
+use std::{any::type_name, ptr, sync::OnceLock};
 
+use super::Cache;
 use crate::transaction;
 
 /// What a method runs its statements on, from the safest to the least safe.
@@ -20,8 +21,18 @@ pub enum Handle {
 
 impl Handle {
     /// `is_declared` says that the method's attribute or the argument's name marks it as a handle.
-    pub fn of<T: ?Sized>(_: &T, is_declared: bool) -> Self {
-        Self::of_type(type_name::<T>(), is_declared)
+    /// `known` is the argument's own, and spares a hit from reading the name of its usual type again.
+    #[inline]
+    pub fn of<T: ?Sized>(_: &T, is_declared: bool, known: &OnceLock<&'static str>) -> Self {
+        let name = type_name::<T>();
+        if known.get().is_some_and(|known| ptr::eq(*known, name)) {
+            return Self::Autocommit;
+        }
+        let handle = Self::of_type(name, is_declared);
+        if handle == Self::Autocommit {
+            known.get_or_init(|| name);
+        }
+        handle
     }
 
     /// For `in_transaction = condition`.
@@ -29,9 +40,14 @@ impl Handle {
         if in_transaction { Self::Transaction } else { Self::Autocommit }
     }
 
-    /// Whether a read has to pass the cache by. Inside a scope, the cache sees to that itself.
-    pub fn keeps_read_uncached(self) -> bool {
-        self != Self::Autocommit && !transaction::is_open()
+    /// Whether the read `method` has to pass the cache by. Inside a scope, the cache sees to that itself.
+    #[inline]
+    pub fn keeps_uncached<V: Send + Sync + 'static>(self, cache: &Cache<V>, method: &str) -> bool {
+        let is_uncached = self != Self::Autocommit && !transaction::is_open();
+        if is_uncached && self == Self::Either {
+            cache.instance().monitor.unclear_handle(method);
+        }
+        is_uncached
     }
 
     fn of_type(name: &str, is_declared: bool) -> Self {
@@ -47,8 +63,8 @@ impl Handle {
             // A method that owns its transaction probably commits it, and an `Option` may hold none.
             let is_lent = name.starts_with('&') && !has(&["Option"]);
             if is_lent { Self::Transaction } else { Self::Either }
-        } else if (name.contains("&mut ") || name.contains("dyn "))
-            && (is_declared || has(&["Connection", "Conn", "Executor"]))
+        } else if name.contains("&mut ")
+            || (name.contains("dyn ") && (is_declared || has(&["Connection", "Conn", "Executor"])))
         {
             Self::Either
         } else {
@@ -73,8 +89,8 @@ mod tests {
             ("&mut diesel_async::pg::AsyncPgConnection", true, Either),
             ("core::option::Option<&mut app::Transaction>", true, Either),
             ("&dyn app::Executor", false, Either),
-            ("&mut app::UnitOfWork", true, Either),
-            ("&mut app::Order", false, Autocommit),
+            ("&mut mongodb::client::session::ClientSession", false, Either),
+            ("&mut alloc::vec::Vec<app::Order>", false, Autocommit),
             ("&[bank::Transaction]", false, Autocommit),
             ("&app::transaction::Note", false, Autocommit),
         ] {

@@ -14,8 +14,9 @@ use std::{
 };
 
 use cocache_api::{
-    BoxFuture, Capabilities, Claim, ClientId, DistributedCache, Error, ErrorKind, IntentStore,
-    Lookup, Marker, Partition, Seen, ServerStates, StoreWrite, Stored, TagToken, Token, TtlAt,
+    BoxFuture, CacheEvictedEventBus, Capabilities, Claim, ClientId, DistributedCache, Error,
+    ErrorKind, IntentStore, Lookup, Marker, Partition, Seen, ServerStates, StoreWrite, Stored,
+    TagToken, Token, TtlAt,
 };
 
 pub(crate) use self::admission::Verdict;
@@ -190,9 +191,10 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
             .await
     }
 
-    /// The address of the bus on which the store can publish its own changes.
-    pub(crate) fn bus_address(&self) -> Option<&str> {
-        Some(self.requests.store.publishing()?.bus_address())
+    /// Whether the store can publish its own changes on `bus`.
+    pub(crate) fn publishes_on(&self, bus: &dyn CacheEvictedEventBus) -> bool {
+        let store = self.requests.store.publishing();
+        store.is_some_and(|store| bus.address() == Some(store.bus_address()))
     }
 
     /// [`write`](Self::write), where each answer says whether the event was published too.

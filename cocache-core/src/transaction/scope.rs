@@ -27,8 +27,11 @@ pub(crate) trait Participant: Send + Sync {
     /// Takes back prefixes that were added as [`unnamed`](Changes::unnamed).
     fn forget_unnamed(&self, prefixes: &[StorageKey]);
 
-    /// Makes what has been committed so far visible, and keeps the fences up.
-    fn show_commit(&self) -> BoxFuture<'_, ()>;
+    /// Puts the fences up anew, which drops the copies of their keys.
+    fn renew(&self) -> BoxFuture<'_, ()>;
+
+    /// Makes the clears ahead of the end, which makes them again.
+    fn clear(&self) -> BoxFuture<'_, ()>;
 
     fn end(self: Arc<Self>, commit: Commit) -> BoxFuture<'static, WriteOutcome>;
 }
@@ -93,12 +96,17 @@ impl Member {
             let state = self.scope.lock();
             if state.members > 1 { state.participants.clone() } else { Vec::new() }
         };
-        join_all(participants.iter().map(|(_, participant)| participant.show_commit())).await;
+        join_all(participants.iter().map(|(_, participant)| participant.renew())).await;
+        clear_all(&participants).await;
     }
 
     /// The outcome is that of ending the fences, if this was the last member.
     pub(crate) async fn leave(mut self, commit: Commit) -> WriteOutcome {
         let (commit, ending) = self.depart(commit);
+        // Once a page's fence has ended, it must not be made from a row that a clear has yet to reach.
+        if ending.len() > 1 && commit != Commit::InDoubt {
+            clear_all(&ending).await;
+        }
         let ends = ending.into_iter().map(|(_, participant)| participant.end(commit));
         join_all(ends).await.into_iter().fold(WriteOutcome::Applied, WriteOutcome::and)
     }
@@ -112,6 +120,10 @@ impl Member {
         let is_last = state.members == 0;
         (state.commit, if is_last { std::mem::take(&mut state.participants) } else { Vec::new() })
     }
+}
+
+async fn clear_all(participants: &Participants) {
+    join_all(participants.iter().map(|(_, participant)| participant.clear())).await;
 }
 
 impl Drop for Member {

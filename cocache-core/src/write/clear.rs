@@ -101,7 +101,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         Ok(())
     }
 
-    pub(super) async fn try_clear(&self, prefix: &str) -> Result<(), Error> {
+    async fn try_clear(&self, prefix: &str) -> Result<(), Error> {
         self.check_clear()?;
         self.local.reset();
         if let Some(shared) = &self.shared {

@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cocache_api::{Intent, Token};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::Writer;
@@ -17,34 +18,71 @@ use crate::key::StorageKey;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 
+/// Past this many failed removals, the further intents are left to lapse.
+const MOST_UNREMOVED: usize = 10_000;
+
+/// What an instance knows of its own intents.
+pub(crate) struct Intents {
+    /// For the clears that are still owed after their writes have ended.
+    shared_token: Token,
+    unremoved: Mutex<Vec<Intent>>,
+}
+
+impl Intents {
+    pub(crate) fn new(shared_token: Token) -> Self {
+        Self { shared_token, unremoved: Mutex::default() }
+    }
+}
+
 impl<V: Send + Sync + 'static> Writer<V> {
     pub(super) fn has_intents(&self) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.has_intents())
             && self.check_clear().is_ok()
     }
 
-    pub(super) async fn put_intents(&self, token: Token, prefixes: &BTreeSet<StorageKey>) {
-        let Some(shared) = self.shared.as_ref().filter(|_| !prefixes.is_empty()) else { return };
+    /// Returns whether the store has taken them all.
+    pub(super) async fn put_intents(&self, token: Token, prefixes: &BTreeSet<StorageKey>) -> bool {
+        let Some(shared) = self.shared.as_ref().filter(|_| !prefixes.is_empty()) else {
+            return true;
+        };
         let (name, ttl) = (self.keys.prefix(), self.settings.fence_life());
         let put = |prefix: &StorageKey| {
             let intent = Intent::new(token, Arc::clone(prefix));
             shared.ask_intents(move |store| store.put_intent(name, intent, ttl))
         };
-        join_all(prefixes.iter().map(put)).await;
+        join_all(prefixes.iter().map(put)).await.iter().all(Option::is_some)
     }
 
-    pub(super) async fn remove_intents(&self, token: Token, prefixes: &BTreeSet<StorageKey>) {
-        self.remove_all(
-            prefixes.iter().map(|prefix| Intent::new(token, Arc::clone(prefix))).collect(),
-        )
-        .await;
+    /// Removes the `intents` of the write `token`, and leaves one for each prefix that is still
+    /// `owing`. Those are shared by all such writes of this instance, so that they cost one clear.
+    pub(super) async fn end_intents(
+        &self,
+        token: Token,
+        intents: &BTreeSet<StorageKey>,
+        owing: &BTreeSet<StorageKey>,
+    ) {
+        let is_replaced = self.put_intents(self.intents.shared_token, owing).await;
+        let ended = intents.iter().filter(|prefix| is_replaced || !owing.contains(*prefix));
+        self.remove_intents(ended.map(|prefix| Intent::new(token, Arc::clone(prefix))).collect())
+            .await;
     }
 
-    async fn remove_all(&self, intents: Vec<Intent>) {
-        let Some(shared) = &self.shared else { return };
+    /// An intent that stays would lapse and cost a clear, so each failure is tried again later.
+    async fn remove_intents(&self, intents: Vec<Intent>) {
+        let Some(shared) =
+            self.shared.as_ref().filter(|_| !intents.is_empty() && self.has_intents())
+        else {
+            return;
+        };
         let name = self.keys.prefix();
-        let remove = |intent| shared.ask_intents(move |store| store.remove_intent(name, intent));
-        join_all(intents.into_iter().map(remove)).await;
+        let remove = async |intent: Intent| {
+            let removed = shared.ask_intents(|store| store.remove_intent(name, intent.clone()));
+            removed.await.is_none().then_some(intent)
+        };
+        let failed = join_all(intents.into_iter().map(remove)).await;
+        let mut unremoved = self.intents.unremoved.lock();
+        unremoved.extend(failed.into_iter().flatten());
+        unremoved.truncate(MOST_UNREMOVED);
     }
 
     /// Returns at once if the store has no intents.
@@ -52,13 +90,15 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let Some(shared) = self.shared.as_ref().filter(|_| self.has_intents()) else { return };
         let name = self.keys.prefix();
         loop {
+            let unremoved = std::mem::take(&mut *self.intents.unremoved.lock());
+            self.remove_intents(unremoved).await;
             let lapsed = shared.ask_intents(|store| store.lapsed_intents(name)).await;
             let mut lapsed = lapsed.unwrap_or_default();
             lapsed.retain(|intent| intent.prefix.starts_with(name));
             let prefixes: BTreeSet<_> = lapsed.iter().map(|it| Arc::clone(&it.prefix)).collect();
             for prefix in prefixes {
                 if self.clear_and_remember(&prefix).await.is_ok() {
-                    self.remove_all(lapsed.extract_if(.., |it| it.prefix == prefix).collect())
+                    self.remove_intents(lapsed.extract_if(.., |it| it.prefix == prefix).collect())
                         .await;
                 }
             }

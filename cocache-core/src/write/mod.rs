@@ -18,6 +18,7 @@ use tracing::Instrument;
 
 pub(crate) use self::{
     fence::{Ending, Fence},
+    intents::Intents,
     receipts::Receipts,
     restore::RestoreGuard,
     retry::Retrier,
@@ -111,6 +112,7 @@ pub(crate) struct Writer<V> {
     pub(crate) backlog: Arc<Backlog>,
     /// `None` in a cache that was built with a source, or whose store has no markers.
     pub(crate) receipts: Option<Arc<Receipts<V>>>,
+    pub(crate) intents: Intents,
     pub(crate) usage: Arc<Usage>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,

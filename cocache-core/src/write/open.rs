@@ -94,13 +94,9 @@ impl<V: Send + Sync + 'static> OpenWrite<V> {
         let (state, writer) = (Arc::clone(&self.state), &self.state.writer);
         let mut owed = std::mem::take(&mut *state.owed.lock());
         owed.changes.keys.extend(named);
-        let commit = match commit {
-            // No load can bring back an old value here, and a lasting fence would keep new ones out.
-            _ if writer.usage.holds_only_copies() => commit.min(Commit::Unconfirmed),
-            // A closed cache cannot evict again, so only a fence can see to that.
-            Commit::Unconfirmed if writer.local.is_closed() => Commit::InDoubt,
-            commit => commit,
-        };
+        // A closed cache cannot evict again, so only a fence can see to that.
+        let is_stranded = commit == Commit::Unconfirmed && writer.local.is_closed();
+        let commit = if is_stranded { Commit::InDoubt } else { commit };
         state.clear_unnamed(&mut owed.changes);
         if commit != Commit::Settled {
             state.doubt(&owed.changes, commit);
@@ -191,7 +187,7 @@ impl<V: Send + Sync + 'static> State<V> {
         commit: Commit,
         saved: Option<(StorageKey, Prepared<V>)>,
     ) -> WriteOutcome {
-        let Owed { changes, mut intents, acknowledged, stamp } = owed;
+        let Owed { changes, intents, acknowledged, stamp } = owed;
         let (writer, token, lag) = (&self.writer, self.token, self.writer.settings.replica_lag);
         // An unacknowledged fence may have landed after the commit, and after a newer write.
         let may_store = commit == Commit::Settled && acknowledged && lag.is_zero();
@@ -224,8 +220,7 @@ impl<V: Send + Sync + 'static> State<V> {
         if commit != Commit::Settled {
             owing.extend(changes.prefixes().cloned());
         }
-        intents.retain(|prefix| !owing.contains(prefix));
-        tokio::join!(writer.put_intents(token, &owing), writer.remove_intents(token, &intents));
+        writer.end_intents(token, &intents, &owing).await;
         outcome
     }
 }
@@ -244,9 +239,12 @@ impl<V: Send + Sync + 'static> Participant for OpenWrite<V> {
         }
     }
 
-    fn show_commit(&self) -> BoxFuture<'_, ()> {
+    fn renew(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.state.renew())
+    }
+
+    fn clear(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            self.state.renew().await;
             let clears = self.state.owed.lock().changes.clears.clone();
             for prefix in &clears {
                 self.state.writer.clear_after_write(prefix).await;

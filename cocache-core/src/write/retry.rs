@@ -9,6 +9,7 @@ use super::{Author, Changed, Writer, evictions};
 use crate::{
     backlog::Eviction,
     clock::{Backoff, later},
+    key::StorageKey,
     tasks::Unstoppable,
 };
 
@@ -109,7 +110,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
         progressed
     }
 
-    async fn retry_clear(&self, prefix: &str, since: Instant) -> bool {
+    async fn retry_clear(&self, prefix: &StorageKey, since: Instant) -> bool {
         let (writer, queue) = (self.0, &self.0.backlog.queue);
         // While only the bus is down, each attempt would empty the shared tier for the whole fleet.
         if writer.announcer.is_failing() {
@@ -121,7 +122,7 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
             return false;
         }
         let generation = queue.generation();
-        let cleared = match writer.try_clear(prefix).await {
+        let cleared = match writer.clear_and_remember(prefix).await {
             Ok(()) => true,
             // Where nothing can ever be cleared, every stale entry has to expire.
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config) => {

@@ -6,7 +6,6 @@ use cocache_api::{CacheValue, Error, ErrorKind, RecordWrite, StoreWrite, WriteOu
 
 use super::{Author, LocalChange, Pending, Writer, evictions};
 use crate::{
-    backlog::Eviction,
     key::{StorageKey, Target},
     local::Declared,
     records::{Freshness, HeldTags, Keep, Prepared, Recorder},
@@ -25,11 +24,10 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.check_set_without_source()?;
         self.usage.note_set();
         let keys: Vec<_> = entries.iter().map(|(target, _)| Arc::clone(&target.key)).collect();
-        if self.usage.holds_only_copies() {
-            self.backlog.doubts.remove(keys.iter().cloned().map(Eviction::Key));
-        }
         // `Applied` has to mean that the value stays, which it will not if an eviction is still owed.
-        let is_owed = || keys.iter().any(|key| self.backlog.queue.covers(key));
+        let is_owed = || {
+            keys.iter().any(|key| self.backlog.queue.covers(key) || self.backlog.doubts.covers(key))
+        };
         let (failovers, was_owed) = (self.backlog.failovers(), is_owed());
         let outcome = self.set_or_evict(entries).await?;
         let stays = !was_owed && !is_owed() && self.backlog.failovers() == failovers;
@@ -38,13 +36,16 @@ impl<V: Send + Sync + 'static> Writer<V> {
 
     /// Refuses a `set` that would end as an eviction or a clear, which nothing could load again.
     fn check_set_without_source(&self) -> Result<(), Error> {
+        if self.usage.reloads() {
+            return Ok(());
+        }
         if transaction::is_open() {
             return Err(self.monitor.error(
                 ErrorKind::Unsupported,
                 "inside a `transaction` scope a `set` only evicts, and this cache has no source to load the value from: call `set` after the scope, or `evict` if a loader reads this key",
             ));
         }
-        if self.backlog.queue.is_full() && !self.usage.reloads() {
+        if self.backlog.queue.is_full() {
             return Err(self.monitor.error(
                 ErrorKind::Unavailable,
                 "the store is behind by `max_queued_evictions` changes, so nothing was set",

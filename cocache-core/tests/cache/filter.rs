@@ -143,3 +143,14 @@ async fn a_filter_that_could_not_stay_true_is_refused() {
         assert_eq!(BloomKeyFilter::new(keys, rate).unwrap_err().kind(), ErrorKind::Config);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reads_go_past_a_filter_whose_next_listing_fails() {
+    let world = World::new();
+    let (instance, _) = filtered(&world).await;
+    world.source().failing = true;
+    pass(10_200).await;
+    world.source().failing = false;
+    world.commit(INSERTED, NEW);
+    assert_eq!(instance.read(INSERTED).await, NEW);
+}

@@ -52,6 +52,8 @@ pub struct State {
     /// The number of keys in each request to the store.
     pub requests: Vec<usize>,
     pub clears: usize,
+    /// How many ms a clear waits before it reaches the store.
+    pub clear_delay: u64,
     pub closes: usize,
     pub subscriber: Option<WeakSubscriber>,
 }
@@ -177,6 +179,10 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
         self.state().clears += 1;
+        let delay = self.state().clear_delay;
+        if delay > 0 {
+            sleep(Duration::from_millis(delay)).await;
+        }
         self.request(prefix, 0, self.store.clear(prefix, cursor)).await?
     }
 

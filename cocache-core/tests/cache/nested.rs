@@ -6,7 +6,7 @@ use cocache_core::{CacheStore, CoherentCache, Error, Tag, transaction};
 use futures_util::future::join_all;
 
 use crate::{
-    link::DOWN,
+    link::{DOWN, Health},
     world::{Builder, Instance, NEW, OLD, World, ms, pass},
 };
 
@@ -163,4 +163,41 @@ async fn a_cache_that_no_event_concerns_still_answers_from_its_local_tier() {
     let render = async || Ok::<_, Error>(rows.get(&1).await?.map(|row| *row));
     pages.get_with(&1, render).await.unwrap();
     assert_eq!((world.source().loads, rows.stats().local_hits), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_is_not_cached_from_a_miss_that_the_store_did_not_give() {
+    let world = World::new();
+    let blocked = world.sourceless_instance(|it| it.name("blocked")).await;
+    let pages = world.instance_with(|it| it.name("page")).await;
+    let render = async || Ok::<_, Error>(Some(blocked.get(&1).await?.map_or(OLD, |_| NEW)));
+    for (health, stored) in [(DOWN, None), (Health::Up, Some(OLD))] {
+        blocked.link.state().store = health;
+        pass(2000).await;
+        assert_eq!(pages.get_with(&1, render).await.unwrap().as_deref(), Some(&OLD));
+        assert_eq!(shared_page(&world).await, stored);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pages_fence_outlasts_the_clear_of_its_rows() {
+    let world = World::new();
+    let (writer, peer) =
+        (Process::start(&world, |it| it).await, Process::start(&world, |it| it).await);
+    let scope = transaction(async {
+        writer.rows.clear().await?;
+        writer.pages.evict(&1).await?;
+        tokio::spawn(peer.rows.read(1)).await.unwrap();
+        pass(1).await;
+        world.commit(1, NEW);
+        writer.rows.link.state().clear_delay = 100;
+        Ok::<_, Error>(())
+    });
+    let during_the_clear = async {
+        pass(50).await;
+        peer.pages.read(1).await
+    };
+    let (scope, during_the_clear) = tokio::join!(scope, during_the_clear);
+    scope.unwrap();
+    assert_eq!((during_the_clear, peer.pages.read(1).await), (OLD, NEW));
 }

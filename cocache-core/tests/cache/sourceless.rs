@@ -53,13 +53,40 @@ async fn a_set_says_applied_only_if_no_eviction_is_left_to_undo_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_write_does_not_destroy_a_later_set() {
+async fn a_set_does_not_end_the_evictions_for_a_commit_in_doubt_and_says_so() {
     let world = World::new();
-    let cache = world.sourceless_instance(|it| it).await;
+    let (worker, reader) = (world.sourceless_instance(|it| it).await, world.instance().await);
+    worker.set(&1, OLD).await.unwrap();
+    worker.update(&1, async { Err::<(), _>(io::Error::other("timed out")) }).await.unwrap_err();
+    pass(12_000).await;
+    assert_eq!(worker.set(&1, OLD).await.unwrap(), WriteOutcome::Queued);
+    assert_eq!(worker.set(&2, OLD).await.unwrap(), WriteOutcome::Applied);
+    world.commit(1, NEW);
+    pass(12_000).await;
+    assert_eq!(reader.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_inside_a_scope_evicts_once_the_cache_is_read_with_a_loader() {
+    let cache = World::new().sourceless_instance(|it| it).await;
+    let read = async |row| cache.get_with(&1, async || io::Result::Ok(Some(row))).await.unwrap();
+    read(OLD).await;
+    transaction(cache.set(&1, NEW)).await.unwrap();
+    assert_eq!(read(NEW).await.as_deref(), Some(&NEW));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_failed_does_not_make_a_failover_evict_a_later_set() {
+    let with_markers = State { markers: Some(BTreeMap::new()), ..State::default() };
+    let cache = World::new().sourceless_instance_on(with_markers, |it| it).await;
+    cache.link.state().store = DOWN;
     cache.set(&1, OLD).await.unwrap();
-    cache.update(&1, async { Err::<(), _>(io::Error::other("failed")) }).await.unwrap_err();
-    cache.set(&1, NEW).await.unwrap();
-    pass(600_000).await;
+    cache.clear().await.unwrap();
+    cache.link.state().store = Health::Up;
+    pass(2000).await;
+    assert_eq!(cache.set(&1, NEW).await.unwrap(), WriteOutcome::Applied);
+    cache.link.subscriber().on_failover();
+    pass(2000).await;
     assert_eq!(cache.read(1).await, NEW);
 }
 

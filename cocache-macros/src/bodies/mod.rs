@@ -58,7 +58,11 @@ impl Wrapper<'_> {
                 let of = |name| {
                     let is_declared =
                         method.skipped.contains(name) || method.looks_like_handle(name);
-                    quote!(#support::Handle::of(&#name, #is_declared))
+                    let known = quote!({
+                        static KNOWN: ::std::sync::OnceLock<&str> = ::std::sync::OnceLock::new();
+                        &KNOWN
+                    });
+                    quote!(#support::Handle::of(&#name, #is_declared, #known))
                 };
                 let worst = |one, other| quote!(::core::cmp::max(#one, #other));
                 method.unnamed_arguments().map(of).reduce(worst)
@@ -97,6 +101,10 @@ impl Wrapper<'_> {
                 quote!(<#inner as #implemented>::#name)
             }
             Form::Impl(..) => quote!(<#inner>::#name),
+            // An argument of the same name hides the function.
+            _ if method.arguments.iter().any(|(argument, _)| argument == name) => {
+                quote!(self::#name)
+            }
             Form::Function(_) | Form::Module(_) => quote!(#name),
         };
         let receiver =

@@ -94,14 +94,14 @@ impl Wrapper<'_> {
             let call = self.call(method, |name, _| quote!(#name));
             quote!(#read::load(#cache, #found, #ttl, #not_found, || #call).await)
         };
-        let load = self.unless_in_transaction(method, &load);
-        quote! {
+        let read = quote! {
             let #probed = #read::probe(#cache, #key, #declared);
             match #probed {
                 ::core::result::Result::Ok(#found) => #found,
                 ::core::result::Result::Err(#found) => #load,
             }
-        }
+        };
+        self.unless_in_transaction(method, &read)
     }
 
     /// A closure that tells whether an error of the read means that there is no such value.
@@ -118,7 +118,9 @@ impl Wrapper<'_> {
     fn unless_in_transaction(&self, method: &Method, read: &TokenStream) -> TokenStream {
         let Some(handle) = self.handle(method) else { return read.clone() };
         let (support, call) = (&self.support, self.call(method, |name, _| quote!(#name)));
-        quote!(if #handle.keeps_read_uncached() { #support::boxed(#call).await } else { #read })
+        let (cache, name) =
+            (method.borrow(Cache::of(&self.caches, &method.keys[0])), method.name().to_string());
+        quote!(if #handle.keeps_uncached(#cache, #name) { #support::boxed(#call).await } else { #read })
     }
 
     /// `None` for a read that borrows from its caller.

@@ -168,9 +168,18 @@ impl Wrapper<'_> {
         let put = storing.iter().map(|Change { cache: Cache { value, .. }, list, fence, .. }| {
             quote_spanned!(output.span()=> <#output as #support::Read<#value>>::put(#fence, #outcome, #list, #returned))
         });
-        let ends =
-            evicting.iter().map(|Change { list, fence, .. }| quote!(#fence.end(#outcome, #list)));
-        let ends = self.side_by_side(put.chain(ends));
+        let end = |Change { list, fence, .. }: &Change<'_>| quote!(#fence.end(#outcome, #list));
+        // What no fence has kept out goes first, or a page could be made from it once its own fence ends.
+        let (first, last): (Vec<_>, Vec<_>) =
+            evicting.iter().partition(|change| changes.len() > 1 && is_unfenced(method, change));
+        let last: Vec<_> = put.chain(last.into_iter().map(end)).collect();
+        let statement = |ends: Vec<_>| {
+            (!ends.is_empty()).then(|| {
+                let ends = self.side_by_side(ends.into_iter());
+                quote!(#ends;)
+            })
+        };
+        let first = statement(first.into_iter().map(end).collect());
 
         let in_keys = method.keys.iter().find_map(|key| method.result_in(key));
         let result =
@@ -182,7 +191,13 @@ impl Wrapper<'_> {
         });
         let lists = self.new_lists(method, changes);
         let after = changes.iter().map(|change| self.fill_list(method, change, Stage::After));
-        let answer = if storing.is_empty() { quote!(#ends; #returned) } else { quote!(#ends.0) };
+        let answer = if storing.is_empty() {
+            let last = statement(last);
+            quote!(#last #returned)
+        } else {
+            let last = self.side_by_side(last.into_iter());
+            quote!(#last.0)
+        };
         quote! {
             #lists
             let #outcome = {
@@ -196,6 +211,7 @@ impl Wrapper<'_> {
                     ::core::result::Result::Err(_) => #support::Outcome::Failed,
                 }
             };
+            #first
             #answer
         }
     }
@@ -208,6 +224,13 @@ impl Wrapper<'_> {
             several => quote!(#support::join!(#(#several),*)),
         }
     }
+}
+
+/// Whether a change reaches entries that its fences do not: by a clear, or a key known only afterwards.
+fn is_unfenced(method: &Method, change: &Change<'_>) -> bool {
+    change.cache.is_cleared_by(method)
+        || change.keys.iter().any(|key| Known::of_key(method, key).at(Stage::After))
+        || change.tags.iter().any(|tag| Known::of_tag(method, tag).at(Stage::After))
 }
 
 /// Statements that say where the keys and tags lie that only a successful call can name.

@@ -5,6 +5,7 @@ use quote::ToTokens;
 use syn::{Ident, Type};
 
 use super::Method;
+use crate::paths::has_word;
 
 const NAMES: &[&str] = &[
     "conn",
@@ -33,6 +34,9 @@ const OTHER_TYPES: &[&str] = &[
     "Txn",
 ];
 
+/// Such an argument is data, even if it is called `database`.
+const DATA_TYPES: &[&str] = &["String", "Uuid", "i32", "i64", "str", "u16", "u32", "u64", "usize"];
+
 /// Whether a name in `tokens` has one of these endings.
 fn has_ending(tokens: TokenStream, endings: &[&str]) -> bool {
     tokens.into_iter().any(|token| match token {
@@ -47,7 +51,8 @@ impl Method {
     pub(crate) fn looks_like_handle(&self, argument: &Ident) -> bool {
         let name = argument.to_string();
         let kind = self.argument(&name).to_token_stream();
-        NAMES.contains(&name.trim_start_matches('_'))
+        let is_data = DATA_TYPES.iter().any(|data| has_word(&kind, data));
+        (NAMES.contains(&name.trim_start_matches('_')) && !is_data)
             || has_ending(kind.clone(), CONNECTION_TYPES)
             || has_ending(kind, OTHER_TYPES)
     }

@@ -1,6 +1,6 @@
 //! A method's body runs on the inner value, so a write that it calls there passes the cache by.
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Error, Ident};
 
@@ -39,8 +39,19 @@ fn find_call(tokens: TokenStream, name: &Ident, form: &Form) -> Option<Ident> {
         |word: &Ident| word == "self" || word == "Self" || (!is_free && word == form.name());
     // What stands before the next token: a path or a receiver of our own, or none.
     let (mut after_own, mut is_bare) = (false, true);
-    tokens.into_iter().find_map(|token| match token {
-        TokenTree::Ident(ident) if ident == *name && (after_own || (is_free && is_bare)) => {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    // A bare name may be a variable's, unless arguments or a turbofish follow.
+    let is_called = |at: usize| match tokens.get(at + 1) {
+        Some(TokenTree::Group(group)) => group.delimiter() == Delimiter::Parenthesis,
+        Some(TokenTree::Punct(punct)) => {
+            punct.as_char() == ':' && punct.spacing() == Spacing::Joint
+        }
+        _ => false,
+    };
+    tokens.iter().cloned().enumerate().find_map(|(at, token)| match token {
+        TokenTree::Ident(ident)
+            if ident == *name && (after_own || (is_free && is_bare && is_called(at))) =>
+        {
             Some(ident)
         }
         TokenTree::Punct(punct) if matches!(punct.as_char(), '.' | ':') => {

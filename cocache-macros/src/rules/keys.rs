@@ -1,14 +1,17 @@
 //! A write has to name the very keys that the reads use.
 
+use std::collections::BTreeSet;
+
 use quote::ToTokens;
 use syn::{Error, Expr};
 
 use crate::{
     attribute::Role,
     caches::Cache,
-    keys::{Key, name_of, normalisers_in},
+    keys::{Key, long_name_of, name_of, normalisers_in},
     method::Method,
     options::Options,
+    tags::TagExpr,
 };
 
 /// The first read with `key`'s family, which sets the shape of all keys in it.
@@ -48,7 +51,9 @@ pub(super) fn check(
         Some((read, other)) if !std::ptr::eq(read, method) => {
             let is_implicit_write = method.is_write() && !key.explicit;
             let unlike = is_implicit_write.then(|| unlike_names(key, other, read, options));
-            unlike.flatten().or_else(|| mismatch(key, other, read))?
+            unlike
+                .flatten()
+                .or_else(|| mismatch(key, &method.keys.iter().collect::<Vec<_>>(), other, read))?
         }
         _ => return None,
     };
@@ -91,17 +96,19 @@ fn unlike_names(key: &Key, other: &Key, read: &Method, options: &Options) -> Opt
 }
 
 /// Why `key` would not have the text of `other`, a key or a tag of `read` with as many parts.
-pub(super) fn mismatch(key: &Key, other: &Key, read: &Method) -> Option<String> {
-    let names: Vec<_> = other.parts.iter().map(name_of).collect();
-    key.parts.iter().zip(&other.parts).find_map(|(own, theirs)| {
-        let name = name_of(own).filter(|name| Some(name) != name_of(theirs).as_ref());
-        let is_misplaced = name.as_ref().is_some_and(|name| {
-            // `(team.id, user.id)` has one name twice, which says nothing about its order.
-            let times = key.parts.iter().filter(|part| name_of(part).as_ref() == Some(name)).count();
-            times == 1 && names.contains(&Some(name.clone()))
-        });
+/// `siblings` are all keys or tags of the method that `key` belongs to.
+pub(super) fn mismatch(key: &Key, siblings: &[&Key], other: &Key, read: &Method) -> Option<String> {
+    // A friendship is cached from both sides, so its write has the same parts in both orders.
+    let sorted = |key: &Key| -> BTreeSet<_> {
+        key.parts.iter().map(|part| part.to_token_stream().to_string()).collect()
+    };
+    let is_mirrored = siblings
+        .iter()
+        .any(|sibling| sorted(sibling) == sorted(key) && misplaced(sibling, other).is_none());
+    let misplaced = misplaced(key, other).filter(|_| !is_mirrored);
+    key.parts.iter().zip(&other.parts).enumerate().find_map(|(at, (own, theirs))| {
         let (read, own_text) = (read.name(), own.to_token_stream());
-        if is_misplaced {
+        if misplaced == Some(at) {
             return Some(format!(
                 "`{own_text}` stands in another place than in `{}`, which `{read}` has; write the parts in that order",
                 other.text()
@@ -109,10 +116,23 @@ pub(super) fn mismatch(key: &Key, other: &Key, read: &Method) -> Option<String> 
         }
         (normalisers_in(own) != normalisers_in(theirs)).then(|| {
             format!(
-                "`{read}` has `{}`, which may be spelled differently from `{own_text}`; call the same methods on both",
+                "`{read}` has `{}`, which may be spelled differently from `{own_text}`; make the same calls in both",
                 theirs.to_token_stream()
             )
         })
+    })
+}
+
+/// The position of a part of `key` that is named like another part of `other`, and not like its own.
+fn misplaced(key: &Key, other: &Key) -> Option<usize> {
+    let names = |key: &Key, part: &Expr| -> BTreeSet<_> {
+        // `(team.id, user.id)` has one name twice, which says nothing about its order.
+        let is_unique = key.parts.iter().filter(|it| name_of(it) == name_of(part)).count() == 1;
+        name_of(part).filter(|_| is_unique).into_iter().chain(long_name_of(part)).collect()
+    };
+    let is_like = |own, theirs| !names(key, own).is_disjoint(&names(other, theirs));
+    key.parts.iter().zip(&other.parts).position(|(own, theirs)| {
+        !is_like(own, theirs) && other.parts.iter().any(|theirs| is_like(own, theirs))
     })
 }
 
@@ -127,9 +147,13 @@ pub(super) fn check_reach(write: &Method, methods: &[Method], caches: &[Cache]) 
         let value = |key| Cache::of(caches, key).value.to_token_stream().to_string();
         write.keys.iter().any(|key| value(key) == value(&read.keys[0]))
     };
+    let inserts = write.keys.iter().any(|key| write.result_in(key).is_some());
     let is_reached = |read: &Method| {
-        let shares_tag = |tag: &crate::tags::TagExpr| {
-            read.tags.iter().any(|it| it.kind.value() == tag.kind.value())
+        let shares_tag = |tag: &TagExpr| {
+            // A cached "missing" has no tag from its value, so an insert cannot reach it by one.
+            let mut own =
+                read.tags.iter().filter(|it| !inserts || read.result_in_tag(it).is_none());
+            own.any(|it| it.kind.value() == tag.kind.value())
         };
         write.keys.iter().any(|key| key.family() == read.family())
             || write.tags.iter().any(shares_tag)
@@ -137,7 +161,11 @@ pub(super) fn check_reach(write: &Method, methods: &[Method], caches: &[Cache]) 
             || reads().any(|it| it.family() == read.family() && write.leaves.contains(it.name()))
     };
     // Two reads of one type with caches of their own, such as two counts, need not be the same row.
-    let shares_row = |read: &&Method| is_changed(read) && read.value.is_none();
+    let row = caches[0].value.to_token_stream().to_string();
+    let is_row = |read: &Method| {
+        read.value.as_ref().is_none_or(|value| value.to_token_stream().to_string() == row)
+    };
+    let shares_row = |read: &&Method| is_changed(read) && is_row(read);
     let read = reads().filter(shares_row).find(|read| !is_reached(read))?;
     let fault = format!(
         "`{name}` caches the same values under `{}`, and would keep the old one; add a `key` like that or a `tag` that both have, or write `leaves({name})` if this write never changes what it returns",
@@ -147,8 +175,9 @@ pub(super) fn check_reach(write: &Method, methods: &[Method], caches: &[Cache]) 
     Some(Error::new_spanned(&first.origin, fault))
 }
 
-/// Two reads may share keys if both say so, or if one is plainly the batch form of the other.
-pub(super) fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
+/// Two reads may share keys if both say so with the same names, or if one is plainly the batch form
+/// of the other.
+pub(super) fn check_sharing(earlier: &Method, later: &Method, options: &Options) -> Option<Error> {
     let (first, second) = (earlier.keys.first()?, later.keys.first()?);
     let same_family = earlier.is_read()
         && later.is_read()
@@ -156,13 +185,18 @@ pub(super) fn check_sharing(earlier: &Method, later: &Method) -> Option<Error> {
         && first.parts.len() == second.parts.len();
     let batch_form = matches!(earlier.role, Role::Get) != matches!(later.role, Role::Get)
         && first.text() == second.text();
-    let intended =
-        batch_form || (first.explicit && second.explicit) || earlier.name() == later.name();
+    let is_alike = |(one, other)| {
+        let names = short_name(one, options).zip(short_name(other, options));
+        names.is_none_or(|(one, other)| one == other)
+    };
+    let both_say_so =
+        first.explicit && second.explicit && first.parts.iter().zip(&second.parts).all(is_alike);
+    let intended = batch_form || both_say_so || earlier.name() == later.name();
     (same_family && !intended).then(|| {
         let (earlier, later) = (earlier.name(), later.name());
         let parts = second.text();
         let parts = parts.strip_prefix('(').and_then(|parts| parts.strip_suffix(')')).unwrap_or(&parts);
-        let fault = format!("`{later}` would share storage keys with `{earlier}`; set it apart with `key = (\"{later}\", {parts})`, or write `key = ...` on both if they read the same entries");
+        let fault = format!("`{later}` would share storage keys with `{earlier}`; set it apart with `key = (\"{later}\", {parts})`, or write the same `key = ...` on both if they read the same entries");
         Error::new_spanned(&second.origin, fault)
     })
 }

@@ -27,7 +27,9 @@ pub(crate) fn check(form: &Form, options: &Options, methods: &[Method]) -> Vec<E
         errors.extend(
             method.keys.iter().filter_map(|key| keys::check(method, key, methods, options)),
         );
-        errors.extend(earlier.iter().find_map(|earlier| keys::check_sharing(earlier, method)));
+        errors.extend(
+            earlier.iter().find_map(|earlier| keys::check_sharing(earlier, method, options)),
+        );
         // A key that is wrong reaches nothing, which would be a second error for one mistake.
         if errors.len() == key_errors {
             errors.extend(keys::check_reach(method, methods, &caches));

@@ -21,7 +21,9 @@ fn check_tag(tag: &TagExpr, method: &Method, methods: &[Method]) -> Option<Strin
         read_tags.clone().find(|(_, other)| other.kind.value() == tag.kind.value())
     {
         if other.value.parts.len() == tag.value.parts.len() {
-            return mismatch(&tag.value, &other.value, read);
+            let siblings = method.tags.iter().filter(|own| own.kind.value() == kind);
+            let siblings: Vec<_> = siblings.map(|own| &own.value).collect();
+            return mismatch(&tag.value, &siblings, &other.value, read);
         }
         return Some(format!(
             "this {kind:?} tag has `{}`, and that of `{}` has `{}`, so they are never equal; give them the same parts, or another kind",
@@ -66,12 +68,10 @@ fn check_kinds(method: &Method, methods: &[Method]) -> Option<Error> {
                 read.name()
             )
         } else {
-            let first = reads.clone().next().filter(|_| method.clears.is_empty())?.name();
-            if reads.any(|read| !kinds(read).is_disjoint(&kinds(method))) {
-                return None;
-            }
+            let is_missed = |read: &&Method| kinds(read).is_disjoint(&kinds(method));
             format!(
-                "no read here has one of this write's tags, so it would not reach the entries of `{first}`; give it a tag of that read or its `key`, or `only_tags` if it never changes them"
+                "`{}` has none of this write's tags, so it would not reach its entries; give it a tag of that read or its `key`, or `only_tags` if it never changes them",
+                reads.find(is_missed).filter(|_| method.clears.is_empty())?.name()
             )
         };
         return Some(Error::new(tag.kind.span(), fault));

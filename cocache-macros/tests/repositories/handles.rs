@@ -107,6 +107,7 @@ async fn a_read_on_a_transaction_caches_nothing() {
     assert_eq!((reader.find(&old, 1).await, reader.find_many(&old, &[1]).await[&1]), (Some(5), 5));
     assert_eq!(reader.find_on(&mut Connection([(0, 0), (1, 5)].into()), 1).await, Some(5));
     assert_eq!([reader.find(&table, 1).await, peer.find(&table, 1).await], [Some(10); 2]);
+    assert_eq!(reader.find(&old, 1).await, Some(5), "nor is it answered from the cache");
 
     assert_eq!(reader.find_on(&mut Connection([(2, 6)].into()), 2).await, Some(6));
     assert_eq!(peer.find(&table, 2).await, Some(6), "outside a transaction it is cached");

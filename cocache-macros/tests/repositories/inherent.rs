@@ -26,7 +26,7 @@ impl Stock {
         Some(self.level.load(SeqCst)).filter(|_| !sku.is_empty())
     }
 
-    #[cache(evict, skip(level))]
+    #[cache(evict, skip(level), leaves(per_unit))]
     pub async fn set(&self, sku: &str, level: u32) {
         self.level.store(level + u32::from(sku.is_empty()), SeqCst);
     }

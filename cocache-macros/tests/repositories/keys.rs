@@ -27,6 +27,41 @@ impl Levels {
     }
 }
 
+struct Friends(Table);
+
+#[cocache(name = "friend", value = u32)]
+impl Friends {
+    #[cache(get)]
+    async fn closeness(&self, user_id: u32, friend_id: u32) -> Result<Option<u32>, Fault> {
+        self.0.read(user_id + friend_id)
+    }
+
+    #[cache(evict, key = (user_id, friend_id), key = (friend_id, user_id))]
+    async fn befriend(&self, user_id: u32, friend_id: u32) -> Result<u32, Fault> {
+        self.0.write(user_id + friend_id, 1).await
+    }
+}
+
+#[tokio::test]
+async fn a_write_may_name_its_key_in_both_orders() {
+    let friends = CachedFriends::builder(Friends(Table::default())).build().await.unwrap();
+    let both = async || [friends.closeness(1, 2).await, friends.closeness(2, 1).await];
+    assert_eq!(both().await, [Ok(None); 2]);
+    friends.befriend(1, 2).await.unwrap();
+    assert_eq!(both().await, [Ok(Some(1)); 2]);
+}
+
+#[cocache(name = "patch", value = u32)]
+#[cache(evict, key = id)]
+async fn update(id: u32, update: u32) -> u32 {
+    id + update
+}
+
+#[tokio::test]
+async fn a_variable_may_be_named_like_its_function() {
+    assert_eq!(CachedUpdate::builder().build().await.unwrap().update(1, 2).await, 3);
+}
+
 struct Orders(Table);
 
 #[cocache(name = "order", value = u32)]

@@ -10,7 +10,10 @@ trait Rows {
     async fn forgotten(&self, tenant: &str, id: u64) -> Option<String>;
 
     #[cache(get, skip(db, context))]
-    async fn skipped(&self, db: &str, context: &Context, id: u64) -> Option<String>;
+    async fn skipped(&self, db: &(), context: &Context, id: u64) -> Option<String>;
+
+    #[cache(get, skip(database))]
+    async fn named_like_a_handle(&self, database: &str, id: u64) -> Option<String>;
 
     #[cache(get, key = request.id)]
     async fn in_part(&self, request: &Request) -> Option<String>;

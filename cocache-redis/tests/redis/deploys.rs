@@ -174,9 +174,11 @@ async fn an_entry_with_no_expiry_gets_the_ttl_of_a_reader_that_can_load_it() {
     }
 }
 
+type Positions = HashMap<String, Position>;
+
 /// Keeps each update as JSON.
 #[derive(Clone, Default)]
-struct Database(Arc<Mutex<(HashMap<String, Position>, Vec<serde_json::Value>)>>);
+struct Database(Arc<Mutex<(Positions, Vec<serde_json::Value>)>>);
 
 impl<U: Serialize + Send + 'static> Sink<u64, U> for Database {
     async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {

@@ -365,7 +365,9 @@ impl Client {
     /// Ends a failed write as one that has settled, but for one eviction after the life of a fence.
     async fn evict_once_more(&self, keys: &[Key], guard: WriteGuard<Key, Row>) {
         let life = Duration::from_millis(FENCE_TTL + self.world.replica_lag());
-        keys.iter().for_each(|key| drop(self.cache.evict_after(key, life)));
+        for key in keys {
+            drop(self.cache.evict_after(key, life));
+        }
         guard.finish().await;
     }
 
