@@ -23,10 +23,11 @@ pub async fn within(
     began.elapsed()
 }
 
+/// For a server that is getting ready. That can take seconds, so it is asked less and less often.
 pub(crate) fn block_until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "not within {PATIENCE:?}: {what}");
-        std::thread::sleep(POLL);
+        std::thread::sleep((began.elapsed() / 8).clamp(POLL, 20 * POLL));
     }
 }

@@ -26,7 +26,11 @@ async fn cache_and_expire(f: &Fleet, process: &Process, key: &str) {
     f.source.set_failing(false);
     f.source.write(key, "old");
     process.assert_reads(key, "old").await;
-    let has_expired = async || matches!(stored(f, key).await, Stored::Record(record) if record.entry.ttl_at().is_expired(SystemTime::now()));
+    let has_expired = async || {
+        // Taken first, since a slow answer makes an entry look as if it ended sooner.
+        let asked = SystemTime::now();
+        matches!(stored(f, key).await, Stored::Record(record) if record.entry.ttl_at().is_expired(asked))
+    };
     f.patience.until("the entry expires", has_expired).await;
     process.clear_local();
 }
