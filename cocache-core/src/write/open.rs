@@ -48,8 +48,10 @@ struct Owed {
     changes: Changes,
     /// The prefixes that the store may hold an intent for.
     intents: BTreeSet<StorageKey>,
-    /// Whether the store has acknowledged the fences.
-    acknowledged: bool,
+    /// Whether the fences that the store has are those from before the commit. Only those would have
+    /// noticed a later write: one that was not acknowledged may have landed after it, and a renewal
+    /// may have replaced one that had lapsed.
+    has_first_fences: bool,
     /// With no shared tier, the stamp of a write's only key does the fence's job of noticing other
     /// writers.
     stamp: Option<Stamp>,
@@ -78,7 +80,7 @@ impl<V: Send + Sync + 'static> OpenWrite<V> {
         let mut owed = self.state.owed.lock();
         owed.changes.clears.extend(changes.clears);
         owed.changes.unnamed.extend(changes.unnamed);
-        owed.acknowledged = raised.acknowledged;
+        owed.has_first_fences = raised.acknowledged;
         owed.stamp = raised.stamp.filter(|_| owed.changes.keys.len() == 1);
         raised.outcome
     }
@@ -125,7 +127,8 @@ impl<V: Send + Sync + 'static> State<V> {
     async fn renew(&self) {
         let _renewing = self.renewing.lock().await;
         let (keys, intents) = {
-            let owed = self.owed.lock();
+            let mut owed = self.owed.lock();
+            owed.has_first_fences = false;
             (owed.changes.keys.clone(), owed.intents.clone())
         };
         self.raise(&keys, &intents).await;
@@ -187,10 +190,9 @@ impl<V: Send + Sync + 'static> State<V> {
         commit: Commit,
         saved: Option<(StorageKey, Prepared<V>)>,
     ) -> WriteOutcome {
-        let Owed { changes, intents, acknowledged, stamp } = owed;
+        let Owed { changes, intents, has_first_fences, stamp } = owed;
         let (writer, token, lag) = (&self.writer, self.token, self.writer.settings.replica_lag);
-        // An unacknowledged fence may have landed after the commit, and after a newer write.
-        let may_store = commit == Commit::Settled && acknowledged && lag.is_zero();
+        let may_store = commit == Commit::Settled && has_first_fences && lag.is_zero();
         let saved = saved.filter(|(_, saved)| may_store && saved.is_storable());
         let hold = if commit == Commit::InDoubt { writer.settings.fence_life() } else { lag };
 

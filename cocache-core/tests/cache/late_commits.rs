@@ -8,7 +8,10 @@ use cocache_core::{
 };
 use tokio::{sync::oneshot, time::timeout};
 
-use crate::world::{NEW, OLD, World, ms, pass, timed};
+use crate::{
+    link::{DOWN, Health},
+    world::{NEW, OLD, World, ms, pass, timed},
+};
 
 fn timed_out() -> impl Future<Output = io::Result<()>> {
     std::future::ready(Err(io::ErrorKind::TimedOut.into()))
@@ -152,4 +155,23 @@ async fn a_clear_whose_writer_dies_after_its_commit_is_made_by_a_peer() {
     assert!((5000..=15_000).contains(&staleness(&world, &peer, 0).await));
     let store: Arc<dyn DistributedCache<u32>> = backend.store();
     assert_eq!(store.intents().unwrap().lapsed_intents("cocache:row:").await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_through_whose_fence_lapsed_does_not_replace_a_later_write() {
+    let world = World::new();
+    let (slow, peer) = (world.instance().await, world.instance().await);
+    let write = async {
+        world.commit(1, OLD);
+        slow.link.state().store = DOWN;
+        pass(11_000).await;
+        world.commit(1, NEW);
+        peer.evict(&1).await.unwrap();
+        // A renewal now puts up a fence that knows nothing of that eviction.
+        slow.link.state().store = Health::Up;
+        pass(8000).await;
+        io::Result::Ok(OLD)
+    };
+    slow.write_through(&1, write).await.unwrap();
+    assert_eq!((peer.read(1).await, slow.read(1).await), (NEW, NEW));
 }

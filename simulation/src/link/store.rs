@@ -20,7 +20,7 @@ use crate::{
     history::{Fill, Key},
     rule::Rule,
     server::is_receipt,
-    world::{KEYS, PREFIX, Row, World},
+    world::{KEYS, LONGEST_EVENT, PREFIX, Row, World},
 };
 
 pub(super) const ADDRESS: &str = "simulation";
@@ -213,7 +213,8 @@ impl DistributedCache<Row> for Link {
             world.store().clear(PREFIX, None).await?;
             let (now, mut state) = (world.now(), world.state());
             state.server.last_evictions.extend((0..KEYS).map(|key| (key, now)));
-            state.history.trouble.push((now.millis, now.millis));
+            // It is under way until its answer is back and its event has arrived.
+            state.history.trouble.push((now.millis, now.millis + 3 * LONGEST_EVENT));
             Ok(None)
         })
         .await
