@@ -96,7 +96,7 @@ groups:
           severity: warning
         annotations:
           summary: "A rule of the slot {{ $labels.slot }} has lost its table"
-          description: "It evicts nothing. Name the new table in the rule, or remove the rule."
+          description: "The table is gone, or cannot be published. The follower's log has the remedy."
 
       - alert: CoCacheFollowerLagging
         expr: max by (job, slot) (cocache_follower_lag_seconds) > 10 or max by (job, slot) (cocache_follower_retained_wal_bytes) > 2^30

@@ -43,17 +43,18 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvictedEvent, ClientId};
 pub use join::{JoinCache, JoinKeyExtractor, JoinValue};
 pub use journal::{
-    Append, AppendLimits, Appended, CounterStart, CounterState, JournalEntry, JournalStream,
-    Position, PutError, StreamId, StreamState,
+    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Flushed, Increment,
+    JournalEntry, JournalStream, Loss, Position, PutError, ReadLimits, Replayed, Risk, StreamId,
+    StreamState,
 };
 pub use key::{KeyConverter, KeyFilter};
 pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
-    BuiltCaches, CacheIdentity, CacheStore, Capabilities, Claim, ClearCursor, DistributedCache,
-    Intent, IntentStore, Lookup, Marker, MarkerStore, Metadata, Partition, PublishingStore, Record,
-    RecordStore, RecordWrite, Seen, ServerState, ServerStates, SourceIdentity, StoreWrite, Stored,
-    TagToken, Token, TokenStore,
+    BuiltCaches, CacheDescription, CacheIdentity, CacheStore, Capabilities, CatalogEntry,
+    CatalogStore, Claim, ClearCursor, DistributedCache, Intent, IntentStore, Lookup, Marker,
+    MarkerStore, Metadata, Partition, PublishingStore, Record, RecordStore, RecordWrite, Seen,
+    ServerState, ServerStates, SourceIdentity, StoreWrite, Stored, TagToken, Token, TokenStore,
 };
 pub use ttl::TtlAt;
 pub use value::CacheValue;

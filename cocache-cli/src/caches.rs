@@ -1,12 +1,13 @@
-//! `cocache keys` without a name: which caches have keys in Redis.
+//! `cocache keys` without a name: the caches, and how many keys each has in Redis.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use cocache_redis::__admin::Admin;
 use serde_json::json;
 
 use crate::{
+    catalog::Catalog,
     deployment::Deployment,
     output::{Answer, Output, counted},
 };
@@ -15,7 +16,8 @@ use crate::{
 const ROOT: &str = "cocache:";
 
 pub async fn list(deployment: &Deployment, output: Output) -> Result<Answer> {
-    let admin = Admin::new(&deployment.connect().await?);
+    let redis = deployment.connect().await?;
+    let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
     let (mut scan, start) = (admin.scan(ROOT).await?, admin.full_key(ROOT).len());
     let mut caches = BTreeMap::<String, u64>::new();
     while let Some(keys) = scan.next_page().await? {
@@ -24,6 +26,16 @@ pub async fn list(deployment: &Deployment, output: Output) -> Result<Answer> {
             let key = String::from_utf8_lossy(&key[start..]);
             if let Some((name, _)) = key.split_once(':').filter(|(name, _)| !name.is_empty()) {
                 *caches.entry(name.to_owned()).or_default() += 1;
+            }
+        }
+    }
+    let announced: BTreeSet<_> = catalog.caches().iter().map(|it| (&it.name, &it.prefix)).collect();
+    for (name, prefix) in announced {
+        let count = caches.entry(name.clone()).or_default();
+        if !prefix.is_empty() && *prefix != format!("{ROOT}{name}:") {
+            let mut scan = admin.scan(prefix).await?;
+            while let Some(keys) = scan.next_page().await? {
+                *count += keys.len() as u64;
             }
         }
     }

@@ -1,18 +1,22 @@
 //! `cocache clear`.
 
-use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cocache_core::{Backend, ClientId};
+use cocache_core::{Backend, ClientId, Error, ErrorKind};
 use cocache_redis::__admin::{Admin, TIMEOUT};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
+    catalog::Catalog,
     deployment::Deployment,
-    output::{Answer, Output, counted, printable},
+    output::{Answer, Output, confirm, counted},
 };
+
+/// A failover takes less than this.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Every read then goes to the source until the cache has filled again. On a terminal it asks first.
@@ -34,10 +38,12 @@ pub struct Clear {
 
 impl Clear {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
-        let prefix = deployment.prefix_of(&self.cache)?;
         let redis = deployment.connect().await?;
-        let admin = Admin::new(&redis);
-        if !self.yes && io::stdin().is_terminal() && !confirm(&admin.full_key(&prefix))? {
+        let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
+        let prefixes = catalog.prefixes(&self.cache)?;
+        let starts: Vec<_> = prefixes.iter().map(|prefix| admin.full_key(prefix)).collect();
+        let question = format!("Remove every key that starts with {}?", starts.join(" or "));
+        if !self.yes && !confirm(&question)? {
             eprintln!("nothing was cleared");
             return Ok(Answer::No);
         }
@@ -45,13 +51,10 @@ impl Clear {
         // It is drawn on standard error, if that is a terminal.
         let bar = ProgressBar::new(100)
             .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}")?);
-        let (mut scan, mut removed) = (admin.scan(&prefix).await?, 0);
+        let mut removed = 0;
         let remove_all = async {
-            while let Some(keys) = scan.next_page().await? {
-                admin.evict(&keys).await?;
-                removed += keys.len() as u64;
-                bar.set_message(counted(removed, "key"));
-                bar.set_position(scan.percent_done());
+            for prefix in &prefixes {
+                remove(&admin, prefix, &bar, &mut removed).await?;
             }
             // Last, or an instance could copy an entry that the scan has yet to reach.
             let (bus, publisher) = (Backend::<String>::bus(&redis), ClientId::new("cocache-cli")?);
@@ -63,14 +66,41 @@ impl Clear {
         outcome.with_context(|| {
             format!("stopped after {removed_keys}, and the instances still have their copies")
         })?;
+        if removed == 0 {
+            catalog.check_cache(&self.cache)?;
+        }
         output.print(&json!({ "keys": removed }), [format!("cleared {removed_keys}")])?;
         Ok(Answer::Yes)
     }
 }
 
-fn confirm(prefix: &str) -> io::Result<bool> {
-    eprint!("Remove every key that starts with {}? [y/N] ", printable(prefix));
-    let mut reply = String::new();
-    io::stdin().read_line(&mut reply)?;
-    Ok(matches!(&*reply.trim().to_lowercase(), "y" | "yes"))
+/// Begins again after an outage, since another server may have taken over.
+async fn remove(
+    admin: &Admin,
+    prefix: &str,
+    bar: &ProgressBar,
+    removed: &mut u64,
+) -> Result<(), Error> {
+    let mut answered = Instant::now();
+    loop {
+        let attempt = async {
+            let mut clear = admin.clear(prefix).await?;
+            while let Some(count) = clear.next_page().await? {
+                *removed += count as u64;
+                answered = if count > 0 { Instant::now() } else { answered };
+                bar.set_message(counted(*removed, "key"));
+                bar.set_position(clear.percent_done());
+            }
+            Ok::<(), Error>(())
+        };
+        match attempt.await {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout)
+                    && answered.elapsed() < LONGEST_OUTAGE =>
+            {
+                sleep(Duration::from_millis(250)).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }

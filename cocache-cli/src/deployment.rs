@@ -26,7 +26,7 @@ pub struct Deployment {
     /// The namespace that the service gives its `Redis`
     #[arg(long, global = true, value_name = "NAME", env = "COCACHE_NAMESPACE")]
     namespace: Option<String>,
-    /// The `key_prefix` of a cache that has its own, which may repeat
+    /// The `key_prefix` of a cache that does not announce it, which may repeat
     #[arg(long, global = true, value_name = "CACHE=PREFIX", value_parser = pair)]
     prefix: Vec<(String, String)>,
     /// What the service stores for "missing", if it is not `_nil_`
@@ -68,16 +68,9 @@ impl Deployment {
         }
     }
 
-    /// What the storage keys of `cache` start with.
-    pub fn prefix_of(&self, cache: &str) -> Result<String> {
-        ensure!(!cache.is_empty(), "a cache's name cannot be empty");
-        if let Some((_, prefix)) = self.prefixes().find(|(name, _)| *name == cache) {
-            return Ok(prefix.clone());
-        }
-        // A slip would otherwise go unnoticed, and leave the cache as it was.
-        ensure!(self.prefix.is_empty(), "no `--prefix` is for the cache {cache:?}");
-        ensure!(!cache.contains(':'), "a cache whose name has a `:` needs `--prefix CACHE=PREFIX`");
-        Ok(format!("cocache:{cache}:"))
+    /// The one from `--prefix`.
+    pub fn prefix_of(&self, cache: &str) -> Option<&str> {
+        self.prefixes().find(|(name, _)| *name == cache).map(|(_, prefix)| &**prefix)
     }
 
     pub fn prefixes(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -121,11 +114,6 @@ impl Deployment {
 }
 
 /// An instance that only ever evicts, and so needs to know neither the keys' type nor the values'.
-pub fn evicting_cache(
-    redis: &Redis,
-    name: &str,
-    prefix: Option<&String>,
-) -> CacheBuilder<String, String> {
-    let builder = CoherentCache::builder(name).backend(redis);
-    prefix.into_iter().fold(builder, CacheBuilder::key_prefix)
+pub fn evicting_cache(redis: &Redis, name: &str, prefix: &str) -> CacheBuilder<String, String> {
+    CoherentCache::builder(name).backend(redis).key_prefix(prefix).unannounced().another_instance()
 }

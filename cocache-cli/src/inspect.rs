@@ -5,6 +5,7 @@ use cocache_redis::__admin::{Admin, Content, Entry, RecordInfo, TagState};
 use serde_json::{Value, json};
 
 use crate::{
+    catalog::Catalog,
     deployment::Deployment,
     output::{Answer, Output, time},
     payload::Payload,
@@ -37,14 +38,19 @@ struct Facts {
 
 impl Inspect {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
-        let prefix = deployment.prefix_of(&self.cache)?;
-        let admin = Admin::new(&deployment.connect().await?);
+        let redis = deployment.connect().await?;
+        let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
         let (mut key, mut entry) = (String::new(), None);
-        for reading in deployment.readings(&prefix, &self.key) {
-            if entry.is_none() {
-                key = format!("{prefix}{reading}");
-                entry = admin.entry(&key).await?;
+        for prefix in catalog.prefixes(&self.cache)? {
+            for reading in deployment.readings(&prefix, &self.key) {
+                if entry.is_none() {
+                    key = format!("{prefix}{reading}");
+                    entry = admin.entry(&key).await?;
+                }
             }
+        }
+        if entry.is_none() {
+            catalog.check_cache(&self.cache)?;
         }
 
         let mut facts = Facts { json: json!({}), lines: Vec::new() };

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     caches,
+    catalog::Catalog,
     deployment::Deployment,
     inspect::kind,
     output::{Answer, JsonList, Output, counted, print_lines, time},
@@ -26,7 +27,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Keys {
-    /// The cache's name. Without it, lists the caches that have keys under the default prefix
+    /// The cache's name. Without it, lists the caches
     cache: Option<String>,
     /// Only the summary
     #[arg(long, requires = "cache")]
@@ -39,14 +40,47 @@ pub struct Keys {
 impl Keys {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
         let Some(cache) = &self.cache else { return caches::list(deployment, output).await };
-        let prefix = deployment.prefix_of(cache)?;
-        let admin = Admin::new(&deployment.connect().await?);
-        let (mut scan, start) = (admin.scan(&prefix).await?, admin.full_key(&prefix).len());
-        let (mut summary, mut list) = (Summary::default(), None);
+        let redis = deployment.connect().await?;
+        let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
+        let (mut summary, mut list, mut has_keys) = (Summary::default(), None, false);
+        for prefix in catalog.prefixes(cache)? {
+            has_keys |= self.list(&admin, &prefix, output, &mut summary, &mut list).await?;
+        }
+        if !has_keys {
+            catalog.check_cache(cache)?;
+        }
+        match list {
+            _ if self.quiet => {}
+            Some(list) => list.end("summary", &summary.json())?,
+            None if output.json => JsonList::begin("keys")?.end("summary", &summary.json())?,
+            None => print_lines(summary.lines())?,
+        }
+        Ok(Answer::Yes)
+    }
+
+    /// Returns whether there was a key.
+    async fn list(
+        &self,
+        admin: &Admin,
+        prefix: &str,
+        output: Output,
+        summary: &mut Summary,
+        list: &mut Option<JsonList>,
+    ) -> Result<bool> {
+        let (mut scan, start, mut has_keys) =
+            (admin.scan(prefix).await?, admin.full_key(prefix).len(), false);
         while let Some(keys) = scan.next_page().await? {
+            if keys.is_empty() {
+                continue;
+            }
+            has_keys = true;
             let text = |key: &Vec<u8>| String::from_utf8_lossy(&key[start..]).into_owned();
             if self.quiet {
-                print_lines(keys.iter().map(text))?;
+                // `evict` passes over a blank line, so such a key is given whole.
+                let whole = |key| String::from_utf8_lossy(key).into_owned();
+                print_lines(keys.iter().map(|key| {
+                    Some(text(key)).filter(|it| !it.trim().is_empty()).unwrap_or_else(|| whole(key))
+                }))?;
                 continue;
             }
             let (mut entries, is_first) = (Vec::new(), summary.keys() == 0);
@@ -56,7 +90,7 @@ impl Keys {
                 entries.extend((!self.summary).then(|| (text(key), entry)));
             }
             if output.json {
-                let list = match &mut list {
+                let list = match list {
                     Some(list) => list,
                     None => list.insert(JsonList::begin("keys")?),
                 };
@@ -69,12 +103,7 @@ impl Keys {
                 )?;
             }
         }
-        match list {
-            Some(list) => list.end("summary", &summary.json())?,
-            None if self.quiet => {}
-            None => print_lines(summary.lines())?,
-        }
-        Ok(Answer::Yes)
+        Ok(has_keys)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `cocache` program.
 
 mod caches;
+mod catalog;
 mod clear;
 mod deployment;
 mod doctor;
@@ -35,7 +36,7 @@ Examples:
 Exit codes:
   0  success
   1  the answer is no: nothing is there, `doctor` has found a problem, or you declined
-  2  a mistake in the command, or a failure";
+  2  a mistake in the command, such as an unknown cache, or a failure";
 
 const COMPLETIONS_HELP: &str = "\
 Examples:

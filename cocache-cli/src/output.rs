@@ -113,3 +113,14 @@ pub fn time(duration: Duration) -> String {
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// Asks before something is destroyed. Where standard input is no terminal, the answer is yes.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    if !io::IsTerminal::is_terminal(&io::stdin()) {
+        return Ok(true);
+    }
+    eprint!("{} [y/N] ", printable(question));
+    let mut reply = String::new();
+    io::stdin().read_line(&mut reply)?;
+    Ok(matches!(&*reply.trim().to_lowercase(), "y" | "yes"))
+}

@@ -30,7 +30,7 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
         parameter.bounds.push(parse_quote!(#core::CacheKey));
     }
     let (parameters, arguments, bounds) = generics.split_for_impl();
-    let not_text = not_text(item, &core);
+    let (not_text, parts) = (not_text(item, &core), parts(item));
     Ok(quote! {
         #[automatically_derived]
         impl #parameters #core::CacheKey for #name #arguments #bounds {
@@ -38,9 +38,19 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
             fn write_key(&self, #out: &mut ::std::string::String) {
                 match *self { #(#arms)* }
             }
+            #parts
         }
         #not_text
     })
+}
+
+/// Only for a struct that is written as a tuple. A newtype's field need not have a size.
+fn parts(item: &DeriveInput) -> Option<TokenStream> {
+    let Data::Struct(data) = &item.data else { return None };
+    let count = Some(data.fields.len()).filter(|count| *count > 1)?;
+    Some(
+        quote!(fn parts() -> ::core::option::Option<usize> { ::core::option::Option::Some(#count) }),
+    )
 }
 
 /// Writes what a tuple of the variant's name and the fields would.

@@ -1,29 +1,45 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use cocache_core::{Backend, CacheRegistry, Error, Tags};
+use tokio::sync::OnceCell;
 
 use crate::{
-    Follower, Rule, invalid,
-    server::{Control, Server},
-    session::Targets,
-    setup::{self, Names},
+    Follower, Removed, Rule,
+    context::Context,
+    invalid,
+    rules::Targets,
+    server::{Address, Control},
+    setup::{self, Settings},
+    status::Monitor,
 };
 
 /// Builds a [`Follower`], or prepares the database for one. Each setting names its default.
 #[derive(Clone)]
 #[must_use = "call `build`"]
 pub struct FollowerBuilder {
-    url: String,
+    address: String,
     rules: Vec<Rule>,
-    names: Names,
+    settings: Settings,
     replica_lag: Duration,
+    confirm_delay: Duration,
     tags: Option<Tags>,
+    more_caches: Vec<CacheRegistry>,
 }
 
 impl FollowerBuilder {
-    pub(crate) fn new(url: String) -> Self {
-        let names = Names { slot: "cocache".to_owned(), publication: "cocache".to_owned() };
-        Self { url, rules: Vec::new(), names, replica_lag: Duration::ZERO, tags: None }
+    pub(crate) fn new(address: String) -> Self {
+        let [slot, publication] = ["cocache"; 2].map(str::to_owned);
+        Self {
+            address,
+            rules: Vec::new(),
+            settings: Settings { slot, publication, accepts_unbounded_wal: false },
+            replica_lag: Duration::ZERO,
+            // A cache clears itself after a Redis has lost more than 30 s, and it takes a few more
+            // to notice a failover.
+            confirm_delay: Duration::from_secs(35),
+            tags: None,
+            more_caches: Vec::new(),
+        }
     }
 
     /// Adds a rule. A table may have any number.
@@ -38,16 +54,32 @@ impl FollowerBuilder {
         self
     }
 
-    /// The replication slot: `cocache`. Followers of one slot stand in for each other, so they need
-    /// the same rules.
+    /// For the `cocache` program: a rule also evicts from the cache of its name in `caches`.
+    #[doc(hidden)]
+    pub fn also_in(mut self, caches: &CacheRegistry) -> Self {
+        self.more_caches.push(caches.clone());
+        self
+    }
+
+    /// The replication slot: `cocache`. Followers of one slot stand in for each other. One that has
+    /// other rules than the slot's holder takes a temporary slot beside it, so give each service its own.
     pub fn slot(mut self, name: impl Into<String>) -> Self {
-        self.names.slot = name.into();
+        self.settings.slot = name.into();
         self
     }
 
     /// The publication: `cocache`.
     pub fn publication(mut self, name: impl Into<String>) -> Self {
-        self.names.publication = name.into();
+        self.settings.publication = name.into();
+        self
+    }
+
+    /// Keeps the slot between followers, even though PostgreSQL has no `max_slot_wal_keep_size`.
+    /// **If no follower runs, the log then grows until the disk is full.**
+    ///
+    /// By default the slot is temporary on such a server, and each start of a follower costs a clear.
+    pub fn accept_unbounded_wal(mut self) -> Self {
+        self.settings.accepts_unbounded_wal = true;
         self
     }
 
@@ -55,6 +87,13 @@ impl FollowerBuilder {
     /// is repeated after this time.
     pub fn replica_lag(mut self, duration: Duration) -> Self {
         self.replica_lag = duration;
+        self
+    }
+
+    /// How long a commit stays in the slot after its evictions: 35 s. If a failover of Redis loses
+    /// them in that time, whichever follower has the slot by then makes them again.
+    pub fn confirm_delay(mut self, duration: Duration) -> Self {
+        self.confirm_delay = duration;
         self
     }
 
@@ -70,16 +109,18 @@ impl FollowerBuilder {
         backend: &(impl Backend<String> + ?Sized),
         caches: &CacheRegistry,
     ) -> Result<Follower, Error> {
-        let (server, targets) =
-            (self.server()?, Targets::find(self.some_rules()?, caches, self.tags.as_ref())?);
-        Ok(Follower::new(
-            server,
-            self.names,
-            self.rules,
-            targets,
-            backend.store(),
-            self.replica_lag,
-        ))
+        let registries: Vec<_> = [caches].into_iter().chain(&self.more_caches).collect();
+        Ok(Follower(Arc::new(Context {
+            address: self.address()?,
+            targets: Targets::find(self.some_rules()?, &registries, self.tags.as_ref())?,
+            monitor: Monitor::new(&self.settings.slot),
+            settings: self.settings,
+            rules: self.rules,
+            store: backend.store(),
+            replica_lag: self.replica_lag,
+            confirm_delay: self.confirm_delay,
+            descriptions: OnceCell::new(),
+        })))
     }
 
     /// The SQL with which an administrator can prepare the database, so that the follower needs no
@@ -89,23 +130,24 @@ impl FollowerBuilder {
     ///
     /// If PostgreSQL cannot be reached, or a rule has a fault that no statement mends.
     pub async fn setup_sql(&self) -> Result<String, Error> {
-        let (rules, control) = (self.some_rules()?, Control::connect(&self.server()?).await?);
-        setup::plan(&control, &self.names, rules).await?.script()
+        let (rules, address) = (self.some_rules()?, self.address()?);
+        let control = Control::connect(&address).await?;
+        setup::plan(&control, &address, &self.settings, rules).await?.script()
     }
 
-    /// Drops the slot and the publication, if they exist. **Call it when you stop following**: a slot
-    /// that nobody reads makes PostgreSQL keep its log until the disk is full.
+    /// Drops the slot, and the publication unless another slot may be reading it. **Call it when you
+    /// stop following**: PostgreSQL keeps its log for a slot that nobody reads.
     ///
     /// # Errors
     ///
     /// If PostgreSQL cannot be reached, a follower is using the slot, or a right is missing.
-    pub async fn remove(&self) -> Result<(), Error> {
-        setup::remove(&Control::connect(&self.server()?).await?, &self.names).await
+    pub async fn remove(&self) -> Result<Removed, Error> {
+        setup::remove(&Control::connect(&self.address()?).await?, &self.settings).await
     }
 
-    fn server(&self) -> Result<Server, Error> {
-        self.names.check()?;
-        Server::parse(&self.url)
+    fn address(&self) -> Result<Address, Error> {
+        self.settings.check()?;
+        Address::parse(&self.address, "cocache_follower")
     }
 
     fn some_rules(&self) -> Result<&[Rule], Error> {

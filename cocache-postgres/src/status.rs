@@ -1,6 +1,6 @@
 //! What a follower shows of itself: a status, a log and metrics. Keys and values are never logged.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use cocache_core::Error;
 use parking_lot::Mutex;
@@ -16,11 +16,12 @@ pub struct Status {
     /// Whether it has the slot, and has made up for whatever was missed before.
     pub following: bool,
     /// The longest time from a commit to its last eviction, in the last second or still running.
-    /// It compares the server's clock with this host's.
+    /// It compares the server's clock with this host's. While the follower is stopped by a failure, it
+    /// goes on growing.
     pub lag: Duration,
     /// How much of its log PostgreSQL keeps for the slot.
     pub retained_wal_bytes: u64,
-    /// Rules that evict nothing, because their table was dropped or renamed. The others go on.
+    /// Rules whose table is gone, or cannot be published. The others go on.
     pub rules_without_table: u64,
     /// Commits whose evictions are done.
     pub commits: u64,
@@ -30,6 +31,8 @@ pub struct Status {
     pub evictions: u64,
     /// Clears of a cache or of a kind of tag.
     pub clears: u64,
+    /// Times that PostgreSQL was found to have a new primary. The former one may still have the slot.
+    pub switchovers: u64,
     /// The latest failure, which may have healed since.
     pub last_error: Option<Error>,
 }
@@ -39,15 +42,21 @@ pub(crate) struct Monitor {
     status: Mutex<Status>,
     /// When each message was last logged.
     logged: Mutex<Vec<(String, Instant)>>,
+    warned: Mutex<BTreeSet<String>>,
+    /// When a failure stopped the stream, until it or another follower's is running again.
+    stopped_at: Mutex<Option<Instant>>,
 }
 
 impl Monitor {
     pub(crate) fn new(slot: &str) -> Self {
-        Self { slot: slot.to_owned(), status: Mutex::default(), logged: Mutex::default() }
+        let (status, logged, warned, stopped_at) = Default::default();
+        Self { slot: slot.to_owned(), status, logged, warned, stopped_at }
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.status.lock().clone()
+        let mut status = self.status.lock().clone();
+        status.lag += self.stopped_at.lock().map_or(Duration::ZERO, |at| at.elapsed());
+        status
     }
 
     pub(crate) fn update(&self, edit: impl FnOnce(&mut Status)) {
@@ -61,7 +70,28 @@ impl Monitor {
                 "another follower has the slot, so this one waits to take over"
             );
         }
-        self.export();
+        self.stopped_at.lock().take();
+        self.update(|status| (status.lag, status.rules_without_table) = (Duration::ZERO, 0));
+    }
+
+    /// For a failure after which nothing is followed until the next session.
+    pub(crate) fn stopped(&self, error: Error) {
+        self.stopped_at.lock().get_or_insert_with(Instant::now);
+        self.failed(error);
+    }
+
+    pub(crate) fn warn_once(&self, warning: &str) {
+        if self.warned.lock().insert(warning.to_owned()) {
+            tracing::warn!(slot = self.slot, "{warning}");
+        }
+    }
+
+    pub(crate) fn switched_over(&self) {
+        self.update(|status| status.switchovers += 1);
+        tracing::warn!(
+            slot = self.slot,
+            "PostgreSQL has a new primary. The former one may still have the slot, and keep its log for it: run `cocache follow --remove` there"
+        );
     }
 
     /// For a failure that will be retried.
@@ -70,7 +100,6 @@ impl Monitor {
             tracing::warn!(slot = self.slot, %error, "the follower is held up, and will try again");
         }
         self.update(|status| status.last_error = Some(error));
-        self.export();
     }
 
     pub(crate) fn clearing(&self, target: &impl std::fmt::Display, reason: &str) {
@@ -80,13 +109,21 @@ impl Monitor {
     }
 
     pub(crate) fn report(&self, lag: Duration, retained_wal_bytes: u64) {
+        self.stopped_at.lock().take();
         self.update(|status| (status.lag, status.retained_wal_bytes) = (lag, retained_wal_bytes));
         let Status { following, commits, .. } = self.status();
         if following && self.is_due("following") {
             let lag_seconds = lag.as_secs_f64();
             tracing::info!(slot = self.slot, lag_seconds, retained_wal_bytes, commits, "following");
         }
-        self.export();
+    }
+
+    /// Apart from the sessions, so that the metrics stay true while those hang or fail.
+    pub(crate) async fn export_forever(&self) -> Infallible {
+        loop {
+            self.export();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     fn is_due(&self, message: &str) -> bool {
@@ -131,7 +168,7 @@ impl Monitor {
             (
                 "cocache_follower_rules_without_table",
                 Unit::Count,
-                "Rules whose table was dropped or renamed",
+                "Rules whose table is gone, or cannot be published",
                 status.rules_without_table as f64,
             ),
         ] {
@@ -150,6 +187,11 @@ impl Monitor {
                 "cocache_follower_clears_total",
                 "Clears of a cache or of a kind of tag",
                 status.clears,
+            ),
+            (
+                "cocache_follower_switchovers_total",
+                "New primaries of PostgreSQL",
+                status.switchovers,
             ),
         ] {
             describe_counter!(name, Unit::Count, help);

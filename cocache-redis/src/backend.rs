@@ -125,7 +125,7 @@ impl<C> Redis<C> {
     }
 
     /// The same connections for caches that leave no marker in Redis, and so do not notice a
-    /// restart from a snapshot. It is for a cache that ends with its process, as in a test or a
+    /// restart from a snapshot. Nor do they announce themselves. It is for a cache that ends with its process, as in a test or a
     /// one-off command.
     #[must_use]
     pub fn without_markers(&self) -> Self {

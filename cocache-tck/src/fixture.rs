@@ -1,6 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
+use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache, Position};
+use cocache_core::Sink;
 
 /// Something optional that a fixture claims, which turns on the cases that need it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,12 @@ pub enum Capability {
     Markers,
     /// The store keeps intents, which make a clear safe against a crash.
     Intents,
+    /// The store keeps a catalog, in which caches announce themselves.
+    Catalog,
+    /// The sink implements `dry_run`.
+    DryRun,
+    /// The fixture implements [`SinkFixture::total_and_position`], for a sink that serves counters.
+    Totals,
 }
 
 /// Makes the store under test. Each case starts its own fixture, and drops it at the end.
@@ -76,6 +83,32 @@ pub trait BusFixture: Sized + 'static {
 pub trait LocalFixture {
     /// An empty local tier for `max_size` copies.
     fn local(max_size: usize) -> Box<dyn ClientSideCache<String>>;
+}
+
+/// Makes the journal's sink under test, which sums the amounts of each key and stores its positions. Each
+/// case starts its own fixture, with empty tables, and drops it at the end.
+pub trait SinkFixture: Sized + 'static {
+    /// The sink's type.
+    type Sink: Sink<i64, i64>;
+
+    /// How long a case may take, before it fails.
+    const PATIENCE: Duration = Duration::from_secs(20);
+
+    /// Sets up the database. It has to refuse a row whose key is negative, as a constraint would.
+    fn start() -> impl Future<Output = Self>;
+
+    /// A sink as another process would have it.
+    fn sink(&self) -> impl Future<Output = Self::Sink>;
+
+    /// What the database has for `key`, or 0. Read it past the sink.
+    fn stored(&self, key: i64) -> impl Future<Output = i64>;
+
+    /// For [`Capability::Totals`]: what the sink's `CounterSource::total` gives.
+    fn total_and_position(&self, key: i64, stream: &str) -> impl Future<Output = (i64, Position)> {
+        async move {
+            panic!("the fixture claims `Totals`, so it has to give that of {key} and {stream}")
+        }
+    }
 }
 
 #[expect(clippy::unused_async, reason = "it stands in for an asynchronous method")]

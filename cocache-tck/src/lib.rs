@@ -1,4 +1,4 @@
-//! Checks a store, a bus or a local tier against CoCache's contracts.
+//! Checks a store, a bus, a local tier or a journal's sink against CoCache's contracts.
 //!
 //! Write a fixture that makes your part, and one macro line gives a named `#[test]` for each case.
 //!
@@ -34,6 +34,7 @@
 //! | [`multiple_instance_sync_spec!`] | [`StoreFixture`] | several instances on it, with races forced |
 //! | [`record_spec!`] | [`StoreFixture`] | records and tokens, and tags, grace, refresh and schema versions on them |
 //! | [`journal_spec!`] | [`StoreFixture`] | a journal's streams, leases, dead letters and counters |
+//! | [`sink_spec!`] | [`SinkFixture`] | a journal's sink |
 //! | [`event_bus_spec!`] | [`BusFixture`] | a bus |
 //! | [`client_side_cache_spec!`] | [`LocalFixture`] | a local tier |
 //!
@@ -50,16 +51,18 @@ mod harness;
 mod journal;
 mod local;
 mod records;
+mod sink;
 mod store;
 mod sync;
 
 pub use crate::{
     bus::EventBusSpec,
     coherent::CoherentCacheSpec,
-    fixture::{BusFixture, Capability, LocalFixture, StoreFixture},
+    fixture::{BusFixture, Capability, LocalFixture, SinkFixture, StoreFixture},
     journal::JournalSpec,
     local::ClientSideCacheSpec,
     records::RecordSpec,
+    sink::SinkSpec,
     store::DistributedCacheSpec,
     sync::MultipleInstanceSyncSpec,
 };

@@ -52,6 +52,10 @@ macro_rules! __case {
     (Corrupt [Corrupt $($claim:ident)*] $test:item) => { #[test] $test };
     (Deafen [Deafen $($claim:ident)*] $test:item) => { #[test] $test };
     (Markers [Markers $($claim:ident)*] $test:item) => { #[test] $test };
+    (Intents [Intents $($claim:ident)*] $test:item) => { #[test] $test };
+    (Catalog [Catalog $($claim:ident)*] $test:item) => { #[test] $test };
+    (DryRun [DryRun $($claim:ident)*] $test:item) => { #[test] $test };
+    (Totals [Totals $($claim:ident)*] $test:item) => { #[test] $test };
     ($needs:ident [$other:ident $($claim:ident)*] $test:item) => { $crate::__case!($needs [$($claim)*] $test); };
     ($needs:ident [] $test:item) => { #[test] #[ignore = "the fixture does not claim the capability"] $test };
 }

@@ -21,7 +21,11 @@ impl StoreFixture for Memory {
     }
 }
 
-cocache_tck::distributed_cache_spec!(memory_store, Memory, [Leases, Fences, Clear, Intents]);
+cocache_tck::distributed_cache_spec!(
+    memory_store,
+    Memory,
+    [Leases, Fences, Clear, Intents, Catalog]
+);
 cocache_tck::coherent_cache_spec!(memory_cache, Memory, [Leases, Fences, Clear]);
 cocache_tck::multiple_instance_sync_spec!(memory_fleet, Memory, [Leases, Fences, Clear]);
 cocache_tck::journal_spec!(memory_journal, Memory);

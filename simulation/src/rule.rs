@@ -65,7 +65,9 @@ pub enum Rule {
     Positions,
     /// A journal trims only what has been acknowledged
     Acknowledgement,
-    /// The start of a counter is refused if its entries have been trimmed
+    /// The store is told which entries a batch leaves out, before the sink gets it
+    AgreedSkips,
+    /// The start of a counter is refused if another has started it meanwhile
     CounterStart,
     /// The audit lets a difference settle before it reports it
     Settling,
@@ -91,7 +93,9 @@ impl Rule {
             Self::FreshInputs | Self::InputLimits => setup.pages,
             Self::Receipts => setup.notes,
             Self::ReadsBack | Self::Fields => setup.releases,
-            Self::Positions | Self::Acknowledgement | Self::CounterStart => setup.journal,
+            Self::Positions | Self::Acknowledgement | Self::AgreedSkips | Self::CounterStart => {
+                setup.journal
+            }
             _ => true,
         }
     }

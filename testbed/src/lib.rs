@@ -22,6 +22,7 @@ mod wait;
 #[cfg(feature = "containers")]
 pub use crate::container::RedisContainer;
 pub use crate::{
+    authority::Authority,
     cluster::Cluster,
     logs::Logs,
     port::Port,

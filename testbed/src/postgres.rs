@@ -2,7 +2,7 @@ use std::{
     fs::{self, File},
     io::Write,
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -24,14 +24,15 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Starts one, from Debian's folder for the programs or else from the `PATH`.
+    /// Starts one. Its programs are from the folder in `COCACHE_POSTGRES_BIN`, or else from Debian's
+    /// folder or the `PATH`.
     pub fn start() -> Self {
         Self::with_settings(&[])
     }
 
-    /// One that can be followed.
+    /// One that can be followed, on a slot that outlives its follower.
     pub fn logical() -> Self {
-        Self::with_settings(&["wal_level = logical"])
+        Self::with_settings(&["wal_level = logical", "max_slot_wal_keep_size = 10GB"])
     }
 
     /// One with more lines in its `postgresql.conf`.
@@ -44,6 +45,42 @@ impl Postgres {
         server.append("data/postgresql.conf", &settings.join("\n"));
         server.restart();
         server
+    }
+
+    /// A standby that streams from this server, with more lines in its `postgresql.conf`.
+    #[must_use]
+    pub fn standby(&self, settings: &[&str]) -> Self {
+        let dir = tempfile::tempdir().expect("a temporary folder");
+        let mut standby = Self { process: None, port: Port::reserve(), dir };
+        hand_over(standby.dir.path());
+        let backup = ["-D", "data", "-d", &self.url(), "-R", "--checkpoint=fast", "--no-sync"];
+        assert!(standby.succeeds("pg_basebackup", &backup), "no backup:\n{}", standby.log());
+        standby.append("data/postgresql.conf", &settings.join("\n"));
+        standby.restart();
+        standby
+    }
+
+    /// Such as 15.
+    pub fn version(&self) -> u32 {
+        self.psql("SELECT current_setting('server_version_num')::int / 10000")
+            .parse()
+            .expect("a number")
+    }
+
+    /// Replaces a file in the data folder, for the next [`restart`](Self::restart).
+    pub fn replace_file(&self, name: &str, text: &str) {
+        let _ = fs::remove_file(self.dir.path().join("data").join(name));
+        self.append(&format!("data/{name}"), text);
+    }
+
+    /// The folder of its Unix socket.
+    pub fn socket_folder(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// All that it has logged.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("log")).unwrap_or_default()
     }
 
     /// From now on, every other role needs TLS and SCRAM. Returns the file of the authority that
@@ -68,15 +105,22 @@ impl Postgres {
         self.dir.path().join("ca.pem")
     }
 
-    /// Shuts it down in order, as an administrator would, and starts it again.
-    pub fn restart(&mut self) {
+    /// Shuts it down in order, as an administrator would.
+    pub fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {
             process.signal(Signal::INT);
             block_until("PostgreSQL has shut down", || process.exit_status().is_some());
         }
-        let port = self.port().to_string();
-        let mut process =
-            self.spawn("postgres", &["-D", "data", "-F", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
+    }
+
+    /// [Stops](Self::stop) it, and starts it again.
+    pub fn restart(&mut self) {
+        self.stop();
+        let (port, folder) = (self.port().to_string(), self.dir.path().display().to_string());
+        let mut process = self.spawn(
+            "postgres",
+            &["-D", "data", "-F", "-h", "127.0.0.1", "-p", &port, "-k", &folder],
+        );
         block_until("PostgreSQL answers", || {
             assert!(process.exit_status().is_none(), "postgres exited:\n{}", self.log());
             self.succeeds("pg_isready", &["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])
@@ -152,10 +196,6 @@ impl Postgres {
     fn append(&self, file: &str, text: &str) {
         writeln!(self.open(file), "{text}").expect("writing a file");
     }
-
-    fn log(&self) -> String {
-        fs::read_to_string(self.dir.path().join("log")).unwrap_or_default()
-    }
 }
 
 impl Drop for Postgres {
@@ -168,13 +208,16 @@ impl Drop for Postgres {
     }
 }
 
-fn hand_over(path: &std::path::Path) {
+fn hand_over(path: &Path) {
     if geteuid().is_root() {
         std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).expect("handing over a file");
     }
 }
 
 fn programs() -> PathBuf {
+    if let Some(folder) = std::env::var_os("COCACHE_POSTGRES_BIN") {
+        return folder.into();
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     versions
         .map(|version| version.path().join("bin"))

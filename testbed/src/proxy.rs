@@ -82,8 +82,13 @@ struct Faults {
 impl Proxy {
     /// Starts one on the current runtime.
     pub async fn start(server: &RedisServer) -> Self {
+        Self::to_port(server.port()).await
+    }
+
+    /// Starts one for any other server on 127.0.0.1.
+    pub async fn to_port(target: u16) -> Self {
         let (port, state) = (Port::reserve(), Arc::<State>::default());
-        state.target.store(server.port(), SeqCst);
+        state.target.store(target, SeqCst);
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).await.expect("a reserved port");
         let shared = Arc::clone(&state);
@@ -154,8 +159,8 @@ impl Proxy {
         self.state.cut.notify_waiters();
     }
 
-    /// How often a command connection has begun to send, after hearing from the server. Heartbeats
-    /// and markers do not count.
+    /// How often a command connection has begun to send, after hearing from the server. Heartbeats,
+    /// markers and announcements do not count.
     pub fn round_trips(&self) -> usize {
         self.state.round_trips.load(SeqCst)
     }
@@ -221,4 +226,5 @@ async fn relay(mut client: TcpStream, state: Arc<State>) -> io::Result<()> {
 fn is_upkeep(bytes: &[u8]) -> bool {
     bytes.starts_with(b"*2\r\n$4\r\nINFO")
         || bytes.windows(15).take(40).any(|text| text == b"cocache::server")
+        || bytes.windows(16).any(|text| text == b"cocache::catalog")
 }

@@ -27,6 +27,11 @@ impl RedisServer {
         Self::with_args(&[])
     }
 
+    /// Starts one with an append-only file, as a journal needs.
+    pub fn durable() -> Self {
+        Self::with_args(&["--appendonly", "yes"])
+    }
+
     /// Starts one with more command-line arguments.
     pub fn with_args(args: &[&str]) -> Self {
         let mut server = Self::stopped(args);
@@ -157,7 +162,12 @@ impl RedisServer {
         Ok(connection)
     }
 
-    pub(crate) fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
+    /// [`query`](Self::query) for a command that may fail.
+    ///
+    /// # Errors
+    ///
+    /// If the server is down, or refuses it.
+    pub fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
         redis::Cmd::new().arg(command).query(&mut self.connection()?)
     }
 }

@@ -21,8 +21,23 @@ pub struct TableState {
     pub reads: usize,
     /// Whether every call fails.
     pub is_down: bool,
+    /// Whether every write fails.
+    pub is_read_only: bool,
     /// A batch with this key is refused.
     pub refused_key: Option<u32>,
+    /// And one with a key from this on, or with an amount from this on.
+    pub refused_beyond: Option<(u32, i64)>,
+    /// Whether it can do a dry run.
+    pub has_dry_run: bool,
+    /// How many writes and dry runs were begun.
+    pub transactions: usize,
+}
+
+impl TableState {
+    fn refuses(&self, &(key, amount): &(u32, i64)) -> bool {
+        self.refused_key == Some(key)
+            || self.refused_beyond.is_some_and(|(first, worst)| key >= first || amount >= worst)
+    }
 }
 
 impl Table {
@@ -51,10 +66,14 @@ impl Sink<u32, i64> for Table {
         Batch { stream, from, to, updates, .. }: Batch<u32, i64>,
     ) -> Result<(), SinkError> {
         let mut state = self.reach()?;
+        state.transactions += 1;
+        if state.is_read_only {
+            return Err(SinkError::unavailable("the table is read-only"));
+        }
         if state.positions.get(&stream).copied().unwrap_or_default() != from {
             return Err(SinkError::moved());
         }
-        if updates.iter().any(|(key, _)| state.refused_key == Some(*key)) {
+        if updates.iter().any(|update| state.refuses(update)) {
             return Err(SinkError::refused("that key is refused"));
         }
         state.positions.insert(stream, to);
@@ -63,6 +82,14 @@ impl Sink<u32, i64> for Table {
             *state.totals.entry(key).or_default() += amount;
         }
         Ok(())
+    }
+
+    async fn dry_run(&self, updates: Vec<(u32, i64)>) -> Result<Vec<(usize, BoxError)>, BoxError> {
+        let mut state = self.reach()?;
+        state.transactions += usize::from(state.has_dry_run);
+        let refused =
+            (0..updates.len()).filter(|&at| state.has_dry_run && state.refuses(&updates[at]));
+        Ok(refused.map(|at| (at, "that key is refused".into())).collect())
     }
 }
 

@@ -43,14 +43,16 @@ impl<V> Clone for Append<V> {
 pub struct AppendLimits {
     /// The stream takes no entry while it has this many.
     pub length: u64,
+    /// Nor while its entries and dead letters take this many bytes.
+    pub bytes: u64,
     /// How many replicas have to have the entries before the append counts as done.
     pub replicas: u32,
 }
 
 impl AppendLimits {
     /// See the fields.
-    pub fn new(length: u64, replicas: u32) -> Self {
-        Self { length, replicas }
+    pub fn new(length: u64, bytes: u64, replicas: u32) -> Self {
+        Self { length, bytes, replicas }
     }
 }
 
@@ -62,7 +64,7 @@ pub enum Appended {
     Stored,
     /// It is in the stream, and its counter has this total now.
     Counted(i64),
-    /// The stream is at its limit.
+    /// The stream is at one of its limits.
     Full,
     /// Its counter has to be started first.
     Cold,

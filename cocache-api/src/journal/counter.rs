@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use crate::Position;
+use crate::{Epoch, Position};
 
 /// What a store knows of a shared counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,32 +6,35 @@ use crate::Position;
 pub enum CounterState {
     /// Its total, with every increment so far.
     Total(i64),
-    /// It has to be started. The number is the stream's *generation*, which changes whenever the
-    /// stream's counters can no longer be trusted: with the epoch, a dead letter or a replay.
-    Cold(u64),
-    /// From a start: entries after the given position are gone, up to this one.
-    Trimmed(Position),
-    /// From a start that has not reached the end of the stream: the total up to this position.
-    Partial(i64, Position),
+    /// It has to be started, and takes no increment until then.
+    Cold {
+        /// For [`start_counter`](crate::JournalStream::start_counter).
+        ticket: CounterTicket,
+        /// `false` if it is certain that none of the stream's entries adds to it.
+        may_have_increments: bool,
+    },
 }
 
-/// What a cold counter is started from.
+/// Proves that a counter has been cold, and that no increment of it was added, ever since the ticket
+/// was given out. So a total that was worked out in that time is still right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterTicket(pub u64);
+
+/// An entry that adds to a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct CounterStart {
-    /// That of the stream before the source was read.
-    pub generation: u64,
-    /// The total of all increments up to `position`.
-    pub total: i64,
-    /// The sink's position at that total.
+pub struct Increment {
+    /// The entry's epoch.
+    pub epoch: Epoch,
+    /// The entry's position.
     pub position: Position,
-    /// How long the counter lasts.
-    pub ttl: Duration,
+    /// What it adds.
+    pub amount: i64,
 }
 
-impl CounterStart {
+impl Increment {
     /// See the fields.
-    pub fn new(generation: u64, total: i64, position: Position, ttl: Duration) -> Self {
-        Self { generation, total, position, ttl }
+    pub fn new(epoch: Epoch, position: Position, amount: i64) -> Self {
+        Self { epoch, position, amount }
     }
 }

@@ -4,10 +4,12 @@ mod append;
 mod counter;
 mod entry;
 mod position;
+mod risk;
 mod stream;
 
 pub use append::{Append, AppendLimits, Appended, PutError};
-pub use counter::{CounterStart, CounterState};
-pub use entry::{JournalEntry, StreamState};
-pub use position::Position;
+pub use counter::{CounterState, CounterTicket, Increment};
+pub use entry::{Flushed, JournalEntry, ReadLimits, Replayed, StreamState};
+pub use position::{Epoch, Position};
+pub use risk::{Loss, Risk};
 pub use stream::{JournalStream, StreamId};

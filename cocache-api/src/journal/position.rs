@@ -2,10 +2,21 @@ use std::{fmt, str::FromStr};
 
 use crate::{Error, ErrorKind};
 
-/// A place in one stream of a journal. A sink stores it as text, such as `1766000000000000-42`.
+/// The entries that one server has appended to a stream in one run.
 ///
-/// The epoch grows whenever the store's server has changed, so that a new server, which may have lost
-/// the end of the stream, never gives out a position that a sink has passed.
+/// A server that takes a stream over may lack its end, and a copy of the stream may live on elsewhere.
+/// So it begins an epoch, and a sink keeps a position for each. A position then only ever passes
+/// entries that the sink was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch {
+    /// Its place among the epochs of its stream, which is the first part of its positions.
+    pub number: u64,
+    /// A random number that tells it from the epochs of every other server. Format 2 gave its epochs
+    /// none, and a sink has one position for all of those.
+    pub id: Option<u64>,
+}
+
+/// A place in one stream of a journal. A sink stores it as text, such as `1766000000000000-42`.
 ///
 /// Entries have even ids. The odd id after one stands for "past that entry, which was **not** applied".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +34,7 @@ impl Position {
         Self { epoch, id }
     }
 
-    /// Its epoch.
+    /// The number of its [`Epoch`].
     pub const fn epoch(self) -> u64 {
         self.epoch
     }

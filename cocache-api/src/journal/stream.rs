@@ -1,12 +1,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
-    Append, AppendLimits, Appended, CounterStart, CounterState, JournalEntry, Position, PutError,
-    StreamState,
+    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Flushed, Increment,
+    JournalEntry, Position, PutError, ReadLimits, Replayed, Risk, StreamState,
 };
 use crate::{BoxFuture, Error, Token};
 
-/// Names one stream of a journal. It displays as `views:3`, which is how a sink knows it.
+/// Names one stream of a journal. It displays as `views:3`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamId {
@@ -16,12 +16,21 @@ pub struct StreamId {
     pub index: u16,
     /// How many streams the journal has.
     pub count: u16,
+    /// What the entries are for, such as `counters of "cocache:views:"`. It is empty for a tool that
+    /// works on any journal.
+    pub owner: String,
 }
 
 impl StreamId {
-    /// See the fields.
+    /// One without an owner.
     pub fn new(journal: impl Into<String>, index: u16, count: u16) -> Self {
-        Self { journal: journal.into(), index, count }
+        Self { journal: journal.into(), index, count, owner: String::new() }
+    }
+
+    /// The same with an [`owner`](Self::owner).
+    #[must_use]
+    pub fn owned_by(self, owner: impl Into<String>) -> Self {
+        Self { owner: owner.into(), ..self }
     }
 }
 
@@ -35,12 +44,20 @@ impl fmt::Display for StreamId {
 ///
 /// An implementor guarantees that:
 ///
-/// - each method is one atomic step, except that `read` and `dead_letters` may take several;
-/// - positions only grow, even after the store has lost data: see [`Position`];
+/// - each method is one atomic step, except that `read`, `dead_letters` and `increments` may take
+///   several;
+/// - positions grow from entry to entry, and a server that may have lost entries begins an [`Epoch`];
 /// - an entry stays until it is acknowledged. Only a counter may be dropped at any time;
-/// - once the stream has been written with one [`count`](StreamId::count), `state` and `append` with
-///   another fail with [`Config`](crate::ErrorKind::Config), since keys would change their streams.
+/// - once the stream has been claimed or written with one [`count`](StreamId::count), every method
+///   fails with [`Config`](crate::ErrorKind::Config) for another, since keys would change their
+///   streams. The same holds for another [`owner`](StreamId::owner), while entries are waiting.
 pub trait JournalStream<V>: Send + Sync {
+    /// Fixes the journal's number of streams, if that is still open.
+    fn claim<'s, 'f>(&'s self) -> BoxFuture<'f, Result<(), Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
     /// Adds `entries` in their order, and answers for each. **Never send one request twice.**
     fn append<'s, 'f>(
         &'s self,
@@ -58,7 +75,7 @@ pub trait JournalStream<V>: Send + Sync {
         Self: 'f;
 
     /// Grants or renews the lease for `ttl`, unless another token has it. Returns whether it did.
-    /// Like `acknowledge`, it has to work when the store is full.
+    /// Like every step of a flusher, it has to work when the store is full.
     fn lease<'s, 'f>(&'s self, token: Token, ttl: Duration) -> BoxFuture<'f, Result<bool, Error>>
     where
         's: 'f,
@@ -70,28 +87,42 @@ pub trait JournalStream<V>: Send + Sync {
         's: 'f,
         Self: 'f;
 
-    /// The first `count` entries after a position, or all if there are fewer.
+    /// The first entries of `epoch`. There are none if the stream's epoch of that number has another id.
     fn read<'s, 'f>(
         &'s self,
-        after: Position,
-        count: usize,
+        epoch: Epoch,
+        limits: ReadLimits,
     ) -> BoxFuture<'f, Result<Vec<JournalEntry<V>>, Error>>
     where
         's: 'f,
         Self: 'f;
 
-    /// Removes the entries up to `position`, at which the sink is. If that [skips](Position::skipped)
-    /// an entry, the entry becomes a dead letter with this `reason`, and the generation changes.
+    /// Agrees on the entries that a batch which ends at the odd position `to` leaves out, besides
+    /// the last. The first proposal for a position holds, and is returned to all, until the entry
+    /// there is acknowledged.
+    fn agree_on_skips<'s, 'f>(
+        &'s self,
+        to: Position,
+        proposal: Vec<Position>,
+    ) -> BoxFuture<'f, Result<Vec<Position>, Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
+    /// Removes `entries`, which are the first of `epoch`, as far as the stream has them.
+    ///
+    /// Each that has a reason becomes a dead letter, and its counter becomes cold. If some were not
+    /// there, the counters of all of them become cold, since they may have been started without them.
     fn acknowledge<'s, 'f>(
         &'s self,
-        position: Position,
-        reason: String,
+        epoch: Epoch,
+        entries: Vec<Flushed>,
     ) -> BoxFuture<'f, Result<(), Error>>
     where
         's: 'f,
         Self: 'f;
 
-    /// As `read`, for the dead letters.
+    /// The first `count` dead letters after a position, or all if there are fewer.
     fn dead_letters<'s, 'f>(
         &'s self,
         after: Position,
@@ -101,9 +132,13 @@ pub trait JournalStream<V>: Send + Sync {
         's: 'f,
         Self: 'f;
 
-    /// Moves a dead letter to the end of the stream, however long that is, and changes the generation.
-    /// Returns whether there was one.
-    fn replay<'s, 'f>(&'s self, position: Position) -> BoxFuture<'f, Result<bool, Error>>
+    /// Moves a dead letter to the end of the stream, however long that is, and makes its counter cold.
+    /// One that is in doubt moves only with `force`.
+    fn replay<'s, 'f>(
+        &'s self,
+        position: Position,
+        force: bool,
+    ) -> BoxFuture<'f, Result<Replayed, Error>>
     where
         's: 'f,
         Self: 'f;
@@ -114,32 +149,48 @@ pub trait JournalStream<V>: Send + Sync {
         's: 'f,
         Self: 'f;
 
-    /// The counter's total, or [`Cold`](CounterState::Cold) if it was not started in this generation.
-    fn counter<'s, 'f>(&'s self, key: Arc<str>) -> BoxFuture<'f, Result<CounterState, Error>>
-    where
-        's: 'f,
-        Self: 'f;
-
-    /// Sets a cold counter to the start's total plus its increments after the start's position.
-    ///
-    /// It answers as `counter` does if the counter is not cold, or if the generation is another. It
-    /// answers [`Trimmed`](CounterState::Trimmed) if a later position has been acknowledged. On a long
-    /// stream it may stop early, change nothing, and answer [`Partial`](CounterState::Partial).
-    fn start_counter<'s, 'f>(
+    /// The counter's total. If it is cold, all who ask get one ticket, which lasts for `ttl` from now,
+    /// or until the counter is started or made cold again.
+    fn counter<'s, 'f>(
         &'s self,
         key: Arc<str>,
-        start: CounterStart,
+        ttl: Duration,
     ) -> BoxFuture<'f, Result<CounterState, Error>>
     where
         's: 'f,
         Self: 'f;
 
-    /// The server's settings under which it can lose entries, each as a sentence with its remedy.
-    fn risks<'s, 'f>(&'s self) -> BoxFuture<'f, Vec<String>>
+    /// The entries that add to a cold counter, in order. Their cost should not grow with the others.
+    fn increments<'s, 'f>(&'s self, key: Arc<str>) -> BoxFuture<'f, Result<Vec<Increment>, Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
+    /// Sets a cold counter to `total` for `ttl`, if its ticket is still this one. Returns its total,
+    /// or `None` if it stays cold.
+    fn start_counter<'s, 'f>(
+        &'s self,
+        key: Arc<str>,
+        ticket: CounterTicket,
+        total: i64,
+        ttl: Duration,
+    ) -> BoxFuture<'f, Result<Option<i64>, Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
+    /// Makes all of the stream's counters cold.
+    fn reset_counters<'s, 'f>(&'s self) -> BoxFuture<'f, Result<(), Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
+    /// The server's settings under which it can lose entries: none, unless this is implemented.
+    fn risks<'s, 'f>(&'s self) -> BoxFuture<'f, Result<Vec<Risk>, Error>>
     where
         's: 'f,
         Self: 'f,
     {
-        Box::pin(async { Vec::new() })
+        Box::pin(async { Ok(Vec::new()) })
     }
 }

@@ -1,8 +1,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    BoxFuture, BuiltCaches, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Error,
-    ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition, PublishingStore,
+    BoxFuture, BuiltCaches, CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor,
+    Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition, PublishingStore,
     RecordStore, StoreWrite, StreamId, Token, TokenStore,
 };
 
@@ -74,6 +74,11 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
 
     /// This store, if it can keep the clears that writers intend. The answer never changes.
     fn intents(&self) -> Option<&dyn IntentStore> {
+        None
+    }
+
+    /// This store, if caches can announce themselves in it. The answer never changes.
+    fn catalog(&self) -> Option<&dyn CatalogStore> {
         None
     }
 

@@ -2,6 +2,7 @@
 
 mod built;
 mod capabilities;
+mod catalog;
 mod distributed;
 mod intents;
 mod lease;
@@ -13,6 +14,7 @@ mod write;
 
 pub use built::{BuiltCaches, CacheIdentity, SourceIdentity};
 pub use capabilities::{Capabilities, ClearCursor, Partition};
+pub use catalog::{CacheDescription, CatalogEntry, CatalogStore};
 pub use distributed::DistributedCache;
 pub use intents::{Intent, IntentStore};
 pub use lease::{Claim, Token};

@@ -1,21 +1,21 @@
 //! `cocache follow`.
 
+mod caches;
 mod rules;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
-use cocache_core::{CacheRegistry, Tags};
+use cocache_core::Tags;
 use cocache_postgres::{Follower, FollowerBuilder};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 
-use self::rules::{KeyRule, Rules, TagRule};
-use crate::{
-    deployment::{Deployment, evicting_cache},
-    output::Output,
-    signals,
+use self::{
+    caches::Prefixes,
+    rules::{KeyRule, Rules, TagRule},
 };
+use crate::{deployment::Deployment, output::Output, signals};
 
 const EXAMPLES: &str = r#"A template is a key's text with columns in braces: `{id}`, `{tenant}:{id}`, `email:{"E-Mail"}`, or
 `{parent_id?}` for an Option.
@@ -29,9 +29,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Follow {
-    /// The primary, as `postgres://user[:password]@host[:port]/database[?sslmode=verify-full]`
-    #[arg(long, value_name = "URL", env = "COCACHE_POSTGRES", hide_env_values = true)]
-    postgres: String,
+    /// The database, as for psql: a URL or `host=... dbname=...`, with the PG* variables and ~/.pgpass
+    #[arg(long, value_name = "ADDRESS", env = "COCACHE_POSTGRES", hide_env_values = true)]
+    postgres: Option<String>,
     /// Each row of TABLE is cached in CACHE under this key. It may repeat
     #[arg(long, value_name = "TABLE=CACHE:TEMPLATE")]
     key: Vec<KeyRule>,
@@ -50,6 +50,12 @@ pub struct Follow {
     /// Evicts again after this time, such as `500ms`, for caches that load from replicas
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
     replica_lag: Duration,
+    /// Keeps a commit in the slot this long after its evictions, in case Redis loses them [default: 35s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    confirm_delay: Option<Duration>,
+    /// Keeps the slot between followers though `max_slot_wal_keep_size` is not set, which can fill the disk
+    #[arg(long)]
+    accept_unbounded_wal: bool,
     /// Serves Prometheus metrics there, such as `127.0.0.1:9187`. It asks for no login
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -70,11 +76,27 @@ impl Follow {
             log.init();
         }
         let (slot, publication) = (self.slot, self.publication);
-        let builder = Follower::builder(self.postgres).slot(&slot).publication(&publication);
+        let mut builder = Follower::builder(self.postgres.unwrap_or_default())
+            .slot(&slot)
+            .publication(&publication);
+        if self.accept_unbounded_wal {
+            builder = builder.accept_unbounded_wal();
+        }
         if self.remove {
-            builder.remove().await?;
-            let line = format!("the slot {slot} and the publication {publication} are gone");
-            return Ok(output.print(&json!({ "slot": slot, "publication": publication }), [line])?);
+            let removed = builder.remove().await?;
+            anyhow::ensure!(
+                removed.slot || removed.publication,
+                "this server has no slot {slot}, so nothing was dropped"
+            );
+            let fate = if removed.publication {
+                "was dropped"
+            } else {
+                "is not there, or is left for another slot"
+            };
+            let mut lines = vec![format!("the publication {publication} {fate}")];
+            lines.extend(removed.slot.then(|| format!("the slot {slot} was dropped")));
+            let json = json!({ "slot": removed.slot.then_some(slot), "publication": removed.publication.then_some(publication) });
+            return Ok(output.print(&json, lines)?);
         }
         let mut rules = self.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         rules.key.extend(self.key);
@@ -91,6 +113,7 @@ impl Follow {
             let exporter = PrometheusBuilder::new().with_http_listener(address);
             exporter.install().with_context(|| format!("cannot serve metrics on {address}"))?;
         }
+        let builder = self.confirm_delay.into_iter().fold(builder, FollowerBuilder::confirm_delay);
         follow(builder.replica_lag(self.replica_lag), &rules, deployment).await
     }
 }
@@ -100,19 +123,23 @@ async fn follow(
     rules: &Rules,
     deployment: &Deployment,
 ) -> Result<()> {
-    let (stop, redis, registry) =
-        (signals::stop()?, deployment.connect_lazy(false)?, CacheRegistry::new());
-    let mut open = Vec::new();
-    for name in rules.caches() {
-        // What the rules name can be loaded from the database again.
-        let cache = evicting_cache(&redis, name, rules.prefix.get(name)).clear_after_restore(true);
-        open.push(cache.registry(&registry).build().await?);
-    }
+    let (mut stop, redis) = (pin!(signals::stop()?), deployment.connect_lazy(false)?);
+    let mut prefixes = Some(Prefixes::find(&redis, deployment, rules).await?);
     if !rules.tag.is_empty() {
         builder = builder.tags(&Tags::new(&redis).await?);
     }
-    // There is no need to close the caches: what is not applied is not confirmed, and comes again.
-    builder.build(&redis, &registry)?.run(stop).await?;
-    tracing::info!("stopped; until a follower runs again, PostgreSQL keeps its log for the slot");
+    // There is no need to close the caches: what is not applied is not noted, and comes again.
+    while let Some(known) = prefixes.take() {
+        let (registries, _open) = known.open(&redis).await?;
+        let builder = registries[1..].iter().fold(builder.clone(), FollowerBuilder::also_in);
+        let stop_or_change = async {
+            tokio::select! {
+                () = &mut stop => {}
+                grown = known.grown(&redis, deployment) => prefixes = Some(grown),
+            }
+        };
+        builder.build(&redis, &registries[0])?.run(stop_or_change).await?;
+    }
+    tracing::info!("stopped");
     Ok(())
 }

@@ -25,6 +25,11 @@ pub struct KeyRule {
     table: String,
     cache: String,
     template: String,
+    /// For a column's text, what the key may have in its place.
+    #[serde(default)]
+    spellings: BTreeMap<String, String>,
+    #[serde(default)]
+    unchecked: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -33,6 +38,11 @@ pub struct TagRule {
     table: String,
     kind: String,
     template: String,
+    /// For a column's text, what the key may have in its place.
+    #[serde(default)]
+    spellings: BTreeMap<String, String>,
+    #[serde(default)]
+    unchecked: bool,
 }
 
 impl Rules {
@@ -69,9 +79,21 @@ impl Rules {
                 "the prefix of {cache:?} is empty, so a clear would match every key in Redis"
             );
         }
-        let keys = self.key.iter().map(|rule| Rule::key(&rule.table, &rule.cache, &rule.template));
-        let tags = self.tag.iter().map(|rule| Rule::tag(&rule.table, &rule.kind, &rule.template));
-        Ok(keys.chain(tags).collect::<Result<_, _>>()?)
+        let keys = self
+            .key
+            .iter()
+            .map(|it| (Rule::key(&it.table, &it.cache, &it.template), &it.spellings, it.unchecked));
+        let tags = self
+            .tag
+            .iter()
+            .map(|it| (Rule::tag(&it.table, &it.kind, &it.template), &it.spellings, it.unchecked));
+        let complete = |(rule, spellings, unchecked): (Result<Rule, _>, &BTreeMap<_, _>, bool)| {
+            let rule = spellings
+                .iter()
+                .fold(rule?, |rule, (stored, in_key)| rule.spelling(stored, in_key));
+            Ok::<_, cocache_core::Error>(if unchecked { rule.unchecked() } else { rule })
+        };
+        Ok(keys.chain(tags).map(complete).collect::<Result<_, _>>()?)
     }
 }
 
@@ -81,7 +103,7 @@ impl FromStr for KeyRule {
     fn from_str(text: &str) -> Result<Self> {
         let [table, cache, template] =
             split(text).context("write it like `products=product:{id}`")?;
-        Ok(Self { table, cache, template })
+        Ok(Self { table, cache, template, spellings: BTreeMap::new(), unchecked: false })
     }
 }
 
@@ -91,7 +113,7 @@ impl FromStr for TagRule {
     fn from_str(text: &str) -> Result<Self> {
         let [table, kind, template] =
             split(text).context("write it like `products=seller:{seller_id}`")?;
-        Ok(Self { table, kind, template })
+        Ok(Self { table, kind, template, spellings: BTreeMap::new(), unchecked: false })
     }
 }
 

@@ -3,14 +3,18 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Error, Result, ensure};
-use cocache_core::{Position, StreamId};
-use cocache_redis::__admin::{Admin, DeadLetter};
+use cocache_core::{JournalEntry, Position, Replayed, StreamId};
+use cocache_redis::__admin::Admin;
 use serde_json::json;
 
 use crate::{
-    output::{Answer, JsonList, Output, counted, print_lines},
+    output::{Answer, JsonList, Output, confirm, counted, print_lines},
     payload::Payload,
 };
+
+const LETTERS_PER_PAGE: usize = 100;
+
+type DeadLetter = JournalEntry<Vec<u8>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LetterId {
@@ -50,7 +54,7 @@ pub struct Selection {
 #[derive(Clone, Copy)]
 pub enum Action {
     Replay { force: bool },
-    Drop,
+    Drop { yes: bool },
 }
 
 impl Selection {
@@ -65,8 +69,13 @@ impl Selection {
         let mut picked = Vec::new();
         each_letter(admin, streams, |id, letter| {
             if self.all || self.ids.contains(&id) {
+                let is_careful = matches!(action, Action::Replay { force: false });
                 ensure!(
-                    letter.is_increment || !matches!(action, Action::Replay { force: false }),
+                    !(is_careful && letter.in_doubt),
+                    "nothing was replayed: the database may have {id} already, and a replay would then count it twice. Look there, and drop it or add --force"
+                );
+                ensure!(
+                    !is_careful || letter.counter.is_some(),
                     "nothing was replayed: if this journal keeps each key's latest update, {id} could overwrite a newer value. Add --force if it merges updates, or if you accept that"
                 );
                 picked.push(id);
@@ -75,19 +84,27 @@ impl Selection {
         })
         .await?;
 
+        let question = || format!("Destroy {}?", counted(picked.len() as u64, "dead letter"));
+        if self.all && matches!(action, Action::Drop { yes: false }) && !confirm(&question())? {
+            eprintln!("nothing was dropped");
+            return Ok(Answer::No);
+        }
+
         let mut done = Vec::new();
         for id in picked {
             let stream = admin.stream(&streams[usize::from(id.stream)])?;
             let was_there = match action {
-                Action::Replay { .. } => stream.replay(id.position).await,
-                Action::Drop => stream.discard(id.position).await,
+                Action::Replay { force } => {
+                    stream.replay(id.position, force).await.map(|it| it == Replayed::Done)
+                }
+                Action::Drop { .. } => stream.discard(id.position).await,
             };
             if was_there.with_context(|| format!("stopped at {id}"))? {
                 done.push(id);
             }
         }
 
-        let verb = if matches!(action, Action::Drop) { "dropped" } else { "replayed" };
+        let verb = if matches!(action, Action::Drop { .. }) { "dropped" } else { "replayed" };
         let absent: Vec<_> =
             self.ids.iter().filter(|id| !done.contains(id)).map(LetterId::to_string).collect();
         let mut lines = vec![format!("{verb} {}", counted(done.len() as u64, "dead letter"))];
@@ -100,12 +117,15 @@ impl Selection {
 pub async fn list(admin: &Admin, streams: &[StreamId], output: Output) -> Result<Answer> {
     let (mut list, mut count) =
         (output.json.then(|| JsonList::begin("dead_letters")).transpose()?, 0);
-    each_letter(admin, streams, |id, DeadLetter { update, reason, .. }| {
+    each_letter(admin, streams, |id, letter| {
+        let update = letter.update.as_deref().map_or(&[][..], Vec::as_slice);
         let Payload { encoding, shown, .. } = Payload::new(update);
+        let reason = letter.reason.as_deref().unwrap_or_default();
+        let doubt = if letter.in_doubt { "  (in doubt)" } else { "" };
         count += 1;
         Ok(match &mut list {
-            Some(list) => list.extend([json!({ "id": id.to_string(), "update": shown, "encoding": encoding, "reason": reason })]),
-            None => print_lines([format!("{id}  {shown}  {reason}")]),
+            Some(list) => list.extend([json!({ "id": id.to_string(), "update": shown, "encoding": encoding, "reason": reason, "in_doubt": letter.in_doubt })]),
+            None => print_lines([format!("{id}  {shown}  {reason}{doubt}")]),
         }?)
     })
     .await?;
@@ -124,7 +144,7 @@ async fn each_letter(
     for stream in streams {
         let mut after = Some(Position::START);
         while let Some(position) = after {
-            let page = admin.dead_letters(stream, position).await?;
+            let page = admin.stream(stream)?.dead_letters(position, LETTERS_PER_PAGE).await?;
             for letter in &page {
                 visit(LetterId { stream: stream.index, position: letter.position }, letter)?;
             }

@@ -46,13 +46,19 @@ enum Command {
     Replay {
         #[command(flatten)]
         selection: Selection,
-        /// Also replays what is not a counter's increment. Under `Journal::latest`, that can overwrite a newer value
+        /// Also replays what is in doubt, which can count twice, and what is no counter's increment, which can overwrite a newer value
         #[arg(long)]
         force: bool,
     },
     /// Removes dead letters for good
     #[command(after_help = EXAMPLES)]
-    Drop(Selection),
+    Drop {
+        #[command(flatten)]
+        selection: Selection,
+        /// Does not ask before it drops them all
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 impl Journal {
@@ -77,8 +83,10 @@ impl Journal {
                     .apply(Action::Replay { force }, &admin, streams(&selection.name)?, output)
                     .await
             }
-            Some(Command::Drop(selection)) => {
-                selection.apply(Action::Drop, &admin, streams(&selection.name)?, output).await
+            Some(Command::Drop { selection, yes }) => {
+                selection
+                    .apply(Action::Drop { yes }, &admin, streams(&selection.name)?, output)
+                    .await
             }
         }
     }

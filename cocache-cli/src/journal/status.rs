@@ -64,7 +64,7 @@ pub async fn show(
             stream["stream"] = id.index.into();
             stream["flusher"] = Value::Null;
             if let Some(flusher) = flusher {
-                stream["flusher"] = json!({ "token": flusher.token, "lease_left_ms": flusher.lease_left.as_millis() });
+                stream["flusher"] = json!({ "token": flusher.token.to_string(), "lease_left_ms": flusher.lease_left.as_millis() });
                 line = format!(
                     "{line}, flusher {} for {} more",
                     flusher.token,

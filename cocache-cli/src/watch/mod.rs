@@ -21,6 +21,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 use self::ranking::Ranking;
 use crate::{
+    catalog::Catalog,
     deployment::Deployment,
     output::{Answer, Output, counted},
     signals,
@@ -73,11 +74,15 @@ enum Event {
 impl Watch {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
         // The events of tags are those of a cache whose name is empty.
-        let prefix = self
-            .cache
-            .as_ref()
-            .map_or(Ok(TAG_PREFIX.to_owned()), |cache| deployment.prefix_of(cache))?;
         let (stop, redis) = (signals::stop()?, deployment.connect().await?);
+        let prefixes = match &self.cache {
+            Some(cache) => {
+                let catalog = Catalog::read(&redis, deployment).await?;
+                catalog.check_cache(cache)?;
+                catalog.prefixes(cache)?
+            }
+            None => [TAG_PREFIX.to_owned()].into(),
+        };
         let (sender, mut events) = mpsc::channel(BUFFER);
         let name = self.cache.clone().unwrap_or_default();
         let listener = Arc::new(Listener { name, sender, missed: AtomicU64::new(0) });
@@ -94,7 +99,10 @@ impl Watch {
             };
             let (word, detail) = match &event {
                 Event::Evicted(event) => {
-                    let key = event.key().strip_prefix(&prefix).unwrap_or(event.key());
+                    let key = prefixes
+                        .iter()
+                        .find_map(|it| event.key().strip_prefix(it))
+                        .unwrap_or(event.key());
                     evictions += 1;
                     ranking.add(key);
                     (

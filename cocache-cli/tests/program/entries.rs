@@ -192,7 +192,7 @@ async fn keys_come_from_standard_input_however_the_file_was_saved() {
         load(&cache, ["a", "b c"]).await;
         assert_eq!(
             operator.run_with_input(&["evict", "product"], input.as_bytes()).1,
-            "evicted 2 keys\n"
+            "evicted 2 keys (2 existed)\n"
         );
         assert_eq!(server.entries(), 0, "{input:?}");
         forgets(&cache, "a").await;
@@ -201,11 +201,14 @@ async fn keys_come_from_standard_input_however_the_file_was_saved() {
     let many = (0..2500).map(|key| format!("{key}\n")).collect::<Vec<_>>().concat();
     assert_eq!(
         operator.run_with_input(&["evict", "product", "-"], many.as_bytes()).1,
-        "evicted 2500 keys\n"
+        "evicted 2500 keys (0 existed)\n"
     );
 
-    let (code, _, stderr) = operator.run_with_input(&["evict", "product"], b"\xff\xfea\0");
+    let (code, _, stderr) = operator.run_with_input(&["evict", "product"], b"\xe9a");
     assert!(code == 2 && stderr.contains("UTF-8"), "{stderr}");
+    load(&cache, ["a"]).await;
+    let utf_16 = operator.run_with_input(&["evict", "product"], b"\xff\xfea\0");
+    assert_eq!(utf_16.1, "evicted 1 key (1 existed)\n");
 }
 
 #[tokio::test]
@@ -230,7 +233,7 @@ async fn a_clear_keeps_fences_and_journals_and_takes_its_prefix_as_text() {
     let _writer = cache.begin_write(["busy"]).await;
     load(&cache, ["1"]).await;
     server.run(&["XADD", "cocache::journal:{views:0}", "*", "u", "1"]);
-    assert_eq!(operator.json(&["clear", "*"], 0)["keys"], 0);
+    assert_eq!(operator.json(&["clear", "*", "--prefix", "*=cocache:*:"], 0)["keys"], 0);
 
     operator.json(&["clear", "product", "--prefix", "product=cocache:"], 0);
     assert_eq!(operator.json(&["keys", "product"], 0)["summary"]["kinds"], json!({ "fence": 1 }));
@@ -272,4 +275,25 @@ async fn stored_text_cannot_drive_the_terminal() {
     }
     assert_eq!(operator.json(&["inspect", "product", nasty], 0)["value"], nasty);
     assert_eq!(operator.run(&["keys", "product", "--quiet"]).1.lines().count(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_clear_that_meets_a_failover_reaches_every_key() {
+    let (first, second) = (RedisServer::start(), RedisServer::start());
+    for server in [&first, &second] {
+        server.run(&[
+            "EVAL",
+            "for n = 1, 20000 do redis.call('SET', 'cocache:product:' .. n, 1) end",
+            "0",
+        ]);
+    }
+    let network = testbed::Proxy::start(&first).await;
+    network.delay(Duration::from_millis(20));
+    let operator = Operator::at(&network.url());
+    let clear = tokio::task::spawn_blocking(move || operator.run(&["clear", "product"]));
+    eventually("it is under way", async || first.query::<u32>(&["DBSIZE"]) < 19_000).await;
+    network.retarget(&second);
+    network.heal();
+    network.cut();
+    assert_eq!((clear.await.unwrap().0, second.entries()), (0, 0));
 }

@@ -106,18 +106,32 @@ async fn killed_at_any_point_it_misses_nothing() {
     let (postgres, server, mut dice) =
         (database(), RedisServer::start(), fastrand::Rng::with_seed(15));
     let mut command = cocache(&["follow", "--postgres", &postgres.url(), "--redis", &server.url()]);
-    command.args(RULES).stderr(Stdio::null());
+    command.args(RULES).args(["--confirm-delay", "0s"]).stderr(Stdio::null());
     let cache = CoherentCache::builder("product")
         .backend(&Redis::connect(server.url()).await.unwrap())
         .build()
         .await
         .unwrap();
+    // Once the first clear is over, no other may hide a miss.
+    server.run(&["SET", "cocache:product:bystander", "0"]);
+    let has_bystander = || server.query::<bool>(&["EXISTS", "cocache:product:bystander"]);
+    let first = Process::spawn(&mut command, "");
+    let system = postgres.psql("SELECT system_identifier FROM pg_control_system()");
+    let note =
+        || server.query::<Option<String>>(&["GET", &format!("cocache::follower:{system}:cocache")]);
+    eventually("it has cleared", async || {
+        !has_bystander() && note().is_some_and(|it| !it.contains("owed"))
+    })
+    .await;
+    drop(first);
+    server.run(&["SET", "cocache:product:bystander", "0"]);
+
     // Each product is changed once, so that no later change can put a missed one right. The kills
-    // fall ever later: before the slot is made, during the first clear, and between confirmations.
+    // fall ever later: before the stream has begun, before the eviction, and between checkpoints.
     for id in 1..=PRODUCTS {
         cached_prices(&cache, &postgres).await;
         let (follower, life) =
-            (Process::spawn(&mut command, ""), dice.u64(..u64::from(id.unsigned_abs()).pow(2) * 5));
+            (Process::spawn(&mut command, ""), dice.u64(..u64::from(id.unsigned_abs()).pow(2) * 8));
         let before_the_change = dice.u64(..=life);
         tokio::time::sleep(Duration::from_millis(before_the_change)).await;
         postgres.psql(&format!("UPDATE products SET price = 1 WHERE id = {id}"));
@@ -129,6 +143,7 @@ async fn killed_at_any_point_it_misses_nothing() {
         cached_prices(&cache, &postgres).await == prices(&postgres)
     })
     .await;
+    assert!(has_bystander(), "a clear");
 }
 
 #[test]
@@ -143,22 +158,21 @@ fn it_prints_its_sql_and_removes_what_that_made() {
     let follow = || {
         cocache(&["follow", "--postgres", &postgres.url(), "--slot", "one", "--publication", "all"])
     };
-    let (_, json, log) =
-        run(follow().args(["--key", "products=product:id", "--print-sql", "--json"]));
-    assert!(json.starts_with(r#"{"sql":"#) && log.contains("no column in braces"), "{json}{log}");
+    let (_, json, _) =
+        run(follow().args(["--key", r"products=product:\id", "--print-sql", "--json"]));
+    assert!(json.starts_with(r#"{"sql":"#), "{json}");
     let (code, sql, _) =
         run(follow().args(RULES).args(["--key", r#""a=b"=other:{id}"#, "--print-sql"]));
     assert_eq!((code, made()), (0, String::new()));
     assert!(
-        sql.contains("REPLICA IDENTITY FULL;")
-            && sql.contains(r#"FOR TABLE public.products, public."a=b";"#),
+        sql.contains("REPLICA IDENTITY FULL;") && sql.contains(r#"ADD TABLE ONLY public."a=b";"#),
         "{sql}"
     );
     postgres.psql(&sql);
     assert_eq!(made(), "all\none");
     let (code, said, _) = run(follow().arg("--remove"));
-    assert_eq!((code, &*said), (0, "the slot one and the publication all are gone\n"));
-    assert_eq!(made(), "");
+    assert_eq!((code, &*said), (0, "the publication all was dropped\nthe slot one was dropped\n"));
+    assert_eq!((made(), run(follow().arg("--remove")).0), (String::new(), 2));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use cocache_core::{Backend, CoherentCache, Journal, SharedCounter, StreamId, Token};
+use cocache_core::{Backend, CoherentCache, Journal, Loss, SharedCounter, StreamId, Token};
 use cocache_redis::{Redis, RedisConfig};
 use serde_json::{Value, json};
 use testbed::{Cluster, RedisServer, Table};
@@ -24,7 +24,9 @@ async fn it_shows_the_backlog_and_replays_and_drops_dead_letters_on_a_cluster() 
     let operator = Operator::at(&cluster.urls()[0]);
     assert_eq!(operator.json(&["journal"], 0), json!({ "journals": [] }));
 
-    let counter = SharedCounter::builder(&views(&redis).await).flush_interval(HOUR);
+    let counter = SharedCounter::builder(&views(&redis).await)
+        .flush_interval(HOUR)
+        .accept_loss(Loss::OnRestart);
     let counter = counter.start(&redis, table.clone()).await.unwrap();
     for (key, amount) in [(7, 1), (7, 20), (7, 300), (8, 5)] {
         counter.add(&key, amount).await.unwrap();
@@ -59,7 +61,7 @@ async fn it_shows_the_backlog_and_replays_and_drops_dead_letters_on_a_cluster() 
 
 #[tokio::test]
 async fn a_replay_that_could_overwrite_a_newer_value_needs_force() {
-    let (server, table) = (RedisServer::start(), Table::default());
+    let (server, table) = (RedisServer::durable(), Table::default());
     let (redis, operator) =
         (Redis::connect(server.url()).await.unwrap(), Operator::at(&server.url()));
     let journal = Journal::latest(&views(&redis).await).streams(1).flush_interval(HOUR);
@@ -84,4 +86,24 @@ async fn a_replay_that_could_overwrite_a_newer_value_needs_force() {
     assert_eq!(status(&operator)["streams"][0]["flusher"]["token"], Token(5).to_string());
     let (code, _, stderr) = operator.run(&["journal", "dead", "view"]);
     assert!(code == 2 && stderr.contains("there is no journal"), "{stderr}");
+}
+
+#[tokio::test]
+async fn on_a_terminal_dropping_every_dead_letter_asks_first() {
+    let (server, table) = (RedisServer::durable(), Table::default());
+    let redis = Redis::connect(server.url()).await.unwrap();
+    let counter =
+        SharedCounter::builder(&views(&redis).await).start(&redis, table.clone()).await.unwrap();
+    table.state().refused_key = Some(7);
+    counter.add(&7, 1).await.unwrap();
+    counter.flush().await.unwrap();
+    for (reply, code, left) in [("\n", 1, 1), ("y\n", 0, 0)] {
+        let command = Operator::at(&server.url()).command(&["journal", "drop", "views", "--all"]);
+        let (exited, screen) = testbed::on_terminal(command, reply);
+        assert!(screen.contains("Destroy 1 dead letter? [y/N]"), "{screen}");
+        assert_eq!(
+            (exited.code(), counter.dead_letters(None, 9).await.unwrap().len()),
+            (Some(code), left)
+        );
+    }
 }

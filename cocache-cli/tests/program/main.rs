@@ -1,5 +1,7 @@
 //! The real program, on real servers.
 
+mod addresses;
+mod catalog;
 mod doctor;
 mod entries;
 mod follow;

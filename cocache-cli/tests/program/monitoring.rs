@@ -26,7 +26,7 @@ async fn scrape_everything() -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _on_this_thread = metrics::set_default_local_recorder(&recorder);
     let (postgres, server, registry) =
-        (Postgres::logical(), RedisServer::start(), CacheRegistry::new());
+        (Postgres::logical(), RedisServer::durable(), CacheRegistry::new());
     postgres.psql("CREATE TABLE views (id int PRIMARY KEY)");
     let redis = Redis::connect(server.url()).await.unwrap();
     let cache = CoherentCache::<u32, i64>::builder("views").backend(&redis).registry(&registry);

@@ -9,6 +9,7 @@ mod wiring;
 use std::sync::{Arc, Once};
 
 use cocache_api::{BuiltCaches, CacheIdentity, CacheValue, Error, Stored, WeakSubscriber};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -24,7 +25,7 @@ use crate::{
     read::{LoadLimits, Reader},
     records::Recorder,
     settings::Settings,
-    shared::SharedTier,
+    shared::{Announcements, SharedTier},
     tasks::Tasks,
     write::{RestoreGuard, Retrier, Writer},
 };
@@ -42,6 +43,9 @@ pub(crate) struct Instance<V> {
     pub(crate) writer: Arc<Writer<V>>,
     pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
+    /// The names of the journals that are running on this cache.
+    pub(crate) journals: Arc<Mutex<Vec<String>>>,
+    pub(crate) announcements: Arc<Announcements>,
     restore_guard: Option<RestoreGuard<V>>,
     listing: Option<Listing>,
     first_loader: Once,
@@ -62,9 +66,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let subscription = Subscription { bus: Arc::clone(&bus), subscriber: subscriber.clone() };
         *instance.subscription.lock() = Some(subscription);
         bus.register(subscriber).await?;
-        if let Some(guard) = &instance.restore_guard {
-            guard.check().await;
-        }
+        let check = instance.restore_guard.as_ref().map(RestoreGuard::check);
+        let announce = instance.shared.as_ref().map(|shared| instance.announcements.send(shared));
+        tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
         instance.list_keys_first().await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)
@@ -73,7 +77,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
     async fn work(self: Arc<Self>) {
         let probe = async {
             if let Some(shared) = &self.shared {
-                shared.probe_forever().await;
+                tokio::join!(biased; shared.probe_forever(), self.announcements.renew_forever(shared));
             }
         };
         let check = async {

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Once};
 
-use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache, Error, KeyFilter};
+use cocache_api::{
+    CacheEvictedEventBus, CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter,
+};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -19,7 +21,7 @@ use crate::{
     read::{Fetcher, Filler, LoadLimits, Reader},
     records::{Recorder, Tagging},
     settings::Settings,
-    shared::SharedTier,
+    shared::{Announcements, SharedTier},
     tasks::Tasks,
     usage::Usage,
     write::{Intents, Receipts, RestoreGuard, Writer},
@@ -31,6 +33,8 @@ pub(crate) struct Config<V> {
     /// The name on the bus.
     pub(crate) channel: Arc<str>,
     pub(crate) keys: KeySpace,
+    /// What it says of itself in the store's catalog.
+    pub(crate) description: Option<CatalogEntry>,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
     pub(crate) seed: Option<u64>,
@@ -43,6 +47,7 @@ pub(crate) struct Config<V> {
 }
 
 impl<V: Send + Sync + 'static> Instance<V> {
+    #[expect(clippy::too_many_lines, reason = "it is a list of parts, in the order of their needs")]
     pub(super) fn wire(config: Config<V>) -> Result<Self, Error> {
         let Config { keys, settings, clock, local, store, bus, tagging, .. } = config;
         let sampler = Sampler::new(settings.audit_share);
@@ -139,6 +144,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             recorder,
             shared,
             listing,
+            journals: Arc::default(),
+            announcements: Arc::new(Announcements::new(config.description)),
             first_loader: Once::new(),
             listed_in: Mutex::new(None),
             listener,

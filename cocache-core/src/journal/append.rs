@@ -87,13 +87,16 @@ impl<P: Send + Sync + 'static> Appender<P> {
             was_idle
         };
         if was_idle {
-            self.tasks.unstoppable(Sending(Some(Arc::clone(self))).send_own()).await;
+            // In a task, since others depend on it, and this caller may stop polling.
+            self.tasks.runtime().spawn(Sending(Some(Arc::clone(self))).send_all());
         }
         answer.await.unwrap_or_else(|_| Err(PutError::in_doubt(interrupted())))
     }
 
     /// Sends one request. Returns whether more are waiting, and otherwise becomes idle.
     async fn send_next(&self) -> bool {
+        // Callers who are ready to run get into this request, which saves them one of their own.
+        tokio::task::yield_now().await;
         let (mut entries, mut callers) = (Vec::new(), Vec::new());
         if let Some(waiting) = &mut *self.waiting.lock() {
             (entries, callers) = waiting.drain(..waiting.len().min(ENTRIES_PER_REQUEST)).unzip();
@@ -131,19 +134,10 @@ impl<P: Send + Sync + 'static> Appender<P> {
 }
 
 impl<P: Send + Sync + 'static> Sending<P> {
-    /// Sends the caller's request, and leaves any further ones to a task.
-    async fn send_own(mut self) {
-        if self.send_next().await
-            && let Some(appender) = &self.0
-        {
-            appender.tasks.runtime().spawn(async move { while self.send_next().await {} });
+    async fn send_all(mut self) {
+        if let Some(appender) = &self.0 {
+            while appender.send_next().await {}
         }
-    }
-
-    async fn send_next(&mut self) -> bool {
-        let Some(appender) = &self.0 else { return false };
-        let has_more = appender.send_next().await;
-        self.0.take_if(|_| !has_more);
-        has_more
+        self.0 = None;
     }
 }

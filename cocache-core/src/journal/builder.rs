@@ -1,8 +1,10 @@
 use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
-use cocache_api::{AppendLimits, Backend, Error, ErrorKind, StreamId};
+use cocache_api::{AppendLimits, Backend, Error, ErrorKind, Loss, StreamId};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
-use super::{Inner, Journal, Sink, flusher::Flusher, sink::DynSink, stream::Stream};
+use super::{Inner, Journal, Name, Sink, flusher::Flusher, sink::DynSink, stream::Stream};
 use crate::{CoherentCache, settings::require, tasks::Worker, timeout::RequestTimeout};
 
 /// Folds a later update into an earlier one. If it cannot, it changes nothing and gives `false`.
@@ -14,12 +16,23 @@ pub(super) struct Settings {
     pub(super) name: String,
     pub(super) streams: u16,
     pub(super) batch_size: usize,
+    pub(super) batch_bytes: u64,
     pub(super) flush_interval: Duration,
     pub(super) lease_ttl: Duration,
     pub(super) sink_timeout: Duration,
     pub(super) limits: AppendLimits,
     pub(super) put_timeout: Duration,
     pub(super) version: u32,
+    accepted_losses: Vec<Loss>,
+    pub(super) has_counters: bool,
+}
+
+impl Settings {
+    /// A replica that has an update outlives the restart of its master.
+    pub(super) fn tolerates(&self, loss: Loss) -> bool {
+        self.accepted_losses.contains(&loss)
+            || (loss == Loss::OnRestart && self.limits.replicas > 0)
+    }
 }
 
 /// Builds a [`Journal`], or the [`SharedCounter`](super::SharedCounter) `T`. Each setting names its
@@ -44,17 +57,26 @@ where
             name: cache.instance().monitor.name().to_string(),
             streams: 8,
             batch_size: 5000,
+            batch_bytes: 1 << 20,
             flush_interval: Duration::from_secs(1),
             lease_ttl: Duration::from_secs(15),
             sink_timeout: Duration::from_secs(30),
-            limits: AppendLimits::new(500_000, 0),
+            limits: AppendLimits::new(500_000, 64 << 20, 0),
             put_timeout: Duration::from_secs(5),
             version: 0,
+            accepted_losses: Vec::new(),
+            has_counters: false,
         };
         Self { cache: cache.clone(), merge, settings, built: PhantomData }
     }
 
-    /// The journal's name: the cache's. Journals of one name on one backend are the same journal.
+    pub(super) fn with_counters(mut self) -> Self {
+        self.settings.has_counters = true;
+        self
+    }
+
+    /// The journal's name: the cache's. Journals of one name on one backend are the same journal, so
+    /// a second one on the same cache needs a name of its own.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.settings.name = name.into();
         self
@@ -67,9 +89,16 @@ where
         self
     }
 
-    /// How many updates one batch merges at most, which bounds a flusher's memory: 5,000.
+    /// How many updates one batch merges at most: 5,000.
     pub fn batch_size(mut self, updates: usize) -> Self {
         self.settings.batch_size = updates;
+        self
+    }
+
+    /// A batch takes no further update once it has this many encoded bytes: 1 MiB. This bounds a
+    /// flusher's memory for each stream.
+    pub fn batch_bytes(mut self, bytes: u64) -> Self {
+        self.settings.batch_bytes = bytes;
         self
     }
 
@@ -97,7 +126,13 @@ where
         self
     }
 
-    /// How long a `put` waits for room in a stream that is at `max_backlog`: 5 s.
+    /// How many bytes the waiting updates and the dead letters may take **in each stream**: 64 MiB.
+    pub fn max_backlog_bytes(mut self, bytes: u64) -> Self {
+        self.settings.limits.bytes = bytes;
+        self
+    }
+
+    /// How long a `put` waits for room in a stream that is full: 5 s.
     pub fn put_timeout(mut self, duration: Duration) -> Self {
         self.settings.put_timeout = duration;
         self
@@ -107,6 +142,13 @@ where
     /// not within the cache's `store_timeout`, `put` fails with an update that may have been applied.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
         self.settings.limits.replicas = replicas;
+        self
+    }
+
+    /// Lets the journal start on a store that can lose accepted updates in this way. By default it
+    /// refuses to.
+    pub fn accept_loss(mut self, loss: Loss) -> Self {
+        self.settings.accepted_losses.push(loss);
         self
     }
 
@@ -125,7 +167,9 @@ where
         )?;
         require((1..=1024).contains(streams), "`streams` must be from 1 to 1,024")?;
         require(*batch_size > 0, "`batch_size` must be at least 1")?;
+        require(self.settings.batch_bytes > 0, "`batch_bytes` must be at least 1")?;
         require(limits.length > 0, "`max_backlog` must be at least 1")?;
+        require(limits.bytes > 0, "`max_backlog_bytes` must be at least 1")?;
         let Settings { flush_interval, lease_ttl, sink_timeout, .. } = self.settings;
         for (name, value) in [
             ("flush_interval", flush_interval),
@@ -148,13 +192,20 @@ where
         let instance = Arc::clone(self.cache.instance());
         self.validate().map_err(|error| instance.monitor.named(error))?;
         let Self { cache, merge, settings, .. } = self;
+        let name = Name::take(&instance.journals, &settings.name).ok_or_else(|| {
+            let cause = "this cache has a journal of that name already, which would take this \
+                one's updates for its own; give each a `name`";
+            instance.monitor.error(ErrorKind::Config, cause)
+        })?;
+        let kind = if settings.has_counters { "counters" } else { "updates" };
+        let owner = format!("the {kind} of the keys {:?}", instance.keys.prefix());
 
         let (store, limit) = (backend.store(), instance.settings.store_timeout);
         let timed = store.self_timed(limit);
         let (timeout, store) =
             (RequestTimeout { limit, delegated: timed.is_some() }, timed.unwrap_or(store));
         let open = |index| {
-            let id = StreamId::new(&settings.name, index, settings.streams);
+            let id = StreamId::new(&settings.name, index, settings.streams).owned_by(&owner);
             Some(Stream::new(
                 id.to_string(),
                 store.journal(id)?,
@@ -173,14 +224,15 @@ where
 
         let flusher = Arc::new(Flusher::new(cache, streams, sink, merge, settings));
         // Any other failure is an outage, which the flusher waits out.
-        if let Err(error) = flusher.streams[0].state().await
+        if let Err(error) = flusher.admit().await
             && matches!(error.kind(), ErrorKind::Config | ErrorKind::Denied)
         {
-            return Err(instance.monitor.named(error));
+            return Err(error);
         }
         let worker = Worker::new(Arc::clone(&instance.monitor));
         worker.start(instance.tasks.runtime(), &flusher, Flusher::work);
-        Ok(Journal(Arc::new(Inner { flusher, worker, closed: tokio::sync::OnceCell::new() })))
+        let (name, closed) = (Mutex::new(Some(name)), OnceCell::new());
+        Ok(Journal(Arc::new(Inner { flusher, worker, name, closed })))
     }
 }
 
@@ -191,12 +243,14 @@ where
     U: Clone + Send + Sync + 'static,
 {
     /// Starts to flush to `sink`. The streams are in `backend`, which stores each key with its update.
-    /// It logs a warning for each setting under which the store can lose them.
+    ///
+    /// If the store is down, the journal starts all the same, and the first `put` makes these checks.
     ///
     /// # Errors
     ///
-    /// [`Config`](ErrorKind::Config) naming the setting, [`Denied`](ErrorKind::Denied) for a missing
-    /// right, and [`Unsupported`](ErrorKind::Unsupported) if the store has no journals.
+    /// [`Config`](ErrorKind::Config) naming the setting, or each way in which the store could lose
+    /// accepted updates. [`Denied`](ErrorKind::Denied) for a missing right,
+    /// and [`Unsupported`](ErrorKind::Unsupported) if the store has no journals.
     pub async fn start(
         self,
         backend: &(impl Backend<(K, U)> + ?Sized),

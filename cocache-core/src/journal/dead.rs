@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::{Error, ErrorKind, Position};
+use cocache_api::{Error, ErrorKind, Position, Replayed};
 
 use super::{Journal, stream::Stream};
 
@@ -13,6 +13,7 @@ pub struct DeadLetter<K, U> {
     position: Position,
     update: Option<(K, U)>,
     reason: String,
+    in_doubt: bool,
 }
 
 impl<K, U> DeadLetter<K, U> {
@@ -24,6 +25,12 @@ impl<K, U> DeadLetter<K, U> {
     /// The message of the sink's or the codec's error.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+
+    /// Whether the source may have this update all the same. That is so once the store has changed
+    /// its server, since the new one may have missed a replay. Look at the source before you force one.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
     }
 }
 
@@ -56,6 +63,7 @@ where
                 position: entry.position,
                 update: entry.update.ok().map(Arc::unwrap_or_clone),
                 reason: entry.reason.unwrap_or_default(),
+                in_doubt: entry.in_doubt,
             }));
         }
         Ok(letters)
@@ -65,25 +73,25 @@ where
     ///
     /// # Errors
     ///
-    /// If the store fails, or this is a journal of the [`latest`](Self::latest) updates: the letter
-    /// could overwrite a newer value, so it needs [`force_replay`](Self::force_replay).
+    /// If the store fails, or the letter needs [`force_replay`](Self::force_replay): it is
+    /// [in doubt](DeadLetter::is_in_doubt), or it could overwrite a newer value under
+    /// [`latest`](Self::latest).
     pub async fn replay(&self, letter: &DeadLetter<K, U>) -> Result<bool, Error> {
         if self.0.flusher.merge.is_none() {
             let cause =
                 "under `latest`, a replay could overwrite a newer value; use `force_replay`";
             return Err(self.0.flusher.error(ErrorKind::Config, cause));
         }
-        self.force_replay(letter).await
+        self.move_back(letter, false).await
     }
 
-    /// [`replay`](Self::replay), even if that overwrites a newer value.
+    /// [`replay`](Self::replay), even if that overwrites a newer value or counts twice.
     ///
     /// # Errors
     ///
     /// If the store fails.
     pub async fn force_replay(&self, letter: &DeadLetter<K, U>) -> Result<bool, Error> {
-        let Some(stream) = self.stream_of(letter) else { return Ok(false) };
-        stream.ask(stream.store.replay(letter.position)).await
+        self.move_back(letter, true).await
     }
 
     /// Drops a dead letter for good. Returns whether it was still there.
@@ -94,6 +102,17 @@ where
     pub async fn discard(&self, letter: &DeadLetter<K, U>) -> Result<bool, Error> {
         let Some(stream) = self.stream_of(letter) else { return Ok(false) };
         stream.ask(stream.store.discard(letter.position)).await
+    }
+
+    async fn move_back(&self, letter: &DeadLetter<K, U>, force: bool) -> Result<bool, Error> {
+        let Some(stream) = self.stream_of(letter) else { return Ok(false) };
+        let replayed = stream.ask(stream.store.replay(letter.position, force)).await?;
+        if replayed == Replayed::InDoubt {
+            let cause = "the source may have this update already, and a replay would then count it \
+                twice; look there, and use `force_replay` or `discard`";
+            return Err(self.0.flusher.error(ErrorKind::Refused, cause));
+        }
+        Ok(replayed == Replayed::Done)
     }
 
     fn stream_of(&self, letter: &DeadLetter<K, U>) -> Option<&Stream<(K, U)>> {

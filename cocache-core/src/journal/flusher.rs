@@ -4,6 +4,7 @@
 //! instance that ends between two turns leaves nothing to be taken over.
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -11,19 +12,19 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{BoxError, Error, ErrorKind, StreamState};
-use futures_util::future::join_all;
+use cocache_api::{BoxError, Error, ErrorKind, JournalEntry, StreamState};
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    JournalStats,
+    JournalStats, SinkError, admission,
     builder::{Merge, Settings},
-    sink::DynSink,
+    sink::{DynSink, Fault},
     stats::Tally,
     stream::{Looks, Stream},
     turn::Turn,
 };
-use crate::{CoherentCache, clock::Backoff};
+use crate::{CoherentCache, clock::Backoff, key::StorageKey};
 
 /// Each stream is looked at this often at least, which adds to the time of a takeover.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -39,6 +40,8 @@ pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
     pub(super) merge: Option<Merge<U>>,
     pub(super) settings: Settings,
     pub(super) tally: Tally,
+    /// Set once the store is known to suit the journal.
+    admitted: AtomicBool,
     /// It takes no more updates. Its `close` may still be flushing.
     closed: AtomicBool,
     /// Its background work has ended.
@@ -65,6 +68,7 @@ where
             merge,
             settings,
             tally: Tally::default(),
+            admitted: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
         }
@@ -73,7 +77,17 @@ where
     pub(super) async fn work(self: Arc<Self>) {
         let watches = join_all(self.streams.iter().map(|stream| self.watch(stream)));
         let report = super::stats::report_forever(&self.settings.name, || self.stats());
-        tokio::join!(watches, self.warn_of_risks(), report);
+        tokio::join!(watches, report);
+    }
+
+    /// Checks the store, unless that has been done. It may have been down when the journal started.
+    pub(super) async fn admit(&self) -> Result<(), Error> {
+        if !self.admitted.load(SeqCst) {
+            let checked = Box::pin(admission::check(&self.streams, &self.settings)).await;
+            checked.map_err(|error| self.cache.instance().monitor.named(error))?;
+            self.admitted.store(true, SeqCst);
+        }
+        Ok(())
     }
 
     async fn watch(&self, stream: &Stream<(K, U)>) {
@@ -115,10 +129,11 @@ where
     }
 
     pub(super) fn is_due(&self, stream: &Stream<(K, U)>, state: &StreamState) -> bool {
-        let Settings { batch_size, flush_interval, limits, .. } = self.settings;
+        let Settings { batch_size, batch_bytes, flush_interval, limits, .. } = self.settings;
         state.oldest.is_some_and(|(position, age)| {
             age >= flush_interval
                 || state.length >= limits.length.min(batch_size as u64)
+                || state.bytes >= limits.bytes.min(batch_bytes)
                 || position <= *stream.wanted.lock()
         })
     }
@@ -152,23 +167,37 @@ where
         Ok(())
     }
 
-    async fn warn_of_risks(&self) {
-        // Every stream is asked, since in a cluster they are on different servers.
-        let mut risks = Vec::new();
-        for stream in &self.streams {
-            while stream.state().await.is_err() {
-                sleep(LONGEST_PAUSE).await;
-            }
-            for risk in stream.store.risks().await {
-                if !risks.contains(&risk) {
-                    tracing::warn!(
-                        journal = self.settings.name,
-                        "the journal can lose updates: {risk}"
-                    );
-                    risks.push(risk);
-                }
-            }
+    /// The key of the entry's row in the cache, or why the entry can never be written.
+    pub(super) fn key_of(&self, entry: &JournalEntry<(K, U)>) -> Result<StorageKey, Error> {
+        self.cache.storage_key(&entry.update.as_ref().map_err(Error::clone)?.0)
+    }
+
+    pub(super) async fn call_sink<T>(
+        &self,
+        call: impl Future<Output = Result<T, SinkError>>,
+    ) -> Result<T, SinkError> {
+        match timeout(self.settings.sink_timeout, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(SinkError::unavailable("the sink panicked")),
+            Err(_) => Err(SinkError {
+                fault: Fault::Slow,
+                cause: "the sink took longer than `sink_timeout`".into(),
+            }),
         }
+    }
+
+    pub(super) fn sink_failed(&self, error: SinkError) -> Error {
+        self.error(ErrorKind::Source, error.cause)
+    }
+
+    /// All streams share one task, so a panic in the user's codec or key must stay with its own.
+    pub(super) async fn catching_panics<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let cause = "the journal's codec, or its key's or update's own code, panicked";
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        outcome.unwrap_or_else(|_| Err(self.error(ErrorKind::Unavailable, cause)))
     }
 
     pub(super) fn stop_taking(&self) {

@@ -1,15 +1,19 @@
 //! Write-behind that survives a crash: updates wait in the shared tier until the source has them.
 //!
 //! ```text
-//! put → append.rs → a stream → flusher.rs: is it due? → turn.rs: lease, read, sink, acknowledge
+//! put → append.rs → a stream → flusher.rs: is it due? → turn.rs: lease, read → batch.rs: the sink
+//!                                                     → turn.rs: evict, acknowledge
 //! ```
 
+mod admission;
 mod append;
+mod batch;
 mod builder;
 mod counter;
 mod dead;
 mod flusher;
 mod sink;
+mod start;
 mod stats;
 mod stream;
 mod turn;
@@ -18,12 +22,12 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{Append, Appended, Error, ErrorKind, PutError};
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
     time::{Instant, timeout},
 };
 
-use self::flusher::Flusher;
 pub use self::{
     builder::JournalBuilder,
     counter::{CounterSource, SharedCounter},
@@ -31,6 +35,7 @@ pub use self::{
     sink::{Batch, Sink, SinkError},
     stats::JournalStats,
 };
+use self::{flusher::Flusher, stream::Stream};
 use crate::{
     AsKey, CoherentCache,
     clock::{Backoff, later},
@@ -51,7 +56,31 @@ pub struct Journal<K, V: Send + Sync + 'static, U = V>(Arc<Inner<K, V, U>>);
 struct Inner<K, V: Send + Sync + 'static, U> {
     flusher: Arc<Flusher<K, V, U>>,
     worker: Arc<Worker>,
+    /// Until it is closed.
+    name: Mutex<Option<Name>>,
     closed: OnceCell<Result<(), Error>>,
+}
+
+/// A journal's place among those of its cache, which is free again when this is dropped.
+struct Name {
+    taken: Arc<Mutex<Vec<String>>>,
+    own: String,
+}
+
+impl Name {
+    fn take(taken: &Arc<Mutex<Vec<String>>>, own: &str) -> Option<Self> {
+        let mut names = taken.lock();
+        names.iter().all(|name| name != own).then(|| {
+            names.push(own.to_owned());
+            Self { taken: Arc::clone(taken), own: own.to_owned() }
+        })
+    }
+}
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        self.taken.lock().retain(|name| *name != self.own);
+    }
 }
 
 impl<K, V: Send + Sync + 'static, U> Drop for Inner<K, V, U> {
@@ -84,7 +113,7 @@ where
         JournalBuilder::new(cache, Some(Box::new(merge)))
     }
 
-    /// Appends an update, in one round trip. While its stream is at `max_backlog`, it waits.
+    /// Appends an update, in one round trip. While its stream is full, it waits.
     ///
     /// If this future is dropped, the update may or may not be applied.
     ///
@@ -118,7 +147,7 @@ where
     /// If the flush fails or takes too long. **Nothing is lost**: what is left stays in the journal,
     /// for another instance or the next start.
     pub async fn close(&self) -> Result<(), Error> {
-        let Inner { flusher, worker, closed } = &*self.0;
+        let Inner { flusher, worker, name, closed } = &*self.0;
         let close = async || {
             flusher.stop_taking();
             worker.follow_caller();
@@ -126,6 +155,7 @@ where
             let flushed = timeout(patience, self.flush_all()).await;
             worker.stop();
             flusher.release_all().await;
+            name.lock().take();
             let cause = "updates are still in the journal after `close_timeout`";
             flushed.unwrap_or_else(|_| Err(flusher.error(ErrorKind::Timeout, cause)))
         };
@@ -161,6 +191,7 @@ where
         let (stream, patience) = (&flusher.streams[stream], flusher.settings.put_timeout);
         loop {
             flusher.check_open().map_err(PutError::not_applied)?;
+            flusher.admit().await.map_err(PutError::not_applied)?;
             match stream.appender.append(entry.clone()).await? {
                 Appended::Full => stream.hurry(),
                 Appended::Invalid(error) => return Err(PutError::not_applied(error)),
@@ -169,14 +200,25 @@ where
             let (deadline, backoff) = waiting
                 .get_or_insert_with(|| (later(Instant::now(), patience), Backoff::for_outage()));
             if Instant::now() >= *deadline {
-                let cause = format!(
-                    "the stream {} is still at `max_backlog` after `put_timeout`",
-                    stream.name
-                );
-                return Err(PutError::not_applied(flusher.error(ErrorKind::Refused, cause)));
+                return Err(PutError::not_applied(self.full_error(stream).await));
             }
             let _ = tokio::time::timeout_at(*deadline, backoff.pause()).await;
         }
+    }
+
+    /// Says what fills the stream.
+    async fn full_error(&self, stream: &Stream<(K, U)>) -> Error {
+        let flusher = &self.0.flusher;
+        let state = stream.state().await.unwrap_or_else(|_| stream.last_state());
+        let limit = if state.length >= flusher.settings.limits.length {
+            "`max_backlog`"
+        } else if state.dead_bytes > state.bytes {
+            "`max_backlog_bytes`, mostly with dead letters, which you have to replay or discard,"
+        } else {
+            "`max_backlog_bytes`"
+        };
+        let cause = format!("the stream {} is still at {limit} after `put_timeout`", stream.name);
+        flusher.error(ErrorKind::Refused, cause)
     }
 }
 

@@ -16,6 +16,8 @@ use cocache_api::{BoxError, BoxFuture, Position};
 pub trait Sink<K, U>: Send + Sync + 'static {
     /// The stored position of `stream`, which is [`Position::START`] until one has been stored. `None`
     /// says that this sink stores none.
+    ///
+    /// A stream gets a new name with each server that it is on. Keep the position of every name.
     fn position(
         &self,
         stream: &str,
@@ -23,13 +25,27 @@ pub trait Sink<K, U>: Send + Sync + 'static {
 
     /// Applies all of the batch or none, and commits. A batch without updates still moves the position.
     fn write(&self, batch: Batch<K, U>) -> impl Future<Output = Result<(), SinkError>> + Send;
+
+    /// Finds the updates that the source refuses, and **changes nothing**. It applies them one after
+    /// another in a transaction, undoes each that is refused, and rolls back. It returns the index of
+    /// each of those, with the cause. A key may come more than once.
+    ///
+    /// This is optional. Without it, a refused update is found by writing ever smaller batches, which
+    /// takes about ten transactions for each.
+    fn dry_run(
+        &self,
+        updates: Vec<(K, U)>,
+    ) -> impl Future<Output = Result<Vec<(usize, BoxError)>, BoxError>> + Send {
+        drop(updates);
+        async { Ok(Vec::new()) }
+    }
 }
 
 /// The merged updates of one stretch of one stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Batch<K, U> {
-    /// The stream's name, such as `views:3`.
+    /// The name under which the position is stored, such as `views:3@5f0c2a9be41d7783`.
     pub stream: String,
     /// The position that the sink has to be at.
     pub from: Position,
@@ -61,9 +77,14 @@ pub struct SinkError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     Unavailable,
+    /// The call was given up after `sink_timeout`.
+    Slow,
     Refused,
     Moved,
 }
+
+/// A database's message may quote a whole row.
+const LONGEST_REASON: usize = 500;
 
 impl SinkError {
     /// The source is down, or the fate of the commit is unknown. The batch is retried for ever.
@@ -94,7 +115,12 @@ impl SinkError {
                 reason.extend([": ", &message]);
             }
         }
-        reason
+        reason.chars().take(LONGEST_REASON).collect()
+    }
+
+    /// The error that it was made from.
+    pub fn into_cause(self) -> BoxError {
+        self.cause
     }
 
     /// Whether it was made by [`refused`](Self::refused).
@@ -120,11 +146,14 @@ impl fmt::Display for SinkError {
     }
 }
 
+pub(super) type Refusals = Vec<(usize, BoxError)>;
+
 /// A [`Sink`] without its type.
 pub(super) trait DynSink<K, U>: Send + Sync {
     fn position<'a>(&'a self, stream: &'a str)
     -> BoxFuture<'a, Result<Option<Position>, BoxError>>;
     fn write(&self, batch: Batch<K, U>) -> BoxFuture<'_, Result<(), SinkError>>;
+    fn dry_run(&self, updates: Vec<(K, U)>) -> BoxFuture<'_, Result<Refusals, BoxError>>;
 }
 
 impl<K: 'static, U: 'static, S: Sink<K, U>> DynSink<K, U> for S {
@@ -137,6 +166,10 @@ impl<K: 'static, U: 'static, S: Sink<K, U>> DynSink<K, U> for S {
 
     fn write(&self, batch: Batch<K, U>) -> BoxFuture<'_, Result<(), SinkError>> {
         Box::pin(Sink::write(self, batch))
+    }
+
+    fn dry_run(&self, updates: Vec<(K, U)>) -> BoxFuture<'_, Result<Refusals, BoxError>> {
+        Box::pin(Sink::dry_run(self, updates))
     }
 }
 

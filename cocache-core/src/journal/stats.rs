@@ -20,6 +20,8 @@ use crate::observe::{message, seconds};
 pub struct JournalStats {
     /// Updates that wait for the sink, in all streams.
     pub length: u64,
+    /// The bytes that they and the dead letters take.
+    pub bytes: u64,
     /// The age of the oldest of them, or zero.
     #[cfg_attr(
         feature = "serde",
@@ -46,6 +48,7 @@ pub(super) struct Tally {
     own: Mutex<JournalStats>,
     failures: Throttle,
     burials: Throttle,
+    setbacks: Throttle,
 }
 
 impl Tally {
@@ -71,11 +74,21 @@ impl Tally {
         }
     }
 
+    pub(super) fn went_back(&self, journal: &str) {
+        if self.setbacks.allows() {
+            tracing::error!(
+                journal,
+                "the database has lost updates that it had committed, as by a restore or a failover"
+            );
+        }
+    }
+
     pub(super) fn stats<P: Send + Sync + 'static>(&self, streams: &[Stream<P>]) -> JournalStats {
         let mut stats = self.own.lock().clone();
         for stream in streams {
             let state = stream.last_state();
             stats.length += state.length;
+            stats.bytes += state.bytes + state.dead_bytes;
             stats.oldest_age =
                 stats.oldest_age.max(state.oldest.map_or(Duration::ZERO, |(_, age)| age));
             stats.dead_letters += state.dead_letters;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use cocache_api::{BoxFuture, Error, JournalStream, Position, StreamState, Token};
+use cocache_api::{BoxFuture, Epoch, Error, JournalStream, Position, StreamState, Token};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{append::Appender, builder::Settings};
+use super::{append::Appender, batch::Experience, builder::Settings};
 use crate::{observable::Observable, tasks::Tasks, timeout::RequestTimeout};
 
 pub(super) struct Stream<P> {
@@ -20,6 +20,7 @@ pub(super) struct Stream<P> {
     pub(super) wanted: Mutex<Position>,
     /// The lease that this instance may have.
     pub(super) lease: Mutex<Option<Token>>,
+    pub(super) experience: Mutex<Experience>,
     /// With when it was read.
     last_state: Mutex<(StreamState, Instant)>,
     pub(super) looks: Observable<Looks>,
@@ -44,7 +45,13 @@ impl<P: Send + Sync + 'static> Stream<P> {
         let (woken, wanted, lease, looks) = Default::default();
         let last_state = Mutex::new((StreamState::default(), Instant::now()));
         let appender = Appender::new(&store, timeout, settings, tasks, &woken);
-        Self { name, store, appender, timeout, woken, wanted, lease, last_state, looks }
+        let experience = Mutex::new(Experience::new(settings.batch_size));
+        Self { name, store, appender, timeout, woken, wanted, lease, experience, last_state, looks }
+    }
+
+    /// The name under which the sink has its position in `epoch`.
+    pub(super) fn name_in(&self, epoch: Epoch) -> String {
+        epoch.id.map_or_else(|| self.name.clone(), |id| format!("{}@{id:016x}", self.name))
     }
 
     /// One request to the store, within `store_timeout`.

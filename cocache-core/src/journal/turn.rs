@@ -1,46 +1,38 @@
-//! One instance's turn at one stream: under a lease, from the sink's position until nothing is due.
+//! One instance's turn at one stream: under a lease, batch after batch until nothing is due.
 //!
 //! The lease only keeps flushers from wasting work. What makes each update count once is that the sink
 //! takes a batch only at the position where it begins.
+//!
+//! An entry leaves the stream last: after the sink has passed it, and its key has been evicted. So
+//! wherever a flusher dies, the next finds the entry, and does what is left.
 
-use std::{
-    cmp::Ordering,
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    panic::AssertUnwindSafe,
-    sync::Arc,
-    time::Duration,
+use std::{cmp::Ordering, collections::BTreeSet};
+
+use cocache_api::{
+    Epoch, Error, ErrorKind, Flushed, JournalEntry, Position, ReadLimits, StreamState, Token,
+    WriteOutcome,
 };
+use futures_util::future::OptionFuture;
+use tokio::time::sleep;
 
-use cocache_api::{Error, ErrorKind, JournalEntry, Position, Token};
-use futures_util::FutureExt;
-use tokio::time::{sleep, timeout};
-
-use super::{Batch, SinkError, flusher::Flusher, sink::Fault, stream::Stream};
+use super::{
+    batch::{BatchWriter, Skips},
+    flusher::Flusher,
+    sink::Fault,
+    stream::Stream,
+};
 use crate::{WriteGuard, key::StorageKey};
 
-/// An update is a dead letter once the sink has refused it alone this often, with this pause between.
-const REFUSALS: u32 = 3;
-const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 /// For a dead letter whose flusher died before it could say why.
 const NO_REASON: &str = "the sink refused it, or it could not be read";
+const FOREIGN_POSITION: &str = "the sink's position is from another Redis or namespace, so it is \
+    not known whether this update was written";
+const LOST_SKIPS: &str = "a failover has lost the list of the updates that the sink refused in this \
+    batch, so it is not known whether this one was written";
 
 pub(super) struct Turn<'a, K, V: Send + Sync + 'static, U> {
     flusher: &'a Flusher<K, V, U>,
     stream: &'a Stream<(K, U)>,
-    /// Where the sink is.
-    position: Position,
-    /// How many entries the next batch takes. It is halved until a refused update is alone.
-    window: usize,
-    refusals: u32,
-    /// The keys of this turn's dead letters. Their further updates get one try each.
-    refused_keys: BTreeSet<StorageKey>,
-}
-
-/// The first entries of a stream, merged.
-struct Merged<K, U> {
-    updates: BTreeMap<StorageKey, (K, U)>,
-    entries: usize,
-    last: Position,
 }
 
 impl<'a, K, V, U> Turn<'a, K, V, U>
@@ -62,77 +54,114 @@ where
         if !stream.ask(stream.store.lease(token, flusher.settings.lease_ttl)).await? {
             return Ok(false);
         }
-        let (window, refused_keys) = (flusher.settings.batch_size, BTreeSet::new());
-        let turn =
-            Self { flusher, stream, position: Position::START, window, refusals: 0, refused_keys };
+        let turn = Self { flusher, stream };
         let outcome = tokio::select! {
             biased;
-            () = Self::keep_lease(flusher, stream, token) => Ok(false),
-            flushed = turn.flush() => flushed.map(|()| true),
+            () = turn.keep_lease(token) => Ok(false),
+            flushed = flusher.catching_panics(turn.flush()) => flushed.map(|()| true),
         };
         stream.release().await;
         outcome
     }
 
     /// Returns when another flusher has the lease.
-    async fn keep_lease(flusher: &Flusher<K, V, U>, stream: &Stream<(K, U)>, token: Token) {
-        let ttl = flusher.settings.lease_ttl;
+    async fn keep_lease(&self, token: Token) {
+        let ttl = self.flusher.settings.lease_ttl;
         loop {
             sleep(ttl / 3).await;
-            if let Ok(false) = stream.ask(stream.store.lease(token, ttl)).await {
+            if let Ok(false) = self.stream.ask(self.stream.store.lease(token, ttl)).await {
                 return;
             }
         }
     }
 
-    async fn flush(mut self) -> Result<(), Error> {
-        let (flusher, stream) = (self.flusher, self.stream);
-        let stored = self.call_sink(async { Ok(flusher.sink.position(&stream.name).await?) }).await;
-        // An earlier flusher may have died between its commit and its acknowledgement.
-        if let Some(position) = stored.map_err(|error| self.sink_failed(error))? {
-            self.acknowledge(position, NO_REASON.to_owned()).await?;
-        }
-        while flusher.is_due(stream, &stream.state().await?) {
-            let entries = stream.ask(stream.store.read(self.position, self.window)).await?;
-            self.flush_batch(entries).await?;
-        }
-        Ok(())
-    }
-
-    async fn flush_batch(&mut self, entries: Vec<JournalEntry<(K, U)>>) -> Result<(), Error> {
-        let Some(first) = entries.first() else {
-            // The stream has only entries that the sink has passed, which its store must not allow.
-            return self.acknowledge(self.position, NO_REASON.to_owned()).await;
-        };
-        let (position, unreadable) = (first.position, self.check(first)?);
-        if let Some(cause) = unreadable {
-            return self.skip(position, cause.to_string()).await;
-        }
-        let Merged { updates, entries, last } = self.merge(entries);
-        let sole_key = updates.keys().next().filter(|_| entries == 1).cloned();
-        match (self.write(last, updates).await, sole_key) {
-            (Ok(()), _) => {
-                self.window = self.flusher.settings.batch_size.min(self.window.saturating_mul(2));
-                self.acknowledge(last, String::new()).await
+    async fn flush(&self) -> Result<(), Error> {
+        let Self { flusher, stream } = *self;
+        // Where the sink is, once it has been asked. One that stores no position is nowhere.
+        let mut reached: Option<(Epoch, Option<Position>)> = None;
+        loop {
+            let state = stream.state().await?;
+            let Some(epoch) = state.oldest_epoch.filter(|_| flusher.is_due(stream, &state)) else {
+                return Ok(());
+            };
+            let stored = match reached {
+                Some((known, stored)) if known == epoch => stored,
+                _ => self.ask_position(epoch, &state).await?,
+            };
+            let entries = self.read(epoch).await?;
+            if entries.is_empty() {
+                return Err(Error::unavailable("the stream has changed under its flusher"));
             }
-            (Err(error), _) if !error.is_refused() => Err(self.sink_failed(error)),
-            (Err(_), None) => {
-                self.window = entries.div_ceil(2);
-                Ok(())
-            }
-            (Err(error), Some(key)) => {
-                (self.window, self.refusals) = (1, self.refusals + 1);
-                if self.refusals < REFUSALS && !self.refused_keys.contains(&key) {
-                    sleep(REFUSAL_PAUSE).await;
-                    return Ok(());
-                }
-                self.refused_keys.insert(key);
-                self.skip(position, error.reason()).await
-            }
+            let position = stored.unwrap_or(Position::START);
+            let passed = entries.partition_point(|entry| entry.position <= position);
+            reached = Some(if passed > 0 {
+                self.finish_earlier_batch(epoch, position, &entries[..passed]).await?;
+                (epoch, stored)
+            } else {
+                let to = self.write_batch(epoch, stored, &entries).await?;
+                (epoch, stored.map(|_| to))
+            });
         }
     }
 
-    /// Fails for an entry that a newer release wrote, which has to wait for a flusher of that release.
+    /// Writes as many of `entries` as one batch can take. Returns the sink's new position.
+    async fn write_batch(
+        &self,
+        epoch: Epoch,
+        stored: Option<Position>,
+        entries: &[JournalEntry<(K, U)>],
+    ) -> Result<Position, Error> {
+        let Self { flusher, stream } = *self;
+        let has_failed_with = |fault| stream.experience.lock().last_fault == Some(fault);
+        // A fence for every try at a failing sink would keep the hottest rows out of the cache.
+        let guard = (!has_failed_with(Fault::Unavailable))
+            .then(|| WriteGuard::of_keys(&flusher.cache, self.keys_of(entries)));
+        let guard = OptionFuture::from(guard).await;
+        let from = stored.unwrap_or(Position::START);
+        let written = BatchWriter::new(flusher, stream, epoch, from, entries).write().await;
+
+        // A guard that is dropped leaves its fences standing. That is for a commit which is likely to
+        // be on its way, or which the next turn could not notice by the sink's position.
+        let is_open = written.is_err() && (has_failed_with(Fault::Slow) || stored.is_none());
+        let finished = OptionFuture::from(guard.filter(|_| !is_open).map(WriteGuard::finish)).await;
+        let (to, skips) = written?;
+        let entries = &entries[..entries.partition_point(|entry| entry.position <= to)];
+        if finished != Some(WriteOutcome::Applied) {
+            self.evict(entries).await?;
+        }
+        self.acknowledge(epoch, entries, skips, false).await.map(|()| to)
+    }
+
+    /// `state` has to be from before this call.
+    async fn ask_position(
+        &self,
+        epoch: Epoch,
+        state: &StreamState,
+    ) -> Result<Option<Position>, Error> {
+        let Self { flusher, stream } = *self;
+        let name = stream.name_in(epoch);
+        let stored = flusher.call_sink(async { Ok(flusher.sink.position(&name).await?) }).await;
+        let stored = stored.map_err(|error| flusher.sink_failed(error))?;
+        if state.acknowledged.epoch() == epoch.number
+            && stored.is_some_and(|position| position < state.acknowledged)
+        {
+            flusher.tally.went_back(&flusher.settings.name);
+            stream.ask(stream.store.reset_counters()).await?;
+        }
+        Ok(stored)
+    }
+
+    /// The first entries, up to one that only a newer release may flush. It fails if that is the first.
+    async fn read(&self, epoch: Epoch) -> Result<Vec<JournalEntry<(K, U)>>, Error> {
+        let window = self.stream.experience.lock().window();
+        let limits = ReadLimits::new(window, self.flusher.settings.batch_bytes);
+        let mut entries = self.stream.ask(self.stream.store.read(epoch, limits)).await?;
+        entries.first().map_or(Ok(()), |first| self.check_release(first))?;
+        let own = entries.iter().take_while(|entry| self.check_release(entry).is_ok()).count();
+        entries.truncate(own);
+        Ok(entries)
+    }
+
     fn check_release(&self, entry: &JournalEntry<(K, U)>) -> Result<(), Error> {
         let cause = match entry.version.cmp(&self.flusher.settings.version) {
             Ordering::Greater => {
@@ -151,87 +180,76 @@ where
         Err(self.flusher.error(ErrorKind::Unsupported, cause))
     }
 
-    /// Why the entry can never be written, if so. One that has to wait is an error.
-    fn check(&self, entry: &JournalEntry<(K, U)>) -> Result<Option<Error>, Error> {
-        self.check_release(entry)?;
-        let key = entry
-            .update
-            .as_ref()
-            .map_err(Error::clone)
-            .and_then(|update| self.flusher.cache.storage_key(&update.0));
-        Ok(key.err())
-    }
-
-    /// Stops before an entry that cannot be read or merged.
-    fn merge(&self, entries: Vec<JournalEntry<(K, U)>>) -> Merged<K, U> {
-        let mut merged = Merged { updates: BTreeMap::new(), entries: 0, last: self.position };
-        for entry in entries.into_iter().take_while(|entry| self.check_release(entry).is_ok()) {
-            let JournalEntry { position, update, .. } = entry;
-            let Ok((key, update)) = update.map(Arc::unwrap_or_clone) else { break };
-            let Ok(text) = self.flusher.cache.storage_key(&key) else { break };
-            match (merged.updates.entry(text), &self.flusher.merge) {
-                (Entry::Vacant(first), _) => drop(first.insert((key, update))),
-                (Entry::Occupied(mut earlier), None) => earlier.get_mut().1 = update,
-                (Entry::Occupied(mut earlier), Some(merge)) => {
-                    if !merge(&mut earlier.get_mut().1, update) {
-                        break;
-                    }
-                }
+    /// For `entries` that lie before the sink's `position`: their flusher died after its commit, or the
+    /// server has lost their acknowledgement.
+    async fn finish_earlier_batch(
+        &self,
+        epoch: Epoch,
+        position: Position,
+        entries: &[JournalEntry<(K, U)>],
+    ) -> Result<(), Error> {
+        let stream = self.stream;
+        self.evict(entries).await?;
+        let in_doubt =
+            |reason: &str| entries.iter().map(|it| (it.position, reason.to_owned())).collect();
+        if position.epoch() != epoch.number && !self.has_epoch_of(position).await? {
+            return self.acknowledge(epoch, entries, in_doubt(FOREIGN_POSITION), true).await;
+        }
+        let mut skipped = Vec::from_iter(position.skipped());
+        if !skipped.is_empty() && epoch.id.is_some() {
+            // No entry has an odd position, so this proposal comes back only if the store has lost the batch's.
+            skipped
+                .extend(stream.ask(stream.store.agree_on_skips(position, vec![position])).await?);
+            if skipped.contains(&position) {
+                return self.acknowledge(epoch, entries, in_doubt(LOST_SKIPS), true).await;
             }
-            (merged.entries, merged.last) = (merged.entries + 1, position);
         }
-        merged
+        let skips = skipped.into_iter().map(|position| (position, NO_REASON.to_owned()));
+        self.acknowledge(epoch, entries, skips.collect(), false).await
     }
 
-    /// Makes a dead letter of the entry at `position`, which is the next.
-    ///
-    /// The sink moves past it first, to a position that says so. The other way round, a flusher that
-    /// had frozen with the update in its batch could still commit it, and a replay would count it twice.
-    async fn skip(&mut self, position: Position, reason: String) -> Result<(), Error> {
-        self.write(position.skipping(), BTreeMap::new())
-            .await
-            .map_err(|error| self.sink_failed(error))?;
-        self.acknowledge(position.skipping(), reason).await?;
-        self.flusher.tally.buried(&self.flusher.settings.name);
-        Ok(())
+    /// Format 2 has one position for all its epochs, on whatever server. One from a later epoch shows
+    /// that the earlier were written only if this stream has that epoch too.
+    async fn has_epoch_of(&self, position: Position) -> Result<bool, Error> {
+        let (epoch, one) = (Epoch { number: position.epoch(), id: None }, ReadLimits::new(1, 1));
+        Ok(!self.stream.ask(self.stream.store.read(epoch, one)).await?.is_empty())
     }
 
-    async fn write(
-        &self,
-        to: Position,
-        updates: BTreeMap<StorageKey, (K, U)>,
-    ) -> Result<(), SinkError> {
-        let (keys, updates): (BTreeSet<_>, Vec<_>) = updates.into_iter().unzip();
-        let (rows, guard) = (updates.len(), WriteGuard::of_keys(&self.flusher.cache, keys).await);
-        let batch = Batch::new(&self.stream.name, self.position, to, updates);
-        let written = self.call_sink(async { self.flusher.sink.write(batch).await }).await;
-        match &written {
-            // Its commit may be on its way, so the fences are left standing.
-            Err(error) if error.fault == Fault::Unavailable => drop(guard),
-            _ => drop(guard.finish().await),
-        }
-        written.map(|()| self.flusher.tally.written(rows))
+    fn keys_of(&self, entries: &[JournalEntry<(K, U)>]) -> BTreeSet<StorageKey> {
+        entries.iter().filter_map(|entry| self.flusher.key_of(entry).ok()).collect()
     }
 
-    async fn acknowledge(&mut self, position: Position, reason: String) -> Result<(), Error> {
-        (self.position, self.refusals) = (position, 0);
-        self.stream.ask(self.stream.store.acknowledge(position, reason)).await
-    }
-
-    async fn call_sink<T>(
-        &self,
-        call: impl Future<Output = Result<T, SinkError>>,
-    ) -> Result<T, SinkError> {
-        match timeout(self.flusher.settings.sink_timeout, AssertUnwindSafe(call).catch_unwind())
-            .await
+    /// An eviction that is only queued would be lost with this process, and so is a failure.
+    async fn evict(&self, entries: &[JournalEntry<(K, U)>]) -> Result<(), Error> {
+        let writer = &self.flusher.cache.instance().writer;
+        if writer.evict(self.keys_of(entries).into_iter().collect()).await == WriteOutcome::Applied
         {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(_)) => Err(SinkError::unavailable("the sink panicked")),
-            Err(_) => Err(SinkError::unavailable("the sink took longer than `sink_timeout`")),
+            return Ok(());
         }
+        let cause = "the cache's store or bus does not take the evictions of a written batch";
+        Err(self.flusher.error(ErrorKind::Unavailable, cause))
     }
 
-    fn sink_failed(&self, error: SinkError) -> Error {
-        self.flusher.error(ErrorKind::Source, error.cause)
+    /// Removes `entries` from the stream. The `skips` become dead letters.
+    async fn acknowledge(
+        &self,
+        epoch: Epoch,
+        entries: &[JournalEntry<(K, U)>],
+        mut skips: Skips,
+        in_doubt: bool,
+    ) -> Result<(), Error> {
+        let Self { flusher, stream } = *self;
+        let flushed = |entry: &JournalEntry<(K, U)>| {
+            let mut flushed = Flushed::new(entry, skips.remove(&entry.position));
+            flushed.in_doubt = in_doubt;
+            flushed
+        };
+        let flushed: Vec<_> = entries.iter().map(flushed).collect();
+        let has_letters = flushed.iter().any(|entry| entry.reason.is_some());
+        stream.ask(stream.store.acknowledge(epoch, flushed)).await?;
+        if has_letters {
+            flusher.tally.buried(&flusher.settings.name);
+        }
+        Ok(())
     }
 }

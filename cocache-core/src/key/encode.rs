@@ -33,9 +33,18 @@ use std::{borrow::Cow, sync::Arc};
 pub trait CacheKey {
     /// Appends this key's text to `out`.
     fn write_key(&self, out: &mut String);
+
+    /// How many parts the text of every key has, with a `:` between them. `None` if that can vary, as
+    /// it does in a string. Tools use it to refuse a key that could never be one.
+    fn parts() -> Option<usize>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
-/// Implements the trait for each of the types with one body.
+/// Implements the trait for each of the types with one body. Their text has no `:`.
 macro_rules! keys {
     ($($type:ty),+ => |$key:pat_param, $out:pat_param| $write:expr) => {$(
         impl CacheKey for $type {
@@ -44,19 +53,44 @@ macro_rules! keys {
                 let ($key, $out) = (self, out);
                 $write;
             }
+
+            fn parts() -> Option<usize> {
+                Some(1)
+            }
         }
     )+};
 }
 
 keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |key, out| out.push_str(itoa::Buffer::new().format(*key)));
-keys!(str, String, Cow<'_, str> => |key, out| out.push_str(key));
-keys!(char => |key, out| out.push(*key));
 keys!(bool => |key, out| out.push_str(if *key { "true" } else { "false" }));
 #[cfg(feature = "uuid")]
 keys!(uuid::Uuid => |key, out| out.push_str(key.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())));
 
+macro_rules! text_keys {
+    ($($type:ty),+) => {$(
+        impl CacheKey for $type {
+            #[inline]
+            fn write_key(&self, out: &mut String) {
+                out.push_str(self);
+            }
+        }
+    )+};
+}
+
+text_keys!(str, String, Cow<'_, str>);
+
+impl CacheKey for char {
+    fn write_key(&self, out: &mut String) {
+        out.push(*self);
+    }
+}
+
 impl CacheKey for () {
     fn write_key(&self, _: &mut String) {}
+
+    fn parts() -> Option<usize> {
+        Some(0)
+    }
 }
 
 macro_rules! pointer_keys {
@@ -92,6 +126,10 @@ macro_rules! tuple_keys {
                     out.push(':');
                     write_part(&self.$position, out);
                 )+
+            }
+
+            fn parts() -> Option<usize> {
+                Some([0, $($position),+].len())
             }
         }
     )+};

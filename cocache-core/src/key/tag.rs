@@ -34,6 +34,15 @@ impl Tag {
         &self.0
     }
 
+    /// Its kind.
+    pub fn kind(&self) -> String {
+        let (mut kind, mut rest) = (String::new(), self.0.chars());
+        while let Some(character) = rest.next().filter(|character| *character != ':') {
+            kind.extend(if character == '\\' { rest.next() } else { Some(character) });
+        }
+        kind
+    }
+
     /// For cocache-postgres: whether it is within the limit. No entry is cached under one that is not.
     #[doc(hidden)]
     pub fn fits(&self) -> bool {

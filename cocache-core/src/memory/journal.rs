@@ -2,57 +2,96 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
     ops::Bound::{Excluded, Unbounded},
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
 use cocache_api::{
-    Append, AppendLimits, Appended, CounterStart, CounterState, Error, ErrorKind, JournalEntry,
-    JournalStream, Position, PutError, StreamId, StreamState, Token, TtlAt,
+    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Error, Flushed, Increment,
+    JournalEntry, JournalStream, Position, PutError, ReadLimits, Replayed, StreamId, StreamState,
+    Token, TtlAt,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::encoding::Encoding;
 use crate::{Clock, settings::require};
+
+/// Updates are not encoded here, so each is taken to need this much.
+const ENTRY_BYTES: u64 = 100;
 
 /// By their names.
 pub(super) type Streams<V> = Mutex<HashMap<String, Arc<Mutex<Stream<V>>>>>;
 
 pub(super) struct Stream<V> {
-    /// How many streams its journal has, once it has been written.
+    /// How many streams its journal has, once that is fixed.
     count: Option<u16>,
-    epoch: u64,
-    last_id: u64,
+    /// Of the waiting entries, and of the counters.
+    owner: String,
+    /// Nothing is ever lost in part, so there is only one.
+    epoch: Epoch,
+    /// The last id of an entry, or number of a ticket.
+    serial: u64,
     acknowledged: Position,
-    generation: u64,
     lease: Option<(Token, TtlAt)>,
     entries: BTreeMap<Position, Entry<V>>,
+    /// By the position of the batch that leaves them out.
+    skips: BTreeMap<Position, Vec<Position>>,
     dead_letters: BTreeMap<Position, Entry<V>>,
-    counters: HashMap<Arc<str>, (i64, TtlAt)>,
+    counters: HashMap<Arc<str>, (Counter, TtlAt)>,
 }
 
 struct Entry<V> {
     append: Append<V>,
     at: SystemTime,
     reason: Option<String>,
+    in_doubt: bool,
+}
+
+enum Counter {
+    Starting(CounterTicket),
+    Total(i64),
 }
 
 impl<V> Stream<V> {
-    fn push(&mut self, append: Append<V>, at: SystemTime) {
-        self.last_id += 2;
-        self.entries
-            .insert(Position::new(self.epoch, self.last_id), Entry { append, at, reason: None });
+    fn new() -> Self {
+        Self {
+            count: None,
+            owner: String::new(),
+            epoch: Epoch { number: 1, id: Some(RandomState::new().hash_one(())) },
+            serial: 0,
+            acknowledged: Position::START,
+            lease: None,
+            entries: BTreeMap::new(),
+            skips: BTreeMap::new(),
+            dead_letters: BTreeMap::new(),
+            counters: HashMap::new(),
+        }
     }
 
-    fn append(&mut self, append: Append<V>, limit: u64, now: SystemTime) -> Appended {
-        if self.entries.len() as u64 >= limit {
+    /// An even number, as an entry's id has to be.
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 2;
+        self.serial
+    }
+
+    fn push(&mut self, append: Append<V>, at: SystemTime) {
+        let position = Position::new(self.epoch.number, self.next_serial());
+        self.entries.insert(position, Entry { append, at, reason: None, in_doubt: false });
+    }
+
+    fn append(&mut self, append: Append<V>, limits: AppendLimits, now: SystemTime) -> Appended {
+        let (length, letters) = (self.entries.len() as u64, self.dead_letters.len() as u64);
+        if length >= limits.length || (length + letters) * ENTRY_BYTES >= limits.bytes {
             return Appended::Full;
         }
         let mut appended = Appended::Stored;
         if let Some((key, amount)) = &append.increment {
-            let Some(total) = self.total(key, now) else { return Appended::Cold };
+            let Some((Counter::Total(total), _)) = self.counter(key, now) else {
+                return Appended::Cold;
+            };
             let Some(sum) = total.checked_add(*amount) else { return Appended::Overflow };
             (*total, appended) = (sum, Appended::Counted(sum));
         }
@@ -60,27 +99,34 @@ impl<V> Stream<V> {
         appended
     }
 
-    fn total(&mut self, key: &str, now: SystemTime) -> Option<&mut i64> {
-        self.counters
-            .get_mut(key)
-            .filter(|(_, expiry)| !expiry.is_expired(now))
-            .map(|(total, _)| total)
+    fn counter(&mut self, key: &str, now: SystemTime) -> Option<&mut (Counter, TtlAt)> {
+        self.counters.get_mut(key).filter(|(_, expiry)| !expiry.is_expired(now))
     }
 
-    fn counter(&mut self, key: &str, now: SystemTime) -> CounterState {
-        let cold = CounterState::Cold(self.generation);
-        self.total(key, now).map_or(cold, |total| CounterState::Total(*total))
+    fn make_cold(&mut self, key: Option<&Arc<str>>) {
+        if let Some(key) = key {
+            self.counters.remove(key);
+        }
+    }
+}
+
+impl<V> Entry<V> {
+    fn counter(&self) -> Option<&Arc<str>> {
+        self.append.increment.as_ref().map(|(key, _)| key)
     }
 
-    fn next_generation(&mut self) {
-        self.generation += 1;
-        self.counters.clear();
+    fn copy((position, entry): (&Position, &Self)) -> JournalEntry<V> {
+        let Append { update, version, .. } = &entry.append;
+        let mut copy = JournalEntry::new(*position, *version, Ok(Arc::clone(update)));
+        (copy.counter, copy.reason) = (entry.counter().cloned(), entry.reason.clone());
+        copy.in_doubt = entry.in_doubt;
+        copy
     }
 }
 
 pub(super) struct MemoryStream<V> {
     stream: Arc<Mutex<Stream<V>>>,
-    count: u16,
+    id: StreamId,
     clock: Clock,
     encoding: Encoding<V>,
 }
@@ -88,42 +134,35 @@ pub(super) struct MemoryStream<V> {
 impl<V> MemoryStream<V> {
     pub(super) fn open(
         streams: &Streams<V>,
-        id: &StreamId,
+        id: StreamId,
         clock: Clock,
         encoding: Encoding<V>,
     ) -> Self {
-        let new = || {
-            // From the date, so that it is later than any that a sink has from an earlier process.
-            let micros = clock.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-            let epoch = u64::try_from(micros).unwrap_or(u64::MAX);
-            let (count, last_id, acknowledged, generation, lease, entries, dead_letters, counters) =
-                Default::default();
-            Arc::new(Mutex::new(Stream {
-                count,
-                epoch,
-                last_id,
-                acknowledged,
-                generation,
-                lease,
-                entries,
-                dead_letters,
-                counters,
-            }))
-        };
-        Self {
-            stream: Arc::clone(streams.lock().entry(id.to_string()).or_insert_with(new)),
-            count: id.count,
-            clock,
-            encoding,
-        }
+        let new = || Arc::new(Mutex::new(Stream::new()));
+        let stream = Arc::clone(streams.lock().entry(id.to_string()).or_insert_with(new));
+        Self { stream, id, clock, encoding }
     }
 
-    fn check_count(&self, stream: &Stream<V>) -> Result<(), Error> {
-        let count = stream.count.unwrap_or(self.count);
+    /// Fails if the stream belongs to a journal with other settings.
+    fn lock(&self) -> Result<MutexGuard<'_, Stream<V>>, Error> {
+        let (mut stream, StreamId { count, owner, .. }) = (self.stream.lock(), &self.id);
+        let (fixed, holder) = (stream.count.unwrap_or(*count), &stream.owner);
         require(
-            count == self.count,
-            format_args!("the journal has {count} `streams`, which cannot be changed"),
-        )
+            fixed == *count,
+            format_args!("the journal has {fixed} `streams`, which cannot be changed"),
+        )?;
+        require(
+            stream.entries.is_empty() || owner.is_empty() || holder.is_empty() || holder == owner,
+            format_args!(
+                "a journal of this name holds {holder}; give this one a `name` of its own"
+            ),
+        )?;
+        if !owner.is_empty() && stream.owner != *owner {
+            // The counters are the last owner's.
+            stream.counters.clear();
+            stream.owner.clone_from(owner);
+        }
+        Ok(stream)
     }
 
     fn after(&self, ttl: Duration) -> TtlAt {
@@ -131,34 +170,24 @@ impl<V> MemoryStream<V> {
     }
 }
 
-fn page<V>(
-    entries: &BTreeMap<Position, Entry<V>>,
-    after: Position,
-    count: usize,
-) -> Vec<JournalEntry<V>> {
-    let copy = |(position, Entry { append, reason, .. }): (&Position, &Entry<V>)| {
-        let mut entry =
-            JournalEntry::new(*position, append.version, Ok(Arc::clone(&append.update)));
-        entry.reason.clone_from(reason);
-        entry
-    };
-    entries.range((Excluded(after), Unbounded)).take(count).map(copy).collect()
-}
-
 #[async_trait]
 impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
+    async fn claim(&self) -> Result<(), Error> {
+        self.lock()?.count = Some(self.id.count);
+        Ok(())
+    }
+
     async fn append(
         &self,
         entries: Vec<Append<V>>,
         limits: AppendLimits,
     ) -> Result<Vec<Appended>, PutError> {
-        let (mut stream, now) = (self.stream.lock(), self.clock.now());
-        self.check_count(&stream).map_err(PutError::not_applied)?;
-        stream.count = Some(self.count);
+        let (mut stream, now) = (self.lock().map_err(PutError::not_applied)?, self.clock.now());
+        stream.count = Some(self.id.count);
         let append = |mut entry: Append<V>| match self.encoding.value(entry.update) {
             Ok(update) => {
                 entry.update = update;
-                stream.append(entry, limits.length, now)
+                stream.append(entry, limits, now)
             }
             Err(cause) => Appended::Invalid(cause),
         };
@@ -166,19 +195,22 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
     }
 
     async fn state(&self) -> Result<StreamState, Error> {
-        let (stream, mut state) = (self.stream.lock(), StreamState::default());
-        self.check_count(&stream)?;
+        let (stream, mut state) = (self.lock()?, StreamState::default());
         let age = |entry: &Entry<V>| self.clock.now().duration_since(entry.at).unwrap_or_default();
         state.length = stream.entries.len() as u64;
+        state.bytes = state.length * ENTRY_BYTES;
         state.oldest =
             stream.entries.first_key_value().map(|(position, entry)| (*position, age(entry)));
-        state.newest = Position::new(stream.epoch, stream.last_id);
+        state.oldest_epoch = state.oldest.map(|_| stream.epoch);
+        state.newest = Position::new(stream.epoch.number, stream.serial);
+        state.acknowledged = stream.acknowledged;
         state.dead_letters = stream.dead_letters.len() as u64;
+        state.dead_bytes = state.dead_letters * ENTRY_BYTES;
         Ok(state)
     }
 
     async fn lease(&self, token: Token, ttl: Duration) -> Result<bool, Error> {
-        let lease = &mut self.stream.lock().lease;
+        let lease = &mut self.lock()?.lease;
         let is_free = lease
             .is_none_or(|(holder, expiry)| holder == token || expiry.is_expired(self.clock.now()));
         if is_free {
@@ -188,24 +220,40 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
     }
 
     async fn release(&self, token: Token) -> Result<(), Error> {
-        self.stream.lock().lease.take_if(|(holder, _)| *holder == token);
+        self.lock()?.lease.take_if(|(holder, _)| *holder == token);
         Ok(())
     }
 
-    async fn read(&self, after: Position, count: usize) -> Result<Vec<JournalEntry<V>>, Error> {
-        Ok(page(&self.stream.lock().entries, after, count))
+    async fn read(&self, epoch: Epoch, limits: ReadLimits) -> Result<Vec<JournalEntry<V>>, Error> {
+        let stream = self.lock()?;
+        let fitting = usize::try_from(limits.bytes.div_ceil(ENTRY_BYTES)).unwrap_or(usize::MAX);
+        let count = if epoch == stream.epoch { limits.count.min(fitting) } else { 0 };
+        Ok(stream.entries.iter().take(count).map(Entry::copy).collect())
     }
 
-    async fn acknowledge(&self, position: Position, reason: String) -> Result<(), Error> {
-        let mut stream = self.stream.lock();
-        if let Some((at, entry)) =
-            position.skipped().and_then(|at| stream.entries.remove_entry(&at))
-        {
-            stream.dead_letters.insert(at, Entry { reason: Some(reason), ..entry });
-            stream.next_generation();
+    async fn agree_on_skips(
+        &self,
+        to: Position,
+        proposal: Vec<Position>,
+    ) -> Result<Vec<Position>, Error> {
+        Ok(self.lock()?.skips.entry(to).or_insert(proposal).clone())
+    }
+
+    async fn acknowledge(&self, epoch: Epoch, entries: Vec<Flushed>) -> Result<(), Error> {
+        let mut stream = self.lock()?;
+        for Flushed { position, counter, reason, in_doubt, .. } in entries {
+            let removed = (epoch == stream.epoch).then(|| stream.entries.remove(&position));
+            let Some(entry) = removed.flatten() else {
+                stream.make_cold(counter.as_ref());
+                continue;
+            };
+            stream.acknowledged = position;
+            stream.skips.remove(&position.skipping());
+            if reason.is_some() {
+                stream.make_cold(counter.as_ref());
+                stream.dead_letters.insert(position, Entry { reason, in_doubt, ..entry });
+            }
         }
-        stream.entries = stream.entries.split_off(&position.skipping());
-        stream.acknowledged = stream.acknowledged.max(position);
         Ok(())
     }
 
@@ -214,50 +262,72 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
         after: Position,
         count: usize,
     ) -> Result<Vec<JournalEntry<V>>, Error> {
-        Ok(page(&self.stream.lock().dead_letters, after, count))
+        let letters = &self.lock()?.dead_letters;
+        Ok(letters.range((Excluded(after), Unbounded)).take(count).map(Entry::copy).collect())
     }
 
-    async fn replay(&self, position: Position) -> Result<bool, Error> {
-        let mut stream = self.stream.lock();
-        let Some(entry) = stream.dead_letters.remove(&position) else { return Ok(false) };
-        stream.push(entry.append, self.clock.now());
-        stream.next_generation();
-        Ok(true)
+    async fn replay(&self, position: Position, force: bool) -> Result<Replayed, Error> {
+        let mut stream = self.lock()?;
+        if !force && stream.dead_letters.get(&position).is_some_and(|letter| letter.in_doubt) {
+            return Ok(Replayed::InDoubt);
+        }
+        let Some(letter) = stream.dead_letters.remove(&position) else {
+            return Ok(Replayed::Absent);
+        };
+        stream.make_cold(letter.counter());
+        stream.push(letter.append, self.clock.now());
+        Ok(Replayed::Done)
     }
 
     async fn discard(&self, position: Position) -> Result<bool, Error> {
-        Ok(self.stream.lock().dead_letters.remove(&position).is_some())
+        Ok(self.lock()?.dead_letters.remove(&position).is_some())
     }
 
-    async fn counter(&self, key: Arc<str>) -> Result<CounterState, Error> {
-        Ok(self.stream.lock().counter(&key, self.clock.now()))
+    async fn counter(&self, key: Arc<str>, ttl: Duration) -> Result<CounterState, Error> {
+        let (mut stream, now) = (self.lock()?, self.clock.now());
+        let ticket = match stream.counter(&key, now) {
+            Some((Counter::Total(total), _)) => return Ok(CounterState::Total(*total)),
+            Some((Counter::Starting(ticket), _)) => *ticket,
+            None => CounterTicket(stream.next_serial()),
+        };
+        // Only before the table would grow, so that this costs each start a constant on average.
+        if stream.counters.len() == stream.counters.capacity() {
+            stream.counters.retain(|_, (_, expiry)| !expiry.is_expired(now));
+        }
+        stream.counters.insert(key, (Counter::Starting(ticket), self.after(ttl)));
+        Ok(CounterState::Cold { ticket, may_have_increments: !stream.entries.is_empty() })
+    }
+
+    async fn increments(&self, key: Arc<str>) -> Result<Vec<Increment>, Error> {
+        let stream = self.lock()?;
+        let increment = |(position, entry): (&Position, &Entry<V>)| {
+            let (_, amount) = entry.append.increment.as_ref().filter(|(own, _)| *own == key)?;
+            Some(Increment::new(stream.epoch, *position, *amount))
+        };
+        Ok(stream.entries.iter().filter_map(increment).collect())
     }
 
     async fn start_counter(
         &self,
         key: Arc<str>,
-        start: CounterStart,
-    ) -> Result<CounterState, Error> {
-        let (mut stream, now) = (self.stream.lock(), self.clock.now());
-        match stream.counter(&key, now) {
-            CounterState::Cold(generation) if generation == start.generation => {}
-            other => return Ok(other),
-        }
-        if stream.acknowledged > start.position {
-            return Ok(CounterState::Trimmed(stream.acknowledged));
-        }
-        let later = stream.entries.range((Excluded(start.position), Unbounded));
-        let mut amounts = later
-            .filter_map(|(_, entry)| entry.append.increment.as_ref())
-            .filter(|(own, _)| *own == key);
-        let total = amounts.try_fold(start.total, |total, (_, amount)| total.checked_add(*amount));
-        let total =
-            total.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the counter would overflow"))?;
-        // Only before the table would grow, so that this costs each start a constant on average.
-        if stream.counters.len() == stream.counters.capacity() {
-            stream.counters.retain(|_, (_, expiry)| !expiry.is_expired(now));
-        }
-        stream.counters.insert(key, (total, self.after(start.ttl)));
-        Ok(CounterState::Total(total))
+        ticket: CounterTicket,
+        total: i64,
+        ttl: Duration,
+    ) -> Result<Option<i64>, Error> {
+        let mut stream = self.lock()?;
+        let Some(counter) = stream.counter(&key, self.clock.now()) else { return Ok(None) };
+        Ok(match counter.0 {
+            Counter::Total(total) => Some(total),
+            Counter::Starting(own) if own == ticket => {
+                *counter = (Counter::Total(total), self.after(ttl));
+                Some(total)
+            }
+            Counter::Starting(_) => None,
+        })
+    }
+
+    async fn reset_counters(&self) -> Result<(), Error> {
+        self.lock()?.counters.clear();
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! A shared tier in memory, for tests, examples and single processes.
 
+mod catalog;
 mod encoding;
 mod intents;
 mod journal;

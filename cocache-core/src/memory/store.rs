@@ -2,12 +2,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, Codec, DistributedCache, Error,
-    IntentStore, JournalStream, Lookup, RecordStore, StreamId, Token, TokenStore,
+    CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor, Codec,
+    DistributedCache, Error, IntentStore, JournalStream, Lookup, RecordStore, StreamId, Token,
+    TokenStore,
 };
 use parking_lot::Mutex;
 
 use super::{
+    catalog::Catalog,
     encoding::Encoding,
     intents::Intents,
     journal::{MemoryStream, Streams},
@@ -26,6 +28,7 @@ pub struct MemoryStore<V> {
     slots: Arc<Mutex<Slots<V>>>,
     streams: Arc<Streams<V>>,
     pub(super) intents: Arc<Intents>,
+    pub(super) catalog: Arc<Catalog>,
     pub(super) clock: Clock,
     pub(super) encoding: Encoding<V>,
 }
@@ -37,6 +40,7 @@ impl<V> MemoryStore<V> {
             slots: Arc::new(Mutex::new(Slots::new(1_000_000))),
             streams: Arc::default(),
             intents: Arc::default(),
+            catalog: Arc::default(),
             clock: Clock::SYSTEM,
             encoding: Encoding::NONE,
         }
@@ -105,10 +109,14 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
     where
         V: 'static,
     {
-        Some(Arc::new(MemoryStream::open(&self.streams, &id, self.clock, self.encoding.clone())))
+        Some(Arc::new(MemoryStream::open(&self.streams, id, self.clock, self.encoding.clone())))
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {
+        Some(self)
+    }
+
+    fn catalog(&self) -> Option<&dyn CatalogStore> {
         Some(self)
     }
 
@@ -191,6 +199,7 @@ impl<V> Clone for MemoryStore<V> {
             slots: Arc::clone(&self.slots),
             streams: Arc::clone(&self.streams),
             intents: Arc::clone(&self.intents),
+            catalog: Arc::clone(&self.catalog),
             clock: self.clock,
             encoding: self.encoding.clone(),
         }

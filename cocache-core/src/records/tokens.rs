@@ -14,7 +14,7 @@ use crate::{
     entropy::Entropy,
     key::{KeySpace, Tag},
     local::{KnownToken, TagView},
-    shared::SharedTier,
+    shared::{Announcements, SharedTier},
     tasks::Tasks,
 };
 
@@ -55,6 +55,7 @@ pub(crate) struct Tokens {
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,
+    pub(crate) announcements: Arc<Announcements>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,6 +123,7 @@ impl Tokens {
                 }
                 None => match self.readable_key(tag) {
                     Ok(key) => {
+                        self.announcements.add_tag_kind(&tag.kind());
                         keys.push(key);
                         asked.push((tag, flag));
                         continue;

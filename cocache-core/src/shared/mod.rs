@@ -2,6 +2,7 @@
 
 mod admission;
 mod breaker;
+mod catalog;
 mod probe;
 mod requests;
 
@@ -14,12 +15,13 @@ use std::{
 };
 
 use cocache_api::{
-    BoxFuture, CacheEvictedEventBus, Capabilities, Claim, ClientId, DistributedCache, Error,
-    ErrorKind, IntentStore, Lookup, Marker, Partition, Seen, ServerStates, StoreWrite, Stored,
-    TagToken, Token, TtlAt,
+    BoxFuture, CacheEvictedEventBus, Capabilities, CatalogEntry, Claim, ClientId, DistributedCache,
+    Error, ErrorKind, IntentStore, Lookup, Marker, Partition, Seen, ServerStates, StoreWrite,
+    Stored, TagToken, Token, TtlAt,
 };
 
 pub(crate) use self::admission::Verdict;
+pub(crate) use self::catalog::Announcements;
 use self::{
     admission::Admission,
     breaker::Breaker,
@@ -254,6 +256,13 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
             timeout.apply("store", markers.write_marker(name, partition, marker)).await,
             Ok(Ok(()))
         )
+    }
+
+    async fn announce(&self, entry: CatalogEntry, ttl: Duration) {
+        let Requests { store, timeout, .. } = &self.requests;
+        if let Some(catalog) = store.catalog() {
+            let _ = timeout.apply("store", catalog.announce(entry, ttl)).await;
+        }
     }
 
     pub(crate) fn has_intents(&self) -> bool {

@@ -94,6 +94,7 @@ impl TagsBuilder {
             name: NAME.into(),
             channel: "".into(),
             keys: KeySpace::new(TAG_PREFIX),
+            description: None,
             settings,
             clock,
             seed,
@@ -112,6 +113,7 @@ impl TagsBuilder {
             backlog: Arc::clone(&instance.backlog),
             entropy: Arc::clone(&instance.expiry.entropy),
             tasks: Arc::clone(&instance.tasks),
+            announcements: Arc::clone(&instance.announcements),
         });
         Ok(Tags(Arc::new(Inner { instance, tokens, bus, declared: Mutex::default() })))
     }

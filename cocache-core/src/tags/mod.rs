@@ -202,6 +202,9 @@ impl Tags {
             )?;
         }
         declared.extend(kinds.iter().copied());
+        for (kind, _) in kinds {
+            self.0.instance.announcements.add_tag_kind(kind);
+        }
         Ok(())
     }
 

@@ -48,7 +48,7 @@ async fn a_dropped_counter_comes_back_exact_though_its_entries_are_flushed_meanw
     // It has expired. The slow start reads a total of 1, and the 10 is flushed and trimmed behind it.
     fleet.table.state().is_down = false;
     let (total, flushed) = tokio::join!(biased; slow.get(&1), quick.flush());
-    assert_eq!((total.unwrap(), flushed.is_ok(), fleet.table.state().reads), (11, true, 3));
+    assert_eq!((total.unwrap(), flushed.is_ok(), fleet.table.state().reads), (11, true, 2));
 }
 
 #[tokio::test(start_paused = true)]

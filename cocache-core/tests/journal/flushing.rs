@@ -82,7 +82,7 @@ async fn the_latest_update_wins_and_a_key_keeps_its_stream_in_every_release() {
         .lock()
         .unwrap()
         .iter()
-        .map(|batch| format!("{} {:?}", batch.stream, batch.updates))
+        .map(|batch| format!("{} {:?}", batch.stream.split_once('@').unwrap().0, batch.updates))
         .collect();
     batches.sort();
     // FNV-1a's published values are 0xbf9cf968 and 0xe40c292c.

@@ -4,6 +4,8 @@
 mod counters;
 mod dead_letters;
 mod flushing;
+mod isolation;
+mod operations;
 mod takeover;
 
 use std::time::{Duration, SystemTime};

@@ -5,7 +5,7 @@ use std::{iter::Peekable, str::Chars};
 use cocache_core::CacheKey;
 
 #[derive(Clone)]
-pub(super) struct Template {
+pub(crate) struct Template {
     text: String,
     /// More than one make a tuple.
     parts: Vec<Vec<Piece>>,
@@ -28,6 +28,11 @@ impl Template {
             match character {
                 ':' => parts.push(std::mem::take(&mut part)),
                 '\\' => part.push(Piece::Text(rest.next().ok_or("ends in `\\`")?)),
+                '$' if rest.peek() == Some(&'{') => {
+                    return Err(
+                        "has a `$` before its braces; write `{id}`, or `\\$` for the character",
+                    );
+                }
                 '}' => return Err("has a `}` that closes nothing; write `\\}` for the character"),
                 '{' => {
                     columns.push(column(&mut rest)?);
@@ -46,8 +51,12 @@ impl Template {
         Ok((Self { text: text.to_owned(), parts }, columns))
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
+    }
+
+    pub(super) fn parts(&self) -> usize {
+        if self.text.is_empty() { 0 } else { self.parts.len() }
     }
 
     /// `None` if a column that is not optional is NULL.
@@ -129,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_malformed_template_is_refused() {
-        for template in ["{", "{}", "{id", "id}", "{a b}", "{\"a}", "a\\", "{a??}"] {
+        for template in ["{", "{}", "{id", "id}", "{a b}", "{\"a}", "a\\", "{a??}", "${id}"] {
             assert!(Template::parse(template).is_err(), "{template}");
         }
     }

@@ -1,80 +1,47 @@
 //! The connection on which a follower asks about the catalog, its slot and what is visible.
 
-use std::time::Duration;
-
-use cocache_core::{Error, ErrorKind};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    task::AbortHandle,
-};
+use cocache_core::Error;
 use tokio_postgres::{
-    Client, Config, NoTls, Row,
-    config::SslMode,
-    error::SqlState,
+    Row,
     types::{ToSql, Type},
 };
 
-use super::{APPLICATION_NAME, Server, in_time};
+use super::{Address, Connection, explain, in_time};
 
 /// Its own commits wait for no standby, and its changes to a publication wait only briefly for a lock.
-const SETTINGS: &str = "-c synchronous_commit=local -c lock_timeout=5s -c statement_timeout=0";
+const OPTIONS: &str = "-c synchronous_commit=local -c lock_timeout=2s -c statement_timeout=0";
 
-/// A statement can wait with no time limit, so only TCP's probes notice a server that has vanished.
-const KEEPALIVE: Duration = Duration::from_secs(30);
+const SESSION: &str = "
+    SELECT pg_catalog.current_schemas(false)::pg_catalog.text[], pg_catalog.current_setting('server_encoding'),
+        pg_catalog.current_setting('server_version_num')::pg_catalog.int4";
 
 pub(crate) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 pub(crate) struct Control {
-    client: Client,
-    connection: AbortHandle,
+    pub(super) connection: Connection,
+    /// The role's own `search_path`, by which the names of tables are read.
+    pub(crate) schemas: Vec<String>,
+    /// Such as 15.
+    pub(crate) version: i32,
+    encoding: String,
 }
 
 impl Control {
-    pub(crate) async fn connect(server: &Server) -> Result<Self, Error> {
-        let config = &server.0;
-        let unreachable = |cause| {
-            Error::unavailable(format!(
-                "PostgreSQL at {:?}, port {}: {cause}",
-                config.host, config.port
-            ))
-        };
-        in_time(async {
-            #[cfg(unix)]
-            if config.is_unix_socket() {
-                let socket = tokio::net::UnixStream::connect(config.unix_socket_path()).await;
-                return Self::log_in(server, socket.map_err(unreachable)?).await;
-            }
-            let socket =
-                TcpStream::connect((&*config.host, config.port)).await.map_err(unreachable)?;
-            socket.set_nodelay(true).map_err(unreachable)?;
-            let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
-            SockRef::from(&socket).set_tcp_keepalive(&keepalive).map_err(unreachable)?;
-            // By the stream's own code, so that both connections trust the same certificates.
-            #[cfg(feature = "tls")]
-            let socket = pgwire_replication::tls::rustls::maybe_upgrade_to_tls(
-                socket,
-                &config.tls,
-                &config.host,
-            )
-            .await
-            .map_err(|error| super::stream_error(&error))?;
-            Self::log_in(server, socket).await
-        })
-        .await
+    pub(crate) async fn connect(address: &Address) -> Result<Self, Error> {
+        let connection = Box::pin(Connection::open(address, OPTIONS)).await?;
+        let row = in_time(async {
+            let row = connection.query_typed_one(SESSION, &[]).await.map_err(explain)?;
+            // Or whoever may create a function in one of those schemas could have it run with our rights.
+            connection.batch_execute("SET search_path = pg_catalog").await.map_err(explain)?;
+            Ok(row)
+        });
+        let row = row.await?;
+        let version = row.get::<_, i32>(2) / 10_000;
+        Ok(Self { connection, schemas: row.get(0), version, encoding: row.get(1) })
     }
 
-    async fn log_in(
-        Server(config): &Server,
-        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> Result<Self, Error> {
-        let mut login = Config::new();
-        login.user(&config.user).password(&config.password).dbname(&config.database);
-        login.application_name(APPLICATION_NAME).options(SETTINGS).ssl_mode(SslMode::Disable);
-        let (client, connection) =
-            login.connect_raw(socket, NoTls).await.map_err(|error| explain(&error))?;
-        Ok(Self { client, connection: tokio::spawn(connection).abort_handle() })
+    pub(crate) fn is_standby(&self) -> bool {
+        self.connection.is_standby
     }
 
     /// In one round trip.
@@ -83,10 +50,7 @@ impl Control {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, Error> {
-        in_time(async {
-            self.client.query_typed(sql, parameters).await.map_err(|error| explain(&error))
-        })
-        .await
+        in_time(async { self.connection.query_typed(sql, parameters).await.map_err(explain) }).await
     }
 
     pub(crate) async fn query_one(
@@ -98,32 +62,30 @@ impl Control {
         row.ok_or_else(|| Error::unavailable("PostgreSQL gave no row where there is always one"))
     }
 
-    /// With no time limit, since a new slot waits for every transaction that is running.
     pub(crate) async fn execute(&self, statement: &str) -> Result<(), Error> {
-        self.client.batch_execute(statement).await.map_err(|error| explain(&error))
+        self.query(statement, &[]).await.map(drop)
     }
-}
 
-impl Drop for Control {
-    fn drop(&mut self) {
-        self.connection.abort();
+    /// Whether `bytes`, in the database's own encoding, mean something else in UTF-8.
+    pub(crate) fn needs_converting(&self, bytes: &[u8]) -> bool {
+        !matches!(&*self.encoding, "UTF8" | "SQL_ASCII") && !bytes.is_ascii()
     }
-}
 
-fn explain(error: &tokio_postgres::Error) -> Error {
-    let Some(refusal) = error.as_db_error() else {
-        let cause = std::error::Error::source(error).map(|cause| format!(": {cause}"));
-        return Error::unavailable(format!("PostgreSQL: {error}{}", cause.unwrap_or_default()));
-    };
-    let kind = match *refusal.code() {
-        SqlState::INVALID_PASSWORD
-        | SqlState::INVALID_AUTHORIZATION_SPECIFICATION
-        | SqlState::INSUFFICIENT_PRIVILEGE => ErrorKind::Denied,
-        SqlState::INVALID_CATALOG_NAME
-        | SqlState::INVALID_NAME
-        | SqlState::SYNTAX_ERROR
-        | SqlState::FEATURE_NOT_SUPPORTED => ErrorKind::Config,
-        _ => ErrorKind::Unavailable,
-    };
-    Error::new(kind, format!("PostgreSQL: {}", refusal.message().replace(char::is_control, " ")))
+    /// The text that a client in UTF-8 reads for `bytes`, or `None` if it would get an error.
+    pub(crate) async fn text(&self, bytes: &[u8]) -> Result<Option<String>, Error> {
+        if !self.needs_converting(bytes) {
+            return Ok(String::from_utf8(bytes.to_vec()).ok());
+        }
+        let parameters: Parameters<'_> = &[(&bytes, Type::BYTEA), (&self.encoding, Type::NAME)];
+        in_time(async {
+            match self.connection.query_typed_one("SELECT convert_from($1, $2)", parameters).await {
+                // The class for faults in data.
+                Err(error) if error.code().is_some_and(|it| it.code().starts_with("22")) => {
+                    Ok(None)
+                }
+                row => Ok(row.map_err(explain)?.get(0)),
+            }
+        })
+        .await
+    }
 }

@@ -1,93 +1,155 @@
 //! Once a second: checks that the session may go on, reports, and lets the slot move on.
+//!
+//! A failover of the shared tier can lose its latest evictions, and the follower that made them may be
+//! gone by then. So the slot keeps each commit for a while longer, and a session ends when the tier's
+//! servers change. The next one reads again all that the slot has.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
-use cocache_core::Error;
-use pgwire_replication::{Lsn, ReplicationClient};
+use cocache_core::{Error, ErrorKind};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
+};
+use tokio_postgres::types::Type;
+
+use super::{
+    checkpoint::{Note, servers},
+    state::State,
+};
+use crate::{
+    context::Context,
+    server::{Feedback, Lsn},
+    setup::{Limits, Slot},
 };
 
-use super::State;
-use crate::setup::{self, Slot};
-
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How long a follower that stops tries to confirm what it has done.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// A follower that has not reached the shared tier for this long lets another try.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(15);
+/// A transaction that stays open makes the slot hold the log back. A temporary one may hold this many
+/// times `max_wal_size` for that.
+const MOST_RETAINED: u64 = 4;
+/// A temporary slot is given up when it has been too far behind in this many checks in a row.
+const CHECKS_BEHIND: u32 = 10;
+/// A follower that works beside the main slot takes that once it has been free in this many.
+const CHECKS_FREE: u32 = 15;
 
-impl State<'_> {
-    pub(super) async fn confirm_forever(
-        &self,
-        confirmed: &watch::Sender<Lsn>,
-    ) -> Result<Infallible, Error> {
-        // Apart, so that a store which hangs does not delay the checks.
-        let checks = async {
-            loop {
-                let slot = self.check().await?;
-                let lag = self.ledger.lock().take_lag();
-                self.context.monitor.report(lag, slot.retained_bytes);
-                sleep(INTERVAL).await;
-            }
-        };
-        let confirmations = async {
-            loop {
-                sleep(INTERVAL).await;
-                if let Some(position) = self.note_progress().await {
-                    confirmed.send_replace(position);
-                }
-            }
-        };
-        tokio::select! {
-            ended = checks => ended,
-            never = confirmations => never,
-        }
-    }
+/// A failover slot sends only what the standbys in `synchronized_standby_slots` have.
+const IS_HELD_BACK: &str =
+    "SELECT FROM pg_stat_get_activity($1) WHERE wait_event = 'WaitForStandbyConfirmation'";
 
-    /// So that the next follower has as little as possible to repeat.
-    pub(super) async fn confirm_last(&self, stream: &mut ReplicationClient) {
-        let confirm = async {
-            let position = self.note_progress().await?;
-            stream.update_applied_lsn(position);
-            while self.slot().await.ok()?.confirmed < position {
-                sleep(Duration::from_millis(10)).await;
-            }
-            stream.shutdown().await.ok()
-        };
-        let _ = timeout(LAST_CHANCE, confirm).await;
-    }
-
-    /// Writes the checkpoint, and gives the position that may then be confirmed.
-    async fn note_progress(&self) -> Option<Lsn> {
-        let position = self.ledger.lock().confirmable()?;
-        let written = self.checkpoint.write(position).await;
-        written.map_err(|error| self.context.monitor.failed(error)).ok().map(|()| position)
-    }
-
-    async fn slot(&self) -> Result<Slot, Error> {
-        let slot = Slot::read(&self.control, &self.context.names.slot).await?;
-        slot.filter(|slot| slot.holder == self.sender)
-            .ok_or_else(|| Error::unavailable("PostgreSQL has taken the slot back"))
-    }
-
-    /// The next session's checks say what exactly is wrong.
-    async fn check(&self) -> Result<Slot, Error> {
-        let standbys = self
-            .control
-            .query_one("SELECT current_setting('synchronous_standby_names')", &[])
-            .await?;
-        if setup::would_commits_wait(standbys.get(0)) {
+pub(super) async fn confirm_forever(
+    state: &State<'_>,
+    confirm: &watch::Sender<Lsn>,
+) -> Result<Infallible, Error> {
+    // Nobody can read a temporary slot again.
+    let delay = if state.is_lasting { state.context.confirm_delay } else { Duration::ZERO };
+    let (mut noted, mut reached) = (VecDeque::new(), Instant::now());
+    loop {
+        let began = Instant::now();
+        if let Some(position) = note_progress(state).await? {
+            noted.push_back((began, position));
+            reached = Instant::now();
+        } else if reached.elapsed() > LONGEST_OUTAGE {
             return Err(Error::unavailable(
-                "`synchronous_standby_names` has come to match the follower",
+                "the shared tier is out of reach, so the slot is let go",
             ));
         }
-        let memberships =
-            setup::memberships(&self.control, &self.context.names.publication, &self.context.rules);
-        if memberships.await? != self.memberships {
+        // Only up to the latest round in which the servers were known to be the same.
+        while let (Some(&(at, position)), Some(&(latest, _))) = (noted.front(), noted.back())
+            && latest - at >= delay
+        {
+            confirm.send_replace(position);
+            noted.pop_front();
+        }
+        sleep(INTERVAL).await;
+    }
+}
+
+/// Writes the checkpoint, and gives its position. `None` if the shared tier cannot be reached.
+pub(super) async fn note_progress(state: &State<'_>) -> Result<Option<Lsn>, Error> {
+    let Context { monitor, confirm_delay, .. } = state.context;
+    let mut note = Note::default();
+    let memberships = {
+        let coverage = state.coverage.lock();
+        note.recent_clears = coverage.cleared_within(*confirm_delay);
+        coverage.settled()
+    };
+    (note.position, note.sender) = (state.ledger.lock().done(), state.sender);
+    // Asked only now, so that they are known to have taken all that the note claims.
+    if state.is_lasting {
+        let Ok(servers) = servers(state.context).await.map_err(|error| monitor.failed(error))
+        else {
+            return Ok(None);
+        };
+        if servers != state.servers {
             return Err(Error::unavailable(
-                "a rule's table was dropped, renamed, replaced, rewritten or repartitioned",
+                "the shared tier has a new server, which may lack evictions",
             ));
         }
-        self.slot().await
+        note.servers = servers;
+    }
+    let position = note.position;
+    let Err(error) = state.checkpoint.write(&state.slot, note, &memberships).await else {
+        return Ok(Some(position));
+    };
+    // A full store refuses it. The slot has to move all the same, and is then ahead of the note.
+    let is_reached = !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout);
+    monitor.failed(error);
+    Ok(is_reached.then_some(position))
+}
+
+/// Apart from the rest, so that the server hears from us whatever else hangs.
+pub(super) async fn send_feedback(
+    feedback: &mut Feedback,
+    mut confirmed: watch::Receiver<Lsn>,
+) -> Result<Infallible, Error> {
+    loop {
+        let position = *confirmed.borrow_and_update();
+        feedback.confirm(position).await?;
+        let _ = timeout(INTERVAL, confirmed.changed()).await;
+    }
+}
+
+/// The next session's checks say what exactly is wrong.
+pub(super) async fn check_forever(state: &State<'_>) -> Result<Infallible, Error> {
+    let Context { address, settings, monitor, .. } = state.context;
+    let (mut behind, mut free, mut sending) = (0, 0, Instant::now());
+    loop {
+        let (limits, slots) =
+            (Limits::read(&state.control, address).await?, Slot::all(&state.control).await?);
+        let own = slots.iter().find(|slot| slot.name == state.slot && slot.holder == state.sender);
+        let own = own.ok_or_else(|| Error::unavailable("PostgreSQL has taken the slot back"))?;
+        if state.control.query(IS_HELD_BACK, &[(&state.sender, Type::INT4)]).await?.is_empty() {
+            sending = Instant::now();
+        } else if sending.elapsed() > 3 * INTERVAL {
+            monitor.failed(Error::unavailable(
+                "the stream waits for a standby in `synchronized_standby_slots`",
+            ));
+        }
+        let waited = Duration::from_secs(sending.elapsed().as_secs());
+        monitor.report(state.ledger.lock().take_lag().max(waited), own.retained_bytes);
+
+        let is_unbounded = !settings.keeps_slot(&limits);
+        let held = own.unconfirmed_bytes.max(own.retained_bytes / MOST_RETAINED);
+        behind = if is_unbounded && held > limits.max_wal_size { behind + 1 } else { 0 };
+        let main = slots.iter().find(|slot| slot.name == settings.slot && slot.name != own.name);
+        free = if main.is_some_and(|main| main.holder.is_none()) { free + 1 } else { 0 };
+        let cause = match main.filter(|main| main.holder.is_some() && main.confirmed.is_some()) {
+            _ if limits.would_commits_wait => {
+                "`synchronous_standby_names` has come to match the follower"
+            }
+            _ if is_unbounded && state.is_lasting => "`max_slot_wal_keep_size` has been lifted",
+            _ if behind >= CHECKS_BEHIND => "the slot holds too much of the log, so it is given up",
+            _ if free >= CHECKS_FREE => "the main slot has come free",
+            Some(main) if state.checkpoint.is_served_by(main).await.unwrap_or(false) => {
+                "the holder of the main slot has come to apply this follower's rules"
+            }
+            _ => {
+                sleep(INTERVAL).await;
+                continue;
+            }
+        };
+        return Err(Error::unavailable(cause));
     }
 }

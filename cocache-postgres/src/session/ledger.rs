@@ -5,15 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use pgwire_replication::Lsn;
+use crate::server::Lsn;
 
 pub(super) struct Ledger {
     /// How far the stream has been read, between two transactions.
     read: Lsn,
     /// By the position from which each would be sent again, with the time of its commit.
     unfinished: BTreeMap<Lsn, SystemTime>,
-    /// Until the clears for what was missed are done, nothing may be confirmed.
-    is_caught_up: bool,
     longest_lag: Duration,
 }
 
@@ -21,13 +19,8 @@ pub(super) struct Ledger {
 pub(super) struct Ticket(Lsn);
 
 impl Ledger {
-    pub(super) fn new(confirmed: Lsn) -> Self {
-        Self {
-            read: confirmed,
-            unfinished: BTreeMap::new(),
-            is_caught_up: false,
-            longest_lag: Duration::ZERO,
-        }
+    pub(super) fn new(start: Lsn) -> Self {
+        Self { read: start, unfinished: BTreeMap::new(), longest_lag: Duration::ZERO }
     }
 
     /// Nothing up to `position` is left to read.
@@ -47,13 +40,9 @@ impl Ledger {
         self.longest_lag = self.longest_lag.max(lag.unwrap_or_default());
     }
 
-    pub(super) fn catch_up(&mut self) {
-        self.is_caught_up = true;
-    }
-
     /// A stream that starts there sends every unfinished commit again.
-    pub(super) fn confirmable(&self) -> Option<Lsn> {
-        self.is_caught_up.then(|| self.unfinished.keys().next().copied().unwrap_or(self.read))
+    pub(super) fn done(&self) -> Lsn {
+        self.unfinished.keys().next().copied().unwrap_or(self.read)
     }
 
     /// The longest since this was last asked.
@@ -69,15 +58,13 @@ mod tests {
 
     #[test]
     fn only_what_is_before_the_oldest_unfinished_commit_is_confirmed() {
-        let mut ledger = Ledger::new(Lsn(5));
+        let mut ledger = Ledger::new(5);
         let [first, second] =
-            [10, 20].map(|start| ledger.open((Lsn(start), Lsn(start + 1)), SystemTime::now()));
-        ledger.pass(Lsn(99));
-        assert_eq!(ledger.confirmable(), None);
-        ledger.catch_up();
+            [10, 20].map(|start| ledger.open((start, start + 1), SystemTime::now()));
+        ledger.pass(99);
         ledger.close(second);
-        assert_eq!(ledger.confirmable(), Some(Lsn(10)));
+        assert_eq!(ledger.done(), 10);
         ledger.close(first);
-        assert_eq!(ledger.confirmable(), Some(Lsn(99)));
+        assert_eq!(ledger.done(), 99);
     }
 }

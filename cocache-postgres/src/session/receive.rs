@@ -7,98 +7,119 @@ use std::{
 };
 
 use cocache_core::Error;
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use pg_walstream::LogicalReplicationParser;
-use pgwire_replication::{Lsn, ReplicationClient, ReplicationEvent as Event};
-use tokio::sync::{mpsc, watch};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use pg_walstream::{LogicalReplicationMessage as Message, LogicalReplicationParser};
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
+};
+use tokio_postgres::error::SqlState;
 
-use super::{State, changes::Changes, finish::Commit, relations::Relations};
-use crate::{server::stream_error, setup::Slot};
+use super::{finish::Work, relations::Relations, state::State};
+use crate::{
+    rules::Changes,
+    server::{Event, Replication, StreamError},
+    setup::Slot,
+};
 
 /// PostgreSQL counts time from the start of 2000.
 const POSTGRES_EPOCH: Duration = Duration::from_secs(946_684_800);
+/// The commits of this long wait together for the replicas, so that they need little memory.
+const REPEAT_INTERVAL: Duration = Duration::from_millis(50);
 
-impl State<'_> {
-    /// Tells the stream each position that is `confirmed`.
-    pub(super) async fn receive(
-        &self,
-        stream: &mut ReplicationClient,
-        confirmed: watch::Receiver<Lsn>,
-        missed: &[usize],
-    ) -> Result<Infallible, Error> {
-        // `room` bounds it.
-        let (read, mut to_finish) = mpsc::unbounded_channel();
-        let mut reading = pin!(async {
-            tokio::try_join!(self.read(stream, confirmed, read), self.catch_up(missed))
-        });
-        let mut finishing = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                biased;
-                Some(()) = finishing.next() => {}
-                Some(commit) = to_finish.recv() => finishing.push(self.finish(commit)),
-                ended = &mut reading => return ended.map(|(never, ())| never),
+pub(super) async fn receive(
+    state: &State<'_>,
+    stream: &mut Replication,
+) -> Result<Infallible, Error> {
+    // `room` bounds it.
+    let (sender, mut read) = mpsc::unbounded_channel();
+    let mut reading = pin!(read_commits(state, stream, sender));
+    let (mut hidden, mut applying, mut repeating) =
+        (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut to_repeat, mut ticks) = (None::<Work<'_>>, interval(REPEAT_INTERVAL));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            Some(()) = repeating.next() => {}
+            _ = ticks.tick(), if to_repeat.is_some() => {
+                repeating.extend(to_repeat.take().map(Work::repeat_for_replicas));
             }
-        }
-    }
-
-    async fn read<'s>(
-        &'s self,
-        stream: &mut ReplicationClient,
-        mut confirmed: watch::Receiver<Lsn>,
-        commits: mpsc::UnboundedSender<Commit<'s>>,
-    ) -> Result<Infallible, Error> {
-        let (mut parser, mut relations) =
-            (LogicalReplicationParser::with_protocol_version(1), Relations::default());
-        let mut transaction: Option<(u32, Changes)> = None;
-        loop {
-            let event = tokio::select! {
-                biased;
-                Ok(()) = confirmed.changed() => {
-                    stream.update_applied_lsn(*confirmed.borrow_and_update());
-                    continue;
-                }
-                event = stream.recv() => event,
-            };
-            let event = match event {
-                Ok(event) => {
-                    event.ok_or_else(|| Error::unavailable("PostgreSQL has ended the stream"))?
-                }
-                Err(error) => return Err(self.after_failure(stream_error(&error)).await),
-            };
-            match (event, &mut transaction) {
-                (Event::Begin { xid, .. }, _) => transaction = Some((xid, Changes::default())),
-                (Event::XLogData { data, .. }, Some((xid, changes))) => {
-                    let parsed =
-                        parser.parse_wal_message_bytes(data).map_err(Error::unavailable)?;
-                    let rows = relations.read(self, *xid, parsed.message, changes).await?;
-                    self.context.monitor.update(|status| status.rows += rows);
-                }
-                (Event::Commit { lsn, end_lsn, commit_time_micros }, _) => {
-                    if let Some((xid, changes)) =
-                        transaction.take().filter(|(_, changes)| !changes.is_empty())
-                    {
-                        let since_2000 = Duration::from_micros(commit_time_micros.unsigned_abs());
-                        let at = SystemTime::UNIX_EPOCH + POSTGRES_EPOCH + since_2000;
-                        let ticket = self.ledger.lock().open((lsn, end_lsn), at);
-                        let _ = commits.send(self.admit(xid, changes, ticket).await?);
+            Some(applied) = applying.next() => match &mut to_repeat {
+                _ if state.context.replica_lag.is_zero() => Work::close(applied),
+                Some(earlier) => earlier.merge(applied),
+                None => to_repeat = Some(applied),
+            },
+            Some((xid, work)) = read.recv() => hidden.push(Work::until_visible(work, xid)),
+            // Small commits that show at once share their requests.
+            Some(mut work) = hidden.next() => {
+                while work.is_small() && let Some(Some(next)) = hidden.next().now_or_never() {
+                    if next.is_small() {
+                        work.merge(next);
+                    } else {
+                        applying.push(next.apply());
                     }
-                    self.ledger.lock().pass(end_lsn);
                 }
-                // This moves the slot on while only other tables are busy.
-                (Event::KeepAlive { wal_end, .. }, None) => self.ledger.lock().pass(wal_end),
-                _ => {}
+                applying.push(work.apply());
             }
+            ended = &mut reading => return ended,
         }
     }
+}
 
-    /// A slot never gets past changes from a time without its publication, so it has to be made anew.
-    async fn after_failure(&self, error: Error) -> Error {
-        // The code for "does not exist". The server may take a moment to let go of the slot, and the
-        // next session then fails here again.
-        if error.to_string().contains("SQLSTATE 42704") {
-            let _ = self.control.execute(&Slot::drop_statement(&self.context.names.slot)).await;
+async fn read_commits<'s>(
+    state: &'s State<'s>,
+    stream: &mut Replication,
+    commits: mpsc::UnboundedSender<(u32, Work<'s>)>,
+) -> Result<Infallible, Error> {
+    let (mut parser, mut relations) =
+        (LogicalReplicationParser::with_protocol_version(1), Relations::new(state));
+    let mut transaction: Option<(u32, Changes)> = None;
+    loop {
+        let data = match stream.next().await {
+            Ok(Event::Data(data)) => data,
+            // This moves the slot on while only other tables are busy.
+            Ok(Event::KeepAlive(position)) if transaction.is_none() => {
+                state.ledger.lock().pass(position);
+                continue;
+            }
+            Ok(Event::KeepAlive(_)) => continue,
+            Err(failure) => return Err(after_failure(state, failure).await),
+        };
+        // The parser takes names for UTF-8, which they need not be. So it gets no message that has one.
+        let message = match data.first() {
+            Some(b'R') => {
+                relations.define(data.slice(1..)).await?;
+                continue;
+            }
+            Some(b'Y' | b'O') => continue,
+            _ => parser.parse_wal_message_bytes(data).map_err(Error::unavailable)?.message,
+        };
+        match (message, &mut transaction) {
+            (Message::Begin { xid, .. }, _) => transaction = Some((xid, Changes::default())),
+            (Message::Commit { commit_lsn, end_lsn, timestamp, .. }, _) => {
+                if let Some((xid, changes)) = transaction.take().filter(|(_, it)| !it.is_empty()) {
+                    let since_2000 = Duration::from_micros(timestamp.unsigned_abs());
+                    let at = SystemTime::UNIX_EPOCH + POSTGRES_EPOCH + since_2000;
+                    let ticket = state.ledger.lock().open((commit_lsn, end_lsn), at);
+                    let _ = commits.send((xid, Work::admit(state, changes, ticket).await?));
+                }
+                state.ledger.lock().pass(end_lsn);
+            }
+            (message, Some((xid, changes))) => {
+                let rows = relations.read(*xid, message, changes).await?;
+                state.context.monitor.update(|status| status.rows += rows);
+            }
+            (_, None) => {}
         }
-        error
     }
+}
+
+/// A slot never gets past changes from a time without its publication, so it has to be made anew.
+async fn after_failure(state: &State<'_>, StreamError { code, error }: StreamError) -> Error {
+    // The server may take a moment to let go of the slot, and the next session then fails here again.
+    if code == Some(SqlState::UNDEFINED_OBJECT) {
+        let _ = state.control.execute(&Slot::drop_statement(&state.slot)).await;
+    }
+    error
 }

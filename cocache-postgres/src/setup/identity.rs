@@ -1,6 +1,6 @@
 //! The check of a table's replica identity: the columns whose old values are in the log.
 
-use super::plan::{Plan, Remedy};
+use super::plan::{Faults, Remedy};
 
 pub(super) struct Identity {
     /// Whether it is the whole row.
@@ -12,7 +12,7 @@ pub(super) struct Identity {
 
 impl Identity {
     /// A rule needs the old values of its `needed` columns.
-    pub(super) fn check(&self, table: &str, needed: &[&String], plan: &mut Plan) {
+    pub(super) fn check(&self, table: &str, needed: &[&String], faults: &mut Faults) {
         const WOULD_FAIL: &str = "so once it is published, its every UPDATE and DELETE would fail";
         let forbidden =
             self.generated.iter().find(|column| self.is_full || self.columns.contains(column));
@@ -41,16 +41,16 @@ impl Identity {
             ))
         };
         if forbidden.is_none() && !self.columns.is_empty() {
-            plan.refuse_rule(cause, remedy);
+            faults.refuse_keys(cause, remedy);
         } else {
-            plan.refuse(cause, remedy);
+            faults.refuse(cause, remedy);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::plan::Plan, *};
 
     #[test]
     fn a_generated_column_rules_out_the_full_identity() {
@@ -58,7 +58,7 @@ mod tests {
             let identity =
                 Identity { is_full, columns: vec!["id".into()], generated: vec!["search".into()] };
             let mut plan = Plan::default();
-            identity.check("t", &[&"seller_id".into()], &mut plan);
+            identity.check("t", &[&"seller_id".into()], &mut plan.faults);
             assert!(plan.script().unwrap_err().to_string().contains("USING INDEX"));
         }
     }

@@ -5,9 +5,12 @@ use tokio_postgres::{Row, types::Type};
 
 use super::{
     identity::Identity,
-    plan::{Plan, Remedy},
+    plan::{Faults, Remedy},
 };
-use crate::{Rule, server::Control};
+use crate::{
+    Rule,
+    server::{Control, Parameters},
+};
 
 pub(super) struct Table {
     pub(super) oid: u32,
@@ -16,11 +19,24 @@ pub(super) struct Table {
     pub(super) is_owned: bool,
 }
 
+/// The id of the table `name`, under the `search_path` in `$2`. `to_regclass` would fail for a schema
+/// that the role may not use, though its tables can be followed.
+pub(super) const NAMED: &str = "
+    SELECT t.oid FROM parse_ident(name) AS parts, pg_class t JOIN pg_namespace s ON s.oid = t.relnamespace
+    WHERE t.relname = parts[cardinality(parts)]::name AND CASE cardinality(parts)
+        WHEN 1 THEN s.nspname = ANY ($2)
+        WHEN 2 THEN s.nspname = parts[1]::name
+        WHEN 3 THEN s.nspname = parts[2]::name AND parts[1] = current_database() END
+    ORDER BY array_position($2, s.nspname::text) LIMIT 1";
+
 const TABLE: &str = "
     SELECT c.oid, format('%I.%I', nspname, relname), pg_has_role(relowner, 'usage'),
         relkind IN ('r', 'p') AND relpersistence = 'p',
         relkind = 'p' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)";
+    FROM (SELECT $1 AS name) AS rule, pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = (NAMED)";
+
+/// Those of the words that are columns of the table.
+const BARE_COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND attname = ANY ($2)";
 
 /// The last column says whether its text is that of the Rust type, with domains resolved.
 const COLUMN: &str = "
@@ -34,7 +50,7 @@ const COLUMN: &str = "
     FROM pg_attribute WHERE attrelid = $1 AND attname = $2 AND attnum > 0 AND NOT attisdropped";
 
 /// Each table that holds its rows: whether it logs whole old rows, and otherwise which columns; its
-/// generated columns, which from version 18 on a published identity must not have; whether it is
+/// unpublished generated columns, which from version 18 on its identity must not have; whether it is
 /// logged; and whether it is an inheriting table, which is not published along with its parent.
 const LEAVES: &str = "
     WITH RECURSIVE tree AS (SELECT $1 AS oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
@@ -45,6 +61,7 @@ const LEAVES: &str = "
             AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)
     ), ARRAY(
         SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+            AND NOT (attgenerated = 's' AND $2)
             AND current_setting('server_version_num')::int >= 180000
     ), relpersistence = 'p', c.oid <> $1 AND NOT relispartition
     FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
@@ -63,20 +80,23 @@ impl Table {
     }
 }
 
-/// Returns the tables that have to be published for the rule.
+/// Returns the tables that have to be published for the rule. `has_generated` says whether the
+/// publication has stored generated columns.
 pub(super) async fn check(
     control: &Control,
     rule: &Rule,
-    plan: &mut Plan,
+    has_generated: bool,
+    faults: &mut Faults,
 ) -> Result<Vec<Table>, Error> {
-    let row = match control.query(TABLE, &[(&rule.table, Type::TEXT)]).await {
-        // PostgreSQL 15 has an error for a malformed name, where later versions find nothing.
+    let name: Parameters<'_> = &[(&rule.table, Type::TEXT), (&control.schemas, Type::TEXT_ARRAY)];
+    let row = match control.query(&TABLE.replace("NAMED", NAMED), name).await {
+        // The name is malformed.
         Err(error) if error.kind() == ErrorKind::Config => None,
         rows => rows?.pop(),
     };
     let Some(row) = row else {
         let advice = "Name it as in SQL: with its schema, and in double quotes if it has capitals";
-        plan.refuse_rule(
+        faults.refuse(
             format!("there is no table `{}`", rule.table),
             Remedy::Advice(advice.to_owned()),
         );
@@ -86,37 +106,62 @@ pub(super) async fn check(
     let (name, is_logged, lacks_key) = (&table.name, row.get::<_, bool>(3), row.get::<_, bool>(4));
     if !is_logged {
         let (cause, remedy) = table.unlogged();
-        plan.refuse_rule(cause, remedy);
+        faults.refuse(cause, remedy);
         return Ok(Vec::new());
     }
     if lacks_key {
         let cause = format!(
             "{name} has no primary key, so once it is published, every UPDATE of a new partition would fail"
         );
-        plan.refuse(
+        faults.refuse(
             cause,
             Remedy::Advice(format!("Give it one: ALTER TABLE {name} ADD PRIMARY KEY (...)")),
         );
     }
+    check_braces(control, rule, &table, faults).await?;
     let mut columns = Vec::new();
     for column in &rule.columns {
-        if check_column(control, rule, &table, column, plan).await? {
+        if check_column(control, rule, &table, column, faults).await? {
             columns.push(column);
         }
     }
-    let leaves = control.query(LEAVES, &[(&table.oid, Type::OID)]).await?;
+    let leaves =
+        control.query(LEAVES, &[(&table.oid, Type::OID), (&has_generated, Type::BOOL)]).await?;
     let mut tables = vec![table];
     for row in leaves {
         let leaf = Table::from_first_columns(&row);
         if !row.get::<_, bool>(6) {
             let (cause, remedy) = leaf.unlogged();
-            plan.refuse(cause, remedy);
+            faults.refuse(cause, remedy);
         }
         let identity = Identity { is_full: row.get(3), columns: row.get(4), generated: row.get(5) };
-        identity.check(&leaf.name, &columns, plan);
+        identity.check(&leaf.name, &columns, faults);
         tables.extend(row.get::<_, bool>(7).then_some(leaf));
     }
     Ok(tables)
+}
+
+/// A template without braces stands for one key, unless the braces were only forgotten.
+async fn check_braces(
+    control: &Control,
+    rule: &Rule,
+    table: &Table,
+    faults: &mut Faults,
+) -> Result<(), Error> {
+    let Some(template) = rule.template().filter(|_| rule.columns.is_empty()) else { return Ok(()) };
+    let text = template.text();
+    let words: Vec<_> =
+        text.split(':').map(|word| word.trim_start_matches('$').to_lowercase()).collect();
+    let found =
+        control.query(BARE_COLUMNS, &[(&table.oid, Type::OID), (&words, Type::TEXT_ARRAY)]).await?;
+    if let Some(column) = found.last().map(|row| row.get::<_, &str>(0)) {
+        let cause = format!(
+            "the template {text:?} has no column in braces, so it is that very text for every row"
+        );
+        let advice = format!("Write `{{{column}}}` for the column, or `\\{column}` for the text");
+        faults.refuse_keys(cause, Remedy::Advice(advice));
+    }
+    Ok(())
 }
 
 /// Returns whether the rule can use it.
@@ -125,7 +170,7 @@ async fn check_column(
     rule: &Rule,
     Table { oid, name, .. }: &Table,
     column: &str,
-    plan: &mut Plan,
+    faults: &mut Faults,
 ) -> Result<bool, Error> {
     let found = control.query(COLUMN, &[(oid, Type::OID), (&column, Type::TEXT)]).await?.pop();
     let (cause, advice) = match &found {
@@ -137,7 +182,7 @@ async fn check_column(
             "is generated, and so is not in the log".to_owned(),
             "Use the columns that it is made from",
         ),
-        Some(row) if rule.has_template() && !row.get::<_, bool>(2) => (
+        Some(row) if rule.template().is_some() && !row.get::<_, bool>(2) => (
             format!(
                 "is of the type {}, whose text can differ from that of a Rust key for the same row",
                 row.get::<_, &str>(0)
@@ -147,7 +192,6 @@ async fn check_column(
         Some(_) => return Ok(true),
     };
     let cause = format!("the column {column:?} of {name} {cause}");
-    let refuse = if found.is_none() { Plan::refuse_rule } else { Plan::refuse };
-    refuse(plan, cause, Remedy::Advice(advice.to_owned()));
+    faults.refuse_keys(cause, Remedy::Advice(advice.to_owned()));
     Ok(false)
 }

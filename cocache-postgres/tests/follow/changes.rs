@@ -6,6 +6,9 @@ use testbed::eventually;
 
 use crate::fleet::{Fleet, Running};
 
+/// The fleet has two rules, so each eviction is made twice.
+const PASSES: u64 = 2;
+
 #[tokio::test]
 async fn every_change_of_rows_is_evicted_by_its_keys() {
     let mut fleet = Fleet::start().await;
@@ -46,7 +49,7 @@ async fn a_rollback_evicts_nothing() {
     fleet.run("BEGIN; UPDATE products SET price = 0; ROLLBACK").await;
     fleet.run("UPDATE products SET price = 11 WHERE id = 1").await;
     eventually("the commit after it is done", async || follower.status().commits == 1).await;
-    assert_eq!((follower.status().rows, follower.status().evictions), (1, 2));
+    assert_eq!((follower.status().rows, follower.status().evictions), (1, 2 * PASSES));
 }
 
 #[tokio::test]
@@ -77,7 +80,25 @@ async fn with_replica_lag_a_commit_is_evicted_again_before_it_is_confirmed() {
     fleet.run("UPDATE products SET price = 11 WHERE id = 1").await;
     eventually("the first eviction", async || follower.status().evictions >= 2).await;
     let first = follower.status();
-    assert!(first.commits == 0 || first.evictions == 4, "{first:?}");
+    assert!(first.commits == 0 || first.evictions == 4 * PASSES, "{first:?}");
     eventually("the commit is done", async || follower.status().commits == 1).await;
-    assert_eq!(follower.status().evictions, 4);
+    assert_eq!(follower.status().evictions, 4 * PASSES);
+}
+
+/// Each commit waits longer than all of them take to read, so they have to fit in memory together.
+#[tokio::test]
+async fn a_long_replica_lag_does_not_hold_up_the_first_evictions() {
+    let fleet = Fleet::start().await;
+    let builder = cocache_postgres::Follower::builder(fleet.postgres.url())
+        .rule(cocache_postgres::Rule::key("sellers", "list", "{id}").unwrap());
+    Running::start(fleet.follower(builder.clone(), &fleet.redis.url()).await)
+        .following()
+        .await
+        .stop()
+        .await;
+    let builder = builder.replica_lag(Duration::from_secs(3600));
+    let follower =
+        Running::start(fleet.follower(builder, &fleet.redis.url()).await).following().await;
+    fleet.run("DO $$ BEGIN FOR n IN 1..20000 LOOP UPDATE sellers SET id = id WHERE id = 3; COMMIT; END LOOP; END $$").await;
+    eventually("all have been read", async || follower.status().rows == 20_000).await;
 }

@@ -50,8 +50,11 @@ async fn nothing_is_confirmed_while_redis_is_away_for_a_minute() {
     let follower =
         Running::start(fleet.follower(fleet.builder(), &network.url()).await).following().await;
     fleet.converge("the start").await;
-    let sender = || fleet.postgres.psql("SELECT active_pid FROM pg_replication_slots");
-    let first_sender = sender();
+    let clears = follower.status().clears;
+    // The note has to say that the first clears are safe.
+    fleet.run(CHANGE).await;
+    let first = fleet.position();
+    eventually("it is confirmed", async || fleet.has_confirmed(&first)).await;
 
     network.black_hole(Traffic::All);
     fleet.run(CHANGE).await;
@@ -60,11 +63,24 @@ async fn nothing_is_confirmed_while_redis_is_away_for_a_minute() {
     tokio::time::sleep(Duration::from_secs(60)).await;
     assert!(!fleet.has_confirmed(&position) && !fleet.agrees().await);
     assert!(follower.status().lag.as_secs() > 30 && follower.status().last_error.is_some());
-    assert_eq!(sender(), first_sender);
 
     network.heal();
     fleet.converge("Redis is back").await;
+    assert_eq!(follower.status().clears, clears);
     eventually("it is confirmed", async || fleet.has_confirmed(&position)).await;
+}
+
+#[tokio::test]
+async fn a_follower_that_is_cut_off_from_redis_lets_another_take_over() {
+    let fleet = Fleet::start().await;
+    let network = Proxy::start(&fleet.redis).await;
+    let _first =
+        Running::start(fleet.follower(fleet.builder(), &network.url()).await).following().await;
+    let _second = Running::start(fleet.follower(fleet.builder(), &fleet.redis.url()).await);
+    fleet.converge("the start").await;
+    network.black_hole(Traffic::All);
+    fleet.run(CHANGE).await;
+    fleet.converge("the takeover").await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

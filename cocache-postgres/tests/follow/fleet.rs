@@ -142,6 +142,7 @@ impl Fleet {
 
     pub fn builder(&self) -> FollowerBuilder {
         rules(Follower::builder(self.postgres.url()))
+            .confirm_delay(std::time::Duration::from_secs(1))
     }
 
     /// One with connections and caches of its own, as in another process.
@@ -228,6 +229,10 @@ impl Running {
 
     pub fn status(&self) -> Status {
         self.follower.status()
+    }
+
+    pub fn kill(&mut self) {
+        self.task.abort_all();
     }
 
     pub async fn stop(self) {

@@ -121,7 +121,8 @@ async fn a_mistake_in_the_builder_is_named() {
     let unclearable =
         CoherentCache::<i32, String>::builder("bare").backend(&backend).key_prefix("");
     let _open = unclearable.registry(&caches).build().await.unwrap();
-    let url = "postgres://app@127.0.0.1:1/shop";
+    let port = testbed::Port::reserve();
+    let url = &*format!("postgres://app@127.0.0.1:{}/shop", port.number());
     for (builder, expected) in [
         (Follower::builder(url), "at least one rule"),
         (

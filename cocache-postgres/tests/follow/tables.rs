@@ -15,13 +15,17 @@ pub struct Followed {
 
 impl Followed {
     pub async fn start(schema: &str, rules: impl IntoIterator<Item = Rule>) -> Self {
-        let (postgres, caches) = (Postgres::logical(), CacheRegistry::new());
+        let postgres = Postgres::logical();
         postgres.psql(schema);
+        Self::on(postgres.url(), postgres, rules).await
+    }
+
+    async fn on(url: String, postgres: Postgres, rules: impl IntoIterator<Item = Rule>) -> Self {
+        let caches = CacheRegistry::new();
         let builder =
             CoherentCache::builder("row").backend(&MemoryBackend::new()).key_prefix("app/");
         let cache = builder.registry(&caches).build().await.unwrap();
-        let builder =
-            rules.into_iter().fold(Follower::builder(postgres.url()), FollowerBuilder::rule);
+        let builder = rules.into_iter().fold(Follower::builder(url), FollowerBuilder::rule);
         let follower = Running::start(builder.build(&MemoryBackend::new(), &caches).unwrap())
             .following()
             .await;
@@ -212,5 +216,65 @@ async fn a_table_that_goes_away_does_not_stop_the_other_rules() {
             followed.postgres.psql(&format!("INSERT INTO {table} VALUES (1); DELETE FROM {table}"));
             eventually(table, async || followed.cache.get("1").await.unwrap().is_none()).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn an_enums_label_stands_for_its_variant_too_and_a_rule_can_name_another_spelling() {
+    let schema =
+        "CREATE TYPE tier AS ENUM ('gold_plus', 'vip'); CREATE TABLE t (a tier, b tier, c text);
+        ALTER TABLE t REPLICA IDENTITY FULL";
+    let rules =
+        [key("t", "{a}:{b}").spelling("vip", "VIP"), key("t", "{c}").spelling("n/a", "Unknown")];
+    let followed = Followed::start(schema, rules).await;
+    let keys = ["gold_plus:vip", "GoldPlus:Vip", "GoldPlus:VIP", "gold_plus:VIP", "n/a", "Unknown"];
+    assert!(!followed.evicts(&keys, "INSERT INTO t VALUES ('gold_plus', 'vip', 'n/a')").await);
+}
+
+#[tokio::test]
+async fn bytes_that_are_no_utf_8_stop_nothing_and_keys_are_those_that_a_client_reads() {
+    for (encoding, odd_byte) in [("SQL_ASCII", r"\377"), ("WIN1252", r"\201")] {
+        let postgres = Postgres::logical();
+        postgres.psql(&format!(
+            "CREATE DATABASE old ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0"
+        ));
+        let within = |sql: &str| format!("\\c old\nSET client_encoding = UTF8; {sql}");
+        postgres.psql(&within("CREATE TABLE t (größe text PRIMARY KEY, note text)"));
+        let followed =
+            Followed::on(postgres.url() + "?dbname=old", postgres, [key("t", "{größe}")]).await;
+        let insert = |values: String| within(&format!("INSERT INTO t VALUES ({values})"));
+        assert!(
+            !followed.evicts(&["5 €"], &insert(format!("'5 €', E'{odd_byte}'"))).await,
+            "{encoding}"
+        );
+        assert!(
+            followed.evicts(&["any"], &insert(format!("E'{odd_byte}', ''"))).await,
+            "{encoding}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_closure_of_another_version_costs_a_clear() {
+    let (postgres, backend, caches) =
+        (Postgres::logical(), MemoryBackend::new(), CacheRegistry::new());
+    postgres.psql("CREATE TABLE t (id int PRIMARY KEY)");
+    let cache = CoherentCache::<i32, u8>::builder("row").registry(&caches).build().await.unwrap();
+    let closure = || Rule::keys_with("t", "row", ["id"], |row| row.get::<i32>("id"));
+    for (rule, clears) in [
+        (closure(), true),
+        (closure(), false),
+        (closure().version(1), true),
+        (closure().version(1), false),
+        (closure().version(2), true),
+    ] {
+        cache.set(&1, 0).await.unwrap();
+        let follower = Follower::builder(postgres.url())
+            .rule(rule)
+            .confirm_delay(std::time::Duration::ZERO)
+            .build(&backend, &caches)
+            .unwrap();
+        Running::start(follower).following().await.stop().await;
+        assert_eq!(cache.get(&1).await.unwrap().is_none(), clears);
     }
 }

@@ -104,6 +104,13 @@ impl Master {
         Ok(replies.first().and_then(|reply| text(field(reply, name)?)).map(str::to_owned))
     }
 
+    pub(super) async fn channels(&self) -> Result<Vec<String>, Error> {
+        let replies =
+            self.node.send(delivery(), || Commands::of(&[&["PUBSUB", "CHANNELS"]])).await?;
+        let Some(Reply::Array(channels)) = replies.first() else { return Ok(Vec::new()) };
+        Ok(channels.iter().filter_map(text).map(str::to_owned).collect())
+    }
+
     /// The commands that this user may not run or that the server lacks, and whether the user may
     /// touch the keys that start with `cocache:`.
     pub async fn rights(&self) -> Result<(Vec<&'static str>, bool), Error> {

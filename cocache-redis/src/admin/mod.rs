@@ -7,15 +7,15 @@ mod journals;
 mod master;
 mod scan;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use cocache_api::Error;
+use cocache_api::{CatalogEntry, CatalogStore, Error};
 
 pub use self::{
     entry::{Content, Entry, RecordInfo, TagState},
-    journals::{DeadLetter, Flusher},
+    journals::Flusher,
     master::{Master, ServerInfo},
-    scan::Scan,
+    scan::{Clear, Scan},
 };
 use crate::{
     RawBytes, Redis,
@@ -44,6 +44,19 @@ impl Admin {
     pub async fn masters(&self) -> Result<Vec<Master>, Error> {
         let layout = self.0.router.layout_within(delivery()).await?;
         Ok(layout.masters().iter().map(|node| Master::new(node, &self.0.namespace)).collect())
+    }
+
+    pub async fn catalog(&self) -> Result<Vec<CatalogEntry>, Error> {
+        self.0.catalog_entries().await
+    }
+
+    /// The channels that anyone listens on, in any namespace. There are none if Redis does not say.
+    pub async fn channels(&self) -> Result<BTreeSet<String>, Error> {
+        let mut channels = BTreeSet::new();
+        for master in self.masters().await? {
+            channels.extend(master.channels().await?);
+        }
+        Ok(channels)
     }
 
     async fn master_of(&self, full_key: &str) -> Result<Master, Error> {

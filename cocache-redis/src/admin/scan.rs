@@ -3,7 +3,7 @@
 use cocache_api::Error;
 
 use super::Admin;
-use crate::store::scan::Cursor;
+use crate::store::{clear::Progress, scan::Cursor};
 
 pub struct Scan<'a> {
     admin: &'a Admin,
@@ -19,9 +19,28 @@ impl Admin {
         Ok(Scan { admin: self, prefix, masters, cursor: Some(Cursor::default()) })
     }
 
-    /// Evicts keys from a scan as a clear does: the fence of a write under way stays.
-    pub async fn evict(&self, full_keys: &[Vec<u8>]) -> Result<(), Error> {
-        self.0.evict_scanned(full_keys).await
+    pub async fn clear<'a>(&'a self, prefix: &'a str) -> Result<Clear<'a>, Error> {
+        Ok(Clear { scan: self.scan(prefix).await?, progress: None })
+    }
+}
+
+/// A clear in the shared tier, which the caller has to announce at its end.
+pub struct Clear<'a> {
+    scan: Scan<'a>,
+    progress: Option<Progress>,
+}
+
+impl Clear<'_> {
+    /// Evicts some keys, and says how many. `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<usize>, Error> {
+        let Scan { admin, prefix, cursor: Some(_), .. } = self.scan else { return Ok(None) };
+        let (count, next) = admin.0.clear_page(prefix, self.progress).await?;
+        (self.progress, self.scan.cursor) = (next, next.map(|progress| progress.cursor));
+        Ok(Some(count))
+    }
+
+    pub fn percent_done(&self) -> u64 {
+        self.scan.percent_done()
     }
 }
 

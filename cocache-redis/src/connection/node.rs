@@ -35,8 +35,10 @@ pub(crate) enum Lane {
     Reads,
     LargeReads,
     LargeWrites,
-    /// Appends to journals, which may wait for replicas.
+    /// Appends to journals.
     Journal,
+    /// Appends that wait for replicas.
+    Replicated,
 }
 
 /// How to send a request.

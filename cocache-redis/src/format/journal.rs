@@ -6,8 +6,22 @@ use super::namespace::Namespace;
 
 pub(crate) const PREFIX: &str = "cocache::journal:";
 
-/// Those of the entries, of the hash about them, and of the dead letters.
-pub(crate) fn keys(namespace: &Namespace, id: &StreamId) -> [String; 3] {
-    let key = namespace.apply(&format!("{PREFIX}{{{id}}}")).into_owned();
-    [key.clone(), format!("{key}:meta"), format!("{key}:dead")]
+pub(crate) struct Keys {
+    pub(crate) entries: String,
+    pub(crate) meta: String,
+    pub(crate) dead_letters: String,
+    pub(crate) index: String,
+}
+
+impl Keys {
+    pub(crate) fn new(namespace: &Namespace, id: &StreamId) -> Self {
+        let entries = namespace.apply(&format!("{PREFIX}{{{id}}}")).into_owned();
+        let [meta, dead_letters, index] =
+            ["meta", "dead", "index"].map(|suffix| format!("{entries}:{suffix}"));
+        Self { entries, meta, dead_letters, index }
+    }
+
+    pub(crate) fn counter(&self, key: &str) -> String {
+        format!("{}:counter:{key}", self.entries)
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! The layout of leases and fences is in `store/key.lua`.
 
+pub(crate) mod catalog;
 pub(crate) mod event;
 pub(crate) mod intent;
 pub(crate) mod journal;

@@ -1,6 +1,7 @@
 //! The shared tier. Each single method is its batch method with one key.
 
-mod clear;
+mod catalog;
+pub(crate) mod clear;
 mod intents;
 mod journal;
 mod leases;
@@ -18,7 +19,7 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_api::{
-    BuiltCaches, CacheStore, CacheValue, Capabilities, Claim, ClearCursor, ClientId,
+    BuiltCaches, CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor, ClientId,
     DistributedCache, Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition,
     PublishingStore, RecordStore, RecordWrite, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
@@ -262,6 +263,10 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
 
     fn intents(&self) -> Option<&dyn IntentStore> {
         self.leases.then_some(self)
+    }
+
+    fn catalog(&self) -> Option<&dyn CatalogStore> {
+        (self.leases && self.markers).then_some(self)
     }
 
     fn built_caches(&self) -> Option<Arc<BuiltCaches>> {

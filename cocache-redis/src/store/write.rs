@@ -17,6 +17,7 @@ use crate::{
 
 static ENTRY: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("entry.lua")));
 static RECORD: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("record.lua")));
+static CATALOG: Lua = Lua::new(include_str!("catalog.lua"));
 static INTENTS: Lua = Lua::new(include_str!("intents.lua"));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub(super) enum Operation {
     PutIntent,
     RemoveIntent,
     LapsedIntents,
+    Announce,
+    ListCatalog,
 }
 
 /// The arguments of a script.
@@ -148,6 +151,8 @@ impl Request<1> for &Write<'_> {
             Operation::PutIntent => (&INTENTS, "put"),
             Operation::RemoveIntent => (&INTENTS, "remove"),
             Operation::LapsedIntents => (&INTENTS, "lapsed"),
+            Operation::Announce => (&CATALOG, "announce"),
+            Operation::ListCatalog => (&CATALOG, "list"),
         };
         let token = self.token.map(|token| token.to_string()).unwrap_or_default();
         let (channel, event) =

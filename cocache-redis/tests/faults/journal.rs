@@ -1,10 +1,13 @@
 //! A journal and its counters on a Redis that fails.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use cocache_core::{CoherentCache, ErrorKind, JournalBuilder, SharedCounter};
+use cocache_core::{
+    Batch, BoxError, CoherentCache, CounterSource, ErrorKind, JournalBuilder, Loss, Position,
+    SharedCounter, Sink, SinkError,
+};
 use cocache_redis::{Redis, RedisConfig};
-use testbed::{Cluster, Logs, Proxy, RedisServer, Sentinel, Table, Traffic, eventually};
+use testbed::{Cluster, Proxy, RedisServer, Sentinel, Table, Traffic, eventually};
 
 type Builder = JournalBuilder<u32, i64, i64, SharedCounter<u32>>;
 
@@ -17,7 +20,10 @@ async fn start(
 ) -> SharedCounter<u32> {
     let redis = Redis::connect(config).await.unwrap();
     let cache = CoherentCache::builder("views").backend(&redis).build().await.unwrap();
-    configure(SharedCounter::builder(&cache)).start(&redis, table.clone()).await.unwrap()
+    configure(SharedCounter::builder(&cache).accept_loss(Loss::OnRestart))
+        .start(&redis, table.clone())
+        .await
+        .unwrap()
 }
 
 /// With one stream, which only `flush` empties.
@@ -118,7 +124,8 @@ async fn a_foreign_entry_is_a_dead_letter_and_the_format_is_the_manuals() {
     let views = start(server.url(), &table, by_hand).await;
     views.add(&7, -3).await.unwrap();
     let entries: Vec<(String, Vec<String>)> = server.query(&["XRANGE", STREAM, "-", "+"]);
-    assert_eq!(entries[0].1, ["u", "[7,-3]", "v", "0", "k", "7", "n", "-3"]);
+    let fields = ["u", "[7,-3]", "v", "4294967295", "k", "7", "n", "-3", "b", "0", "p", ""];
+    assert_eq!(entries[0].1, fields);
     assert_eq!(server.query::<String>(&["HGET", &format!("{STREAM}:counter:7"), "total"]), "-3");
 
     let (epoch, id) = entries[0].0.split_once('-').unwrap();
@@ -136,12 +143,210 @@ async fn a_foreign_entry_is_a_dead_letter_and_the_format_is_the_manuals() {
 }
 
 #[tokio::test]
-async fn the_start_warns_of_each_setting_that_can_lose_updates() {
-    let (server, logs) =
-        (RedisServer::with_args(&["--maxmemory-policy", "allkeys-lru"]), Logs::capture());
-    let _views = start(server.url(), &Table::default(), |builder| builder).await;
-    eventually("it has warned", async || logs.count("maxmemory-policy allkeys-lru") == 1).await;
-    assert_eq!(logs.count("appendonly yes"), 1);
+async fn a_redis_that_can_lose_updates_is_refused_with_each_way_out() {
+    let server = RedisServer::with_args(&["--maxmemory-policy", "allkeys-lru"]);
+    let redis = Redis::connect(server.url()).await.unwrap();
+    let cache = CoherentCache::builder("views").backend(&redis).build().await.unwrap();
+    let start = async |builder: Builder| builder.start(&redis, Table::default()).await.map(drop);
+    let error = start(SharedCounter::builder(&cache)).await.unwrap_err();
+    for way_out in [
+        "`appendonly yes`",
+        "`wait_for_replicas(1)`",
+        "`accept_loss(Loss::OnRestart)`",
+        "`noeviction`",
+        "`accept_loss(Loss::OnEviction)`",
+    ] {
+        assert!(
+            error.kind() == ErrorKind::Config && error.to_string().contains(way_out),
+            "{error}"
+        );
+    }
+    let evicting = || SharedCounter::builder(&cache).accept_loss(Loss::OnEviction);
+    start(SharedCounter::builder(&cache).wait_for_replicas(1)).await.unwrap_err();
+    start(evicting()).await.unwrap_err();
+    start(evicting().wait_for_replicas(1)).await.unwrap();
+    start(evicting().accept_loss(Loss::OnRestart)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_redis_that_was_down_at_the_start_is_checked_before_the_first_update() {
+    let mut server = RedisServer::stopped(&[]);
+    let redis = Redis::connect_lazy(server.url()).unwrap();
+    let cache = CoherentCache::<u32, i64>::builder("views").backend(&redis).build().await.unwrap();
+    let views = SharedCounter::builder(&cache).start(&redis, Table::default()).await.unwrap();
+    server.restart();
+    eventually("it is refused", async || {
+        views.add(&1, 1).await.unwrap_err().cause().kind() == ErrorKind::Config
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_redis_that_does_not_say_who_it_is_is_refused() {
+    let server = RedisServer::durable();
+    server.run(&["ACL", "SETUSER", "default", "-info"]);
+    let redis = Redis::connect(server.url()).await.unwrap();
+    let cache = CoherentCache::<u32, i64>::builder("views").backend(&redis).build().await.unwrap();
+    let error = SharedCounter::builder(&cache).start(&redis, Table::default()).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Denied && error.to_string().contains("`+info`"), "{error}");
+}
+
+#[tokio::test]
+async fn the_counters_of_an_empty_journal_are_never_another_owners() {
+    let (server, mut counters) = (RedisServer::durable(), Vec::new());
+    for name in ["views", "likes"] {
+        let redis = Redis::connect(server.url()).await.unwrap();
+        let cache = CoherentCache::builder(name).backend(&redis).build().await.unwrap();
+        let builder = by_hand(SharedCounter::builder(&cache)).name("shared");
+        counters.push(builder.start(&redis, Table::default()).await.unwrap());
+    }
+    add_once(&counters[0], 1, 1000).await;
+    flush(&counters[0]).await;
+    assert_eq!((counters[1].get(&1).await.unwrap(), counters[0].get(&1).await.unwrap()), (0, 1000));
+}
+
+#[tokio::test]
+async fn refused_updates_whose_list_a_failover_has_lost_are_dead_letters_in_doubt() {
+    let (mut server, table) = (RedisServer::start(), Table::default());
+    let views = start(server.url(), &table, by_hand).await;
+    table.state().refused_key = Some(7);
+    table.state().has_dry_run = true;
+    for _ in 0..3 {
+        add_once(&views, 7, 1).await;
+    }
+    server.run(&["SAVE"]);
+    flush(&views).await;
+    server.restart();
+    flush(&views).await;
+    let letters = views.dead_letters(None, 9).await.unwrap();
+    assert!(
+        letters.len() == 3 && letters.iter().all(cocache_core::DeadLetter::is_in_doubt),
+        "{letters:?}"
+    );
+}
+
+#[tokio::test]
+async fn two_namespaces_count_into_one_database() {
+    let (server, table) = (RedisServer::durable(), Table::default());
+    let mut counters = Vec::new();
+    for namespace in ["blue", "green"] {
+        let redis = Redis::connect(server.url()).await.unwrap().with_namespace(namespace).unwrap();
+        let cache = CoherentCache::builder("views").backend(&redis).build().await.unwrap();
+        counters.push(
+            by_hand(SharedCounter::builder(&cache)).start(&redis, table.clone()).await.unwrap(),
+        );
+    }
+    for views in counters.iter().cycle().take(6) {
+        add_once(views, 1, 1).await;
+        flush(views).await;
+    }
+    assert_eq!(table.of(1), 6);
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_comes_back_after_its_replay_is_in_doubt() {
+    let (mut server, table) = (RedisServer::start(), Table::default());
+    let views = start(server.url(), &table, by_hand).await;
+    table.state().refused_key = Some(7);
+    add_once(&views, 7, 1).await;
+    flush(&views).await;
+    server.run(&["SAVE"]);
+    table.state().refused_key = None;
+    let letter = views.dead_letters(None, 9).await.unwrap().remove(0);
+    assert!(!letter.is_in_doubt() && views.replay(&letter).await.unwrap());
+    flush(&views).await;
+
+    server.restart();
+    eventually("it is back", async || {
+        views.dead_letters(None, 9).await.is_ok_and(|all| all[0].is_in_doubt())
+    })
+    .await;
+    assert_eq!(views.replay(&letter).await.unwrap_err().kind(), ErrorKind::Refused);
+    flush(&views).await;
+    assert_eq!(table.of(7), 1);
+}
+
+/// Empties Redis while a batch is with the sink, and counts on meanwhile.
+struct Interrupted {
+    table: Table,
+    gate: Arc<tokio::sync::Barrier>,
+}
+
+impl Sink<u32, i64> for Interrupted {
+    async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {
+        self.table.position(stream).await
+    }
+
+    async fn write(&self, batch: Batch<u32, i64>) -> Result<(), SinkError> {
+        if self.table.of(1) == 0 {
+            self.gate.wait().await;
+            self.gate.wait().await;
+        }
+        self.table.write(batch).await
+    }
+}
+
+impl CounterSource<u32> for Interrupted {
+    async fn total(&self, key: &u32, stream: &str) -> Result<(i64, Position), BoxError> {
+        self.table.total(key, stream).await
+    }
+}
+
+#[tokio::test]
+async fn after_a_flushall_during_a_flush_the_counter_comes_to_agree_with_the_database() {
+    let (server, table) = (RedisServer::durable(), Table::default());
+    let (redis, gate) =
+        (Redis::connect(server.url()).await.unwrap(), Arc::new(tokio::sync::Barrier::new(2)));
+    let cache = CoherentCache::builder("views").backend(&redis).build().await.unwrap();
+    let sink = Interrupted { table: table.clone(), gate: gate.clone() };
+    let views = by_hand(SharedCounter::builder(&cache)).start(&redis, sink).await.unwrap();
+    add_once(&views, 1, 500).await;
+    tokio::join!(flush(&views), async {
+        gate.wait().await;
+        server.run(&["FLUSHALL"]);
+        assert_eq!(add_once(&views, 1, 1).await, 1);
+        gate.wait().await;
+    });
+    flush(&views).await;
+    assert_eq!((views.get(&1).await.unwrap(), table.of(1)), (501, 501));
+}
+
+#[tokio::test]
+async fn a_counters_start_reads_only_its_own_entries_of_a_backlog() {
+    let (server, table) = (RedisServer::start(), Table::default());
+    let idle = |builder| by_hand(builder).batch_size(usize::MAX);
+    let views = start(server.url(), &table, idle).await;
+    for key in [2, 1, 2] {
+        add_once(&views, key, 1).await;
+    }
+    assert!(
+        futures_util::future::join_all((0..3000).map(|_| views.add(&1, 1)))
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
+    server.run(&["DEL", &format!("{STREAM}:counter:2")]);
+
+    server.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "10000"]);
+    assert_eq!((add_once(&views, 2, 1).await, add_once(&views, 3, 1).await), (3, 1));
+    let log = format!("{:?}", server.query::<redis::Value>(&["SLOWLOG", "GET", "10000"]));
+    assert!(log.contains("XRANGE") && !log.contains("\"1000\""), "a page of the backlog was read");
+}
+
+#[tokio::test]
+async fn a_batch_is_bounded_in_bytes() {
+    let (server, table) = (RedisServer::start(), Table::default());
+    let filler = start(server.url(), &table, by_hand).await;
+    for key in 0..100 {
+        add_once(&filler, key, 1).await;
+    }
+    drop(filler);
+    flush(&start(server.url(), &table, |builder| by_hand(builder).batch_bytes(700)).await).await;
+    let sizes = table.state().batch_sizes.clone();
+    assert!(
+        sizes.iter().sum::<usize>() == 100 && sizes.iter().all(|size| *size <= 11),
+        "{sizes:?}"
+    );
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //! with no read failed, nothing stale, and no task or connection left. The faults that make no
 //! noise are tested with no traffic, which would give them away.
 
+mod clearing;
 mod cluster;
 mod fleet;
 mod frozen;

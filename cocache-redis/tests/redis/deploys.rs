@@ -205,9 +205,12 @@ async fn an_update_with_a_new_field_waits_for_a_release_that_knows_it() {
     let stream = cocache_core::StreamId::new("edits", 0, 1);
     let journal = Backend::<(u64, Sparse)>::store(&redis).journal(stream).unwrap();
     let append = cocache_core::Append::new(Arc::new((7, update.clone())), 0);
-    journal.append(vec![append], cocache_core::AppendLimits::new(10, 0)).await.unwrap();
+    journal.append(vec![append], cocache_core::AppendLimits::new(10, u64::MAX, 0)).await.unwrap();
 
-    let old = Journal::<_, _, Old>::latest(&users).name("edits").streams(1);
+    let old = Journal::<_, _, Old>::latest(&users)
+        .name("edits")
+        .accept_loss(cocache_core::Loss::OnRestart)
+        .streams(1);
     let old = old.start(&redis, database.clone()).await.unwrap();
     let error = old.flush().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
@@ -215,7 +218,10 @@ async fn an_update_with_a_new_field_waits_for_a_release_that_knows_it() {
     assert!(database.0.lock().unwrap().1.is_empty());
     drop(old);
 
-    let new = Journal::<_, _, Sparse>::latest(&users).name("edits").streams(1);
+    let new = Journal::<_, _, Sparse>::latest(&users)
+        .name("edits")
+        .accept_loss(cocache_core::Loss::OnRestart)
+        .streams(1);
     new.start(&redis, database.clone()).await.unwrap().flush().await.unwrap();
     assert_eq!(database.0.lock().unwrap().1, [serde_json::to_value(update).unwrap()]);
 }

@@ -20,7 +20,7 @@ macro_rules! whole_tck {
         whole_tck!(
             $module,
             $Deployment,
-            [Leases, Fences, Clear, Corrupt, Deafen, Markers, Intents]
+            [Leases, Fences, Clear, Corrupt, Deafen, Markers, Intents, Catalog]
         );
     };
 }
@@ -28,7 +28,7 @@ macro_rules! whole_tck {
 whole_tck!(standalone, Standalone);
 whole_tck!(without_leases, WithoutLeases, [Clear, Corrupt, Deafen, Markers]);
 whole_tck!(password, Password, [Leases, Fences, Clear]);
-whole_tck!(least_rights, LeastRights, [Leases, Fences, Clear, Corrupt, Deafen, Intents]);
+whole_tck!(least_rights, LeastRights, [Leases, Fences, Clear, Corrupt, Deafen, Intents, Catalog]);
 whole_tck!(unix_socket_and_database, UnixSocket);
 #[cfg(feature = "tls")]
 whole_tck!(tls, testbed::TlsServer);
@@ -59,7 +59,7 @@ cocache_tck::record_spec!(
 cocache_tck::distributed_cache_spec!(
     namespaced_store,
     On<Namespaced>,
-    [Leases, Fences, Clear, Markers, Intents]
+    [Leases, Fences, Clear, Markers, Intents, Catalog]
 );
 cocache_tck::event_bus_spec!(namespaced_bus, On<Namespaced>, [Clear]);
 cocache_tck::record_spec!(namespaced_records, On<Namespaced>, [Leases, Fences, Clear]);

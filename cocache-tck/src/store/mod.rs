@@ -1,6 +1,7 @@
 //! The contract of a shared tier.
 
 mod batches;
+mod catalog;
 mod clearing;
 mod entries;
 mod fences;
@@ -68,6 +69,7 @@ spec! { $
         markers::a_marker_is_seen_by_another_client_under_its_own_name if Markers,
         markers::a_marker_reaches_no_other_server if Markers,
         markers::a_marker_outlasts_a_clear if Markers,
+        catalog::an_announcement_is_listed_until_it_expires if Catalog,
         intents::an_intent_lapses_under_its_own_name_unless_it_is_renewed if Intents,
         intents::a_lapsed_intent_stays_until_it_is_removed if Intents,
         model::any_sequence_of_operations_matches_the_model,

@@ -2,11 +2,13 @@
 //! same part without the fault.
 
 mod bus;
+mod catalog;
 mod intents;
 mod journal;
 mod local;
 mod markers;
 mod records;
+mod sink;
 mod store;
 
 use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
@@ -47,6 +49,7 @@ rejections! {
     ttl_is_ignored: TtlIgnored => DistributedCacheSpec::entries_expire,
     expire_does_nothing: ExpireDoesNothing => DistributedCacheSpec::expire_ends_an_entry_that_had_no_expiry,
     expire_prolongs_a_fence: ExpireProlongsFence => DistributedCacheSpec::expire_does_not_prolong_a_fence,
+    announcements_expire_at_once: AnnouncementsExpireAtOnce => DistributedCacheSpec::an_announcement_is_listed_until_it_expires,
     intents_lapse_at_once: IntentsLapseAtOnce => DistributedCacheSpec::an_intent_lapses_under_its_own_name_unless_it_is_renewed,
     intents_are_never_removed: IntentsStay => DistributedCacheSpec::a_lapsed_intent_stays_until_it_is_removed,
     expired_set_keeps_the_old_value: ExpiredSetSkipped => DistributedCacheSpec::storing_an_expired_entry_evicts,
@@ -87,8 +90,11 @@ rejections! {
     a_stream_has_no_limit: StreamUnbounded => JournalSpec::a_full_stream_takes_no_more_and_drops_nothing,
     a_streams_lease_goes_to_all: StreamLeaseShared => JournalSpec::a_lease_has_one_holder_until_it_is_released_or_expires,
     a_skipped_entry_is_dropped: SkipDrops => JournalSpec::a_skipped_entry_becomes_one_dead_letter,
-    a_start_ignores_trimming: StartIgnoresTrim => JournalSpec::a_start_is_refused_once_its_entries_are_trimmed,
-    a_start_adds_every_entry: StartIgnoresPosition => JournalSpec::a_start_adds_just_the_later_increments_of_its_key,
+    a_stream_has_no_limit_in_bytes: StreamIgnoresBytes => JournalSpec::entries_and_dead_letters_share_a_limit_in_bytes,
+    a_trim_ignores_the_epoch: TrimIgnoresEpoch => JournalSpec::another_epochs_id_reads_and_trims_nothing,
+    the_last_proposal_of_skips_wins: LastProposalWins => JournalSpec::the_first_proposal_of_skips_holds,
+    a_start_ignores_its_ticket: StartIgnoresTicket => JournalSpec::a_ticket_ends_once_its_counter_has_been_started,
+    some_increments_are_missed: IncrementsStopEarly => JournalSpec::a_cold_counter_has_just_its_own_waiting_increments,
     no_reset_on_register: NoResetOnRegister => EventBusSpec::every_register_resets_before_it_returns,
     no_reset_after_reconnect: NoResetAfterReconnect => MultipleInstanceSyncSpec::an_event_lost_with_the_subscription_leaves_nothing_old,
     a_loss_is_not_reported: SilentLoss => EventBusSpec::a_lost_subscription_is_reported_and_then_reset,

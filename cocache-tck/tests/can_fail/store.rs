@@ -2,8 +2,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_core::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, IntentStore, JournalStream, Lookup,
+    CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, CatalogStore,
+    Claim, ClearCursor, ClientId, DistributedCache, Error, IntentStore, JournalStream, Lookup,
     MarkerStore, MemoryStore, PublishingStore, RecordStore, StoreWrite, StreamId, Token,
     TokenStore, TtlAt,
 };
@@ -106,6 +106,10 @@ impl DistributedCache<String> for BrokenStore {
 
     fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<String>>> {
         Some(Arc::new(BrokenStream(self.inner.journal(id)?, self.fault)))
+    }
+
+    fn catalog(&self) -> Option<&dyn CatalogStore> {
+        Some(self)
     }
 
     fn intents(&self) -> Option<&dyn IntentStore> {

@@ -21,9 +21,9 @@ use crate::{
 /// An update's place in [`Log::puts`].
 type UpdateId = usize;
 
-/// The sink refuses an update whose id leaves this remainder.
+/// The sink refuses an update whose id leaves such a remainder, so that a batch may have several.
 fn is_poison(id: UpdateId) -> bool {
-    id % 29 == 7
+    (7..10).contains(&(id % 19))
 }
 
 /// What the instances of one run share.

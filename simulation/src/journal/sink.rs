@@ -44,7 +44,7 @@ impl TableSink {
             if position(log, &batch.stream) != batch.from && world.keeps(Rule::Positions) {
                 return Err(SinkError::moved());
             }
-            log.positions.insert(batch.stream, batch.to);
+            log.positions.insert(without_epoch(&batch.stream).to_owned(), batch.to);
             batch.updates.into_iter().for_each(|(key, update)| apply(log, key, update));
             Ok(())
         });
@@ -57,8 +57,13 @@ impl TableSink {
     }
 }
 
+/// A stream in memory has one epoch, whose id is random and would make two runs of a seed differ.
+fn without_epoch(stream: &str) -> &str {
+    stream.split('@').next().unwrap_or(stream)
+}
+
 fn position(log: &Log, stream: &str) -> Position {
-    log.positions.get(stream).copied().unwrap_or_default()
+    log.positions.get(without_epoch(stream)).copied().unwrap_or_default()
 }
 
 impl Sink<Key, Vec<UpdateId>> for TableSink {
@@ -71,6 +76,16 @@ impl Sink<Key, Vec<UpdateId>> for TableSink {
             return Err(SinkError::refused("poison"));
         }
         self.commit(batch, |log, key, ids| log.applied.entry(key).or_default().extend(ids)).await
+    }
+
+    /// It can tell only now and then, so that both ways of finding a refused update are used.
+    async fn dry_run(
+        &self,
+        updates: Vec<(Key, Vec<UpdateId>)>,
+    ) -> Result<Vec<(usize, BoxError)>, BoxError> {
+        let can_tell = !self.world.one_in(3);
+        let has_poison = |at: &usize| can_tell && updates[*at].1.iter().any(|id| is_poison(*id));
+        Ok((0..updates.len()).filter(has_poison).map(|at| (at, "poison".into())).collect())
     }
 }
 

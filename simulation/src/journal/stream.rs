@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_core::{
     Append, AppendLimits, Appended, Backend, CacheEvictedEventBus, CacheStore, CacheValue,
-    CounterStart, CounterState, DistributedCache, Error, JournalEntry, JournalStream, Lookup,
-    MemoryStore, NoOpBus, Position, PutError, StreamId, StreamState, Token,
+    CounterState, CounterTicket, DistributedCache, Epoch, Error, Flushed, Increment, JournalEntry,
+    JournalStream, Lookup, MemoryStore, NoOpBus, Position, PutError, ReadLimits, Replayed,
+    StreamId, StreamState, Token,
 };
 
 use crate::{link::Link, rule::Rule, world::World};
@@ -78,6 +79,10 @@ impl<P: Send + Sync + 'static> Linked<P> {
 
 #[async_trait]
 impl<P: Send + Sync + 'static> JournalStream<P> for Linked<P> {
+    async fn claim(&self) -> Result<(), Error> {
+        self.request(async |stream| stream.claim().await).await
+    }
+
     async fn append(
         &self,
         entries: Vec<Append<P>>,
@@ -102,17 +107,37 @@ impl<P: Send + Sync + 'static> JournalStream<P> for Linked<P> {
         self.request(|stream| async move { stream.release(token).await }).await
     }
 
-    async fn read(&self, after: Position, count: usize) -> Result<Vec<JournalEntry<P>>, Error> {
-        let entries = self.request(|stream| async move { stream.read(after, count).await }).await?;
-        if let Some(last) = entries.last().filter(|_| !self.world.keeps(Rule::Acknowledgement)) {
-            self.acknowledge(last.position, String::new()).await?;
+    async fn read(&self, epoch: Epoch, limits: ReadLimits) -> Result<Vec<JournalEntry<P>>, Error> {
+        let entries =
+            self.request(|stream| async move { stream.read(epoch, limits).await }).await?;
+        if !self.world.keeps(Rule::Acknowledgement) {
+            self.acknowledge(epoch, entries.iter().map(|it| Flushed::new(it, None)).collect())
+                .await?;
         }
         Ok(entries)
     }
 
-    async fn acknowledge(&self, position: Position, _: String) -> Result<(), Error> {
-        self.request(|stream| async move { stream.acknowledge(position, String::new()).await })
-            .await
+    async fn agree_on_skips(
+        &self,
+        to: Position,
+        proposal: Vec<Position>,
+    ) -> Result<Vec<Position>, Error> {
+        if !self.world.keeps(Rule::AgreedSkips) {
+            return Ok(proposal.into_iter().filter(|position| *position != to).collect());
+        }
+        self.request(|stream| {
+            let proposal = proposal.clone();
+            async move { stream.agree_on_skips(to, proposal).await }
+        })
+        .await
+    }
+
+    async fn acknowledge(&self, epoch: Epoch, entries: Vec<Flushed>) -> Result<(), Error> {
+        self.request(|stream| {
+            let entries = entries.clone();
+            async move { stream.acknowledge(epoch, entries).await }
+        })
+        .await
     }
 
     async fn dead_letters(
@@ -123,18 +148,26 @@ impl<P: Send + Sync + 'static> JournalStream<P> for Linked<P> {
         self.request(|stream| async move { stream.dead_letters(after, count).await }).await
     }
 
-    async fn replay(&self, position: Position) -> Result<bool, Error> {
-        self.request(|stream| async move { stream.replay(position).await }).await
+    async fn replay(&self, position: Position, force: bool) -> Result<Replayed, Error> {
+        self.request(|stream| async move { stream.replay(position, force).await }).await
     }
 
     async fn discard(&self, position: Position) -> Result<bool, Error> {
         self.request(|stream| async move { stream.discard(position).await }).await
     }
 
-    async fn counter(&self, key: Arc<str>) -> Result<CounterState, Error> {
+    async fn counter(&self, key: Arc<str>, ttl: Duration) -> Result<CounterState, Error> {
         self.request(|stream| {
             let key = Arc::clone(&key);
-            async move { stream.counter(key).await }
+            async move { stream.counter(key, ttl).await }
+        })
+        .await
+    }
+
+    async fn increments(&self, key: Arc<str>) -> Result<Vec<Increment>, Error> {
+        self.request(|stream| {
+            let key = Arc::clone(&key);
+            async move { stream.increments(key).await }
         })
         .await
     }
@@ -142,19 +175,24 @@ impl<P: Send + Sync + 'static> JournalStream<P> for Linked<P> {
     async fn start_counter(
         &self,
         key: Arc<str>,
-        mut start: CounterStart,
-    ) -> Result<CounterState, Error> {
-        loop {
-            let state = self.request(|stream| {
-                let key = Arc::clone(&key);
-                async move { stream.start_counter(key, start).await }
-            });
-            match state.await? {
-                CounterState::Trimmed(trimmed) if !self.world.keeps(Rule::CounterStart) => {
-                    start.position = trimmed;
-                }
-                state => return Ok(state),
-            }
+        mut ticket: CounterTicket,
+        total: i64,
+        ttl: Duration,
+    ) -> Result<Option<i64>, Error> {
+        if !self.world.keeps(Rule::CounterStart)
+            && let CounterState::Cold { ticket: current, .. } =
+                self.counter(Arc::clone(&key), ttl).await?
+        {
+            ticket = current;
         }
+        self.request(|stream| {
+            let key = Arc::clone(&key);
+            async move { stream.start_counter(key, ticket, total, ttl).await }
+        })
+        .await
+    }
+
+    async fn reset_counters(&self) -> Result<(), Error> {
+        self.request(async |stream| stream.reset_counters().await).await
     }
 }

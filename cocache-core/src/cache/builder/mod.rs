@@ -9,8 +9,8 @@ mod validate;
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
 use cocache_api::{
-    Backend, BoxError, CacheEvictedEventBus, CacheIdentity, CacheSource, ClientSideCache,
-    DistributedCache, Error, KeyFilter, SourceIdentity,
+    Backend, BoxError, CacheDescription, CacheEvictedEventBus, CacheIdentity, CacheSource,
+    CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter, SourceIdentity,
 };
 
 #[cfg(feature = "serde")]
@@ -58,6 +58,8 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     name: String,
     prefix: Option<String>,
     format: KeyFormat<K>,
+    key_parts: Option<usize>,
+    is_announced: bool,
     settings: Settings,
     local: Option<Box<dyn ClientSideCache<V>>>,
     local_max_size: usize,
@@ -96,6 +98,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             name,
             prefix: None,
             format,
+            key_parts: None,
+            is_announced: true,
             settings: Settings::default(),
             local: None,
             local_max_size: 10_000,
@@ -126,6 +130,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     #[cfg(feature = "macros")]
     pub(crate) fn for_repository(self, methods: Methods) -> Self {
         Self { methods: Some(methods), identities: methods.source.into_iter().collect(), ..self }
+    }
+
+    pub(crate) fn with_key_parts(self, key_parts: Option<usize>) -> Self {
+        Self { key_parts, ..self }
+    }
+
+    /// For the `cocache` program, whose instances only stand in for a service's.
+    #[doc(hidden)]
+    pub fn unannounced(self) -> Self {
+        Self { is_announced: false, ..self }
     }
 
     /// Sets the shared tier and the bus. With neither, the cache is local to this instance.
@@ -252,10 +266,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
         };
         let built = self.store.as_ref().and_then(|store| store.built_caches());
+        let prefix = self.prefix.unwrap_or_else(|| format!("cocache:{name}:"));
+        let description = CacheDescription::new(&*name, &prefix, self.key_parts);
         let config = Config {
             name: Arc::clone(&name),
             channel: Arc::clone(&name),
-            keys: KeySpace::new(&self.prefix.unwrap_or_else(|| format!("cocache:{name}:"))),
+            keys: KeySpace::new(&prefix),
+            description: self.is_announced.then_some(CatalogEntry::Cache(description)),
             settings: self.settings,
             clock: self.clock,
             seed: self.seed,

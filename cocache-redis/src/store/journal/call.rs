@@ -1,12 +1,16 @@
 //! Runs the journal's script, and tells it which server it is on.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use cocache_api::{Error, ErrorKind, PutError};
 
 use super::RedisStream;
 use crate::{
     connection::{Delivery, Lane, Timeout},
+    format::journal::Keys,
     store::script::{Lua, millis},
     topology::{Request, Script},
     wire::{Commands, Reply, invalid, outcome, text, unexpected},
@@ -35,7 +39,7 @@ struct Addressed<'a, C> {
 
 impl<C: Sync + Send, const N: usize> Request<N> for Addressed<'_, C> {
     fn key(&self) -> &[u8] {
-        self.stream.keys[0].as_bytes()
+        self.stream.keys.entries.as_bytes()
     }
 
     fn write(&self, command: usize, script: Script, commands: &mut Commands) {
@@ -47,8 +51,13 @@ impl<C: Sync + Send, const N: usize> Request<N> for Addressed<'_, C> {
                 &millis(stream.limit()).to_string(),
             ]);
         }
-        let keys: Vec<_> = stream.keys.iter().chain(call.counters).map(String::as_bytes).collect();
-        let head = [call.operation, server, &stream.count].map(str::as_bytes);
+        let Keys { entries, meta, dead_letters, index } = &stream.keys;
+        let keys = [entries, meta, dead_letters, index].into_iter().chain(call.counters);
+        let keys: Vec<_> = keys.map(String::as_bytes).collect();
+        // For an epoch that this call may begin. A script has no random numbers of its own.
+        let random = RandomState::new().hash_one(()).to_string();
+        let head =
+            [call.operation, server, &stream.count, &stream.owner, &random].map(str::as_bytes);
         JOURNAL.call(
             script,
             &keys,
@@ -67,25 +76,27 @@ impl<C: Send + Sync> RedisStream<C> {
     pub(super) async fn call(&self, lane: Lane, call: Call<'_>) -> Result<Reply, Error> {
         let [reply] =
             self.send(Delivery::new(lane, self.timeout), &call, 0, &AtomicBool::new(false)).await?;
-        check_count(reply)
+        check_settings(reply)
     }
 
     /// For an append, which must not be.
     pub(super) async fn call_once(&self, call: Call<'_>, replicas: u32) -> Result<Reply, PutError> {
         let in_doubt = AtomicBool::new(false);
-        let delivery = |timeout| Delivery::new(Lane::Journal, timeout).noting(&in_doubt);
+        let delivery = |lane, timeout| Delivery::new(lane, timeout).noting(&in_doubt);
         let sent = if replicas == 0 {
-            self.send(delivery(self.timeout), &call, 0, &in_doubt)
+            self.send(delivery(Lane::Journal, self.timeout), &call, 0, &in_doubt)
                 .await
                 .map(|[reply]| (reply, Reply::Integer(0)))
         } else {
             // `WAIT` keeps the connection silent for up to the whole limit.
             let timeout = Timeout::store(self.limit().saturating_mul(2));
-            self.send(delivery(timeout), &call, replicas, &in_doubt).await.map(Into::into)
+            self.send(delivery(Lane::Replicated, timeout), &call, replicas, &in_doubt)
+                .await
+                .map(Into::into)
         };
         match sent {
             Ok((reply, Reply::Integer(have))) if have >= replicas.into() => {
-                check_count(reply).map_err(PutError::not_applied)
+                check_settings(reply).map_err(PutError::not_applied)
             }
             Ok(_) => {
                 let cause = "too few replicas have the update within `store_timeout`, for `wait_for_replicas`";
@@ -108,7 +119,7 @@ impl<C: Send + Sync> RedisStream<C> {
         let mut failure = Error::unavailable("the Redis server keeps changing");
         for _ in 0..ATTEMPTS {
             let layout = self.router.layout_within(delivery).await?;
-            let master = layout.master(self.keys[0].as_bytes());
+            let master = layout.master(self.keys.entries.as_bytes());
             let Some((server, epoch)) = master.server.known().await else {
                 master
                     .send(Delivery::new(Lane::Journal, self.timeout), || Commands::of(&[&["PING"]]))
@@ -137,10 +148,17 @@ fn may_have_run(error: &Error, replicas: u32) -> bool {
     }
 }
 
-fn check_count(reply: Reply) -> Result<Reply, Error> {
-    if let Some(("streams", [count])) = outcome(&reply) {
-        let count = text(count).unwrap_or_default().escape_debug();
-        return Err(invalid(format!("the journal has {count} `streams`, which cannot be changed")));
+fn check_settings(reply: Reply) -> Result<Reply, Error> {
+    let shown = |reply| text(reply).unwrap_or_default().replace(char::is_control, " ");
+    match outcome(&reply) {
+        Some(("streams", [count])) => Err(invalid(format!(
+            "the journal has {} `streams`, which cannot be changed",
+            shown(count)
+        ))),
+        Some(("owner", [owner])) => Err(invalid(format!(
+            "a journal of this name holds {}; give this one a `name` of its own, or first let the other flush them",
+            shown(owner)
+        ))),
+        _ => Ok(reply),
     }
-    Ok(reply)
 }

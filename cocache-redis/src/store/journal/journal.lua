@@ -1,56 +1,221 @@
--- Every step on one stream of a journal. docs/format.md lists the keys and their fields.
+-- Every step on one stream of a journal. docs/format.md lists the keys and their fields, and says how
+-- they are shared with instances of format 2.
 --
 -- At its memory limit Redis refuses a script whose first write needs memory. So the steps that empty
 -- a stream begin with a removal and get through, while appends are refused.
 
-local stream, meta, dead = KEYS[1], KEYS[2], KEYS[3]
-local op, server, streams = ARGV[1], ARGV[2], ARGV[3]
+local stream, meta, dead, index = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local op, server, streams, owner, random = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 
--- How many entries the start of a counter goes through in one step.
-local SCANNED = 1000
+-- Stands where format 2 expects a server or a lease's holder, and equals none.
+local NOBODY = '-'
+-- A version that every flusher of format 2 leaves to a newer one.
+local NEWEST = '4294967295'
+-- In microseconds: how long an epoch of format 2 is shared, and how long an append keeps that
+-- format's flushers off.
+local SHARED_FOR, KEPT_OFF_FOR = 600000000, 5000000
+-- What an entry is taken to need beside its update and its counter's key.
+local OVERHEAD = 64
+-- How many entries, or fields of a hash, one step goes through.
+local PAGE = 1000
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
-local known = redis.call('HMGET', meta, 'server', 'streams', 'epoch', 'id', 'generation', 'acknowledged')
-local epoch, id, generation = known[3] or '0', tonumber(known[4] or 0), known[5] or '0'
-local acknowledged = known[6] or '0-0'
+-- Only what every append needs.
+local known = redis.call('HMGET', meta, 'server', 'run', 'streams', 'owner', 'epoch', 'id', 'generation', 'bytes',
+  'dead_bytes', 'bytes_flushed', 'until')
+local old_server, run, known_streams, known_owner = known[1], known[2], known[3], known[4]
+local epoch, id, generation = known[5] or '0', tonumber(known[6] or 0), known[7] or '0'
+local bytes, dead_bytes, bytes_flushed = tonumber(known[8] or 0), tonumber(known[9] or 0), tonumber(known[10] or 0)
+local leased_until = tonumber(known[11] or 0)
+-- Whether format 2 began the current epoch.
+local is_shared = old_server ~= NOBODY
 
+-- `%.0f` is several times slower, and `%d` takes only 32 bits on some machines.
 local function text(number)
-  return string.format('%.0f', number)
-end
-
-local function is_before(first, second)
-  local first_epoch, first_id = string.match(first, '(%d+)-(%d+)')
-  local second_epoch, second_id = string.match(second, '(%d+)-(%d+)')
-  if first_epoch ~= second_epoch then
-    return tonumber(first_epoch) < tonumber(second_epoch)
+  if number < 1e9 then
+    return string.format('%d', number)
   end
-  return tonumber(first_id) < tonumber(second_id)
+  local high = math.floor(number / 1e9)
+  return string.format('%d%09d', high, number - high * 1e9)
 end
 
--- Epochs, ids and generations follow the clock, so that none comes back after data was lost.
+local function field(entry, name)
+  local fields = entry and entry[2] or {}
+  for at = 1, #fields, 2 do
+    if fields[at] == name then
+      return fields[at + 1]
+    end
+  end
+  return nil
+end
+
+local function first_entry()
+  return redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+end
+
+-- These numbers follow the clock, so that one seldom comes back after data was lost.
 local function after(number)
   return text(math.max(tonumber(number) + 1, now))
 end
 
-local function next_generation()
+local function reset_counters()
   generation = after(generation)
   redis.call('HSET', meta, 'generation', generation)
 end
 
--- Another server may lack the end of the stream, and increments that its counters should have.
-local function check_server()
-  if known[1] ~= server then
-    epoch = after(epoch)
-    redis.call('HSET', meta, 'server', server, 'streams', streams, 'epoch', epoch)
-    next_generation()
+-- Begins an epoch on a new server, which may lack the end of the stream and the last increments of its
+-- counters. An instance of format 2 takes NOBODY for a new server, and so begins an epoch with its
+-- first call. That one is shared for a while, also counted from when we first met it, so that a deploy can
+-- be rolled back. Then the next epoch finds out whether such an instance is still there.
+local function check_epoch()
+  if run == server and not is_shared then
+    return
+  end
+  local is_here = old_server == server
+  if is_here and run ~= server then
+    run = server
+    redis.call('HSET', meta, 'run', run, 'since', epoch, 'met', text(now))
+  end
+  if is_here then
+    local met = tonumber(redis.call('HGET', meta, 'met') or 0)
+    -- A replay may come from a tool, which shows nothing of the instances.
+    if op == 'replay' or now < math.max(tonumber(epoch), met) + SHARED_FOR then
+      return
+    end
+  end
+  local previous = epoch
+  epoch, id = after(epoch), 0
+  redis.call('HSET', meta, 'server', NOBODY, 'streams', streams, 'epoch', epoch, 'epoch:' .. epoch, random, 'id', 0)
+  if run ~= server then
+    redis.call('HSET', meta, 'run', server, 'since', epoch)
+  end
+  if is_shared then
+    redis.call('HSET', meta, 'shared', previous)
+  end
+  is_shared = false
+  if not is_here then
+    reset_counters()
   end
 end
 
--- An id is twice the time in microseconds, and so even.
-local function next_position()
+-- Adds an entry. `last` has the last entry of each counter, which the next one points to, so that
+-- a counter's start finds its own without reading the others.
+local function push(last, update, version, key, amount)
+  -- An id is twice the time in microseconds, and so even.
   id = math.max(id + 2, now * 2)
-  return epoch .. '-' .. text(id)
+  local position, shown, offset = epoch .. '-' .. text(id), is_shared and version or NEWEST, text(bytes)
+  bytes = bytes + #update + #key + OVERHEAD
+  -- Most journals never leave version 0, which is therefore not written down.
+  local versioned = version == '0' and {} or { 'w', version }
+  if amount == '' then
+    return redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'b', offset, unpack(versioned))
+  end
+  local previous = last[key] or redis.call('HGET', index, 'k' .. key) or ''
+  last[key] = position
+  return redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'k', key, 'n', amount, 'b', offset,
+    'p', previous, unpack(versioned))
+end
+
+local function finish_pushing(last)
+  -- A flusher of format 2 could only fail at these entries, so it is made to wait for one of ours.
+  if not is_shared and leased_until < now + KEPT_OFF_FOR / 2
+    and (leased_until <= now or redis.call('HGET', meta, 'holder') == NOBODY) then
+    redis.call('HSET', meta, 'holder', NOBODY, 'until', text(now + KEPT_OFF_FOR))
+  end
+  redis.call('HSET', meta, 'id', text(id), 'bytes', text(bytes))
+  if not is_shared and next(last) then
+    local fields = {}
+    for key, position in pairs(last) do
+      fields[#fields + 1] = 'k' .. key
+      fields[#fields + 1] = position
+    end
+    redis.call('HSET', index, unpack(fields))
+  end
+end
+
+-- All bytes ever appended are counted, and each entry has the count before it.
+local function bytes_before(entry)
+  return tonumber(field(entry, 'b')) or bytes
+end
+
+-- ARGV has the two limits, and then for each entry its update, version, counter's key and amount.
+local function append()
+  local room, most_bytes = ARGV[6] - redis.call('XLEN', stream), ARGV[7] - dead_bytes
+  if bytes - bytes_flushed >= most_bytes then
+    bytes_flushed = bytes_before(first_entry())
+    -- Format 2 removes dead letters without counting.
+    if redis.call('XLEN', dead) == 0 then
+      dead_bytes, most_bytes = 0, tonumber(ARGV[7])
+    end
+    redis.call('HSET', meta, 'bytes_flushed', text(bytes_flushed), 'dead_bytes', text(dead_bytes))
+  end
+  local answers, last, counters = {}, {}, 4
+  for at = 8, #ARGV, 4 do
+    local answer, key, amount, counter = 'stored', ARGV[at + 2], ARGV[at + 3]
+    if amount ~= '' then
+      counters = counters + 1
+      counter = KEYS[counters]
+    end
+    if room <= 0 or bytes - bytes_flushed >= most_bytes then
+      answer = 'full'
+    elseif counter and not last[key] and redis.call('HGET', counter, 'generation') ~= generation then
+      answer = 'cold'
+    elseif counter then
+      answer = redis.pcall('HINCRBY', counter, 'total', amount)
+      if type(answer) == 'table' then
+        if not string.find(answer.err, 'overflow') then
+          return answer
+        end
+        answer = 'overflow'
+      elseif math.abs(answer) >= 2 ^ 53 then
+        -- Lua's numbers are not exact past that.
+        answer = redis.call('HGET', counter, 'total')
+      end
+    end
+    if answer ~= 'full' and answer ~= 'cold' and answer ~= 'overflow' then
+      local added = push(last, ARGV[at], ARGV[at + 1], key, amount)
+      if type(added) == 'table' then
+        if counter then
+          redis.call('DEL', counter)
+        end
+        return added
+      end
+      room = room - 1
+    end
+    answers[#answers + 1] = answer
+  end
+  finish_pushing(last)
+  return { 'appended', answers }
+end
+
+if known_streams and known_streams ~= streams then
+  return { 'streams', known_streams }
+elseif owner ~= '' and known_owner and known_owner ~= owner and redis.call('XLEN', stream) > 0 then
+  return { 'owner', known_owner }
+elseif owner ~= '' and owner ~= known_owner and (op == 'append' or op == 'counter' or op == 'start') then
+  -- The counters are the last owner's.
+  redis.call('HSET', meta, 'owner', owner)
+  if known_owner then
+    reset_counters()
+  end
+end
+if op == 'append' then
+  check_epoch()
+  return append()
+end
+
+local function epoch_of(position)
+  return string.match(position, '%d+')
+end
+
+local function epoch_id(position)
+  return redis.call('HGET', meta, 'epoch:' .. epoch_of(position)) or ''
+end
+
+-- The first epoch that began on this server, if any has.
+local function first_epoch_here()
+  return run == server and redis.call('HGET', meta, 'since') or old_server == server and epoch
 end
 
 local function total(counter)
@@ -58,89 +223,150 @@ local function total(counter)
   return fields[1] == generation and fields[2]
 end
 
--- The new total, or nothing on overflow. Lua's numbers are not exact past 2^53, so those are read as text.
-local function add(counter, amount)
-  local sum = redis.pcall('HINCRBY', counter, 'total', amount)
-  if type(sum) == 'number' then
-    return math.abs(sum) < 2 ^ 53 and sum or redis.call('HGET', counter, 'total')
-  end
+local function removal_first()
+  redis.call('HDEL', meta, '')
 end
 
--- ARGV has the limit, and then for each entry its update, version, counter's key and amount.
-local function append()
-  local room, answers, counters = ARGV[4] - redis.call('XLEN', stream), {}, 3
-  -- A first write that needs memory.
-  redis.call('HSET', meta, 'id', text(id))
-  for at = 5, #ARGV, 4 do
-    local answer, amount = 'stored', ARGV[at + 3]
-    if amount ~= '' then
-      counters = counters + 1
-    end
-    if room <= 0 then
-      answer = 'full'
-    elseif amount == '' then
-      redis.call('XADD', stream, next_position(), 'u', ARGV[at], 'v', ARGV[at + 1])
-      room = room - 1
-    elseif not total(KEYS[counters]) then
-      answer = 'cold'
-    else
-      answer = add(KEYS[counters], amount) or 'overflow'
-      if answer ~= 'overflow' then
-        local added = redis.pcall('XADD', stream, next_position(), 'u', ARGV[at], 'v', ARGV[at + 1], 'k', ARGV[at + 2], 'n', amount)
-        if type(added) == 'table' then
-          redis.call('DEL', KEYS[counters])
-          return added
-        end
-        room = room - 1
+local function size_of_letter(letter)
+  return #(field(letter, 'u') or '') + #(field(letter, 'k') or '') + #(field(letter, 'r') or '') + OVERHEAD
+end
+
+local function bury(position, reason, in_doubt)
+  local entry = redis.call('XRANGE', stream, position, position)[1]
+  if entry then
+    -- An entry without `b` is from format 2, whose `v` is always true.
+    local letter = { 'u', field(entry, 'u') or '', 'v', field(entry, field(entry, 'b') and 'w' or 'v') or '0' }
+    local function add(name, value)
+      if value then
+        letter[#letter + 1] = name
+        letter[#letter + 1] = value
       end
     end
-    answers[#answers + 1] = answer
+    add('k', field(entry, 'k'))
+    add('n', field(entry, 'n'))
+    add('d', in_doubt ~= '' and in_doubt)
+    add('r', reason)
+    redis.call('XADD', dead, position, unpack(letter))
+    dead_bytes = dead_bytes + size_of_letter({ position, letter })
   end
-  redis.call('HSET', meta, 'id', text(id))
-  return answers
 end
 
-local function start_counter(counter, key, seen_generation, start, position, ttl)
-  if total(counter) or seen_generation ~= generation then
-    return total(counter) and { 'total', total(counter) } or { 'cold', generation }
-  elseif is_before(position, acknowledged) then
-    return { 'trimmed', acknowledged }
+local function remove_letter(letter)
+  redis.call('XDEL', dead, letter[1])
+  dead_bytes = redis.call('XLEN', dead) == 0 and 0 or math.max(dead_bytes - size_of_letter(letter), 0)
+  redis.call('HSET', meta, 'dead_bytes', text(dead_bytes))
+end
+
+-- ARGV has the epoch's id, the last entry, the odd position after it, the number of entries and that of
+-- dead letters. Then come each letter's position, reason and doubt, and then the index's field for each
+-- counter. The further KEYS are the counters of the dead letters.
+local function acknowledge()
+  local last, past_last, count, letters = ARGV[7], ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10])
+  local first, removed = first_entry(), 0
+  removal_first()
+  if first and epoch_of(first[1]) == epoch_of(last) and epoch_id(last) == ARGV[6] then
+    for at = 11, 10 + 3 * letters, 3 do
+      bury(ARGV[at], ARGV[at + 1], ARGV[at + 2])
+    end
+    removed = redis.call('XTRIM', stream, 'MINID', past_last)
   end
-  local entries = redis.call('XRANGE', stream, '(' .. position, '+', 'COUNT', SCANNED)
-  -- It stays cold until it has its generation.
-  redis.call('HSET', counter, 'generation', '', 'total', start)
-  redis.call('PEXPIRE', counter, ttl)
-  for _, entry in ipairs(entries) do
-    local fields = entry[2]
-    if fields[6] == key and type(redis.pcall('HINCRBY', counter, 'total', fields[8])) == 'table' then
-      return { 'overflow' }
+  for at = 5, #KEYS do
+    redis.call('DEL', KEYS[at])
+  end
+  -- The sink has taken entries that this server never had, and so its counters lack them. Or format 2
+  -- has started counters while it could not tell how far the sink was with an epoch of ours.
+  if removed < count or is_shared and ARGV[6] ~= '' then
+    reset_counters()
+  end
+  if removed == 0 then
+    return
+  end
+  redis.call('HSET', meta, 'acknowledged', last, 'dead_bytes', text(dead_bytes))
+  if redis.call('XLEN', stream) == 0 then
+    return redis.call('DEL', index)
+  end
+  local last_epoch, last_id = string.match(last, '(%d+)-(%d+)')
+  for from = 11 + 3 * letters, #ARGV, PAGE do
+    local finished = {}
+    for at, position in ipairs(redis.call('HMGET', index, unpack(ARGV, from, math.min(from + PAGE - 1, #ARGV)))) do
+      local own_epoch, own_id = string.match(position or '', '(%d+)-(%d+)')
+      if own_epoch == last_epoch and tonumber(own_id) <= tonumber(last_id) then
+        finished[#finished + 1] = ARGV[from + at - 1]
+      end
+    end
+    redis.call('HDEL', index, '', unpack(finished))
+  end
+  redis.call('HDEL', index, 's' .. past_last)
+end
+
+-- Where the search for a counter's entries begins, if there can be any. Those of a shared epoch are not
+-- linked, so while the stream has such, all entries are read from its end.
+local function first_cursor(key)
+  local first, last_shared = first_entry(), tonumber(redis.call('HGET', meta, 'shared') or 0)
+  if first and (is_shared or tonumber(epoch_of(first[1])) <= last_shared) then
+    return '+'
+  end
+  return first and redis.call('HGET', index, 'k' .. key)
+end
+
+-- Gives the next cursor or '', and then each entry's epoch id, position and amount, the newest first.
+local function increments(key, cursor)
+  local found, ids = { 'increments', '' }, {}
+  local function add(entry)
+    local number = epoch_of(entry[1])
+    ids[number] = ids[number] or epoch_id(entry[1])
+    found[#found + 1] = { ids[number], entry[1], field(entry, 'n') }
+  end
+  cursor = cursor ~= '' and cursor or first_cursor(key) or ''
+  if string.match(cursor, '^[+(]') then
+    local page = redis.call('XREVRANGE', stream, cursor, '-', 'COUNT', PAGE)
+    for _, entry in ipairs(page) do
+      if field(entry, 'k') == key then
+        add(entry)
+      end
+    end
+    cursor = page[PAGE] and '(' .. page[PAGE][1] or ''
+  else
+    while cursor ~= '' and #found < PAGE do
+      local entry = redis.call('XRANGE', stream, cursor, cursor)[1]
+      if entry then
+        add(entry)
+      end
+      cursor = field(entry, 'p') or ''
     end
   end
-  local sum = redis.call('HGET', counter, 'total')
-  if #entries == SCANNED then
-    return { 'partial', sum, entries[SCANNED][1] }
-  end
-  redis.call('HSET', counter, 'generation', generation)
-  return { 'total', sum }
+  found[2] = cursor
+  return found
 end
 
-if (op == 'append' or op == 'state') and known[2] and known[2] ~= streams then
-  return { 'streams', known[2] }
+-- A ticket counts only in the generation in which it was given out.
+local function ticket_of(counter)
+  local fields = redis.call('HMGET', counter, 'ticket_generation', 'ticket')
+  return fields[1] == generation and fields[2]
+end
 
-elseif op == 'append' then
-  check_server()
-  return { 'appended', append() }
+if op == 'claim' then
+  if not known_streams then
+    removal_first()
+    redis.call('HSET', meta, 'streams', streams)
+  end
 
 elseif op == 'state' then
-  local oldest = redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+  local oldest = first_entry()
   local newest = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
-  return { 'state', text(redis.call('XLEN', stream)), text(redis.call('XLEN', dead)), text(now),
-    newest and newest[1] or '0-0', oldest and oldest[1] }
+  local letters = redis.call('XLEN', dead)
+  return { 'state', text(redis.call('XLEN', stream)), text(math.max(bytes - bytes_before(oldest), 0)), text(letters),
+    text(letters > 0 and dead_bytes or 0), text(now), redis.call('HGET', meta, 'acknowledged') or '0-0',
+    newest and newest[1] or '0-0', oldest and oldest[1], oldest and epoch_id(oldest[1]) }
+
+elseif op == 'since' then
+  return { 'since', first_epoch_here() or nil }
 
 -- A lease of 0 ms is a release.
 elseif op == 'lease' then
-  local token, ttl, lease = ARGV[4], tonumber(ARGV[5]), redis.call('HMGET', meta, 'holder', 'until')
-  if lease[1] and lease[1] ~= token and tonumber(lease[2]) > now then
+  local token, ttl = ARGV[6], tonumber(ARGV[7])
+  local holder = leased_until > now and redis.call('HGET', meta, 'holder')
+  if holder and holder ~= NOBODY and holder ~= token then
     return { 'no' }
   end
   redis.call('HDEL', meta, 'holder', 'until')
@@ -148,41 +374,71 @@ elseif op == 'lease' then
     redis.call('HSET', meta, 'holder', token, 'until', text(now + ttl * 1000))
   end
 
--- ARGV has the position, the first id that may stay, the entry that is skipped if any, and the reason.
-elseif op == 'acknowledge' then
-  redis.call('HDEL', meta, '')
-  local skipped = ARGV[6] ~= '' and redis.call('XRANGE', stream, ARGV[6], ARGV[6])[1]
-  if skipped then
-    table.insert(skipped[2], 'r')
-    table.insert(skipped[2], ARGV[7])
-    redis.call('XADD', dead, skipped[1], unpack(skipped[2]))
-    next_generation()
+elseif op == 'skips' then
+  local agreed = redis.call('HGET', index, 's' .. ARGV[6])
+  if not agreed then
+    removal_first()
+    redis.call('HSET', index, 's' .. ARGV[6], ARGV[7])
   end
-  redis.call('XTRIM', stream, 'MINID', ARGV[5])
-  if is_before(acknowledged, ARGV[4]) then
-    redis.call('HSET', meta, 'acknowledged', ARGV[4])
+  return { 'skips', agreed or ARGV[7] }
+
+elseif op == 'acknowledge' then
+  acknowledge()
+
+-- KEYS has the letter's counter, if it has one.
+elseif op == 'replay' then
+  local letter, last, here = redis.call('XRANGE', dead, ARGV[6], ARGV[6])[1], {}, first_epoch_here()
+  if not letter then
+    return { 'no' }
+  elseif ARGV[7] ~= 'force' and (field(letter, 'd') or not here or tonumber(epoch_of(letter[1])) < tonumber(here)) then
+    return { 'doubt' }
+  end
+  check_epoch()
+  local added = push(last, field(letter, 'u') or '', field(letter, 'v') or '0', field(letter, 'k') or '', field(letter, 'n') or '')
+  if type(added) == 'table' then
+    return added
+  end
+  finish_pushing(last)
+  remove_letter(letter)
+  if KEYS[5] then
+    redis.call('DEL', KEYS[5])
   end
 
-elseif op == 'replay' then
-  local letter = redis.call('XRANGE', dead, ARGV[4], ARGV[4])[1]
+elseif op == 'discard' then
+  local letter = redis.call('XRANGE', dead, ARGV[6], ARGV[6])[1]
   if not letter then
     return { 'no' }
   end
-  check_server()
-  redis.call('XADD', stream, next_position(), unpack(letter[2], 1, #letter[2] - 2))
-  redis.call('HSET', meta, 'id', text(id))
-  redis.call('XDEL', dead, ARGV[4])
-  next_generation()
+  remove_letter(letter)
 
-elseif op == 'discard' then
-  return { redis.call('XDEL', dead, ARGV[4]) == 1 and 'yes' or 'no' }
-
+-- ARGV has the counter's key, and the life of a ticket.
 elseif op == 'counter' then
-  check_server()
-  return total(KEYS[4]) and { 'total', total(KEYS[4]) } or { 'cold', generation }
+  check_epoch()
+  local counter, sum = KEYS[5], total(KEYS[5])
+  if sum then
+    return { 'total', sum }
+  end
+  local ticket = ticket_of(counter) or text(now)
+  redis.call('HSET', counter, 'ticket_generation', generation, 'ticket', ticket)
+  redis.call('PEXPIRE', counter, ARGV[7])
+  return { 'cold', ticket, first_cursor(ARGV[6]) or nil }
 
+elseif op == 'increments' then
+  return increments(ARGV[6], ARGV[7])
+
+-- ARGV has the ticket, the total and the counter's life.
 elseif op == 'start' then
-  check_server()
-  return start_counter(KEYS[4], unpack(ARGV, 4))
+  check_epoch()
+  local counter = KEYS[5]
+  if not total(counter) and ticket_of(counter) == ARGV[6] then
+    redis.call('HSET', counter, 'generation', generation, 'total', ARGV[7])
+    redis.call('HDEL', counter, 'ticket_generation', 'ticket')
+    redis.call('PEXPIRE', counter, ARGV[8])
+  end
+  return { 'total', total(counter) or nil }
+
+elseif op == 'reset' and known[5] then
+  removal_first()
+  reset_counters()
 end
 return { 'yes' }

@@ -1,61 +1,37 @@
 //! One stream of a journal, as a Redis Stream with a few keys beside it in the same slot.
 
 mod call;
+mod pages;
 mod replies;
 mod risks;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    Append, AppendLimits, Appended, CounterStart, CounterState, Error, JournalEntry, JournalStream,
-    Position, PutError, StreamId, StreamState, Token,
+    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Error, Flushed, Increment,
+    JournalEntry, JournalStream, Position, PutError, ReadLimits, Replayed, Risk, StreamId,
+    StreamState, Token,
 };
 
 use self::call::Call;
 use super::{RedisStore, script::millis};
 use crate::{
     Codec,
-    connection::{Delivery, Lane, Timeout},
-    format::{journal, value::ValueFormat},
-    topology::{Request, Router, Script},
-    wire::{Commands, Reply, outcome, unexpected},
+    connection::{Lane, Timeout},
+    format::{journal::Keys, value::ValueFormat},
+    topology::Router,
+    wire::{Reply, outcome, parsed, text, unexpected},
 };
-
-/// A reply of this many entries holds up its connection only briefly.
-const ENTRIES_PER_READ: usize = 500;
 
 pub(super) struct RedisStream<C> {
     router: Arc<Router>,
     format: ValueFormat<C>,
     timeout: Timeout,
-    /// Those of the entries, of the hash about them, and of the dead letters.
-    keys: [String; 3],
+    keys: Keys,
     /// How many streams the journal has.
     count: String,
-}
-
-struct Range<'a> {
-    key: &'a str,
-    after: Position,
-    count: usize,
-}
-
-impl Request<1> for Range<'_> {
-    fn key(&self) -> &[u8] {
-        self.key.as_bytes()
-    }
-
-    fn write(&self, _: usize, _: Script, commands: &mut Commands) {
-        commands.push(&[
-            "XRANGE",
-            self.key,
-            &format!("({}", self.after),
-            "+",
-            "COUNT",
-            &self.count.to_string(),
-        ]);
-    }
+    owner: String,
 }
 
 impl<C: Send + Sync> RedisStream<C> {
@@ -64,67 +40,43 @@ impl<C: Send + Sync> RedisStream<C> {
             router: Arc::clone(&store.router),
             format: store.format.clone(),
             timeout: store.timeout,
-            keys: journal::keys(&store.namespace, id),
+            keys: Keys::new(&store.namespace, id),
             count: id.count.to_string(),
+            owner: id.owner.clone(),
         }
     }
 
-    fn counter_key(&self, key: &str) -> String {
-        format!("{}:counter:{key}", self.keys[0])
+    /// A step that may be repeated, which touches the counters of these keys.
+    async fn step(
+        &self,
+        operation: &'static str,
+        counters: &[&str],
+        arguments: &[impl AsRef<[u8]> + Sync],
+    ) -> Result<Reply, Error> {
+        let lane = match operation {
+            "counter" | "increments" | "start" => Lane::Reads,
+            _ => Lane::Changes,
+        };
+        let counters: Vec<_> = counters.iter().map(|key| self.keys.counter(key)).collect();
+        let arguments: Vec<_> = arguments.iter().map(AsRef::as_ref).collect();
+        self.call(lane, Call { operation, counters: &counters, arguments: &arguments }).await
     }
 
     /// For a step that answers yes or no.
-    async fn step(&self, operation: &'static str, arguments: &[&str]) -> Result<bool, Error> {
-        let arguments: Vec<_> = arguments.iter().map(|argument| argument.as_bytes()).collect();
-        let reply = self
-            .call(Lane::Changes, Call { operation, counters: &[], arguments: &arguments })
-            .await?;
+    async fn confirm(&self, operation: &'static str, arguments: &[&str]) -> Result<bool, Error> {
+        let reply = self.step(operation, &[], arguments).await?;
         Ok(outcome(&reply).ok_or_else(|| unexpected(operation))?.0 == "yes")
-    }
-
-    async fn count(
-        &self,
-        operation: &'static str,
-        key: &str,
-        arguments: &[&[u8]],
-    ) -> Result<CounterState, Error> {
-        let call = Call { operation, counters: &[self.counter_key(key)], arguments };
-        replies::counter(&self.call(Lane::Reads, call).await?)
-    }
-
-    async fn range<V>(
-        &self,
-        key: &str,
-        mut after: Position,
-        count: usize,
-    ) -> Result<Vec<JournalEntry<V>>, Error>
-    where
-        C: Codec<V>,
-    {
-        let mut entries = Vec::new();
-        while entries.len() < count {
-            let range = [Range { key, after, count: ENTRIES_PER_READ.min(count - entries.len()) }];
-            let reply =
-                self.router.send(Delivery::new(Lane::LargeReads, self.timeout), &range).await.pop();
-            let Some([Reply::Array(page)]) = reply.transpose()? else {
-                return Err(unexpected("XRANGE"));
-            };
-            for entry in &page {
-                let entry =
-                    replies::entry(entry, &self.format).ok_or_else(|| unexpected("XRANGE"))?;
-                after = entry.position;
-                entries.push(entry);
-            }
-            if page.len() < range[0].count {
-                break;
-            }
-        }
-        Ok(entries)
     }
 }
 
+const NO_ARGUMENTS: &[&str] = &[];
+
 #[async_trait]
 impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> {
+    async fn claim(&self) -> Result<(), Error> {
+        self.confirm("claim", &[]).await.map(drop)
+    }
+
     async fn append(
         &self,
         entries: Vec<Append<V>>,
@@ -139,12 +91,12 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
             ))
         };
         let encoded: Vec<Result<_, Error>> = entries.iter().map(encode).collect();
-        let (limit, mut counters) = (limits.length.to_string(), Vec::new());
-        let mut arguments = vec![limit.as_bytes()];
+        let (length, bytes) = (limits.length.to_string(), limits.bytes.to_string());
+        let (mut counters, mut arguments) = (Vec::new(), vec![length.as_bytes(), bytes.as_bytes()]);
         for (entry, encoded) in entries.iter().zip(&encoded) {
             let Ok((update, version, amount)) = encoded else { continue };
             let key = entry.increment.as_ref().map(|(key, _)| &**key);
-            counters.extend(key.map(|key| self.counter_key(key)));
+            counters.extend(key.map(|key| self.keys.counter(key)));
             arguments.extend([
                 update,
                 version.as_bytes(),
@@ -167,29 +119,56 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
     }
 
     async fn state(&self) -> Result<StreamState, Error> {
-        let reply = self
-            .call(Lane::Changes, Call { operation: "state", counters: &[], arguments: &[] })
-            .await?;
+        let reply = self.step("state", &[], NO_ARGUMENTS).await?;
         replies::state(&reply).ok_or_else(|| unexpected("a stream's state"))
     }
 
     async fn lease(&self, token: Token, ttl: Duration) -> Result<bool, Error> {
-        self.step("lease", &[&token.to_string(), &millis(ttl).to_string()]).await
+        self.confirm("lease", &[&token.to_string(), &millis(ttl).to_string()]).await
     }
 
     async fn release(&self, token: Token) -> Result<(), Error> {
-        self.step("lease", &[&token.to_string(), "0"]).await.map(drop)
+        self.confirm("lease", &[&token.to_string(), "0"]).await.map(drop)
     }
 
-    async fn read(&self, after: Position, count: usize) -> Result<Vec<JournalEntry<V>>, Error> {
-        self.range(&self.keys[0], after, count).await
+    async fn read(&self, epoch: Epoch, limits: ReadLimits) -> Result<Vec<JournalEntry<V>>, Error> {
+        self.range(&self.keys.entries, Position::new(epoch.number, 0), Some(epoch), limits).await
     }
 
-    async fn acknowledge(&self, position: Position, reason: String) -> Result<(), Error> {
-        let skipped = position.skipped().map(|skipped| skipped.to_string()).unwrap_or_default();
-        // No entry has an odd id, so trimming below this one takes all up to the position.
-        let kept = position.skipping().to_string();
-        self.step("acknowledge", &[&position.to_string(), &kept, &skipped, &reason]).await.map(drop)
+    async fn agree_on_skips(
+        &self,
+        to: Position,
+        proposal: Vec<Position>,
+    ) -> Result<Vec<Position>, Error> {
+        let proposal: Vec<_> = proposal.iter().map(Position::to_string).collect();
+        let reply = self.step("skips", &[], &[to.to_string(), proposal.join(" ")]).await?;
+        let agreed = match outcome(&reply) {
+            Some(("skips", [agreed])) => text(agreed),
+            _ => None,
+        };
+        agreed
+            .and_then(|agreed| agreed.split_whitespace().map(|at| at.parse().ok()).collect())
+            .ok_or_else(|| unexpected("a batch's skips"))
+    }
+
+    async fn acknowledge(&self, epoch: Epoch, entries: Vec<Flushed>) -> Result<(), Error> {
+        let Some(last) = entries.last().map(|entry| entry.position) else { return Ok(()) };
+        let letters: Vec<_> = entries.iter().filter(|entry| entry.reason.is_some()).collect();
+        let mut arguments = vec![
+            epoch.id.map(|id| id.to_string()).unwrap_or_default(),
+            last.to_string(),
+            last.skipping().to_string(),
+            entries.len().to_string(),
+            letters.len().to_string(),
+        ];
+        for Flushed { position, reason, in_doubt, .. } in &letters {
+            let in_doubt = if *in_doubt { "1" } else { "" }.to_owned();
+            arguments.extend([position.to_string(), reason.clone().unwrap_or_default(), in_doubt]);
+        }
+        let counters: BTreeSet<_> = entries.iter().filter_map(|it| it.counter.as_deref()).collect();
+        arguments.extend(counters.iter().map(|key| format!("k{key}")));
+        let cold: Vec<_> = letters.iter().filter_map(|it| it.counter.as_deref()).collect();
+        self.step("acknowledge", &cold, &arguments).await.map(drop)
     }
 
     async fn dead_letters(
@@ -197,38 +176,78 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
         after: Position,
         count: usize,
     ) -> Result<Vec<JournalEntry<V>>, Error> {
-        self.range(&self.keys[2], after, count).await
+        let limits = ReadLimits::new(count, u64::MAX);
+        let mut letters = self.range(&self.keys.dead_letters, after, None, limits).await?;
+        let reply = self.step("since", &[], NO_ARGUMENTS).await?;
+        let since = outcome(&reply).ok_or_else(|| unexpected("a stream's epochs"))?.1.first();
+        let since = since.and_then(parsed).unwrap_or(u64::MAX);
+        for letter in &mut letters {
+            letter.in_doubt |= letter.position.epoch() < since;
+        }
+        Ok(letters)
     }
 
-    async fn replay(&self, position: Position) -> Result<bool, Error> {
-        self.step("replay", &[&position.to_string()]).await
+    async fn replay(&self, position: Position, force: bool) -> Result<Replayed, Error> {
+        // A script has to be given each key that it touches, so the letter's counter is read first.
+        let before = Position::new(position.epoch(), position.id().saturating_sub(1));
+        let one = ReadLimits::new(1, u64::MAX);
+        let letter = self.range::<V>(&self.keys.dead_letters, before, None, one).await?.pop();
+        let Some(letter) = letter.filter(|letter| letter.position == position) else {
+            return Ok(Replayed::Absent);
+        };
+        let arguments = [&*position.to_string(), if force { "force" } else { "" }];
+        let reply = self.step("replay", letter.counter.as_deref().as_slice(), &arguments).await?;
+        match outcome(&reply) {
+            Some(("yes", [])) => Ok(Replayed::Done),
+            Some(("no", [])) => Ok(Replayed::Absent),
+            Some(("doubt", [])) => Ok(Replayed::InDoubt),
+            _ => Err(unexpected("a replay")),
+        }
     }
 
     async fn discard(&self, position: Position) -> Result<bool, Error> {
-        self.step("discard", &[&position.to_string()]).await
+        self.confirm("discard", &[&position.to_string()]).await
     }
 
-    async fn counter(&self, key: Arc<str>) -> Result<CounterState, Error> {
-        self.count("counter", &key, &[]).await
+    async fn counter(&self, key: Arc<str>, ttl: Duration) -> Result<CounterState, Error> {
+        let reply = self.step("counter", &[&key], &[&*key, &millis(ttl).to_string()]).await?;
+        replies::counter(&reply).ok_or_else(|| unexpected("a counter"))
+    }
+
+    async fn increments(&self, key: Arc<str>) -> Result<Vec<Increment>, Error> {
+        let (mut increments, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let reply = self.step("increments", &[], &[&*key, &cursor]).await?;
+            let (next, page) =
+                replies::increments(&reply).ok_or_else(|| unexpected("a counter's entries"))?;
+            increments.extend(page);
+            if next.is_empty() {
+                increments.reverse();
+                return Ok(increments);
+            }
+            cursor = next;
+        }
     }
 
     async fn start_counter(
         &self,
         key: Arc<str>,
-        start: CounterStart,
-    ) -> Result<CounterState, Error> {
-        let CounterStart { generation, total, position, ttl, .. } = start;
-        let texts = [
-            key.to_string(),
-            generation.to_string(),
-            total.to_string(),
-            position.to_string(),
-            millis(ttl).to_string(),
-        ];
-        self.count("start", &key, &texts.each_ref().map(String::as_bytes)).await
+        ticket: CounterTicket,
+        total: i64,
+        ttl: Duration,
+    ) -> Result<Option<i64>, Error> {
+        let arguments = [ticket.0.to_string(), total.to_string(), millis(ttl).to_string()];
+        match outcome(&self.step("start", &[&key], &arguments).await?) {
+            Some(("total", total)) => Ok(total.first().and_then(parsed)),
+            _ => Err(unexpected("a counter's start")),
+        }
     }
 
-    async fn risks(&self) -> Vec<String> {
-        self.server_risks().await.unwrap_or_default()
+    async fn reset_counters(&self) -> Result<(), Error> {
+        self.confirm("reset", &[]).await.map(drop)
+    }
+
+    async fn risks(&self) -> Result<Vec<Risk>, Error> {
+        self.server_risks().await
     }
 }

@@ -2,13 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Appended, CounterState, Error, ErrorKind, JournalEntry, Position, StreamState};
+use cocache_api::{
+    Appended, CounterState, CounterTicket, Epoch, Error, Increment, JournalEntry, Position,
+    StreamState,
+};
 
 use crate::{
     Codec,
     format::value::ValueFormat,
-    wire::{Reply, field, outcome, parsed, text, unexpected},
+    wire::{Reply, field, outcome, parsed, text},
 };
+
+/// What an entry is taken to need beside its update, as in `journal.lua`.
+const OVERHEAD: u64 = 64;
 
 pub(super) fn appended(reply: &Reply) -> Option<Appended> {
     if let Reply::Integer(total) = reply {
@@ -24,46 +30,60 @@ pub(super) fn appended(reply: &Reply) -> Option<Appended> {
 }
 
 pub(super) fn state(reply: &Reply) -> Option<StreamState> {
-    let ("state", [length, dead_letters, now, newest, oldest @ ..]) = outcome(reply)? else {
+    let ("state", [length, bytes, letters, dead_bytes, now, acknowledged, newest, oldest @ ..]) =
+        outcome(reply)?
+    else {
         return None;
     };
-    let (mut state, now) = (StreamState::default(), parsed::<u64>(now)?);
-    // An id is twice the time of its append, in microseconds.
-    let with_age = |position: Position| {
-        (position, Duration::from_micros(now.saturating_sub(position.id() / 2)))
-    };
-    (state.length, state.dead_letters, state.newest) =
-        (parsed(length)?, parsed(dead_letters)?, parsed(newest)?);
-    state.oldest = oldest.first().and_then(parsed).map(with_age);
+    let mut state = StreamState::default();
+    (state.length, state.bytes) = (parsed(length)?, parsed(bytes)?);
+    (state.dead_letters, state.dead_bytes) = (parsed(letters)?, parsed(dead_bytes)?);
+    (state.acknowledged, state.newest) = (parsed(acknowledged)?, parsed(newest)?);
+    if let [position, id] = oldest {
+        let position: Position = parsed(position)?;
+        // An id is twice the time of its append, in microseconds. If the clock has gone back since,
+        // the entry must not wait for it to catch up.
+        let age = Duration::from_micros(parsed::<u64>(now)?.abs_diff(position.id() / 2));
+        state.oldest = Some((position, age));
+        state.oldest_epoch = Some(Epoch { number: position.epoch(), id: parsed(id) });
+    }
     Some(state)
 }
 
-pub(super) fn counter(reply: &Reply) -> Result<CounterState, Error> {
-    let state = match outcome(reply) {
-        Some(("total", [total])) => parsed(total).map(CounterState::Total),
-        Some(("cold", [generation])) => parsed(generation).map(CounterState::Cold),
-        Some(("trimmed", [position])) => parsed(position).map(CounterState::Trimmed),
-        Some(("partial", [total, position])) => parsed(total)
-            .zip(parsed(position))
-            .map(|(total, position)| CounterState::Partial(total, position)),
-        Some(("overflow", [])) => {
-            return Err(Error::new(ErrorKind::TooLarge, "the counter would overflow"));
-        }
+pub(super) fn counter(reply: &Reply) -> Option<CounterState> {
+    match outcome(reply)? {
+        ("total", [total]) => parsed(total).map(CounterState::Total),
+        ("cold", [ticket, cursor @ ..]) => Some(CounterState::Cold {
+            ticket: CounterTicket(parsed(ticket)?),
+            may_have_increments: !cursor.is_empty(),
+        }),
         _ => None,
-    };
-    state.ok_or_else(|| unexpected("a counter's script"))
+    }
 }
 
-/// An entry whose fields are not ours is undecodable, and so becomes a dead letter.
+/// The cursor for the next page, which is empty at the end, and this page.
+pub(super) fn increments(reply: &Reply) -> Option<(String, Vec<Increment>)> {
+    let ("increments", [cursor, page @ ..]) = outcome(reply)? else { return None };
+    let increment = |reply: &Reply| {
+        let Reply::Array(parts) = reply else { return None };
+        let [id, position, amount] = &parts[..] else { return None };
+        let position: Position = parsed(position)?;
+        let epoch = Epoch { number: position.epoch(), id: parsed(id) };
+        Some(Increment::new(epoch, position, parsed(amount)?))
+    };
+    Some((text(cursor)?.to_owned(), page.iter().map(increment).collect::<Option<_>>()?))
+}
+
+/// With its size. An entry whose fields are not ours is undecodable, and so becomes a dead letter.
 pub(super) fn entry<V, C: Codec<V>>(
     reply: &Reply,
     format: &ValueFormat<C>,
-) -> Option<JournalEntry<V>> {
+) -> Option<(JournalEntry<V>, u64)> {
     let Reply::Array(parts) = reply else { return None };
     let [position, fields] = &parts[..] else { return None };
-    let payload = match field(fields, "u") {
-        Some(Reply::BulkString(bytes)) => format.payload(bytes),
-        _ => None,
+    let (payload, size) = match field(fields, "u") {
+        Some(Reply::BulkString(bytes)) => (format.payload(bytes), bytes.len() as u64),
+        _ => (None, 0),
     };
     // An update cannot be loaded again, so one that lacks a field is taken as its writer meant it.
     let decoded = payload
@@ -71,10 +91,14 @@ pub(super) fn entry<V, C: Codec<V>>(
         .and_then(|payload| format.codec.decode_with_fields(payload))
         .map_err(Error::undecodable);
     let has_unknown_fields = decoded.as_ref().is_ok_and(|(_, diff)| diff.has_unknown);
-    let version = field(fields, "v").and_then(parsed).unwrap_or(0);
+    // Dead letters and the entries of format 2 have no `b`, and their true version in `v`.
+    let version = field(fields, if field(fields, "b").is_some() { "w" } else { "v" });
+    let version = version.and_then(parsed).unwrap_or(0);
     let update = decoded.map(|(update, _)| Arc::new(update));
     let mut entry = JournalEntry::new(parsed(position)?, version, update);
     entry.has_unknown_fields = has_unknown_fields;
     entry.reason = field(fields, "r").and_then(text).map(str::to_owned);
-    Some(entry)
+    entry.counter = field(fields, "k").and_then(text).map(Arc::from);
+    entry.in_doubt = field(fields, "d").is_some();
+    Some((entry, size + OVERHEAD))
 }

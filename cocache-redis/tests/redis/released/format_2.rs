@@ -2,13 +2,12 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
 use cocache_core::{
-    Backend, Batch, BoxError, CacheValue, Claim, CounterSource, Position, Provenance, Seen,
-    SharedCounter, Sink, SinkError, Tag, Tags, Token, TtlAt,
+    Backend, CacheValue, Claim, CoherentCache, Loss, Provenance, Seen, SharedCounter, Tag, Tags,
+    Token, TtlAt,
 };
 use testbed::eventually;
 
@@ -118,45 +117,21 @@ async fn the_marker_of_another_server_shows_a_restore() {
     assert_eq!(*names.get(&7).await.unwrap().unwrap(), "7");
 }
 
-/// The total of the key 7, and the position of the one stream.
-#[derive(Clone)]
-struct Views(Arc<Mutex<(i64, Position)>>);
-
-impl Sink<u64, i64> for Views {
-    async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {
-        Ok(Some(self.total(&7, stream).await?.1))
-    }
-
-    async fn write(&self, batch: Batch<u64, i64>) -> Result<(), SinkError> {
-        let (total, position) = &mut *self.0.lock().unwrap();
-        if *position != batch.from {
-            return Err(SinkError::moved());
-        }
-        *total += batch.updates.iter().map(|(_, views)| views).sum::<i64>();
-        *position = batch.to;
-        Ok(())
-    }
-}
-
-impl CounterSource<u64> for Views {
-    async fn total(&self, _: &u64, stream: &str) -> Result<(i64, Position), BoxError> {
-        assert_eq!(stream, "views:0");
-        Ok(*self.0.lock().unwrap())
-    }
-}
-
 #[tokio::test]
 async fn a_journal_goes_on_from_its_sinks_position_and_keeps_its_dead_letter() {
     let (server, redis) = start().await;
     FORMAT_2.plant(&server, "journal");
     let position = FORMAT_2.lines_of("journal position")[0].parse().unwrap();
-    let table = Views(Arc::new(Mutex::new((100, position))));
-    let rows = cache::<i64>(&redis).build().await.unwrap();
-    let builder = SharedCounter::builder(&rows).name("views").streams(1);
+    let table = testbed::Table::default();
+    table.state().totals.insert(7, 100);
+    table.state().positions.insert("views:0".to_owned(), position);
+    let rows = CoherentCache::<u32, i64>::builder("user").backend(&redis).build().await.unwrap();
+    let builder =
+        SharedCounter::builder(&rows).name("views").streams(1).accept_loss(Loss::OnRestart);
     let counter = builder.start(&redis, table.clone()).await.unwrap();
 
     assert_eq!(counter.add(&7, 10).await.unwrap(), 115);
-    eventually("the updates are written", async || table.0.lock().unwrap().0 == 115).await;
+    eventually("the updates are written", async || table.of(7) == 115).await;
     let letters = counter.dead_letters(None, 10).await.unwrap();
     let letters: Vec<_> = letters.iter().map(|letter| (letter.update(), letter.reason())).collect();
     assert_eq!(letters, [(Some(&(9, 1)), "no such product")]);

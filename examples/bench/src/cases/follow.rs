@@ -78,6 +78,8 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let peer = CoherentCache::builder("row").backend(&other).local_store(watched).build().await?;
     let follower = Follower::builder(postgres.url())
         .rule(Rule::key("items", "row", "{id}")?)
+        // Or the server would read the rows of each case again at the start of the next.
+        .confirm_delay(Duration::ZERO)
         .build(&redis, &caches)?;
     let stage = Stage { postgres, follower, peer, dropped };
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cocache_core::{CoherentCache, Journal, SharedCounter};
+use cocache_core::{CoherentCache, Journal, Loss, SharedCounter};
 use cocache_redis::Redis;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Zipf;
@@ -41,7 +41,9 @@ impl Stage {
     async fn idle_counter(&self) -> Result<SharedCounter<u32>> {
         let builder = SharedCounter::builder(&self.cache)
             .flush_interval(Duration::MAX)
-            .batch_size(usize::MAX);
+            .batch_size(usize::MAX)
+            .batch_bytes(u64::MAX)
+            .accept_loss(Loss::OnRestart);
         let counter = builder.start(&self.redis, self.table.clone()).await?;
         for key in 0..KEYS {
             counter.add(&key, 0).await?;
@@ -54,6 +56,9 @@ impl Stage {
         Ok(builder
             .flush_interval(Duration::MAX)
             .batch_size(usize::MAX)
+            .batch_bytes(u64::MAX)
+            .accept_loss(Loss::OnRestart)
+            .name("sums")
             .start(&self.redis, self.table.clone())
             .await?)
     }
@@ -159,8 +164,10 @@ async fn round_trips(bench: &Bench, report: &mut Report) -> Result<()> {
 /// With the default settings.
 async fn merging(bench: &Bench, report: &mut Report) -> Result<()> {
     let stage = Stage::new(bench, &bench.redis.url()).await?;
-    let counter =
-        SharedCounter::builder(&stage.cache).start(&stage.redis, stage.table.clone()).await?;
+    let counter = SharedCounter::builder(&stage.cache)
+        .accept_loss(Loss::OnRestart)
+        .start(&stage.redis, stage.table.clone())
+        .await?;
     adds(counter.clone(), MILLION).await?;
     counter.flush().await?;
     ensure!(stage.sum() == i64::from(MILLION), "the table has {} increments", stage.sum());
@@ -176,6 +183,8 @@ async fn drain(bench: &Bench, report: &mut Report) -> Result<()> {
     let filled = Duration::from_secs_f64(puts(stage.idle_journal().await?, MILLION).await? / 1e3);
     let (before, began) = (resident_bytes()?, Instant::now());
     let journal = Journal::merging(&stage.cache, |sum, more| *sum += more)
+        .accept_loss(Loss::OnRestart)
+        .name("sums")
         .start(&stage.redis, stage.table.clone())
         .await?;
     let mut most = before;

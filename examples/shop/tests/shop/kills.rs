@@ -119,7 +119,7 @@ fn next_line(output: &mut Lines<BufReader<ChildStdout>>) -> String {
 
 on_both_databases!(every_accepted_increment_is_in_the_database_once_after_fifty_kills);
 async fn every_accepted_increment_is_in_the_database_once_after_fifty_kills(database: &Database) {
-    let (redis, pool) = (RedisServer::start(), database::open(&database.url()).await.unwrap());
+    let (redis, pool) = (RedisServer::durable(), database::open(&database.url()).await.unwrap());
     let take_over = async || {
         let successor =
             counter(&redis.url(), ViewSink { pool: pool.clone(), delay: Duration::ZERO }).await;

@@ -19,7 +19,7 @@ on_both_databases!(a_view_counts_once_though_its_process_is_killed_before_or_aft
 async fn a_view_counts_once_though_its_process_is_killed_before_or_after_the_commit(
     database: &Database,
 ) {
-    let (mut redis, url) = (RedisServer::start(), database.url());
+    let (mut redis, url) = (RedisServer::durable(), database.url());
     let redis_url = redis.url();
     let start = async |delay| {
         Shop::start(&[

@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+use crate::{BoxFuture, Error};
+
+/// Something that a service says it uses, so that tools can find it, and can tell a misspelt name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum CatalogEntry {
+    /// A cache.
+    Cache(CacheDescription),
+    /// A kind of tag.
+    TagKind(String),
+}
+
+/// A cache in the catalog. During a deploy, one name can have several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct CacheDescription {
+    /// Its name.
+    pub name: String,
+    /// What its storage keys start with.
+    pub prefix: String,
+    /// How many parts each of its keys has, if their type says so.
+    pub key_parts: Option<usize>,
+}
+
+impl CacheDescription {
+    /// See the fields.
+    pub fn new(
+        name: impl Into<String>,
+        prefix: impl Into<String>,
+        key_parts: Option<usize>,
+    ) -> Self {
+        Self { name: name.into(), prefix: prefix.into(), key_parts }
+    }
+}
+
+/// For a store that can keep one set of [`CatalogEntry`]s, which no `clear` removes.
+pub trait CatalogStore: Send + Sync {
+    /// Adds `entry` or renews it, so that it stays for `ttl` from now.
+    fn announce<'s, 'f>(
+        &'s self,
+        entry: CatalogEntry,
+        ttl: Duration,
+    ) -> BoxFuture<'f, Result<(), Error>>
+    where
+        's: 'f,
+        Self: 'f;
+
+    /// The entries that have not expired, in any order.
+    fn catalog_entries<'s, 'f>(&'s self) -> BoxFuture<'f, Result<Vec<CatalogEntry>, Error>>
+    where
+        's: 'f,
+        Self: 'f;
+}

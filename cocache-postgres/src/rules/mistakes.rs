@@ -1,0 +1,56 @@
+//! Finds the rules that could never evict anything, and what was probably meant.
+
+use cocache_core::{CatalogEntry, Error};
+
+use super::rule::{Rule, Target};
+use crate::invalid;
+
+/// `prefixes` are those of the rule's cache. The `catalog` may be incomplete, since a follower can start
+/// before its services, and a kind of tag is listed only once it has been used.
+pub(super) fn check<'p>(
+    rule: &Rule,
+    prefixes: impl Iterator<Item = &'p str>,
+    catalog: &[CatalogEntry],
+) -> Result<(), Error> {
+    let (name, mut key_parts, mut kinds) = (rule.target.name(), Vec::new(), Vec::new());
+    for entry in catalog {
+        match (entry, &rule.target) {
+            (CatalogEntry::Cache(cache), Target::Cache(_)) if cache.name == name => {
+                key_parts.push(cache.key_parts);
+            }
+            (CatalogEntry::TagKind(kind), Target::Tags(_)) => kinds.push(&**kind),
+            _ => {}
+        }
+    }
+    if let Some(meant) = likely(name, kinds.iter().copied()).filter(|_| !kinds.contains(&name)) {
+        return Err(invalid(format!(
+            "no cache has tags of the kind {name:?}; did you mean {meant:?}? If not, mark the rule `unchecked`"
+        )));
+    }
+    let Some(template) = rule.template() else { return Ok(()) };
+    let (text, parts) = (template.text(), template.parts());
+    if key_parts.contains(&Some(parts)) {
+        return Ok(());
+    }
+    let own_name = format!("{name}:");
+    let mut starts = prefixes.filter(|it| !it.is_empty()).map(str::to_owned).chain([own_name]);
+    if let Some(meant) = starts.find_map(|start| text.strip_prefix(&start)) {
+        return Err(invalid(format!(
+            "the template {text:?} repeats the name or the prefix of {}; did you mean {meant:?}? If your keys do begin that way, put a `\\` before it",
+            rule.target
+        )));
+    }
+    match key_parts.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
+        Some([known, ..]) => Err(invalid(format!(
+            "the keys of {} have {known} part(s), and the template {text:?} has {parts}; parts have a `:` between them",
+            rule.target
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The name that a slip of the hand would turn into `name`.
+pub(super) fn likely<'n>(name: &str, known: impl Iterator<Item = &'n str>) -> Option<&'n str> {
+    let distance = |other: &&str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+    known.min_by_key(distance).filter(|other| distance(other) <= 1)
+}

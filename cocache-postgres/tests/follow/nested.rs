@@ -1,0 +1,71 @@
+//! A page that is made from cached rows, under a commit that changes both.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use cocache_core::{CacheRegistry, CoherentCache, Tag, Tags};
+use cocache_postgres::{Follower, FollowerBuilder, Rule};
+use cocache_redis::Redis;
+use testbed::{Postgres, Proxy, RedisServer, eventually};
+
+use crate::fleet::Running;
+
+/// The follower's evictions of rows are held back, so the page is loaded again from old rows each time.
+#[tokio::test]
+async fn a_page_is_right_in_the_end_though_it_was_evicted_before_its_rows() {
+    let (postgres, server) = (Postgres::logical(), RedisServer::start());
+    postgres.psql(
+        "CREATE TABLE products (id int PRIMARY KEY, price int); INSERT INTO products VALUES (1, 0)",
+    );
+    let (redis, price) = (Redis::connect(server.url()).await.unwrap(), Arc::new(AtomicI32::new(0)));
+    let (tags, source) = (Tags::new(&redis).await.unwrap(), Arc::clone(&price));
+    let rows = CoherentCache::<i32, i32>::builder("row").backend(&redis);
+    let rows = rows
+        .source(move |_| std::future::ready(io::Result::Ok(Some(source.load(SeqCst)))))
+        .build()
+        .await
+        .unwrap();
+    let pages = CoherentCache::<i32, i32>::builder("page").backend(&redis).tags(&tags);
+    let pages = pages.key_tags(|id| [Tag::new("product", id)]).source(move |id| {
+        let rows = rows.clone();
+        async move { rows.get(&id).await.map(|row| row.as_deref().copied()) }
+    });
+    let pages = pages.build().await.unwrap();
+
+    let rules = [
+        Rule::key("products", "row", "{id}").unwrap(),
+        Rule::tag("products", "product", "{id}").unwrap(),
+    ];
+    for (round, rules) in [(1, rules.to_vec()), (2, rules.into_iter().rev().collect())] {
+        let (slow, caches) = (Proxy::start(&server).await, CacheRegistry::new());
+        let own = CoherentCache::<i32, i32>::builder("row")
+            .backend(&Redis::connect(slow.url()).await.unwrap());
+        let _own =
+            own.store_timeout(Duration::from_secs(30)).registry(&caches).build().await.unwrap();
+        let builder =
+            rules.into_iter().fold(Follower::builder(postgres.url()), FollowerBuilder::rule);
+        let follower =
+            Running::start(builder.tags(&tags).build(&redis, &caches).unwrap()).following().await;
+        pages.get(&1).await.unwrap();
+
+        slow.delay(Duration::from_millis(500));
+        price.store(round, SeqCst);
+        postgres.psql("UPDATE products SET price = price + 1");
+        eventually("it is done", async || {
+            pages.get(&1).await.unwrap();
+            follower.status().commits == 1
+        })
+        .await;
+        eventually("the page is right", async || {
+            pages.get(&1).await.unwrap() == Some(Arc::new(round))
+        })
+        .await;
+        follower.stop().await;
+    }
+}

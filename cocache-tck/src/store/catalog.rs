@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+use cocache_api::{CacheDescription, CatalogEntry, CatalogStore};
+
+use super::Stores;
+use crate::harness::{HOUR, Store};
+
+pub(super) async fn an_announcement_is_listed_until_it_expires(s: &Stores) {
+    let cache = |parts| CatalogEntry::Cache(CacheDescription::new(&s.key, &*s.prefix, parts));
+    let (kept, expired) =
+        ([cache(None), cache(Some(2)), CatalogEntry::TagKind(s.key("\"a\""))], cache(Some(1)));
+    for entry in kept.iter().chain([&expired]) {
+        catalog(&s.a).announce(entry.clone(), Duration::from_millis(1)).await.expect("announce");
+    }
+    for entry in &kept {
+        catalog(&s.a).announce(entry.clone(), HOUR).await.expect("announce");
+    }
+    s.clear(&s.prefix).await;
+    let listed = async || catalog(&s.b).catalog_entries().await.expect("catalog_entries");
+    s.patience.until("the entry expires", async || !listed().await.contains(&expired)).await;
+    let listed = listed().await;
+    assert!(
+        kept.iter().all(|entry| listed.contains(entry)),
+        "not all of {kept:?} are in {listed:?}"
+    );
+}
+
+fn catalog(store: &Store) -> &dyn CatalogStore {
+    store.catalog().expect("the fixture claims `Catalog`, so the store has to give its `catalog()`")
+}
