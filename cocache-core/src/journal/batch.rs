@@ -109,6 +109,11 @@ where
         Self { flusher, stream, epoch, from, updates, skips }
     }
 
+    /// Those of the rows that it may write.
+    pub(super) fn keys(&self) -> BTreeSet<StorageKey> {
+        self.updates.iter().map(|update| update.text.clone()).collect()
+    }
+
     /// Returns the sink's new position, and the entries before it that were left out.
     pub(super) async fn write(mut self) -> Result<(Position, Skips), Error> {
         if self.stream.experience.lock().expects_refusals {

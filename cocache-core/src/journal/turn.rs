@@ -21,7 +21,7 @@ use super::{
     sink::Fault,
     stream::Stream,
 };
-use crate::{WriteGuard, key::StorageKey};
+use crate::WriteGuard;
 
 /// For a dead letter whose flusher died before it could say why.
 const NO_REASON: &str = "the sink refused it, or it could not be read";
@@ -113,12 +113,13 @@ where
     ) -> Result<Position, Error> {
         let Self { flusher, stream } = *self;
         let has_failed_with = |fault| stream.experience.lock().last_fault == Some(fault);
+        let from = stored.unwrap_or(Position::START);
+        let batch = BatchWriter::new(flusher, stream, epoch, from, entries);
         // A fence for every try at a failing sink would keep the hottest rows out of the cache.
         let guard = (!has_failed_with(Fault::Unavailable))
-            .then(|| WriteGuard::of_keys(&flusher.cache, self.keys_of(entries)));
+            .then(|| WriteGuard::of_keys(&flusher.cache, batch.keys()));
         let guard = OptionFuture::from(guard).await;
-        let from = stored.unwrap_or(Position::START);
-        let written = BatchWriter::new(flusher, stream, epoch, from, entries).write().await;
+        let written = batch.write().await;
 
         // A guard that is dropped leaves its fences standing. That is for a commit which is likely to
         // be on its way, or which the next turn could not notice by the sink's position.
@@ -215,15 +216,12 @@ where
         Ok(!self.stream.ask(self.stream.store.read(epoch, one)).await?.is_empty())
     }
 
-    fn keys_of(&self, entries: &[JournalEntry<(K, U)>]) -> BTreeSet<StorageKey> {
-        entries.iter().filter_map(|entry| self.flusher.key_of(entry).ok()).collect()
-    }
-
     /// An eviction that is only queued would be lost with this process, and so is a failure.
     async fn evict(&self, entries: &[JournalEntry<(K, U)>]) -> Result<(), Error> {
         let writer = &self.flusher.cache.instance().writer;
-        if writer.evict(self.keys_of(entries).into_iter().collect()).await == WriteOutcome::Applied
-        {
+        let keys: BTreeSet<_> =
+            entries.iter().filter_map(|entry| self.flusher.key_of(entry).ok()).collect();
+        if writer.evict(keys.into_iter().collect()).await == WriteOutcome::Applied {
             return Ok(());
         }
         let cause = "the cache's store or bus does not take the evictions of a written batch";
