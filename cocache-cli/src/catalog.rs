@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use cocache_core::{CacheDescription, CatalogEntry, ErrorKind};
+use cocache_postgres::__likely as likely;
 use cocache_redis::{__admin::Admin, Redis};
 
 use crate::deployment::Deployment;
@@ -68,8 +69,7 @@ impl<'d> Catalog<'d> {
             self.deployment.prefixes().next().is_none(),
             "no `--prefix` is for the cache {cache:?}"
         );
-        ensure!(!cache.contains(':'), "a cache whose name has a `:` needs `--prefix CACHE=PREFIX`");
-        Ok([format!("cocache:{cache}:")].into())
+        Ok([default_prefix(cache)?].into())
     }
 
     /// How many parts each key of `cache` has, if all its instances agree.
@@ -96,7 +96,7 @@ impl<'d> Catalog<'d> {
         if let Some(other) = self.channels.iter().find_map(in_namespace) {
             bail!("no cache `{cache}` in this namespace; did you mean `--namespace {other}`?");
         }
-        if let Some(meant) = likely(cache, known) {
+        if let Some(meant) = likely(cache, known.into_iter().filter(|it| !it.is_empty())) {
             bail!("no cache `{cache}`; did you mean `{meant}`?");
         }
         let names = Vec::from_iter(self.caches.iter().map(|it| &*it.name).collect::<BTreeSet<_>>());
@@ -106,7 +106,7 @@ impl<'d> Catalog<'d> {
 
     /// A kind is announced only once it has been used, so only a likely slip fails.
     pub fn check_tag_kind(&self, kind: &str) -> Result<()> {
-        match likely(kind, self.tag_kinds.iter().map(String::as_str)) {
+        match likely(kind, self.tag_kinds.iter().map(String::as_str).filter(|it| !it.is_empty())) {
             Some(meant) if self.tag_kinds.iter().all(|known| known != kind) => {
                 bail!("no tags of the kind `{kind}`; did you mean `{meant}`?")
             }
@@ -119,12 +119,8 @@ impl<'d> Catalog<'d> {
     }
 }
 
-/// The name that a slip of the hand would turn into `name`.
-fn likely<'n>(name: &str, known: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
-    let distance = |other: &&str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-    known
-        .into_iter()
-        .filter(|it| !it.is_empty())
-        .min_by_key(distance)
-        .filter(|other| distance(other) <= 1)
+/// That of a cache which has set none.
+pub fn default_prefix(cache: &str) -> Result<String> {
+    ensure!(!cache.contains(':'), "a cache whose name has a `:` needs `--prefix CACHE=PREFIX`");
+    Ok(format!("cocache:{cache}:"))
 }

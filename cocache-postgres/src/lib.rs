@@ -43,6 +43,8 @@ mod setup;
 mod sink;
 mod status;
 
+#[doc(hidden)]
+pub use crate::rules::likely as __likely;
 pub use crate::{
     builder::FollowerBuilder,
     follower::Follower,

@@ -125,8 +125,8 @@ impl<C> Redis<C> {
     }
 
     /// The same connections for caches that leave no marker in Redis, and so do not notice a
-    /// restart from a snapshot. Nor do they announce themselves. It is for a cache that ends with its process, as in a test or a
-    /// one-off command.
+    /// restart from a snapshot. Nor do they announce themselves. It is for a cache that ends with its
+    /// process, as in a test or a one-off command.
     #[must_use]
     pub fn without_markers(&self) -> Self {
         Self { markers: false, ..self.clone() }

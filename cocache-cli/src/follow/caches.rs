@@ -11,7 +11,7 @@ use cocache_redis::Redis;
 
 use super::rules::Rules;
 use crate::{
-    catalog::Catalog,
+    catalog::{Catalog, default_prefix},
     deployment::{Deployment, evicting_cache},
 };
 
@@ -39,7 +39,9 @@ impl Prefixes {
         }
         prefixes.add(&catalog);
         for (name, own) in &mut prefixes.0 {
-            own.extend((own.is_empty() && !name.contains(':')).then(|| format!("cocache:{name}:")));
+            if own.is_empty() {
+                own.insert(default_prefix(name)?);
+            }
         }
         Ok(prefixes)
     }
@@ -66,10 +68,6 @@ impl Prefixes {
         let (registries, mut open) =
             ((0..count).map(|_| CacheRegistry::new()).collect::<Vec<_>>(), Vec::new());
         for (name, prefixes) in &self.0 {
-            anyhow::ensure!(
-                !prefixes.is_empty(),
-                "a cache whose name has a `:` needs `--prefix CACHE=PREFIX`"
-            );
             for (prefix, registry) in prefixes.iter().zip(&registries) {
                 // What the rules name can be loaded from the database again.
                 let cache = evicting_cache(redis, name, prefix).clear_after_restore(true);

@@ -16,7 +16,6 @@ const RENEWAL: Duration = Duration::from_secs(30);
 /// Kinds of tag are meant to be few. Past this, the further ones are not announced.
 const MOST_ENTRIES: usize = 100;
 
-#[derive(Default)]
 pub(crate) struct Announcements {
     entries: Mutex<BTreeSet<CatalogEntry>>,
     added: Notify,

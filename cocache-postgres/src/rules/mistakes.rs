@@ -49,8 +49,8 @@ pub(super) fn check<'p>(
     }
 }
 
-/// The name that a slip of the hand would turn into `name`.
-pub(super) fn likely<'n>(name: &str, known: impl Iterator<Item = &'n str>) -> Option<&'n str> {
+/// The name that a slip of the hand would turn into `name`. The `cocache` program uses it too.
+pub fn likely<'n>(name: &str, known: impl Iterator<Item = &'n str>) -> Option<&'n str> {
     let distance = |other: &&str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
     known.min_by_key(distance).filter(|other| distance(other) <= 1)
 }

@@ -11,4 +11,4 @@ pub(crate) use self::{
     changes::{Changes, MOST_BYTES_HELD, MOST_BYTES_OF_ONE},
     targets::Targets,
 };
-pub use self::{row::Row, rule::Rule};
+pub use self::{mistakes::likely, row::Row, rule::Rule};

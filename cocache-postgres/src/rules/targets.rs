@@ -71,6 +71,19 @@ impl Targets {
         self.of_rule[rule]
     }
 
+    /// A clear of each target that these rules have.
+    pub(crate) fn clears_of(
+        &self,
+        rules: impl IntoIterator<Item = usize>,
+        reason: &'static str,
+    ) -> Changes {
+        let mut changes = Changes::default();
+        for rule in rules {
+            changes.clear(self.of_rule(rule), reason);
+        }
+        changes
+    }
+
     /// What the keys of a rule start with in the store, if that can be set.
     pub(crate) fn prefixes_of(&self, rule: usize) -> String {
         self.prefixes(rule).collect::<Vec<_>>().join(" ")

@@ -5,7 +5,10 @@ use std::{net::IpAddr, path::PathBuf};
 use cocache_core::Error;
 use tokio_postgres::{Config, config::Host};
 
-use super::{passfile, settings::Settings};
+use super::{
+    passfile,
+    settings::{Settings, host_name},
+};
 use crate::invalid;
 
 /// Where Debian's and PostgreSQL's own builds put their sockets.
@@ -109,11 +112,7 @@ impl Address {
 
 impl Endpoint {
     pub(super) fn name(&self) -> String {
-        match &self.host {
-            Host::Tcp(name) => name.clone(),
-            #[cfg(unix)]
-            Host::Unix(folder) => folder.display().to_string(),
-        }
+        host_name(&self.host)
     }
 }
 

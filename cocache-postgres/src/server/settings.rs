@@ -136,6 +136,15 @@ impl Settings {
     }
 }
 
+/// As the setting `host` has it.
+pub(super) fn host_name(host: &Host) -> String {
+    match host {
+        Host::Tcp(name) => name.clone(),
+        #[cfg(unix)]
+        Host::Unix(folder) => folder.display().to_string(),
+    }
+}
+
 fn named(name: &str) -> String {
     match VARIABLES.iter().find(|(known, _)| *known == name) {
         Some((_, variable)) => format!("`{name}` (or {variable})"),
@@ -169,11 +178,7 @@ fn url(rest: &str) -> Option<Vec<(String, String)>> {
         return None;
     }
     let config: Config = format!("postgres://{login}{place}").parse().ok()?;
-    let hosts = config.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) => name.clone(),
-        #[cfg(unix)]
-        Host::Unix(folder) => folder.to_string_lossy().into_owned(),
-    });
+    let hosts = config.get_hosts().iter().map(host_name);
     let mut ports: Vec<_> = config.get_ports().iter().map(u16::to_string).collect();
     // tokio-postgres fills in the default, where PGPORT should count.
     if ports == ["5432"] && !place.contains(":5432") {

@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep};
 use super::{state::State, visibility::Visibility};
 use crate::{
     context::Context,
-    rules::Changes,
     server::Control,
     setup::{self, Membership},
 };
@@ -98,10 +97,7 @@ async fn clear(state: &State<'_>, Owed { rules, has_migrated }: Owed) -> Result<
     if rules.is_empty() {
         return Ok(());
     }
-    let mut changes = Changes::default();
-    for &rule in &rules {
-        changes.clear(targets.of_rule(rule), REASON);
-    }
+    let changes = targets.clears_of(rules.iter().copied(), REASON);
     // What a running transaction wrote before its table was published is not in the stream.
     if has_migrated && let Some(xid) = Visibility::after_running(&state.control).await? {
         targets.apply_once(&changes, monitor).await;

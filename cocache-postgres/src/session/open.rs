@@ -22,7 +22,7 @@ use super::{
 use crate::{
     context::Context,
     invalid,
-    rules::{Changes, MOST_BYTES_HELD},
+    rules::MOST_BYTES_HELD,
     server::{Control, Feedback, Replication, in_time},
     setup::{self, History, Limits, Membership, Plan, Slot},
 };
@@ -148,19 +148,12 @@ async fn clear_while_waiting(
     plan: &Plan,
 ) -> Result<Infallible, Error> {
     let Context { address, rules, targets, monitor, .. } = context;
-    let mut changes = Changes::default();
-    for rule in 0..rules.len() {
-        changes.clear(targets.of_rule(rule), "the slot is not ready");
-    }
+    let changes = targets.clears_of(0..rules.len(), "the slot is not ready");
     loop {
         sleep(CLEAR_INTERVAL).await;
         monitor
             .stopped(Error::unavailable("a new slot waits for the transactions that are running"));
-        let retained = Slot::all(control)
-            .await?
-            .iter()
-            .find(|it| it.name == slot)
-            .map_or(0, |it| it.retained_bytes);
+        let retained = Slot::find(control, slot).await?.map_or(0, |it| it.retained_bytes);
         monitor.update(|status| status.retained_wal_bytes = retained);
         let _ = timeout(4 * CLEAR_INTERVAL, targets.apply(&changes, monitor)).await;
         // It holds the log back even now, and the next one holds none of this.
@@ -208,11 +201,7 @@ impl<'c> Session<'c> {
 
         // Only from now on can no other follower move the slot or the checkpoint.
         let changed = || Error::unavailable("the slot has just changed");
-        let taken = Slot::all(&control)
-            .await?
-            .into_iter()
-            .find(|it| it.name == slot)
-            .ok_or_else(changed)?;
+        let taken = Slot::find(&control, &slot).await?.ok_or_else(changed)?;
         if checkpoint.read(&slot).await? != note {
             return Err(changed());
         }

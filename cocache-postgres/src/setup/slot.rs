@@ -60,6 +60,10 @@ impl Slot {
         Ok(control.query(SLOTS, &[]).await?.iter().map(slot).collect())
     }
 
+    pub(crate) async fn find(control: &Control, name: &str) -> Result<Option<Self>, Error> {
+        Ok(Self::all(control).await?.into_iter().find(|slot| slot.name == name))
+    }
+
     /// The names of the temporary slots that can stand beside `main`.
     pub(crate) fn names_beside(main: &str) -> impl Iterator<Item = String> {
         (1..=MOST_BESIDE).map(move |number| format!("{main:.54}_beside_{number}"))
