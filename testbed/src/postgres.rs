@@ -40,8 +40,7 @@ impl Postgres {
         let dir = tempfile::tempdir().expect("a temporary folder");
         let mut server = Self { process: None, port: Port::reserve(), dir };
         hand_over(server.dir.path());
-        let initdb = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
-        assert!(server.succeeds("initdb", &initdb), "initdb failed:\n{}", server.log());
+        server.create_data_folder();
         server.append("data/postgresql.conf", &settings.join("\n"));
         server.restart();
         server
@@ -172,6 +171,26 @@ impl Postgres {
         Command::new(programs().join(name))
     }
 
+    /// `initdb` takes ten times as long as a copy of its result, so the first test that runs it leaves
+    /// one beside its own program. The servers then have one system identifier, as restored ones do.
+    fn create_data_folder(&self) {
+        let program = std::env::current_exe().expect("the test's own program");
+        let version = Self::program("initdb").arg("--version").output().expect(HINT).stdout;
+        let name =
+            format!("{} for {}", String::from_utf8_lossy(&version).trim(), geteuid().as_raw());
+        let (data, template) = (self.dir.path().join("data"), program.with_file_name(name));
+        if template.exists() {
+            return copy_folder(&template, &data);
+        }
+        let initdb = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
+        assert!(self.succeeds("initdb", &initdb), "initdb failed:\n{}", self.log());
+        if let Ok(draft) = tempfile::tempdir_in(program.with_file_name("")) {
+            copy_folder(&data, &draft.path().join("data"));
+            // It fails if another test has been quicker.
+            let _ = fs::rename(draft.path().join("data"), template);
+        }
+    }
+
     fn spawn(&self, program: &str, args: &[&str]) -> Process {
         let mut command = Self::program(program);
         if geteuid().is_root() {
@@ -206,6 +225,11 @@ impl Drop for Postgres {
             let _ = process.child().wait();
         }
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-pR").args([from, to]).status();
+    assert!(copied.is_ok_and(|status| status.success()), "cannot copy {}", from.display());
 }
 
 fn hand_over(path: &Path) {
