@@ -52,9 +52,10 @@ pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
     BuiltCaches, CacheDescription, CacheIdentity, CacheStore, Capabilities, CatalogEntry,
-    CatalogStore, Claim, ClearCursor, DistributedCache, Intent, IntentStore, Lookup, Marker,
-    MarkerStore, Metadata, Partition, PublishingStore, Record, RecordStore, RecordWrite, Seen,
-    ServerState, ServerStates, SourceIdentity, StoreWrite, Stored, TagToken, Token, TokenStore,
+    CatalogStore, Claim, ClearCursor, DistributedCache, Intent, IntentStore, KeyLayout, Lookup,
+    Marker, MarkerStore, Metadata, Partition, PublishingStore, Record, RecordStore, RecordWrite,
+    Seen, ServerState, ServerStates, SourceIdentity, StoreWrite, Stored, TagToken, Token,
+    TokenStore,
 };
 pub use ttl::TtlAt;
 pub use value::CacheValue;

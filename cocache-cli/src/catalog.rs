@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use cocache_core::{CacheDescription, CatalogEntry, ErrorKind};
+use cocache_core::{CacheDescription, CatalogEntry, ErrorKind, KeyLayout};
 use cocache_postgres::__likely as likely;
 use cocache_redis::{__admin::Admin, Redis};
 
@@ -74,8 +74,8 @@ impl<'d> Catalog<'d> {
 
     /// How many parts each key of `cache` has, if all its instances agree.
     pub fn key_parts(&self, cache: &str) -> Option<usize> {
-        let counts: BTreeSet<_> = self.named(cache).map(|it| it.key_parts).collect();
-        counts.first().copied().flatten().filter(|_| counts.len() == 1)
+        let counts = KeyLayout::any_of(self.named(cache).map(|it| it.keys.clone())).parts;
+        counts.first().copied().filter(|_| counts.len() == 1)
     }
 
     /// Fails if there seems to be no such cache. One that has a `--prefix` is taken on trust.

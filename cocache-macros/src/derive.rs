@@ -2,7 +2,9 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{Data, DeriveInput, Error, Fields, Result, ext::IdentExt, parse_quote, spanned::Spanned};
+use syn::{
+    Data, DeriveInput, Error, Fields, Ident, Result, ext::IdentExt, parse_quote, spanned::Spanned,
+};
 
 use crate::{
     keys::at,
@@ -30,7 +32,7 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
         parameter.bounds.push(parse_quote!(#core::CacheKey));
     }
     let (parameters, arguments, bounds) = generics.split_for_impl();
-    let (not_text, parts) = (not_text(item, &core), parts(item));
+    let (not_text, layout) = (not_text(item, &core), layout(item, &core));
     Ok(quote! {
         #[automatically_derived]
         impl #parameters #core::CacheKey for #name #arguments #bounds {
@@ -38,19 +40,41 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
             fn write_key(&self, #out: &mut ::std::string::String) {
                 match *self { #(#arms)* }
             }
-            #parts
+
+            fn layout() -> #core::KeyLayout {
+                #[allow(unused_imports)]
+                use #core::__support::Peel as _;
+                #layout
+            }
         }
         #not_text
     })
 }
 
-/// Only for a struct that is written as a tuple. A newtype's field need not have a size.
-fn parts(item: &DeriveInput) -> Option<TokenStream> {
-    let Data::Struct(data) = &item.data else { return None };
-    let count = Some(data.fields.len()).filter(|count| *count > 1)?;
-    Some(
-        quote!(fn parts() -> ::core::option::Option<usize> { ::core::option::Option::Some(#count) }),
-    )
+/// An expression for the type's `KeyLayout`.
+fn layout(item: &DeriveInput, core: &TokenStream) -> TokenStream {
+    let of = |variant: Option<&Ident>, fields: &Fields| {
+        let types = fields.iter().map(|field| &field.ty);
+        let parts: Vec<_> =
+            types.map(|kind| quote!(#core::__support::Shape::<#kind>::NEW.layout())).collect();
+        // Two variants may have the same fields in different orders.
+        let names = fields.iter().filter_map(|field| field.ident.as_ref()).map(|name| {
+            variant.map_or_else(|| name.to_string(), |variant| format!("{variant}.{name}"))
+        });
+        let variant = variant.map(|_| quote!(#core::KeyLayout::with_parts(1),));
+        if let (None, [only]) = (&variant, &parts[..]) {
+            return only.clone();
+        }
+        quote!(#core::KeyLayout::tuple(&[#(#names),*], [#variant #(#parts),*]))
+    };
+    let forms = match &item.data {
+        Data::Struct(data) => vec![of(None, &data.fields)],
+        Data::Enum(data) => {
+            data.variants.iter().map(|it| of(Some(&it.ident), &it.fields)).collect()
+        }
+        Data::Union(_) => Vec::new(),
+    };
+    quote!(#core::KeyLayout::any_of([#(#forms),*]))
 }
 
 /// Writes what a tuple of the variant's name and the fields would.

@@ -1,8 +1,8 @@
 //! Key expressions.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, ExprLit, Ident, Lit, LitStr, Member, Type, spanned::Spanned};
+use syn::{Expr, ExprLit, Ident, Lit, LitStr, Member, spanned::Spanned};
 
 /// Methods that give another spelling of their receiver, which reads and writes have to agree on.
 const NORMALISERS: &[&str] = &[
@@ -29,6 +29,16 @@ const CONVERSIONS: &[&str] = &[
     "to_string",
     "to_vec",
 ];
+
+/// How much of a variable goes into a key, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Use {
+    /// Some field, getter or slice of it, or nothing.
+    Part,
+    /// `.0`, which is all of it only if it has no other field.
+    FirstField,
+    Whole,
+}
 
 pub(crate) struct Key {
     pub(crate) parts: Vec<Expr>,
@@ -74,11 +84,10 @@ impl Key {
         self.parts.iter().find_map(|part| find_variable(part.to_token_stream(), name))
     }
 
-    /// Whether it uses the variable `name`, of the type `kind`, and not only fields or getters of it.
-    pub(crate) fn has_all_of(&self, name: &str, kind: &Type) -> bool {
-        // A newtype's one field is all of it, and a tuple's first is not.
-        let is_tuple = kind.to_token_stream().to_string().contains(',');
-        self.parts.iter().any(|part| uses_all_of(part.to_token_stream(), name, !is_tuple))
+    /// How much it uses of the variable `name`.
+    pub(crate) fn use_of(&self, name: &str) -> Use {
+        let uses = self.parts.iter().map(|part| use_in(part.to_token_stream(), name));
+        uses.max().unwrap_or(Use::Part)
     }
 
     pub(crate) fn text(&self) -> String {
@@ -111,10 +120,7 @@ pub(crate) fn at(span: Span, function: &TokenStream, arguments: &TokenStream) ->
 pub(crate) fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
     let mut after_dot = false;
     tokens.into_iter().find_map(|token| {
-        let is_field = std::mem::replace(
-            &mut after_dot,
-            matches!(&token, TokenTree::Punct(punct) if punct.as_char() == '.'),
-        );
+        let is_field = std::mem::replace(&mut after_dot, is_dot(&token));
         match token {
             TokenTree::Ident(ident) if ident == name && !is_field => Some(ident),
             TokenTree::Group(group) => find_variable(group.stream(), name),
@@ -123,22 +129,47 @@ pub(crate) fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
     })
 }
 
-fn uses_all_of(tokens: TokenStream, name: &str, may_be_newtype: bool) -> bool {
+fn use_in(tokens: TokenStream, name: &str) -> Use {
     let tokens: Vec<_> = tokens.into_iter().collect();
-    let is_dot =
-        |at: usize| matches!(tokens.get(at), Some(TokenTree::Punct(it)) if it.as_char() == '.');
-    tokens.iter().enumerate().any(|(at, token)| match token {
-        TokenTree::Group(group) => uses_all_of(group.stream(), name, may_be_newtype),
-        TokenTree::Ident(ident) if ident == name && !(at > 0 && is_dot(at - 1)) => {
-            let member = tokens.get(at + 2).filter(|_| is_dot(at + 1)).map(ToString::to_string);
-            member.as_deref().is_none_or(|member| {
-                NORMALISERS.contains(&member)
-                    || CONVERSIONS.contains(&member)
-                    || (member == "0" && may_be_newtype)
-            })
+    let uses = tokens.iter().enumerate().map(|(at, token)| match token {
+        TokenTree::Group(group) => use_in(group.stream(), name),
+        TokenTree::Ident(ident) if ident == name && !tokens[..at].last().is_some_and(is_dot) => {
+            match &tokens[at + 1..] {
+                [dot, first, rest @ ..] if is_dot(dot) && first.to_string() == "0" => {
+                    use_after(rest).min(Use::FirstField)
+                }
+                rest => use_after(rest),
+            }
         }
-        _ => false,
-    })
+        _ => Use::Part,
+    });
+    uses.max().unwrap_or(Use::Part)
+}
+
+/// How much of a value is left by the fields, calls and indexes that `tokens` begin with.
+fn use_after(tokens: &[TokenTree]) -> Use {
+    match tokens {
+        [dot, member, rest @ ..] if is_dot(dot) => {
+            if keeps_all(&member.to_string()) {
+                use_after(rest)
+            } else {
+                Use::Part
+            }
+        }
+        [TokenTree::Group(group), rest @ ..] => match group.delimiter() {
+            Delimiter::Bracket if group.stream().to_string() != ".." => Use::Part,
+            _ => use_after(rest),
+        },
+        _ => Use::Whole,
+    }
+}
+
+fn is_dot(token: &TokenTree) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == '.')
+}
+
+fn keeps_all(method: &str) -> bool {
+    NORMALISERS.contains(&method) || CONVERSIONS.contains(&method)
 }
 
 /// What a part of a key is called: `id` for `id`, `&user.id` and `user.id.to_string()`.
@@ -151,8 +182,7 @@ pub(crate) fn name_of(part: &Expr) -> Option<String> {
         },
         Expr::MethodCall(call) => {
             let method = call.method.to_string();
-            let keeps_all = NORMALISERS.contains(&&*method) || CONVERSIONS.contains(&&*method);
-            if keeps_all { name_of(&call.receiver) } else { Some(method) }
+            if keeps_all(&method) { name_of(&call.receiver) } else { Some(method) }
         }
         Expr::Paren(inner) => name_of(&inner.expr),
         Expr::Reference(inner) => name_of(&inner.expr),

@@ -3,7 +3,7 @@
 use proc_macro_crate::FoundCrate;
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
-use syn::Ident;
+use syn::{GenericParam, Generics, Ident};
 
 /// cocache-core, by the name that the user's manifest gives it.
 pub(crate) fn core_crate() -> TokenStream {
@@ -26,6 +26,16 @@ pub(crate) fn has_word(tokens: &impl ToTokens, word: &str) -> bool {
         TokenTree::Group(group) => has_word(&group.stream(), word),
         _ => false,
     })
+}
+
+/// Whether `tokens` use one of the types, constants or lifetimes that `generics` declares.
+pub(crate) fn uses_parameter(tokens: &impl ToTokens, generics: &Generics) -> bool {
+    let mut names = generics.params.iter().map(|parameter| match parameter {
+        GenericParam::Type(it) => &it.ident,
+        GenericParam::Const(it) => &it.ident,
+        GenericParam::Lifetime(it) => &it.lifetime.ident,
+    });
+    names.any(|name| has_word(tokens, &name.to_string()))
 }
 
 /// For tokens that move to the wrapper, where `Self` is another type.

@@ -21,6 +21,7 @@ pub struct BuiltCaches(Mutex<BTreeMap<Arc<str>, (CacheIdentity, usize)>>);
 pub struct CacheIdentity {
     name: Arc<str>,
     value: (TypeId, &'static str),
+    /// Empty for a repository that has only writes.
     sources: Vec<SourceIdentity>,
 }
 
@@ -38,7 +39,10 @@ impl CacheIdentity {
         } else if self.value.0 != earlier.value.0 {
             Some(format!("holds `{}`, where this one holds `{}`", earlier.value.1, self.value.1))
         } else if both_load && (has_state || self.sources != earlier.sources) {
-            Some("has a source of its own, which may be another tenant's".to_owned())
+            Some(
+                "has a source of its own, or none, so its values may be another tenant's"
+                    .to_owned(),
+            )
         } else {
             None
         }
@@ -57,6 +61,11 @@ impl SourceIdentity {
     /// For code of the type `Code`, which holds a `State`.
     pub fn new<Code: 'static, State>() -> Self {
         Self { kind: TypeId::of::<Code>(), has_state: size_of::<State>() > 0 }
+    }
+
+    /// For values that are `set`, or come from the loader of each call.
+    pub fn unknown() -> Self {
+        Self { kind: TypeId::of::<()>(), has_state: true }
     }
 
     pub fn of<Source: 'static>(_: &Source) -> Self {

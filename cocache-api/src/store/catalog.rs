@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{BoxFuture, Error};
+use crate::{BoxFuture, Error, KeyLayout};
 
 /// Something that a service says it uses, so that tools can find it, and can tell a misspelt name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,18 +20,14 @@ pub struct CacheDescription {
     pub name: String,
     /// What its storage keys start with.
     pub prefix: String,
-    /// How many parts each of its keys has, if their type says so.
-    pub key_parts: Option<usize>,
+    /// What the types of its keys say of their text.
+    pub keys: KeyLayout,
 }
 
 impl CacheDescription {
     /// See the fields.
-    pub fn new(
-        name: impl Into<String>,
-        prefix: impl Into<String>,
-        key_parts: Option<usize>,
-    ) -> Self {
-        Self { name: name.into(), prefix: prefix.into(), key_parts }
+    pub fn new(name: impl Into<String>, prefix: impl Into<String>, keys: KeyLayout) -> Self {
+        Self { name: name.into(), prefix: prefix.into(), keys }
     }
 }
 

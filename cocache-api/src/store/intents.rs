@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::{BoxFuture, Error, Token};
+use crate::{BoxFuture, Error, Partition, Token};
 
 /// A writer's note that it will have to clear some keys once it has committed.
 ///
@@ -26,6 +26,12 @@ impl Intent {
 ///
 /// An intent stays until it is removed, also once it has lapsed, and no `clear` removes it.
 pub trait IntentStore: Send + Sync {
+    /// The [partition](crate::DistributedCache::partition) that holds the intents under `name`.
+    fn intents_partition(&self, name: &str) -> Partition {
+        let _ = name;
+        Partition::default()
+    }
+
     /// Adds `intent` or renews it, so that it lapses `ttl` from now by the store's clock.
     fn put_intent<'s, 'n, 'f>(
         &'s self,

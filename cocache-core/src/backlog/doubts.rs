@@ -18,7 +18,7 @@ use tokio::{
 use super::Eviction;
 use crate::{clock::later, key::StorageKey};
 
-/// With more doubts than this, each ends at its next eviction.
+/// With more doubts than this, the oldest end early. Each is still evicted at least once.
 const MOST_DOUBTS: usize = 100_000;
 
 /// When to evict, counted from the end of the write.
@@ -58,6 +58,20 @@ impl State {
         let doubt = self.doubts.remove(eviction)?;
         self.by_time.remove(&(doubt.next, eviction.clone()));
         Some(doubt)
+    }
+
+    /// Returns whether there is room for a doubt from `since`. The longer a commit has not come, the
+    /// less likely it is to come, so an older doubt gives way, and its last eviction is `due` now.
+    fn make_room(&mut self, since: Instant, due: &mut BTreeSet<Eviction>) -> bool {
+        if self.doubts.len() < MOST_DOUBTS {
+            return true;
+        }
+        // Intervals double, so the doubt that is due last is among the oldest.
+        let last = self.by_time.last().map(|(_, eviction)| eviction.clone());
+        let Some(older) = last.filter(|last| self.doubts[last].since < since) else { return false };
+        self.remove(&older);
+        due.insert(older);
+        true
     }
 }
 
@@ -126,7 +140,7 @@ impl Doubts {
         {
             if let Some(doubt) = state.remove(&eviction)
                 && now < doubt.until
-                && state.doubts.len() < MOST_DOUBTS
+                && state.make_room(doubt.since, &mut due)
             {
                 // A clear may have come early, for an earlier write, and must not set the pace.
                 let least =
@@ -144,5 +158,29 @@ impl Doubts {
         let stopped = State { is_stopped: true, ..State::default() };
         let doubts = std::mem::replace(&mut *self.state.lock(), stopped).doubts;
         doubts.into_iter().map(|(eviction, doubt)| (eviction, doubt.since.elapsed())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn old_doubts_give_way_to_a_new_one() {
+        let (doubts, second) = (Doubts::default(), Duration::from_secs(1));
+        let schedule = Schedule { first: second, last: 3600 * second };
+        let due_after = async |seconds: u32| {
+            tokio::time::advance(seconds * second).await;
+            doubts.take_due(second, |due| due).unwrap_or_default()
+        };
+        doubts.add((0..MOST_DOUBTS).map(|key| Eviction::Key(key.to_string().into())), schedule);
+        assert_eq!(due_after(1000).await.len(), MOST_DOUBTS);
+
+        let new = Eviction::Key("new".into());
+        doubts.add([new.clone()], schedule);
+        for seconds in [1, 1, 2, 4] {
+            assert!(due_after(seconds).await.contains(&new));
+        }
+        assert_eq!(doubts.len(), MOST_DOUBTS);
     }
 }

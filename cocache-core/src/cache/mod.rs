@@ -80,7 +80,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         K: CacheKey,
     {
         CacheBuilder::new(name.into(), KeyFormat::Natural(K::write_key), |cache| cache)
-            .with_key_parts(K::parts())
+            .with_key_layout(K::layout())
     }
 
     /// [`builder`](Self::builder) for keys that are not [`CacheKey`]s, or that need another text.

@@ -1,5 +1,7 @@
 use std::{borrow::Cow, sync::Arc};
 
+use cocache_api::KeyLayout;
+
 /// A type that can be a key. Its text follows the cache's prefix in the storage key.
 ///
 /// | type | text |
@@ -13,7 +15,8 @@ use std::{borrow::Cow, sync::Arc};
 /// Equal keys must give equal text and different keys different text, on every instance and in
 /// every release of the application. For a type of your own, derive it. A newtype then has the text
 /// of its field, a struct that of the tuple of its fields, and a variant that of a tuple which starts
-/// with its name. So **reordering fields or renaming a variant changes the keys**.
+/// with its name. So reordering fields or renaming a variant changes the keys. `build` refuses a
+/// cache whose key has its named fields in another order than the store has from an earlier release.
 ///
 /// ```
 /// # #[cfg(feature = "macros")] {
@@ -34,13 +37,12 @@ pub trait CacheKey {
     /// Appends this key's text to `out`.
     fn write_key(&self, out: &mut String);
 
-    /// How many parts the text of every key has, with a `:` between them. `None` if that can vary, as
-    /// it does in a string. Tools use it to refuse a key that could never be one.
-    fn parts() -> Option<usize>
+    /// What the text of every key is made of. Tools use it to refuse a key that could never be one.
+    fn layout() -> KeyLayout
     where
         Self: Sized,
     {
-        None
+        KeyLayout::default()
     }
 }
 
@@ -54,8 +56,8 @@ macro_rules! keys {
                 $write;
             }
 
-            fn parts() -> Option<usize> {
-                Some(1)
+            fn layout() -> KeyLayout {
+                KeyLayout::with_parts(1)
             }
         }
     )+};
@@ -88,8 +90,8 @@ impl CacheKey for char {
 impl CacheKey for () {
     fn write_key(&self, _: &mut String) {}
 
-    fn parts() -> Option<usize> {
-        Some(0)
+    fn layout() -> KeyLayout {
+        KeyLayout::with_parts(0)
     }
 }
 
@@ -114,6 +116,10 @@ impl<K: CacheKey> CacheKey for Option<K> {
             key.write_key(out);
         }
     }
+
+    fn layout() -> KeyLayout {
+        KeyLayout::any_of([KeyLayout::default(), K::layout()])
+    }
 }
 
 macro_rules! tuple_keys {
@@ -128,8 +134,8 @@ macro_rules! tuple_keys {
                 )+
             }
 
-            fn parts() -> Option<usize> {
-                Some([0, $($position),+].len())
+            fn layout() -> KeyLayout {
+                KeyLayout::tuple(&[], [A::layout(), $($Part::layout()),+])
             }
         }
     )+};

@@ -19,7 +19,7 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{BoxFuture, Error, Loaded};
+use cocache_api::{BoxFuture, Error, KeyLayout, Loaded};
 pub use tokio::join;
 
 pub use self::{
@@ -31,7 +31,10 @@ pub use self::{
     many::{Held, ReadMany, ReadRows},
     not_found::{Fault, OtherFault},
     read::{Miss, Read},
-    shape::{NotText, Peel, SameKey, Shape, imagine, imagine_item, never, not_text, part, same},
+    shape::{
+        NotText, Peel, SameKey, Shape, imagine, imagine_item, is_newtype, never, not_text, part,
+        same,
+    },
     write::{AlwaysSucceeds, Keys, OnSuccess, Outcome, Returned, Write},
 };
 use crate::{CacheBuilder, CloseError, CoherentCache, instance, key::KeyFormat};
@@ -56,9 +59,12 @@ type Cache<V> = CoherentCache<RepoKey, V>;
 pub fn builder<V: Send + Sync + 'static, T>(
     name: String,
     methods: Methods,
+    keys: KeyLayout,
     wrap: impl FnOnce(Cache<V>) -> T + Send + 'static,
 ) -> CacheBuilder<RepoKey, V, T> {
-    CacheBuilder::new(name, KeyFormat::Natural(RepoKey::write_text), wrap).for_repository(methods)
+    CacheBuilder::new(name, KeyFormat::Natural(RepoKey::write_text), wrap)
+        .for_repository(methods)
+        .with_key_layout(keys)
 }
 
 /// The name of the cache that a family of keys has to itself.

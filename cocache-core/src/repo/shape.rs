@@ -1,6 +1,8 @@
-//! Compile-time checks on keys. Nothing here runs.
+//! What generated code finds out about keys from their types alone.
 
 use std::{borrow::Cow, marker::PhantomData, sync::Arc};
+
+use cocache_api::KeyLayout;
 
 use crate::CacheKey;
 
@@ -27,9 +29,30 @@ pub fn imagine_item<I: Iterator>(_: I) -> I::Item {
 pub struct Shape<T: ?Sized>(PhantomData<T>);
 
 impl<T: ?Sized> Shape<T> {
+    pub const NEW: Self = Self(PhantomData);
+
     pub fn of(_: &T) -> Self {
-        imagine()
+        Self::NEW
     }
+}
+
+impl<T> Shape<T> {
+    #[must_use]
+    pub fn sized(self) -> Self {
+        self
+    }
+}
+
+impl<T: CacheKey> Shape<T> {
+    pub fn layout(self) -> KeyLayout {
+        T::layout()
+    }
+}
+
+/// Takes a function from which the types of a value and of its first field are inferred. That field
+/// is all of the value if it is as large.
+pub const fn is_newtype<Whole, Field>(_: fn() -> (Shape<Whole>, Shape<Field>)) -> bool {
+    size_of::<Whole>() == size_of::<Field>()
 }
 
 macro_rules! peel {
@@ -37,7 +60,7 @@ macro_rules! peel {
         impl<$($T: ?Sized)?> Shape<$Outer> {
             #[must_use]
             pub fn peel(self) -> Shape<$Inner> {
-                imagine()
+                Shape::NEW
             }
         }
     )+};
@@ -55,6 +78,15 @@ pub trait Peel: Sized {
     #[must_use]
     fn peel(self) -> Self {
         self
+    }
+
+    /// A first field that has no size is also the last one.
+    fn sized(self) -> Shape<()> {
+        Shape::NEW
+    }
+
+    fn layout(self) -> KeyLayout {
+        KeyLayout::default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use cocache_api::CatalogEntry;
+use cocache_api::{CatalogEntry, Error, ErrorKind};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
@@ -36,7 +36,35 @@ impl Announcements {
         }
     }
 
-    /// Nothing depends on it but tools, so a failure is left to the next renewal.
+    /// Refuses a cache whose keys have their parts in another order than a release before it had
+    /// them, since each would take the other's `(1, 2)` for its own `(2, 1)`.
+    pub(crate) async fn check<V: Send + Sync + 'static>(
+        &self,
+        shared: &SharedTier<V>,
+    ) -> Result<(), Error> {
+        let description = |entry| match entry {
+            CatalogEntry::Cache(cache) if !cache.keys.names.is_empty() => Some(cache),
+            _ => None,
+        };
+        let Some(own) = self.entries.lock().first().cloned().and_then(description) else {
+            return Ok(());
+        };
+        let others = shared.catalog_entries().await.into_iter().filter_map(description);
+        for other in others.filter(|other| other.prefix == own.prefix) {
+            if let Some((old, new)) = own.keys.reordered(&other.keys) {
+                let (old, new) = (old.join(", "), new.join(", "));
+                let cause = format!(
+                    "its keys are made of ({new}), and the store has them as ({old}) from another \
+                     release; put the fields or the `key` back in that order, or stop that release \
+                     and give this one another `key_prefix`"
+                );
+                return Err(Error::new(ErrorKind::Config, cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// A failure is left to the next renewal.
     pub(crate) async fn send<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) {
         let entries = self.entries.lock().clone();
         join_all(entries.into_iter().map(|entry| shared.announce(entry, LIFE))).await;

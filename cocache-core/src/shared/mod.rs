@@ -265,18 +265,28 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
+    /// Empty if the store has no catalog or does not answer.
+    async fn catalog_entries(&self) -> Vec<CatalogEntry> {
+        let Requests { store, timeout, .. } = &self.requests;
+        let Some(catalog) = store.catalog() else { return Vec::new() };
+        let entries = timeout.apply("store", catalog.catalog_entries()).await;
+        entries.and_then(|entries| entries).unwrap_or_default()
+    }
+
     pub(crate) fn has_intents(&self) -> bool {
         self.requests.store.intents().is_some()
     }
 
-    /// Makes one request about intents, unless the store has none or is out of reach. They are a
-    /// safeguard, so a failure stops nothing.
+    /// Makes one request about the intents under `name`, unless the store has none or their partition
+    /// is out of reach. They are a safeguard, so a failure stops nothing.
     pub(crate) async fn ask_intents<'a, T>(
         &'a self,
+        name: &str,
         request: impl FnOnce(&'a dyn IntentStore) -> BoxFuture<'a, Result<T, Error>>,
     ) -> Option<T> {
-        let Requests { store, timeout, .. } = &self.requests;
-        let intents = store.intents().filter(|_| !self.is_impaired())?;
+        let Requests { store, timeout, outages, .. } = &self.requests;
+        let intents = store.intents()?;
+        outages.check(intents.intents_partition(name)).ok()?;
         timeout.apply("store", request(intents)).await.ok()?.ok()
     }
 

@@ -11,7 +11,7 @@ pub(crate) enum Commit {
     #[default]
     Settled,
     /// It has probably committed, but may be part of a transaction that is still open. The fences
-    /// end, and the keys are evicted once more after `fence_ttl`.
+    /// end, and evictions follow at doubling intervals.
     Unconfirmed,
     /// The call failed or was dropped, or its transaction is still open, so the commit may come at
     /// any time. The fences stand for `fence_ttl`, and evictions follow at doubling intervals.

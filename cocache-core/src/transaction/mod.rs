@@ -82,7 +82,7 @@ pub fn carry_transaction<F: Future>(work: F) -> impl Future<Output = F::Output> 
     async move {
         let Some(member) = member else { return work.await };
         let output = member.run(work).await;
-        // Its output cannot be told from an error, which costs one more eviction.
+        // Its output cannot be told from an error, so its commit may still arrive.
         member.leave(Commit::Unconfirmed).await;
         output
     }

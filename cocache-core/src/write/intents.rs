@@ -48,7 +48,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let (name, ttl) = (self.keys.prefix(), self.settings.fence_life());
         let put = |prefix: &StorageKey| {
             let intent = Intent::new(token, Arc::clone(prefix));
-            shared.ask_intents(move |store| store.put_intent(name, intent, ttl))
+            shared.ask_intents(name, move |store| store.put_intent(name, intent, ttl))
         };
         join_all(prefixes.iter().map(put)).await.iter().all(Option::is_some)
     }
@@ -76,7 +76,8 @@ impl<V: Send + Sync + 'static> Writer<V> {
         };
         let name = self.keys.prefix();
         let remove = async |intent: Intent| {
-            let removed = shared.ask_intents(|store| store.remove_intent(name, intent.clone()));
+            let removed =
+                shared.ask_intents(name, |store| store.remove_intent(name, intent.clone()));
             removed.await.is_none().then_some(intent)
         };
         let failed = join_all(intents.into_iter().map(remove)).await;
@@ -92,7 +93,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         loop {
             let unremoved = std::mem::take(&mut *self.intents.unremoved.lock());
             self.remove_intents(unremoved).await;
-            let lapsed = shared.ask_intents(|store| store.lapsed_intents(name)).await;
+            let lapsed = shared.ask_intents(name, |store| store.lapsed_intents(name)).await;
             let mut lapsed = lapsed.unwrap_or_default();
             lapsed.retain(|intent| intent.prefix.starts_with(name));
             let prefixes: BTreeSet<_> = lapsed.iter().map(|it| Arc::clone(&it.prefix)).collect();

@@ -170,11 +170,11 @@ impl<V: Send + Sync + 'static> State<V> {
         let Writer { backlog, settings, local, .. } = &*self.writer;
         let life = settings.fence_life();
         // A commit that is later than the TTL leaves an old value for less time than it was late.
-        let last = if commit == Commit::InDoubt { settings.longest_life() } else { life };
+        let last = settings.longest_life().max(life);
         let is_exposed = commit == Commit::InDoubt && !self.writer.has_fences();
         let first = if is_exposed { life / UNFENCED_FRACTION } else { life };
         let keys = changes.keys.iter().cloned().map(Eviction::Key);
-        backlog.doubts.add(keys, Schedule { first, last: last.max(life) });
+        backlog.doubts.add(keys, Schedule { first, last });
         let prefixes = changes.prefixes().cloned().map(Eviction::Prefix);
         backlog.doubts.add(prefixes, Schedule { first: life, last });
 

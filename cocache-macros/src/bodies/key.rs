@@ -2,21 +2,57 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Expr, Ident, Type, spanned::Spanned};
+use syn::{Expr, Ident, Type, parse_quote, spanned::Spanned};
 
 use crate::{
     attribute::Each,
     caches::Cache,
-    keys::{Key, at},
-    method::Method,
+    keys::{Key, Use, at},
+    method::{Method, only_a_part},
+    paths::{replace_self, uses_parameter},
     rules,
     wrapper::Wrapper,
 };
 
 impl Wrapper<'_> {
+    /// An expression that borrows the key's parts.
+    pub(super) fn key(&self, method: &Method, key: &Key) -> TokenStream {
+        let (compared, newtypes) = (self.compared(method, key), self.check_newtypes(method, key));
+        if newtypes.is_empty() { compared } else { quote!(({ #newtypes }, #compared).1) }
+    }
+
+    /// Asserts that each argument of which a read's key has the field `.0` has no other field.
+    fn check_newtypes(&self, method: &Method, key: &Key) -> TokenStream {
+        let support = &self.support;
+        let checks = method.selectors().filter_map(|(argument, variable)| {
+            let name = variable.to_string();
+            let mention = key.mention(&name).filter(|_| key.use_of(&name) == Use::FirstField)?;
+            let kind = replace_self(method.argument(&argument.to_string())?, &self.inner);
+            let item = (argument != variable)
+                .then(|| quote!(let #variable = #support::imagine_item(#argument.iter());));
+            let (whole, fault) =
+                (self.shape(&parse_quote!(#variable)), only_a_part(argument, variable));
+            let is_newtype = quote!(#support::is_newtype(|| {
+                use #support::Peel as _;
+                let #argument: #kind = #support::imagine();
+                #item
+                (#whole.sized(), #support::Shape::of(&#variable.0).sized())
+            }));
+            let assertion = quote_spanned!(mention.span()=> ::core::assert!(#is_newtype, #fault));
+            // `cargo check` evaluates a constant item, but that cannot use generic parameters.
+            let is_generic = method.is_generic_in(&kind) || uses_parameter(&kind, &self.generics);
+            Some(if is_generic {
+                quote!(const { #assertion };)
+            } else {
+                quote!(const _: () = #assertion;)
+            })
+        });
+        checks.collect()
+    }
+
     /// The key, behind a closure that is never called and makes the compiler compare its parts with
     /// those of the first read of the same entries.
-    pub(super) fn key(&self, method: &Method, key: &Key) -> TokenStream {
+    fn compared(&self, method: &Method, key: &Key) -> TokenStream {
         // A family that has a cache to itself is in that cache's name, and not in its keys.
         let is_apart = |key: &Key| Cache::of(&self.caches, key).family.is_some();
         let (support, borrowed) =

@@ -4,11 +4,21 @@ use quote::ToTokens;
 use syn::{Error, Ident, Result, Signature, spanned::Spanned};
 
 use super::{Method, RESULT};
-use crate::attribute::{Each, Role};
+use crate::{
+    attribute::{Each, Role},
+    keys::Use,
+};
 
 /// An error at `tokens`, if they are there.
 fn refuse(tokens: Option<impl ToTokens>, fault: &str) -> Result<()> {
     tokens.map_or(Ok(()), |tokens| Err(Error::new_spanned(tokens, fault)))
+}
+
+/// The message for a key that has only a part of `variable`, which is `argument` or an item of it.
+pub(crate) fn only_a_part(argument: &Ident, variable: &Ident) -> String {
+    format!(
+        "the key has only a part of `{variable}`, so callers that differ in the rest would share one entry; derive `CacheKey` for its type and use all of it, or write `ignore({argument})` if the rest never changes the result"
+    )
 }
 
 impl Method {
@@ -120,12 +130,21 @@ impl Method {
         Ok(())
     }
 
+    /// Each argument that selects a read's result, with the variable by which its key refers to it:
+    /// the argument itself, or one of its items.
+    pub(crate) fn selectors(&self) -> impl Iterator<Item = (&Ident, &Ident)> {
+        let arguments = self.arguments.iter().map(|(argument, _)| argument);
+        arguments.filter(|argument| self.is_read() && !self.leaves_out(argument)).map(|argument| {
+            let each = self.each().filter(|each| each.collection == *argument);
+            (argument, each.map_or(argument, |each| &each.item))
+        })
+    }
+
     /// A read has to account for all of each argument, since what is forgotten may be a tenant's id.
     fn check_whole_key(&self) -> Result<()> {
-        let Some(key) = self.keys.first().filter(|_| self.is_read()) else { return Ok(()) };
-        for (argument, kind) in self.arguments.iter().filter(|(name, _)| !self.leaves_out(name)) {
-            let each = self.each().filter(|each| each.collection == *argument);
-            let name = each.map_or(argument, |each| &each.item).to_string();
+        let Some(key) = self.keys.first() else { return Ok(()) };
+        for (argument, variable) in self.selectors() {
+            let name = variable.to_string();
             refuse(
                 Some(argument).filter(|_| key.mention(&name).is_none()),
                 &format!(
@@ -134,10 +153,8 @@ impl Method {
                 ),
             )?;
             refuse(
-                key.mention(&name).filter(|_| !key.has_all_of(&name, kind)),
-                &format!(
-                    "the key has only a part of `{name}`, so callers that differ in the rest would share one entry; derive `CacheKey` for its type and use all of it, or write `ignore({argument})` if the rest never changes the result"
-                ),
+                key.mention(&name).filter(|_| key.use_of(&name) == Use::Part),
+                &only_a_part(argument, variable),
             )?;
         }
         Ok(())

@@ -6,15 +6,16 @@ mod handles;
 use proc_macro2::Span;
 use quote::{ToTokens, format_ident};
 use syn::{
-    Attribute, Block, Error, Expr, FnArg, GenericParam, Ident, LitStr, Pat, Result, Signature,
-    Type, Visibility, ext::IdentExt, parse_quote, spanned::Spanned,
+    Attribute, Block, Error, Expr, FnArg, Ident, LitStr, Pat, Result, Signature, Type, Visibility,
+    ext::IdentExt, parse_quote, spanned::Spanned,
 };
 
+pub(crate) use self::check::only_a_part;
 use crate::{
     attribute::{CacheAttribute, Each, InTransaction, Role},
     keys::Key,
     loading::Loading,
-    paths::has_word,
+    paths::{has_word, uses_parameter},
     tags::TagExpr,
 };
 
@@ -188,12 +189,7 @@ impl Method {
 
     /// Whether `tokens` use a type, a constant or a lifetime that only this method can name.
     pub(crate) fn is_generic_in(&self, tokens: &impl ToTokens) -> bool {
-        let mut own = self.signature.generics.params.iter().map(|parameter| match parameter {
-            GenericParam::Type(it) => &it.ident,
-            GenericParam::Const(it) => &it.ident,
-            GenericParam::Lifetime(it) => &it.lifetime.ident,
-        });
-        has_word(tokens, "impl") || own.any(|name| has_word(tokens, &name.to_string()))
+        has_word(tokens, "impl") || uses_parameter(tokens, &self.signature.generics)
     }
 
     pub(crate) fn argument(&self, name: &str) -> Option<&Type> {

@@ -101,6 +101,18 @@ async fn a_write_on_a_connection_is_stale_for_at_most_the_life_of_a_fence() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_transaction_on_a_connection_is_stale_for_no_longer_than_it_lasted() {
+    let (writer, peer, table) = instances().await;
+    let mut connection = Connection(table.state().rows.clone());
+    writer.set_on(&mut connection, 1, 20).await;
+    sleep(Duration::from_secs(25)).await;
+    assert_eq!(peer.find(&table, 1).await, Some(10));
+    table.state().rows = connection.0;
+    sleep(Duration::from_secs(25)).await;
+    assert_eq!(peer.find(&table, 1).await, Some(20));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_on_a_transaction_caches_nothing() {
     let (reader, peer, table) = instances().await;
     let old = Transaction([(1, 5)].into());

@@ -18,6 +18,12 @@ trait Rows {
     #[cache(get, key = request.id)]
     async fn in_part(&self, request: &Request) -> Option<String>;
 
+    #[cache(get, key = request.0.id)]
+    async fn in_part_of_a_field(&self, request: &Request) -> Option<String>;
+
+    #[cache(get, key = path.trim()[..3])]
+    async fn in_part_of_a_text(&self, path: &str) -> Option<String>;
+
     #[cache(get_many(request in requests), key = request.id())]
     async fn in_part_of_each(&self, requests: &[Request]) -> Option<String>;
 }

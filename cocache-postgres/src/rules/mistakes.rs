@@ -1,6 +1,6 @@
 //! Finds the rules that could never evict anything, and what was probably meant.
 
-use cocache_core::{CatalogEntry, Error};
+use cocache_core::{CatalogEntry, Error, KeyLayout};
 
 use super::rule::{Rule, Target};
 use crate::invalid;
@@ -12,11 +12,11 @@ pub(super) fn check<'p>(
     prefixes: impl Iterator<Item = &'p str>,
     catalog: &[CatalogEntry],
 ) -> Result<(), Error> {
-    let (name, mut key_parts, mut kinds) = (rule.target.name(), Vec::new(), Vec::new());
+    let (name, mut layouts, mut kinds) = (rule.target.name(), Vec::new(), Vec::new());
     for entry in catalog {
         match (entry, &rule.target) {
             (CatalogEntry::Cache(cache), Target::Cache(_)) if cache.name == name => {
-                key_parts.push(cache.key_parts);
+                layouts.push(cache.keys.clone());
             }
             (CatalogEntry::TagKind(kind), Target::Tags(_)) => kinds.push(&**kind),
             _ => {}
@@ -29,7 +29,7 @@ pub(super) fn check<'p>(
     }
     let Some(template) = rule.template() else { return Ok(()) };
     let (text, parts) = (template.text(), template.parts());
-    if key_parts.contains(&Some(parts)) {
+    if layouts.iter().any(|layout| layout.parts.contains(&parts)) {
         return Ok(());
     }
     let own_name = format!("{name}:");
@@ -40,13 +40,15 @@ pub(super) fn check<'p>(
             rule.target
         )));
     }
-    match key_parts.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
-        Some([known, ..]) => Err(invalid(format!(
-            "the keys of {} have {known} part(s), and the template {text:?} has {parts}; parts have a `:` between them",
-            rule.target
-        ))),
-        _ => Ok(()),
+    let known: Vec<_> = KeyLayout::any_of(layouts).parts.iter().map(usize::to_string).collect();
+    if known.is_empty() {
+        return Ok(());
     }
+    Err(invalid(format!(
+        "the keys of {} have {} part(s), and the template {text:?} has {parts}; parts have a `:` between them",
+        rule.target,
+        known.join(" or ")
+    )))
 }
 
 /// The name that a slip of the hand would turn into `name`. The `cocache` program uses it too.

@@ -1,15 +1,16 @@
 //! The catalog is a sorted set at `cocache::catalog`. Each member is an entry as JSON, and is scored
 //! with the time at which it expires.
 
-use cocache_api::{CacheDescription, CatalogEntry};
+use cocache_api::{CacheDescription, CatalogEntry, KeyLayout};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) const KEY: &str = "cocache::catalog";
 
 pub(crate) fn encode(entry: &CatalogEntry) -> Option<String> {
     let json = match entry {
-        CatalogEntry::Cache(CacheDescription { name, prefix, key_parts, .. }) => {
-            json!({ "cache": name, "key_parts": key_parts, "prefix": prefix })
+        CatalogEntry::Cache(CacheDescription { name, prefix, keys, .. }) => {
+            json!({ "cache": name, "key_names": keys.names, "key_parts": keys.parts, "prefix": prefix })
         }
         CatalogEntry::TagKind(kind) => json!({ "tag_kind": kind }),
         _ => return None,
@@ -22,10 +23,12 @@ pub(crate) fn decode(member: &str) -> Option<CatalogEntry> {
     if let Some(kind) = json["tag_kind"].as_str() {
         return Some(CatalogEntry::TagKind(kind.to_owned()));
     }
-    let key_parts = json["key_parts"].as_u64().and_then(|parts| parts.try_into().ok());
+    let mut keys = KeyLayout::default();
+    keys.parts = Deserialize::deserialize(&json["key_parts"]).unwrap_or_default();
+    keys.names = Deserialize::deserialize(&json["key_names"]).unwrap_or_default();
     Some(CatalogEntry::Cache(CacheDescription::new(
         json["cache"].as_str()?,
         json["prefix"].as_str()?,
-        key_parts,
+        keys,
     )))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cocache_api::{Error, Intent, IntentStore};
+use cocache_api::{Error, Intent, IntentStore, Partition};
 
 use super::{
     RedisStore, only,
@@ -15,6 +15,10 @@ use crate::{
 };
 
 impl<C> RedisStore<C> {
+    fn intents_key(&self, name: &str) -> String {
+        self.namespace.apply(&[intent::PREFIX, name].concat()).into_owned()
+    }
+
     /// Returns the intents in the reply.
     async fn on_intents(
         &self,
@@ -23,7 +27,7 @@ impl<C> RedisStore<C> {
         intent: Option<Intent>,
         ttl: Duration,
     ) -> Result<Vec<Intent>, Error> {
-        let key = self.namespace.apply(&[intent::PREFIX, name].concat()).into_owned();
+        let key = self.intents_key(name);
         let member = intent.as_ref().map(|intent| intent::encode(intent).into_bytes());
         let request =
             Write { value: member, ..Write::new(key.as_bytes(), operation, None).lasting(ttl) };
@@ -38,6 +42,10 @@ impl<C> RedisStore<C> {
 
 #[async_trait]
 impl<C: Send + Sync> IntentStore for RedisStore<C> {
+    fn intents_partition(&self, name: &str) -> Partition {
+        Partition(self.router.shard(&self.intents_key(name)))
+    }
+
     async fn put_intent(&self, name: &str, intent: Intent, ttl: Duration) -> Result<(), Error> {
         self.on_intents(name, Operation::PutIntent, Some(intent), ttl).await.map(drop)
     }

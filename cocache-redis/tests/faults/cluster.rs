@@ -80,6 +80,26 @@ async fn one_dead_shard_leaves_the_others_hitting() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn one_dead_shard_keeps_no_intent_from_the_others() {
+    let cluster = Cluster::start();
+    let cache = builder(RedisConfig::cluster(cluster.urls())).await;
+    let cache = cache.store_timeout(Duration::from_secs(2)).build().await.unwrap();
+    let intents = format!("cocache::intents:cocache:{NAME}:");
+    let needed = [cluster.first_owner(&intents), cluster.first_owner(NAME)];
+    let dead = (0..3).find(|shard| !needed.contains(shard)).unwrap();
+    let key = (0..KEYS).find(|key| cluster.first_owner(&storage_key(*key)) == dead).unwrap();
+
+    cluster.nodes[dead].freeze();
+    assert_eq!(cache.evict(&(key as u64)).await.unwrap(), WriteOutcome::Queued);
+    let held = cocache_core::transaction(async {
+        cache.clear().await?;
+        Ok::<_, cocache_core::Error>(cluster.nodes[needed[0]].query::<u8>(&["ZCARD", &intents]))
+    });
+    assert_eq!(held.await.unwrap(), 1);
+    cluster.nodes[dead].thaw();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_fence_follows_a_key_whose_slot_is_migrating() {
     let cluster = Cluster::start();
     let cache = Source::default().warm_instance(RedisConfig::cluster(cluster.urls())).await;

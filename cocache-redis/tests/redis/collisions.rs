@@ -59,20 +59,31 @@ async fn a_closed_cache_and_a_failed_build_leave_their_names_free() {
 #[tokio::test]
 async fn caches_share_a_prefix_only_if_they_are_surely_the_same() {
     let (_server, redis) = start().await;
-    for same in [names(&redis).source(named), names(&redis).source(named), names(&redis)] {
-        same.build().await.unwrap();
+    for _ in 0..2 {
+        names(&redis).source(named).build().await.unwrap();
     }
     let stock = CoherentCache::<u64, u8>::builder("name").backend(&redis).build().await;
     assert_names(&stock.unwrap_err(), ErrorKind::Config, "holds `alloc::string::String`");
 
     for (builder, cause) in [
         (names(&redis).source(|id| named(id + 1)), "a source of its own"),
+        (names(&redis), "a source of its own"),
         (names(&redis).name("other").key_prefix("cocache:name:"), "is named \"name\""),
         (names(&redis).name("other").key_prefix("cocache:name:x"), "another `key_prefix`"),
         (names(&redis).name("other").key_prefix("cocache:na"), "another `key_prefix`"),
     ] {
         assert_names(&builder.build().await.unwrap_err(), ErrorKind::Config, cause);
     }
+}
+
+#[tokio::test]
+async fn two_caches_whose_callers_bring_the_values_are_refused() {
+    let (_server, redis) = start().await;
+    names(&redis).build().await.unwrap();
+    for second in [names(&redis), names(&redis).source(named)] {
+        assert_names(&second.build().await.unwrap_err(), ErrorKind::Config, "another tenant's");
+    }
+    names(&redis).another_instance().build().await.unwrap();
 }
 
 #[tokio::test]

@@ -93,6 +93,20 @@ fn a_field_that_its_writer_left_out_on_purpose_is_not_missing() {
     assert_eq!([diff::<Vec<Old>>(&rows(&[false])), diff::<Vec<Old>>(&rows(&[true]))], [UNKNOWN; 2]);
 }
 
+#[test]
+fn a_field_that_a_trailer_does_not_name_is_missing() {
+    #[derive(PartialEq, Serialize, Deserialize)]
+    struct Sparser {
+        id: u64,
+        nick: Option<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        banned: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        email: Option<String>,
+    }
+    assert_eq!(diff::<Sparser>(&Sparse::default()), MISSING);
+}
+
 /// Fleets of mixed versions depend on these bytes.
 #[test]
 fn the_trailer_is_white_space_after_the_document() {

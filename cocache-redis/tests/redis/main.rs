@@ -9,6 +9,7 @@ mod costs;
 mod crash;
 mod deploys;
 mod format;
+mod key_order;
 mod namespaces;
 mod overload;
 mod reading_back;

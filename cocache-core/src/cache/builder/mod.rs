@@ -10,7 +10,7 @@ use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
 use cocache_api::{
     Backend, BoxError, CacheDescription, CacheEvictedEventBus, CacheIdentity, CacheSource,
-    CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter, SourceIdentity,
+    CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter, KeyLayout, SourceIdentity,
 };
 
 #[cfg(feature = "serde")]
@@ -58,7 +58,7 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     name: String,
     prefix: Option<String>,
     format: KeyFormat<K>,
-    key_parts: Option<usize>,
+    key_layout: KeyLayout,
     is_announced: bool,
     settings: Settings,
     local: Option<Box<dyn ClientSideCache<V>>>,
@@ -98,7 +98,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             name,
             prefix: None,
             format,
-            key_parts: None,
+            key_layout: KeyLayout::default(),
             is_announced: true,
             settings: Settings::default(),
             local: None,
@@ -132,8 +132,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         Self { methods: Some(methods), identities: methods.source.into_iter().collect(), ..self }
     }
 
-    pub(crate) fn with_key_parts(self, key_parts: Option<usize>) -> Self {
-        Self { key_parts, ..self }
+    pub(crate) fn with_key_layout(self, key_layout: KeyLayout) -> Self {
+        Self { key_layout, ..self }
     }
 
     /// For the `cocache` program, whose instances only stand in for a service's.
@@ -214,8 +214,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// Says that this cache is meant to share its entries with another of its name on the same
     /// backend, as in a test of two instances.
     ///
-    /// Without it, `build` refuses a second cache of one name on one `Redis` if the two hold different
-    /// types, or if their sources may differ, as those of two tenants do.
+    /// Without it, `build` refuses a second cache of one name on one `Redis`, unless both hold one
+    /// type and load it with one function. Otherwise one could serve another tenant's values.
     pub fn another_instance(mut self) -> Self {
         self.is_another_instance = true;
         self
@@ -267,7 +267,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         };
         let built = self.store.as_ref().and_then(|store| store.built_caches());
         let prefix = self.prefix.unwrap_or_else(|| format!("cocache:{name}:"));
-        let description = CacheDescription::new(&*name, &prefix, self.key_parts);
+        let description = CacheDescription::new(&*name, &prefix, self.key_layout);
         let config = Config {
             name: Arc::clone(&name),
             channel: Arc::clone(&name),
@@ -301,6 +301,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             inner.instance.writer.check_clear()?;
         }
         if let Some(built) = built.filter(|_| !self.is_another_instance) {
+            // Without a source, its values come from wherever its callers take them.
+            if self.identities.is_empty() && self.methods.is_none() {
+                self.identities.push(SourceIdentity::unknown());
+            }
             let identity = CacheIdentity::new::<V>(Arc::clone(&name), self.identities);
             inner.instance.list_in(built, identity).map_err(named)?;
         }

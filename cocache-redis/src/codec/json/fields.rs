@@ -78,7 +78,8 @@ pub(super) fn compare(
             diff.has_unknown |= found > needed;
         } else if marks.binary_search(&&path.mark(needed - found)[..]).is_ok() {
             used_marks += 1;
-        } else if omitted.get(&path).is_some_and(|omitted| needed - found <= *omitted) {
+        } else if marks.is_empty() && omitted.get(&path).is_some_and(|it| needed - found <= *it) {
+            // A writer that leaves a trailer names every field that it has left out.
             diff.may_have_missing = true;
         } else {
             diff.has_missing = true;
