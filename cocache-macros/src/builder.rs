@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{Expr, Generics, parse_quote, spanned::Spanned};
+use syn::{Generics, parse_quote, spanned::Spanned};
 
 use crate::{
     attribute::Role,
@@ -90,42 +90,6 @@ impl Wrapper<'_> {
         });
         let (methods, keys) = (self.needs(cache), self.key_layout(cache));
         quote!(#support::builder(#name, #methods, #keys, #wrap) #(.key_prefix(#prefix))* #(#defaults)*)
-    }
-
-    /// An expression for the `KeyLayout` of the keys by which `cache` is read.
-    fn key_layout(&self, cache: &Cache) -> TokenStream {
-        let Self { core, support, .. } = self;
-        let is_here = |read: &&Method| {
-            read.is_read() && Cache::of(&self.caches, &read.keys[0]).field == cache.field
-        };
-        let layouts = self.methods.iter().filter(is_here).map(|read| {
-            let (cfgs, key) = (&read.cfgs, &read.keys[0]);
-            // Only the type of a whole argument can be named here.
-            let layout_of = |part: &Expr| {
-                let kind = read.argument(&part.to_token_stream().to_string());
-                let Some(kind) = kind.filter(|kind| !read.is_generic_in(kind)) else {
-                    return quote!(#core::KeyLayout::default());
-                };
-                let kind = replace_self(kind, &self.inner);
-                quote!(#support::Shape::<#kind>::NEW.peel().peel().peel().layout())
-            };
-            let parts: Vec<_> =
-                key.parts[cache.family.is_some().into()..].iter().map(layout_of).collect();
-            // Two families may have the same parts in different orders.
-            let family = key.family().map(|family| family + ".");
-            let names = key.parts[family.is_some().into()..].iter().map(|part| {
-                format!("{}{}", family.as_deref().unwrap_or_default(), part.to_token_stream())
-            });
-            if let [only] = &parts[..] {
-                return quote!(#(#cfgs)* #only);
-            }
-            quote!(#(#cfgs)* #core::KeyLayout::tuple(&[#(#names),*], [#(#parts),*]))
-        });
-        quote!({
-            #[allow(unused_imports)]
-            use #support::Peel as _;
-            #core::KeyLayout::any_of([#(#layouts),*])
-        })
     }
 
     /// An expression for what the methods need of `cache`, which `build` checks against its settings.

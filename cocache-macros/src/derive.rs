@@ -57,15 +57,15 @@ fn layout(item: &DeriveInput, core: &TokenStream) -> TokenStream {
         let types = fields.iter().map(|field| &field.ty);
         let parts: Vec<_> =
             types.map(|kind| quote!(#core::__support::Shape::<#kind>::NEW.layout())).collect();
-        // Two variants may have the same fields in different orders.
-        let names = fields.iter().filter_map(|field| field.ident.as_ref()).map(|name| {
-            variant.map_or_else(|| name.to_string(), |variant| format!("{variant}.{name}"))
-        });
-        let variant = variant.map(|_| quote!(#core::KeyLayout::with_parts(1),));
-        if let (None, [only]) = (&variant, &parts[..]) {
-            return only.clone();
+        let names = fields.iter().filter_map(|field| Some(field.ident.as_ref()?.to_string()));
+        let layout = quote!(#core::KeyLayout);
+        match (variant.map(Ident::to_string), &parts[..]) {
+            (None, [only]) => only.clone(),
+            (None, _) => quote!(#layout::tuple(&[#(#names),*], [#(#parts),*])),
+            (Some(variant), _) => quote! {
+                #layout::tuple(&[#(#names),*], [#layout::with_parts(1), #(#parts),*]).within(#variant)
+            },
         }
-        quote!(#core::KeyLayout::tuple(&[#(#names),*], [#variant #(#parts),*]))
     };
     let forms = match &item.data {
         Data::Struct(data) => vec![of(None, &data.fields)],

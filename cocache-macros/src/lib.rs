@@ -10,6 +10,7 @@ mod caches;
 mod derive;
 mod forms;
 mod keys;
+mod layout;
 mod loading;
 mod method;
 mod options;

@@ -40,6 +40,20 @@ impl KeyLayout {
         all
     }
 
+    /// The same for one variant or family of keys, whose names have nothing to do with another's.
+    #[must_use]
+    pub fn within(self, variant: &str) -> Self {
+        let qualify =
+            |names: Vec<_>| names.iter().map(|name| format!("{variant}.{name}")).collect();
+        Self { names: self.names.into_iter().map(qualify).collect(), ..self }
+    }
+
+    /// The same for keys that hold these in some way, so that their number of parts is not known.
+    #[must_use]
+    pub fn names_only(self) -> Self {
+        Self { parts: BTreeSet::new(), ..self }
+    }
+
     /// A list of names of `earlier`, and the one that has replaced it here with a part in another
     /// place. The same text then stands for two different keys.
     pub fn reordered<'a>(&'a self, earlier: &'a Self) -> Option<(&'a [String], &'a [String])> {

@@ -125,7 +125,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     #[inline]
-    fn with_bare_key<Q: AsKey<K> + ?Sized, R>(&self, key: &Q, work: impl FnOnce(&str) -> R) -> R {
+    pub(crate) fn with_bare_key<Q: AsKey<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        work: impl FnOnce(&str) -> R,
+    ) -> R {
         with_buffer(|text| {
             key.write(&self.inner.format, text);
             work(text)

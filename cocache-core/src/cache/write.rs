@@ -151,7 +151,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     /// [`update`](Self::update) that also caches the value that `write` returns, unless another
-    /// write of the key overlapped it, the value has a new tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
+    /// write of the key overlapped it, it took longer than a third of `fence_ttl`, the value has a new
+    /// tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
     ///
     /// # Errors
     ///

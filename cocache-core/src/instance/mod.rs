@@ -66,12 +66,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let subscription = Subscription { bus: Arc::clone(&bus), subscriber: subscriber.clone() };
         *instance.subscription.lock() = Some(subscription);
         bus.register(subscriber).await?;
-        if let Some(shared) = &instance.shared {
-            instance.announcements.check(shared).await?;
-        }
         let check = instance.restore_guard.as_ref().map(RestoreGuard::check);
         let announce = instance.shared.as_ref().map(|shared| instance.announcements.send(shared));
-        tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
+        let (_, announced) =
+            tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
+        announced.transpose()?;
         instance.list_keys_first().await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)

@@ -10,10 +10,11 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{Epoch, Error, JournalEntry, Position};
+use cocache_api::{Error, JournalEntry, Position};
+use foldhash::HashMap;
 use tokio::time::sleep;
 
-use super::{Batch, SinkError, flusher::Flusher, sink::Fault, stream::Stream};
+use super::{Batch, SinkError, flusher::Flusher, progress::Progress, sink::Fault, stream::Stream};
 use crate::key::StorageKey;
 
 /// Without a dry run, an update is a dead letter once the sink has refused it alone this often, with
@@ -60,7 +61,8 @@ impl Experience {
 /// An entry that can be read, and is not known to be refused.
 struct Update<'e, K, U> {
     position: Position,
-    text: StorageKey,
+    /// Its place in the writer's `keys`.
+    key: usize,
     value: &'e (K, U),
 }
 
@@ -75,8 +77,9 @@ struct Row<K, U> {
 pub(super) struct BatchWriter<'a, K, V: Send + Sync + 'static, U> {
     flusher: &'a Flusher<K, V, U>,
     stream: &'a Stream<(K, U)>,
-    epoch: Epoch,
-    from: Position,
+    from: Progress,
+    /// Those of the rows that it may write, each once.
+    keys: Vec<StorageKey>,
     /// Together they are the batch, which is never empty. Each failure moves an update to the skips,
     /// or cuts the batch shorter.
     updates: Vec<Update<'a, K, U>>,
@@ -93,25 +96,35 @@ where
     pub(super) fn new(
         flusher: &'a Flusher<K, V, U>,
         stream: &'a Stream<(K, U)>,
-        epoch: Epoch,
-        from: Position,
+        from: Progress,
         entries: &'a [JournalEntry<(K, U)>],
     ) -> Self {
-        let (mut updates, mut skips) = (Vec::new(), Skips::new());
-        for entry in entries {
-            let position = entry.position;
-            match (flusher.key_of(entry), &entry.update) {
-                (Ok(text), Ok(value)) => updates.push(Update { position, text, value }),
-                (Err(cause), _) => drop(skips.insert(position, cause.to_string())),
-                (_, Err(cause)) => drop(skips.insert(position, cause.to_string())),
+        let (mut keys, mut places) = (Vec::new(), HashMap::<String, usize>::default());
+        let mut place_of = |text: &str| -> Result<usize, Error> {
+            if let Some(place) = places.get(text) {
+                return Ok(*place);
+            }
+            keys.push(flusher.cache.instance().storage_key(text)?);
+            places.insert(text.to_owned(), keys.len() - 1);
+            Ok(keys.len() - 1)
+        };
+        let (mut updates, mut skips) = (Vec::with_capacity(entries.len()), Skips::new());
+        for JournalEntry { position, update, .. } in entries {
+            let update = update.as_ref().map_err(Error::clone).and_then(|value| {
+                let key = flusher.cache.with_bare_key(&value.0, &mut place_of)?;
+                Ok(Update { position: *position, key, value })
+            });
+            match update {
+                Ok(update) => updates.push(update),
+                Err(cause) => drop(skips.insert(*position, cause.to_string())),
             }
         }
-        Self { flusher, stream, epoch, from, updates, skips }
+        Self { flusher, stream, from, keys, updates, skips }
     }
 
     /// Those of the rows that it may write.
     pub(super) fn keys(&self) -> BTreeSet<StorageKey> {
-        self.updates.iter().map(|update| update.text.clone()).collect()
+        self.keys.iter().cloned().collect()
     }
 
     /// Returns the sink's new position, and the entries before it that were left out.
@@ -138,11 +151,12 @@ where
                 continue;
             }
             refusals += 1;
-            let is_known = self.stream.experience.lock().suspects.contains(&middle.text);
+            let key = &self.keys[middle.key];
+            let is_known = self.stream.experience.lock().suspects.contains(key);
             if refusals < REFUSALS && !is_known {
                 sleep(REFUSAL_PAUSE).await;
             } else {
-                self.stream.experience.lock().suspect(&middle.text);
+                self.stream.experience.lock().suspect(key);
                 self.skip(Skips::from([(middle.position, error.reason())]));
             }
         }
@@ -168,21 +182,21 @@ where
     async fn choose_end(&mut self) -> Result<Option<Position>, Error> {
         let mut earlier: Vec<_> = self.skips.keys().copied().collect();
         // A flusher of format 2 knows only of the last.
-        earlier.truncate(if self.epoch.id.is_some() { usize::MAX } else { 1 });
+        earlier.truncate(if self.from.epoch.id.is_some() { usize::MAX } else { 1 });
         let Some(last) = earlier.pop() else {
             return Ok(self.updates.last().map(|update| update.position));
         };
         let to = last.skipping();
         if self.cut_before(to) {
             // There, each refusal ends a batch, so a larger one would be read and tried in vain.
-            if self.epoch.id.is_none() {
+            if self.from.epoch.id.is_none() {
                 self.stream.experience.lock().window = self.updates.len() + 1;
             }
             return Ok(None);
         }
         let mut agreed =
             self.stream.ask(self.stream.store.agree_on_skips(to, earlier.clone())).await?;
-        agreed.retain(|position| *position > self.from);
+        agreed.retain(|position| *position > self.from.position);
         // Another batch that ends there leaves out other entries, and may yet commit.
         let is_alone = self.updates.is_empty() && earlier.is_empty();
         if agreed != earlier && !is_alone {
@@ -195,11 +209,12 @@ where
     /// One row for each key, in the order of the keys. The updates of keys that are kept `apart` get a
     /// row each. `None` if the batch had to be cut before an update that cannot be merged.
     fn merge(&mut self, apart: impl Fn(&StorageKey) -> bool) -> Option<Vec<Row<K, U>>> {
-        let mut rows: BTreeMap<(&str, Option<Position>), Row<K, U>> = BTreeMap::new();
-        let unmerged = self.updates.iter().find(|Update { position, text, value }| {
-            let place = (&**text, apart(text).then_some(*position));
+        let mut rows = HashMap::<(usize, Option<Position>), Row<K, U>>::default();
+        let unmerged = self.updates.iter().find(|Update { position, key, value }| {
+            let place = (*key, apart(&self.keys[*key]).then_some(*position));
             let Some(row) = rows.get_mut(&place) else {
-                let (text, value, sole) = (text.clone(), (*value).clone(), Some(*position));
+                let (text, value, sole) =
+                    (self.keys[*key].clone(), (*value).clone(), Some(*position));
                 rows.insert(place, Row { text, value, sole });
                 return false;
             };
@@ -213,7 +228,9 @@ where
             !merged.unwrap_or(false)
         });
         let Some(position) = unmerged.map(|update| update.position) else {
-            return Some(rows.into_values().collect());
+            let mut rows: Vec<_> = rows.into_values().collect();
+            rows.sort_unstable_by(|a, b| (&a.text, a.sole).cmp(&(&b.text, b.sole)));
+            return Some(rows);
         };
         self.cut_before(position);
         None
@@ -266,16 +283,17 @@ where
     async fn call_write(&self, to: Position, rows: Vec<Row<K, U>>) -> Result<(), SinkError> {
         let (flusher, count) = (self.flusher, rows.len());
         let updates = rows.into_iter().map(|row| row.value).collect();
-        let batch = Batch::new(self.stream.name_in(self.epoch), self.from, to, updates);
+        let (from, to) = (self.from.to_stored(), self.from.advance(to).to_stored());
+        let batch = Batch::new(self.stream.name_in(self.from.epoch), from, to, updates);
         let written = flusher.call_sink(async { flusher.sink.write(batch).await }).await;
         written.inspect_err(|error| self.note(error))?;
         flusher.tally.written(count);
         let experience = &mut *self.stream.experience.lock();
         experience.last_fault = None;
         experience.window = experience.largest_window.min(experience.window.saturating_mul(2));
-        if self.skips.is_empty() {
+        if self.skips.is_empty() && !experience.suspects.is_empty() {
             for update in &self.updates {
-                experience.suspects.remove(&update.text);
+                experience.suspects.remove(&self.keys[update.key]);
             }
         }
         Ok(())

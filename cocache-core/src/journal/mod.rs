@@ -12,6 +12,7 @@ mod builder;
 mod counter;
 mod dead;
 mod flusher;
+mod progress;
 mod sink;
 mod start;
 mod stats;

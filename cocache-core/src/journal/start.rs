@@ -11,7 +11,7 @@ use futures_util::{FutureExt, future::Shared};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{CounterSource, flusher::Flusher, stream::Stream};
+use super::{CounterSource, flusher::Flusher, progress::Progress, stream::Stream};
 
 /// How often a start is tried, and a counter started for one `add`, before giving up.
 pub(super) const ATTEMPTS: usize = 20;
@@ -121,7 +121,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Starter<K, V> {
         loop {
             let first = waiting.first().map(|increment| increment.epoch);
             let name = first.map_or_else(|| stream.name.clone(), |epoch| stream.name_in(epoch));
-            let (total, position) = self.read_source(key, name).await?;
+            let (total, stored) = self.read_source(key, name).await?;
+            let position = first.map_or(stored, |it| Progress::from_stored(it, stored).position);
             let in_first = waiting.partition_point(|increment| Some(increment.epoch) == first);
             let passed = waiting[..in_first].partition_point(|it| it.position <= position);
             waiting = &waiting[passed..];

@@ -18,6 +18,7 @@ use tokio::time::sleep;
 use super::{
     batch::{BatchWriter, Skips},
     flusher::Flusher,
+    progress::Progress,
     sink::Fault,
     stream::Stream,
 };
@@ -78,7 +79,7 @@ where
     async fn flush(&self) -> Result<(), Error> {
         let Self { flusher, stream } = *self;
         // Where the sink is, once it has been asked. One that stores no position is nowhere.
-        let mut reached: Option<(Epoch, Option<Position>)> = None;
+        let mut reached: Option<(Epoch, Option<Progress>)> = None;
         loop {
             let state = stream.state().await?;
             let Some(epoch) = state.oldest_epoch.filter(|_| flusher.is_due(stream, &state)) else {
@@ -92,14 +93,14 @@ where
             if entries.is_empty() {
                 return Err(Error::unavailable("the stream has changed under its flusher"));
             }
-            let position = stored.unwrap_or(Position::START);
-            let passed = entries.partition_point(|entry| entry.position <= position);
+            let from = stored.unwrap_or_else(|| Progress::from_stored(epoch, Position::START));
+            let passed = entries.partition_point(|entry| entry.position <= from.position);
             reached = Some(if passed > 0 {
-                self.finish_earlier_batch(epoch, position, &entries[..passed]).await?;
+                self.finish_earlier_batch(from, &entries[..passed]).await?;
                 (epoch, stored)
             } else {
-                let to = self.write_batch(epoch, stored, &entries).await?;
-                (epoch, stored.map(|_| to))
+                let to = self.write_batch(from, stored.is_some(), &entries).await?;
+                (epoch, stored.map(|_| from.advance(to)))
             });
         }
     }
@@ -107,14 +108,13 @@ where
     /// Writes as many of `entries` as one batch can take. Returns the sink's new position.
     async fn write_batch(
         &self,
-        epoch: Epoch,
-        stored: Option<Position>,
+        from: Progress,
+        sink_has_position: bool,
         entries: &[JournalEntry<(K, U)>],
     ) -> Result<Position, Error> {
         let Self { flusher, stream } = *self;
         let has_failed_with = |fault| stream.experience.lock().last_fault == Some(fault);
-        let from = stored.unwrap_or(Position::START);
-        let batch = BatchWriter::new(flusher, stream, epoch, from, entries);
+        let batch = BatchWriter::new(flusher, stream, from, entries);
         // A fence for every try at a failing sink would keep the hottest rows out of the cache.
         let guard = (!has_failed_with(Fault::Unavailable))
             .then(|| WriteGuard::of_keys(&flusher.cache, batch.keys()));
@@ -123,14 +123,14 @@ where
 
         // A guard that is dropped leaves its fences standing. That is for a commit which is likely to
         // be on its way, or which the next turn could not notice by the sink's position.
-        let is_open = written.is_err() && (has_failed_with(Fault::Slow) || stored.is_none());
+        let is_open = written.is_err() && (has_failed_with(Fault::Slow) || !sink_has_position);
         let finished = OptionFuture::from(guard.filter(|_| !is_open).map(WriteGuard::finish)).await;
         let (to, skips) = written?;
         let entries = &entries[..entries.partition_point(|entry| entry.position <= to)];
         if finished != Some(WriteOutcome::Applied) {
             self.evict(entries).await?;
         }
-        self.acknowledge(epoch, entries, skips, false).await.map(|()| to)
+        self.acknowledge(from.epoch, entries, skips, false).await.map(|()| to)
     }
 
     /// `state` has to be from before this call.
@@ -138,13 +138,14 @@ where
         &self,
         epoch: Epoch,
         state: &StreamState,
-    ) -> Result<Option<Position>, Error> {
+    ) -> Result<Option<Progress>, Error> {
         let Self { flusher, stream } = *self;
         let name = stream.name_in(epoch);
         let stored = flusher.call_sink(async { Ok(flusher.sink.position(&name).await?) }).await;
         let stored = stored.map_err(|error| flusher.sink_failed(error))?;
+        let stored = stored.map(|stored| Progress::from_stored(epoch, stored));
         if state.acknowledged.epoch() == epoch.number
-            && stored.is_some_and(|position| position < state.acknowledged)
+            && stored.is_some_and(|stored| stored.position < state.acknowledged)
         {
             flusher.tally.went_back(&flusher.settings.name);
             stream.ask(stream.store.reset_counters()).await?;
@@ -185,16 +186,18 @@ where
     /// server has lost their acknowledgement.
     async fn finish_earlier_batch(
         &self,
-        epoch: Epoch,
-        position: Position,
+        Progress { epoch, position, earlier_skip }: Progress,
         entries: &[JournalEntry<(K, U)>],
     ) -> Result<(), Error> {
         let stream = self.stream;
         self.evict(entries).await?;
-        let in_doubt =
-            |reason: &str| entries.iter().map(|it| (it.position, reason.to_owned())).collect();
         if position.epoch() != epoch.number && !self.has_epoch_of(position).await? {
-            return self.acknowledge(epoch, entries, in_doubt(FOREIGN_POSITION), true).await;
+            return self.set_aside_in_doubt(epoch, entries, FOREIGN_POSITION).await;
+        }
+        // Their batch was acknowledged before the next one began, so the server has lost its dead letters.
+        let restored = entries.partition_point(|entry| Some(entry.position) < earlier_skip);
+        if restored > 0 {
+            return self.set_aside_in_doubt(epoch, &entries[..restored], LOST_SKIPS).await;
         }
         let mut skipped = Vec::from_iter(position.skipped());
         if !skipped.is_empty() && epoch.id.is_some() {
@@ -202,11 +205,21 @@ where
             skipped
                 .extend(stream.ask(stream.store.agree_on_skips(position, vec![position])).await?);
             if skipped.contains(&position) {
-                return self.acknowledge(epoch, entries, in_doubt(LOST_SKIPS), true).await;
+                return self.set_aside_in_doubt(epoch, entries, LOST_SKIPS).await;
             }
         }
         let skips = skipped.into_iter().map(|position| (position, NO_REASON.to_owned()));
         self.acknowledge(epoch, entries, skips.collect(), false).await
+    }
+
+    async fn set_aside_in_doubt(
+        &self,
+        epoch: Epoch,
+        entries: &[JournalEntry<(K, U)>],
+        reason: &str,
+    ) -> Result<(), Error> {
+        let all = entries.iter().map(|entry| (entry.position, reason.to_owned())).collect();
+        self.acknowledge(epoch, entries, all, true).await
     }
 
     /// Format 2 has one position for all its epochs, on whatever server. One from a later epoch shows

@@ -37,7 +37,8 @@ pub trait CacheKey {
     /// Appends this key's text to `out`.
     fn write_key(&self, out: &mut String);
 
-    /// What the text of every key is made of. Tools use it to refuse a key that could never be one.
+    /// What the text of every key is made of. Tools use it to refuse a key that could never be one,
+    /// and `build` to refuse a release that has reordered its parts. By default, nothing is known.
     fn layout() -> KeyLayout
     where
         Self: Sized,
@@ -118,7 +119,7 @@ impl<K: CacheKey> CacheKey for Option<K> {
     }
 
     fn layout() -> KeyLayout {
-        KeyLayout::any_of([KeyLayout::default(), K::layout()])
+        K::layout().names_only()
     }
 }
 

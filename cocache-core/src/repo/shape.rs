@@ -68,10 +68,17 @@ macro_rules! peel {
 
 peel! {
     <T> &T => T;
+    <T> &mut T => T;
     <T> Box<T> => T;
     <T> Arc<T> => T;
     <> String => str;
-    <> Cow<'_, str> => str;
+}
+
+impl<T: ToOwned + ?Sized> Shape<Cow<'_, T>> {
+    #[must_use]
+    pub fn peel(self) -> Shape<T> {
+        Shape::NEW
+    }
 }
 
 pub trait Peel: Sized {

@@ -265,12 +265,10 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
-    /// Empty if the store has no catalog or does not answer.
-    async fn catalog_entries(&self) -> Vec<CatalogEntry> {
+    /// `None` if the store has no catalog or does not answer.
+    async fn catalog_entries(&self) -> Option<Vec<CatalogEntry>> {
         let Requests { store, timeout, .. } = &self.requests;
-        let Some(catalog) = store.catalog() else { return Vec::new() };
-        let entries = timeout.apply("store", catalog.catalog_entries()).await;
-        entries.and_then(|entries| entries).unwrap_or_default()
+        timeout.apply("store", store.catalog()?.catalog_entries()).await.ok()?.ok()
     }
 
     pub(crate) fn has_intents(&self) -> bool {

@@ -98,7 +98,8 @@ impl<V: Send + Sync + 'static> Writer<V> {
             lapsed.retain(|intent| intent.prefix.starts_with(name));
             let prefixes: BTreeSet<_> = lapsed.iter().map(|it| Arc::clone(&it.prefix)).collect();
             for prefix in prefixes {
-                if self.clear_and_remember(&prefix).await.is_ok() {
+                // A clear would fail while any partition is away, and yet drop every local copy.
+                if !shared.is_impaired() && self.clear_and_remember(&prefix).await.is_ok() {
                     self.remove_intents(lapsed.extract_if(.., |it| it.prefix == prefix).collect())
                         .await;
                 }

@@ -48,10 +48,11 @@ struct Owed {
     changes: Changes,
     /// The prefixes that the store may hold an intent for.
     intents: BTreeSet<StorageKey>,
-    /// Whether the fences that the store has are those from before the commit. Only those would have
-    /// noticed a later write: one that was not acknowledged may have landed after it, and a renewal
-    /// may have replaced one that had lapsed.
-    has_first_fences: bool,
+    /// Whether the store acknowledged the fences. Otherwise they may have landed after a later write,
+    /// and so not have noticed it.
+    is_fenced: bool,
+    /// Nor would a fence have noticed it that a renewal has put in the place of one that had lapsed.
+    is_renewed: bool,
     /// With no shared tier, the stamp of a write's only key does the fence's job of noticing other
     /// writers.
     stamp: Option<Stamp>,
@@ -80,7 +81,7 @@ impl<V: Send + Sync + 'static> OpenWrite<V> {
         let mut owed = self.state.owed.lock();
         owed.changes.clears.extend(changes.clears);
         owed.changes.unnamed.extend(changes.unnamed);
-        owed.has_first_fences = raised.acknowledged;
+        owed.is_fenced = raised.acknowledged;
         owed.stamp = raised.stamp.filter(|_| owed.changes.keys.len() == 1);
         raised.outcome
     }
@@ -128,7 +129,7 @@ impl<V: Send + Sync + 'static> State<V> {
         let _renewing = self.renewing.lock().await;
         let (keys, intents) = {
             let mut owed = self.owed.lock();
-            owed.has_first_fences = false;
+            owed.is_renewed = true;
             (owed.changes.keys.clone(), owed.intents.clone())
         };
         self.raise(&keys, &intents).await;
@@ -167,10 +168,12 @@ impl<V: Send + Sync + 'static> State<V> {
 
     /// Has `changes` evicted again later, for a commit that may still arrive.
     fn doubt(&self, changes: &Changes, commit: Commit) {
-        let Writer { backlog, settings, local, .. } = &*self.writer;
+        let Writer { backlog, settings, local, usage, .. } = &*self.writer;
         let life = settings.fence_life();
         // A commit that is later than the TTL leaves an old value for less time than it was late.
-        let last = settings.longest_life().max(life);
+        // A cache that does not load may hold only what was `set`, which each eviction would destroy.
+        let may_be_late = commit == Commit::InDoubt || usage.reloads();
+        let last = if may_be_late { settings.longest_life().max(life) } else { life };
         let is_exposed = commit == Commit::InDoubt && !self.writer.has_fences();
         let first = if is_exposed { life / UNFENCED_FRACTION } else { life };
         let keys = changes.keys.iter().cloned().map(Eviction::Key);
@@ -190,9 +193,9 @@ impl<V: Send + Sync + 'static> State<V> {
         commit: Commit,
         saved: Option<(StorageKey, Prepared<V>)>,
     ) -> WriteOutcome {
-        let Owed { changes, intents, has_first_fences, stamp } = owed;
+        let Owed { changes, intents, is_fenced, is_renewed, stamp } = owed;
         let (writer, token, lag) = (&self.writer, self.token, self.writer.settings.replica_lag);
-        let may_store = commit == Commit::Settled && has_first_fences && lag.is_zero();
+        let may_store = commit == Commit::Settled && is_fenced && !is_renewed && lag.is_zero();
         let saved = saved.filter(|(_, saved)| may_store && saved.is_storable());
         let hold = if commit == Commit::InDoubt { writer.settings.fence_life() } else { lag };
 

@@ -120,3 +120,15 @@ async fn a_read_that_waits_for_the_check_of_a_new_master_misses_a_set_that_was_l
     cache.link.subscriber().on_failover();
     assert_eq!(cache.get(&1).await.ok().flatten(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_with_a_carried_task_does_not_go_on_evicting_what_is_set_later() {
+    let world = World::new();
+    let (writer, peer) =
+        (world.sourceless_instance(|it| it).await, world.sourceless_instance(|it| it).await);
+    transaction(async { cocache_core::carry_transaction(writer.evict(&1)).await }).await.unwrap();
+    pass(11_000).await;
+    peer.set(&1, NEW).await.unwrap();
+    pass(100_000).await;
+    assert_eq!(peer.get(&1).await.unwrap().as_deref(), Some(&NEW));
+}

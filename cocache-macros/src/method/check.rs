@@ -7,6 +7,7 @@ use super::{Method, RESULT};
 use crate::{
     attribute::{Each, Role},
     keys::Use,
+    paths::has_word,
 };
 
 /// An error at `tokens`, if they are there.
@@ -17,7 +18,7 @@ fn refuse(tokens: Option<impl ToTokens>, fault: &str) -> Result<()> {
 /// The message for a key that has only a part of `variable`, which is `argument` or an item of it.
 pub(crate) fn only_a_part(argument: &Ident, variable: &Ident) -> String {
     format!(
-        "the key has only a part of `{variable}`, so callers that differ in the rest would share one entry; derive `CacheKey` for its type and use all of it, or write `ignore({argument})` if the rest never changes the result"
+        "the key takes `{variable}` apart, so callers that differ in what it leaves out would share one entry; derive `CacheKey` for its type and use all of it, or write `ignore({argument})` if the key has all of it that changes the result"
     )
 }
 
@@ -145,6 +146,9 @@ impl Method {
         let Some(key) = self.keys.first() else { return Ok(()) };
         for (argument, variable) in self.selectors() {
             let name = variable.to_string();
+            // The compiler checks that `.0` is the only field, but only of a type that can be named.
+            let kind = self.argument(&argument.to_string());
+            let enough = if has_word(&kind, "impl") { Use::Whole } else { Use::FirstField };
             refuse(
                 Some(argument).filter(|_| key.mention(&name).is_none()),
                 &format!(
@@ -153,7 +157,7 @@ impl Method {
                 ),
             )?;
             refuse(
-                key.mention(&name).filter(|_| key.use_of(&name) == Use::Part),
+                key.mention(&name).filter(|_| key.use_of(&name) < enough),
                 &only_a_part(argument, variable),
             )?;
         }

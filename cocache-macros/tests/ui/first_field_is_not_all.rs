@@ -14,6 +14,14 @@ trait Rows {
     async fn find_many(&self, ids: &[Scoped]) -> std::collections::HashMap<Scoped, String>;
 }
 
+pub struct Pair(u64, u64);
+
+#[cocache(name = "row", value = String)]
+trait Pointers {
+    #[cache(get, key = id.0)]
+    async fn find(&self, id: &mut Pair) -> Option<String>;
+}
+
 // Each of these has one field, so they are accepted.
 #[cocache(name = "row", value = String)]
 trait Newtypes {

@@ -24,6 +24,8 @@ pub(crate) struct Changes {
     key_bytes: usize,
     /// How many further commits it stands for.
     merged: usize,
+    /// The most targets that one of those commits has.
+    widest: usize,
 }
 
 impl Changes {
@@ -33,6 +35,11 @@ impl Changes {
 
     pub(crate) fn bytes(&self) -> usize {
         self.key_bytes + BYTES_BESIDE_A_COMMIT + self.merged * BYTES_OF_A_MERGED_COMMIT
+    }
+
+    /// The most targets that a single commit among these has changed.
+    pub(super) fn most_targets(&self) -> usize {
+        if self.merged == 0 { self.stale.len() } else { self.widest }
     }
 
     pub(crate) fn clears(&self, target: usize) -> bool {
@@ -52,6 +59,7 @@ impl Changes {
 
     /// The result needs no more memory than both did.
     pub(crate) fn merge(&mut self, other: Self) {
+        self.widest = self.most_targets().max(other.most_targets());
         self.merged += other.merged + 1;
         for (target, stale) in other.stale {
             match stale {

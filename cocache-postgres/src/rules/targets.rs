@@ -18,8 +18,8 @@ use super::{
 use crate::{invalid, server::in_time, status::Monitor};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// How deep the cached values that are made from other cached values can be.
-const MOST_PASSES: usize = 4;
+/// Each clear scans the store, so a commit with one gets no more passes than this.
+const MOST_PASSES_WITH_CLEARS: usize = 4;
 
 pub(crate) struct Targets {
     all: Vec<Target>,
@@ -119,7 +119,8 @@ impl Targets {
     /// A value that is made from another cached value can be loaded again between their two evictions.
     /// Nothing says which is made from which, so each pass puts one more level right.
     pub(crate) async fn apply(&self, changes: &Changes, monitor: &Monitor) {
-        for _ in 0..changes.stale.len().min(MOST_PASSES) {
+        let limit = if changes.has_clear() { MOST_PASSES_WITH_CLEARS } else { usize::MAX };
+        for _ in 0..changes.most_targets().min(limit) {
             self.apply_once(changes, monitor).await;
         }
     }

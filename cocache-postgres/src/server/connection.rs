@@ -76,17 +76,16 @@ impl Connection {
             return Err(invalid("`sslnegotiation=direct` needs `sslmode=require` or stronger"));
         }
         // A file that cannot be used is no reason to do without TLS.
+        let has_second_try = matches!(mode, SslMode::Allow | SslMode::Prefer);
         #[cfg(feature = "tls")]
-        if mode != SslMode::Disable {
+        if has_second_try {
             address.certificates.connector(mode)?;
         }
         let attempt =
             |is_secure| Self::by_route(address, Route { is_secure, ..route.clone() }, options);
         let is_secure = mode >= SslMode::Prefer;
         match attempt(is_secure).await {
-            Err(first)
-                if matches!(mode, SslMode::Allow | SslMode::Prefer) && !is_outage(&first) =>
-            {
+            Err(first) if has_second_try && !is_outage(&first) => {
                 // A refused login says more than that the server has no TLS.
                 let is_telling = first.kind() == ErrorKind::Denied;
                 attempt(!is_secure).await.map_err(|second| if is_telling { first } else { second })

@@ -1,14 +1,18 @@
 //! The connection on which the server streams its log, and is told how far it may forget it.
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use cocache_core::Error;
+use futures_util::FutureExt;
 use postgres_protocol::message::{
     backend::{Header, Message},
     frontend,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf},
+    time::{Instant, sleep},
+};
 use tokio_postgres::{error::SqlState, fallible_iterator::FallibleIterator, types::PgLsn};
 
 use super::{
@@ -34,6 +38,37 @@ const READ_SIZE: usize = 64 << 10;
 pub(crate) struct Replication {
     socket: ReadHalf<Socket>,
     buffer: BytesMut,
+    pace: Pace,
+}
+
+/// Lets a fast stream pile up between reads.
+///
+/// The server sends each row in a packet of its own for as long as the reader keeps up, and that takes
+/// it longer than decoding the row. If the reader pauses, TCP gathers the rows into large packets.
+struct Pace {
+    since: Instant,
+    messages: u32,
+}
+
+impl Pace {
+    /// A stream is fast if this many messages or more have each taken less than this time.
+    const FAST: (u32, Duration) = (1000, Duration::from_micros(20));
+    const PAUSE: Duration = Duration::from_millis(10);
+
+    fn new() -> Self {
+        Self { since: Instant::now(), messages: 0 }
+    }
+
+    /// Call it when all that has arrived has been read.
+    async fn pause_if_fast(&mut self) {
+        let (least, interval) = Self::FAST;
+        if self.messages >= least {
+            let Self { since, messages } = std::mem::replace(self, Self::new());
+            if since.elapsed() < interval * messages {
+                sleep(Self::PAUSE).await;
+            }
+        }
+    }
 }
 
 /// The other direction of a [`Replication`].
@@ -90,7 +125,7 @@ impl Replication {
             }
         }
         let (read, write) = tokio::io::split(socket);
-        Ok((Self { socket: read, buffer: BytesMut::new() }, Feedback(write)))
+        Ok((Self { socket: read, buffer: BytesMut::new(), pace: Pace::new() }, Feedback(write)))
     }
 
     /// Takes the slot. The stream has the commits from `from` on, or from the slot's own position if
@@ -135,13 +170,19 @@ impl Replication {
                 Header::parse(&self.buffer)?.map(|it| it.len().unsigned_abs() as usize + 1);
             if let Some(length) = length.filter(|length| *length <= self.buffer.len()) {
                 let mut message = self.buffer.split_to(length);
+                self.pace.messages = self.pace.messages.saturating_add(1);
                 if message[0] == b'E' {
                     return Err(refusal(&mut message)?);
                 }
                 return Ok((message[0], message.freeze().slice(5..)));
             }
             self.buffer.reserve(READ_SIZE);
-            if self.socket.read_buf(&mut self.buffer).await? == 0 {
+            let mut read = self.socket.read_buf(&mut self.buffer).now_or_never();
+            if read.is_none() {
+                self.pace.pause_if_fast().await;
+                read = Some(self.socket.read_buf(&mut self.buffer).await);
+            }
+            if read.transpose()? == Some(0) {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }
         }

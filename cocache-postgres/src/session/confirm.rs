@@ -38,36 +38,51 @@ const CHECKS_FREE: u32 = 15;
 const IS_HELD_BACK: &str =
     "SELECT FROM pg_stat_get_activity($1) WHERE wait_event = 'WaitForStandbyConfirmation'";
 
-pub(super) async fn confirm_forever(
-    state: &State<'_>,
-    confirm: &watch::Sender<Lsn>,
-) -> Result<Infallible, Error> {
-    // Nobody can read a temporary slot again.
-    let delay = if state.is_lasting { state.context.confirm_delay } else { Duration::ZERO };
-    let (mut noted, mut reached) = (VecDeque::new(), Instant::now());
-    loop {
-        let began = Instant::now();
-        if let Some(position) = note_progress(state).await? {
-            noted.push_back((began, position));
-            reached = Instant::now();
-        } else if reached.elapsed() > LONGEST_OUTAGE {
-            return Err(Error::unavailable(
-                "the shared tier is out of reach, so the slot is let go",
-            ));
+/// Decides how far the slot may move.
+pub(super) struct Confirmer<'s> {
+    state: &'s State<'s>,
+    /// The positions in the checkpoint that the slot still has to keep, and since when.
+    noted: VecDeque<(Instant, Lsn)>,
+    pub(super) confirmed: watch::Sender<Lsn>,
+}
+
+impl<'s> Confirmer<'s> {
+    pub(super) fn new(state: &'s State<'s>) -> Self {
+        Self { state, noted: VecDeque::new(), confirmed: watch::Sender::new(0) }
+    }
+
+    pub(super) async fn confirm_forever(&mut self) -> Result<Infallible, Error> {
+        let mut reached = Instant::now();
+        loop {
+            if self.confirm().await? {
+                reached = Instant::now();
+            } else if reached.elapsed() > LONGEST_OUTAGE {
+                return Err(Error::unavailable(
+                    "the shared tier is out of reach, so the slot is let go",
+                ));
+            }
+            sleep(INTERVAL).await;
         }
-        // Only up to the latest round in which the servers were known to be the same.
-        while let (Some(&(at, position)), Some(&(latest, _))) = (noted.front(), noted.back())
-            && latest - at >= delay
-        {
-            confirm.send_replace(position);
-            noted.pop_front();
+    }
+
+    /// Returns whether the shared tier was reached.
+    pub(super) async fn confirm(&mut self) -> Result<bool, Error> {
+        let (state, began) = (self.state, Instant::now());
+        let Some(position) = note_progress(state).await? else { return Ok(false) };
+        self.noted.push_back((began, position));
+        // Nobody can read a temporary slot again.
+        let delay = if state.is_lasting { state.context.confirm_delay } else { Duration::ZERO };
+        // Counted up to this round's start, since the servers are known to be the same only until then.
+        while let Some(&(_, position)) = self.noted.front().filter(|(at, _)| began - *at >= delay) {
+            self.confirmed.send_replace(position);
+            self.noted.pop_front();
         }
-        sleep(INTERVAL).await;
+        Ok(true)
     }
 }
 
 /// Writes the checkpoint, and gives its position. `None` if the shared tier cannot be reached.
-pub(super) async fn note_progress(state: &State<'_>) -> Result<Option<Lsn>, Error> {
+async fn note_progress(state: &State<'_>) -> Result<Option<Lsn>, Error> {
     let Context { monitor, confirm_delay, .. } = state.context;
     let mut note = Note::default();
     let memberships = {

@@ -5,13 +5,13 @@ use std::{convert::Infallible, pin::Pin, time::Duration};
 use cocache_core::Error;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
 
 use super::{
     checkpoint::{Checkpoint, servers},
-    confirm::{check_forever, confirm_forever, note_progress, send_feedback},
+    confirm::{Confirmer, check_forever, send_feedback},
     coverage::{Coverage, Past},
     ledger::Ledger,
     migrate::follow_migrations,
@@ -244,18 +244,21 @@ impl<'c> Session<'c> {
         stop: &mut Pin<&mut impl Future<Output = ()>>,
     ) -> Result<(), Error> {
         let Self { mut stream, mut feedback, state, missed } = self;
-        let (confirm, confirmed) = watch::channel(0);
+        let mut confirmer = Confirmer::new(&state);
+        let confirmed = confirmer.confirmed.subscribe();
         let ended: Result<Infallible, Error> = tokio::select! {
             ended = receive(&state, &mut stream) => ended,
             ended = state.visibility.watch(&state.control) => ended,
             ended = Box::pin(follow_migrations(&state, missed)) => ended,
             ended = Box::pin(check_forever(&state)) => ended,
-            ended = Box::pin(confirm_forever(&state, &confirm)) => ended,
-            ended = send_feedback(&mut feedback, confirmed) => ended,
+            ended = Box::pin(confirmer.confirm_forever()) => ended,
+            ended = send_feedback(&mut feedback, confirmed.clone()) => ended,
             () = stop => {
                 // So that the next follower has as little as possible to repeat.
                 let _ = timeout(LAST_CHANCE, async {
-                    let _ = note_progress(&state).await;
+                    let _ = confirmer.confirm().await;
+                    let position = *confirmed.borrow();
+                    let _ = feedback.confirm(position).await;
                     feedback.close().await;
                 })
                 .await;

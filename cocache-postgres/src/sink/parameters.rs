@@ -8,6 +8,7 @@ use cocache_core::BoxError;
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_value::Value;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 /// Its text, or `None` for NULL.
@@ -31,7 +32,7 @@ pub(super) fn of_update(
     update: &impl Serialize,
     types: &[Type],
 ) -> Result<Vec<Parameter>, BoxError> {
-    let (mut parts, update) = (key_parts(key)?, to_raw_value(update)?);
+    let (mut parts, update) = (key_parts(key)?, to_json(update)?);
     match types.get(parts.len()..) {
         Some([only]) if is_json(only) => parts.push(update),
         // An update such as `()` says only that something has happened to the key.
@@ -41,8 +42,28 @@ pub(super) fn of_update(
     fit(&parts, types)
 }
 
+/// JSON writes a NaN or an infinity as `null`, which must not become a NULL.
+fn to_json(value: &impl Serialize) -> Result<Box<RawValue>, BoxError> {
+    let json = to_raw_value(value)?;
+    if json.get().contains("null") && serde_value::to_value(value).is_ok_and(|it| !is_finite(&it)) {
+        return Err("a float is not finite".into());
+    }
+    Ok(json)
+}
+
+fn is_finite(value: &Value) -> bool {
+    match value {
+        Value::F32(number) => number.is_finite(),
+        Value::F64(number) => number.is_finite(),
+        Value::Option(Some(inner)) | Value::Newtype(inner) => is_finite(inner),
+        Value::Seq(items) => items.iter().all(is_finite),
+        Value::Map(fields) => fields.values().all(is_finite),
+        _ => true,
+    }
+}
+
 fn key_parts<K: Serialize>(key: &K) -> Result<Vec<Box<RawValue>>, BoxError> {
-    let json = to_raw_value(key)?;
+    let json = to_json(key)?;
     // `()` has no part, where `None` is one.
     if size_of::<K>() == 0 && json.get() == "null" { Ok(Vec::new()) } else { split(json) }
 }

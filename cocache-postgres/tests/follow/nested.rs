@@ -69,3 +69,21 @@ async fn a_page_is_right_in_the_end_though_it_was_evicted_before_its_rows() {
         follower.stop().await;
     }
 }
+
+#[tokio::test]
+async fn a_commit_gets_a_pass_for_each_cache_that_it_concerns() {
+    let (postgres, server) = (Postgres::logical(), RedisServer::start());
+    postgres.psql("CREATE TABLE products (id int PRIMARY KEY)");
+    let (redis, caches) = (Redis::connect(server.url()).await.unwrap(), CacheRegistry::new());
+    let (mut builder, mut levels) = (Follower::builder(postgres.url()), Vec::new());
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        let cache = CoherentCache::<i32, i32>::builder(name).backend(&redis).registry(&caches);
+        levels.push(cache.store_timeout(Duration::from_secs(30)).build().await.unwrap());
+        builder = builder.rule(Rule::key("products", name, "{id}").unwrap());
+    }
+    let follower = Running::start(builder.build(&redis, &caches).unwrap()).following().await;
+    postgres.psql("INSERT INTO products VALUES (1)");
+    eventually("it is done", async || follower.status().commits == 1).await;
+    assert_eq!(follower.status().evictions, 6 * 6);
+    follower.stop().await;
+}

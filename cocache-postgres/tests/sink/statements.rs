@@ -53,6 +53,11 @@ async fn keys_and_updates_fill_the_parameters_part_by_part() {
     // What does not fit is refused, and never stored as something else.
     let error = write(&spread, vec![(1, 2)]).await.unwrap_err();
     assert!(error.is_refused() && error.to_string().contains("has 4 parameter(s)"), "{error}");
+    for altitude in [f64::NAN, f64::INFINITY].map(Some) {
+        let error =
+            write(&whole, vec![("ok", Place { zone: "Oslo", altitude })]).await.unwrap_err();
+        assert!(error.is_refused() && error.to_string().contains("not finite"), "{error}");
+    }
     let pair = sink(&postgres, "INSERT INTO t (b, a) VALUES ($1, $2)").await;
     let outcomes =
         [write(&pair, vec![(1, Ok::<u8, u8>(5))]).await, write(&pair, vec![(1, vec!["a"])]).await];

@@ -226,6 +226,25 @@ async fn refused_updates_whose_list_a_failover_has_lost_are_dead_letters_in_doub
 }
 
 #[tokio::test]
+async fn a_refused_update_is_not_taken_for_written_when_a_failover_loses_its_dead_letter() {
+    let (mut server, table) = (RedisServer::start(), Table::default());
+    let views = start(server.url(), &table, by_hand).await;
+    table.state().refused_key = Some(7);
+    for key in [7, 1] {
+        add_once(&views, key, 1).await;
+    }
+    server.run(&["SAVE"]);
+    // One batch skips the first, and the next moves the sink's position on.
+    flush(&views).await;
+    server.restart();
+    eventually("it counts again", async || views.get(&1).await.ok() == Some(1)).await;
+    flush(&views).await;
+    let letters = views.dead_letters(None, 9).await.unwrap();
+    let updates: Vec<_> = letters.iter().map(cocache_core::DeadLetter::update).collect();
+    assert_eq!((updates, table.of(1)), (vec![Some(&(7, 1))], 1));
+}
+
+#[tokio::test]
 async fn two_namespaces_count_into_one_database() {
     let (server, table) = (RedisServer::durable(), Table::default());
     let mut counters = Vec::new();

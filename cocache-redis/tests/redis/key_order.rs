@@ -49,6 +49,30 @@ async fn reordered_fields_are_refused() {
 }
 
 #[tokio::test]
+async fn a_rollback_starts_though_both_orders_got_into_the_catalog() {
+    let (server, _) = start().await;
+    deploy::<Member>(server.url(), "role:").await.unwrap();
+    server.run(&["RENAME", "cocache::catalog", "lost"]);
+    deploy::<Reordered>(server.url(), "role:").await.unwrap();
+    server.run(&["ZUNIONSTORE", "cocache::catalog", "2", "cocache::catalog", "lost"]);
+    deploy::<Member>(server.url(), "role:").await.unwrap();
+}
+
+#[tokio::test]
+async fn one_variant_does_not_hide_that_another_was_reordered() {
+    #[derive(Clone, CacheKey)]
+    #[expect(dead_code, reason = "only its type is used")]
+    enum Key<Invite> {
+        Role(Member),
+        Invite(Invite),
+    }
+    let (server, _) = start().await;
+    deploy::<Key<Member>>(server.url(), "role:").await.unwrap();
+    let error = deploy::<Key<Reordered>>(server.url(), "role:").await.unwrap_err();
+    assert_names(&error, ErrorKind::Config, "(Invite.team, Invite.user)");
+}
+
+#[tokio::test]
 async fn variants_may_have_the_same_fields_in_any_order() {
     #[derive(Clone, CacheKey)]
     #[expect(dead_code, reason = "only its type is used")]
@@ -84,6 +108,7 @@ release!(First, (user: u64, team: u64));
 release!(Swapped, (team: u64, user: u64));
 release!(Cured, (team: u64, user: u64), key = (user, team));
 release!(ByStruct, (member: &Reordered));
+release!(ByCopy, (member: &Reordered), key = member.clone());
 
 #[tokio::test]
 async fn reordered_arguments_are_refused() {
@@ -92,9 +117,23 @@ async fn reordered_arguments_are_refused() {
     let redis: Redis = connect(server.url()).await;
     for error in [
         CachedSwapped::builder(Swapped).backend(&redis).build().await.unwrap_err(),
+        CachedByCopy::builder(ByCopy).backend(&redis).build().await.unwrap_err(),
         CachedByStruct::builder(ByStruct).backend(&redis).build().await.unwrap_err(),
     ] {
         assert_names(&error, ErrorKind::Config, "back in that order");
     }
     CachedCured::builder(Cured).backend(&redis).build().await.unwrap();
+}
+
+/// The follower and the program refuse a rule or a key that has another number of parts.
+#[tokio::test]
+async fn a_repository_announces_the_parts_of_its_keys() {
+    let (server, redis) = start().await;
+    CachedFirst::builder(First).backend(&redis).build().await.unwrap();
+    assert_eq!(
+        server.query::<Vec<String>>(&["ZRANGE", "cocache::catalog", "0", "-1"]),
+        [
+            r#"{"cache":"role","key_names":[["user","team"]],"key_parts":[2],"prefix":"cocache:role:"}"#
+        ]
+    );
 }

@@ -56,9 +56,13 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Json {
         if !matches!(bytes.trim_ascii_start().first(), Some(b'{' | b'[')) {
             return Ok((value, FieldDiff::default()));
         }
+        let omitted = omitted::fields_of(&value)?;
         let mut own = Vec::with_capacity(bytes.len());
         serde_json::to_writer(&mut own, &value)?;
-        let diff = fields::compare(bytes, &own, &omitted::fields_of(&value)?)?;
+        if omitted.is_empty() && own == bytes {
+            return Ok((value, FieldDiff::default()));
+        }
+        let diff = fields::compare(bytes, &own, &omitted)?;
         Ok((value, diff))
     }
 }

@@ -3,31 +3,26 @@
 --
 -- At its memory limit Redis refuses a script whose first write needs memory. So the steps that empty
 -- a stream begin with a removal and get through, while appends are refused.
+--
+-- Redis runs a script from its top for each call, definitions included. So the usual append comes first.
 
+local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local stream, meta, dead, index = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local op, server, streams, owner, random = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 
 -- Stands where format 2 expects a server or a lease's holder, and equals none.
 local NOBODY = '-'
--- A version that every flusher of format 2 leaves to a newer one.
-local NEWEST = '4294967295'
--- In microseconds: how long an epoch of format 2 is shared, and how long an append keeps that
--- format's flushers off.
-local SHARED_FOR, KEPT_OFF_FOR = 600000000, 5000000
 -- What an entry is taken to need beside its update and its counter's key.
 local OVERHEAD = 64
--- How many entries, or fields of a hash, one step goes through.
-local PAGE = 1000
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
--- Only what every append needs.
-local known = redis.call('HMGET', meta, 'server', 'run', 'streams', 'owner', 'epoch', 'id', 'generation', 'bytes',
+local known = call('HMGET', meta, 'server', 'run', 'streams', 'owner', 'epoch', 'id', 'generation', 'bytes',
   'dead_bytes', 'bytes_flushed', 'until')
 local old_server, run, known_streams, known_owner = known[1], known[2], known[3], known[4]
-local epoch, id, generation = known[5] or '0', tonumber(known[6] or 0), known[7] or '0'
-local bytes, dead_bytes, bytes_flushed = tonumber(known[8] or 0), tonumber(known[9] or 0), tonumber(known[10] or 0)
-local leased_until = tonumber(known[11] or 0)
+local epoch, id, generation = known[5] or '0', (known[6] or 0) + 0, known[7] or '0'
+local bytes, dead_bytes, bytes_flushed = (known[8] or 0) + 0, (known[9] or 0) + 0, (known[10] or 0) + 0
+local leased_until = (known[11] or 0) + 0
 -- Whether format 2 began the current epoch.
 local is_shared = old_server ~= NOBODY
 
@@ -36,9 +31,91 @@ local function text(number)
   if number < 1e9 then
     return string.format('%d', number)
   end
-  local high = math.floor(number / 1e9)
-  return string.format('%d%09d', high, number - high * 1e9)
+  local low = number % 1e9
+  return string.format('%d%09d', (number - low) / 1e9, low)
 end
+
+-- Appends the entries in `given`, which from `first` on has each one's update, version, counter's key and
+-- amount. KEYS has the counter of each that has an amount. A replay `counts` nothing.
+local function append(given, first, room, most_bytes, counts)
+  -- Each increment points to its counter's previous one, so that a counter's start finds its own without
+  -- reading the others. The index has the last.
+  local indexed = KEYS[5] and call('HMGET', index, unpack(KEYS, 5))
+  local answers, last, nothing, counters = {}, {}, {}, 0
+  -- Redis keeps a hash of few and short fields as a list, which it searches from the start. A long
+  -- value makes it a table for good.
+  local index_fields = indexed and not indexed[1] and { '', string.rep(' ', 65) } or {}
+  -- An id is twice the time in microseconds, and so even.
+  id = math.max(id, now * 2 - 2)
+  for at = first, #given, 4 do
+    local update, version, key, amount = given[at], given[at + 1], given[at + 2], given[at + 3]
+    local answer, counter, is_taken = 'stored', nil, false
+    if amount ~= '' then
+      counters = counters + 1
+      counter = KEYS[4 + counters]
+    end
+    if room <= 0 or bytes - bytes_flushed >= most_bytes then
+      answer = 'full'
+    elseif not (counter and counts) then
+      is_taken = true
+    elseif not last[counter] and call('HGET', counter, 'generation') ~= generation then
+      answer = 'cold'
+    else
+      answer, is_taken = redis.pcall('HINCRBY', counter, 'total', amount), true
+      if type(answer) == 'table' then
+        if not string.find(answer.err, 'overflow') then
+          return answer
+        end
+        answer, is_taken = 'overflow', false
+      elseif answer >= 2 ^ 53 or answer <= -2 ^ 53 then
+        -- Lua's numbers are not exact past that.
+        answer = call('HGET', counter, 'total')
+      end
+    end
+    if is_taken then
+      local offset = text(bytes)
+      id, room, bytes = id + 2, room - 1, bytes + #update + #key + OVERHEAD
+      -- Every flusher of format 2 leaves the highest version to a newer one.
+      local position, shown, added = epoch .. '-' .. text(id), is_shared and version or '4294967295', nil
+      -- Most journals never leave version 0, which is therefore not written down.
+      local versioned = version == '0' and nothing or { 'w', version }
+      if counter then
+        added = redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'k', key, 'n', amount, 'b', offset,
+          'p', last[counter] or indexed[counters] or '', unpack(versioned))
+        last[counter], index_fields[#index_fields + 1], index_fields[#index_fields + 2] = position, counter, position
+      else
+        added = redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'b', offset, unpack(versioned))
+      end
+      if type(added) == 'table' then
+        if counter then
+          call('DEL', counter)
+        end
+        return added
+      end
+    end
+    answers[#answers + 1] = answer
+  end
+  -- A flusher of format 2 could only fail at these entries, so for 5 s it is made to wait for one of ours.
+  if not is_shared and leased_until < now + 2500000 and (leased_until <= now or call('HGET', meta, 'holder') == NOBODY) then
+    call('HSET', meta, 'holder', NOBODY, 'until', text(now + 5000000))
+  end
+  call('HSET', meta, 'id', text(id), 'bytes', text(bytes))
+  if not is_shared and next(last) then
+    call('HSET', index, unpack(index_fields))
+  end
+  return { 'appended', answers }
+end
+
+-- ARGV has the two limits, and then the entries.
+local is_usual = not is_shared and run == server and known_streams == streams and known_owner == owner
+if op == 'append' and is_usual and bytes - bytes_flushed < ARGV[7] - dead_bytes then
+  return append(ARGV, 8, ARGV[6] - call('XLEN', stream), ARGV[7] - dead_bytes, true)
+end
+
+-- In microseconds: how long an epoch of format 2 is shared.
+local SHARED_FOR = 600000000
+-- How many entries, or fields of a hash, one step goes through.
+local PAGE = 1000
 
 local function field(entry, name)
   local fields = entry and entry[2] or {}
@@ -51,7 +128,7 @@ local function field(entry, name)
 end
 
 local function first_entry()
-  return redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+  return call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
 end
 
 -- These numbers follow the clock, so that one seldom comes back after data was lost.
@@ -61,7 +138,7 @@ end
 
 local function reset_counters()
   generation = after(generation)
-  redis.call('HSET', meta, 'generation', generation)
+  call('HSET', meta, 'generation', generation)
 end
 
 -- Begins an epoch on a new server, which may lack the end of the stream and the last increments of its
@@ -75,10 +152,10 @@ local function check_epoch()
   local is_here = old_server == server
   if is_here and run ~= server then
     run = server
-    redis.call('HSET', meta, 'run', run, 'since', epoch, 'met', text(now))
+    call('HSET', meta, 'run', run, 'since', epoch, 'met', text(now))
   end
   if is_here then
-    local met = tonumber(redis.call('HGET', meta, 'met') or 0)
+    local met = tonumber(call('HGET', meta, 'met') or 0)
     -- A replay may come from a tool, which shows nothing of the instances.
     if op == 'replay' or now < math.max(tonumber(epoch), met) + SHARED_FOR then
       return
@@ -86,51 +163,16 @@ local function check_epoch()
   end
   local previous = epoch
   epoch, id = after(epoch), 0
-  redis.call('HSET', meta, 'server', NOBODY, 'streams', streams, 'epoch', epoch, 'epoch:' .. epoch, random, 'id', 0)
+  call('HSET', meta, 'server', NOBODY, 'streams', streams, 'epoch', epoch, 'epoch:' .. epoch, random, 'id', 0)
   if run ~= server then
-    redis.call('HSET', meta, 'run', server, 'since', epoch)
+    call('HSET', meta, 'run', server, 'since', epoch)
   end
   if is_shared then
-    redis.call('HSET', meta, 'shared', previous)
+    call('HSET', meta, 'shared', previous)
   end
   is_shared = false
   if not is_here then
     reset_counters()
-  end
-end
-
--- Adds an entry. `last` has the last entry of each counter, which the next one points to, so that
--- a counter's start finds its own without reading the others.
-local function push(last, update, version, key, amount)
-  -- An id is twice the time in microseconds, and so even.
-  id = math.max(id + 2, now * 2)
-  local position, shown, offset = epoch .. '-' .. text(id), is_shared and version or NEWEST, text(bytes)
-  bytes = bytes + #update + #key + OVERHEAD
-  -- Most journals never leave version 0, which is therefore not written down.
-  local versioned = version == '0' and {} or { 'w', version }
-  if amount == '' then
-    return redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'b', offset, unpack(versioned))
-  end
-  local previous = last[key] or redis.call('HGET', index, 'k' .. key) or ''
-  last[key] = position
-  return redis.pcall('XADD', stream, position, 'u', update, 'v', shown, 'k', key, 'n', amount, 'b', offset,
-    'p', previous, unpack(versioned))
-end
-
-local function finish_pushing(last)
-  -- A flusher of format 2 could only fail at these entries, so it is made to wait for one of ours.
-  if not is_shared and leased_until < now + KEPT_OFF_FOR / 2
-    and (leased_until <= now or redis.call('HGET', meta, 'holder') == NOBODY) then
-    redis.call('HSET', meta, 'holder', NOBODY, 'until', text(now + KEPT_OFF_FOR))
-  end
-  redis.call('HSET', meta, 'id', text(id), 'bytes', text(bytes))
-  if not is_shared and next(last) then
-    local fields = {}
-    for key, position in pairs(last) do
-      fields[#fields + 1] = 'k' .. key
-      fields[#fields + 1] = position
-    end
-    redis.call('HSET', index, unpack(fields))
   end
 end
 
@@ -139,70 +181,26 @@ local function bytes_before(entry)
   return tonumber(field(entry, 'b')) or bytes
 end
 
--- ARGV has the two limits, and then for each entry its update, version, counter's key and amount.
-local function append()
-  local room, most_bytes = ARGV[6] - redis.call('XLEN', stream), ARGV[7] - dead_bytes
-  if bytes - bytes_flushed >= most_bytes then
-    bytes_flushed = bytes_before(first_entry())
-    -- Format 2 removes dead letters without counting.
-    if redis.call('XLEN', dead) == 0 then
-      dead_bytes, most_bytes = 0, tonumber(ARGV[7])
-    end
-    redis.call('HSET', meta, 'bytes_flushed', text(bytes_flushed), 'dead_bytes', text(dead_bytes))
-  end
-  local answers, last, counters = {}, {}, 4
-  for at = 8, #ARGV, 4 do
-    local answer, key, amount, counter = 'stored', ARGV[at + 2], ARGV[at + 3]
-    if amount ~= '' then
-      counters = counters + 1
-      counter = KEYS[counters]
-    end
-    if room <= 0 or bytes - bytes_flushed >= most_bytes then
-      answer = 'full'
-    elseif counter and not last[key] and redis.call('HGET', counter, 'generation') ~= generation then
-      answer = 'cold'
-    elseif counter then
-      answer = redis.pcall('HINCRBY', counter, 'total', amount)
-      if type(answer) == 'table' then
-        if not string.find(answer.err, 'overflow') then
-          return answer
-        end
-        answer = 'overflow'
-      elseif math.abs(answer) >= 2 ^ 53 then
-        -- Lua's numbers are not exact past that.
-        answer = redis.call('HGET', counter, 'total')
-      end
-    end
-    if answer ~= 'full' and answer ~= 'cold' and answer ~= 'overflow' then
-      local added = push(last, ARGV[at], ARGV[at + 1], key, amount)
-      if type(added) == 'table' then
-        if counter then
-          redis.call('DEL', counter)
-        end
-        return added
-      end
-      room = room - 1
-    end
-    answers[#answers + 1] = answer
-  end
-  finish_pushing(last)
-  return { 'appended', answers }
-end
-
 if known_streams and known_streams ~= streams then
   return { 'streams', known_streams }
-elseif owner ~= '' and known_owner and known_owner ~= owner and redis.call('XLEN', stream) > 0 then
+elseif owner ~= '' and known_owner and known_owner ~= owner and call('XLEN', stream) > 0 then
   return { 'owner', known_owner }
 elseif owner ~= '' and owner ~= known_owner and (op == 'append' or op == 'counter' or op == 'start') then
   -- The counters are the last owner's.
-  redis.call('HSET', meta, 'owner', owner)
+  call('HSET', meta, 'owner', owner)
   if known_owner then
     reset_counters()
   end
 end
 if op == 'append' then
   check_epoch()
-  return append()
+  if bytes - bytes_flushed >= ARGV[7] - dead_bytes then
+    bytes_flushed = bytes_before(first_entry())
+    -- Format 2 removes dead letters without counting.
+    dead_bytes = call('XLEN', dead) == 0 and 0 or dead_bytes
+    call('HSET', meta, 'bytes_flushed', text(bytes_flushed), 'dead_bytes', text(dead_bytes))
+  end
+  return append(ARGV, 8, ARGV[6] - call('XLEN', stream), ARGV[7] - dead_bytes, true)
 end
 
 local function epoch_of(position)
@@ -210,21 +208,21 @@ local function epoch_of(position)
 end
 
 local function epoch_id(position)
-  return redis.call('HGET', meta, 'epoch:' .. epoch_of(position)) or ''
+  return call('HGET', meta, 'epoch:' .. epoch_of(position)) or ''
 end
 
 -- The first epoch that began on this server, if any has.
 local function first_epoch_here()
-  return run == server and redis.call('HGET', meta, 'since') or old_server == server and epoch
+  return run == server and call('HGET', meta, 'since') or old_server == server and epoch
 end
 
 local function total(counter)
-  local fields = redis.call('HMGET', counter, 'generation', 'total')
+  local fields = call('HMGET', counter, 'generation', 'total')
   return fields[1] == generation and fields[2]
 end
 
 local function removal_first()
-  redis.call('HDEL', meta, '')
+  call('HDEL', meta, '')
 end
 
 local function size_of_letter(letter)
@@ -232,7 +230,7 @@ local function size_of_letter(letter)
 end
 
 local function bury(position, reason, in_doubt)
-  local entry = redis.call('XRANGE', stream, position, position)[1]
+  local entry = call('XRANGE', stream, position, position)[1]
   if entry then
     -- An entry without `b` is from format 2, whose `v` is always true.
     local letter = { 'u', field(entry, 'u') or '', 'v', field(entry, field(entry, 'b') and 'w' or 'v') or '0' }
@@ -246,20 +244,20 @@ local function bury(position, reason, in_doubt)
     add('n', field(entry, 'n'))
     add('d', in_doubt ~= '' and in_doubt)
     add('r', reason)
-    redis.call('XADD', dead, position, unpack(letter))
+    call('XADD', dead, position, unpack(letter))
     dead_bytes = dead_bytes + size_of_letter({ position, letter })
   end
 end
 
 local function remove_letter(letter)
-  redis.call('XDEL', dead, letter[1])
-  dead_bytes = redis.call('XLEN', dead) == 0 and 0 or math.max(dead_bytes - size_of_letter(letter), 0)
-  redis.call('HSET', meta, 'dead_bytes', text(dead_bytes))
+  call('XDEL', dead, letter[1])
+  dead_bytes = call('XLEN', dead) == 0 and 0 or math.max(dead_bytes - size_of_letter(letter), 0)
+  call('HSET', meta, 'dead_bytes', text(dead_bytes))
 end
 
 -- ARGV has the epoch's id, the last entry, the odd position after it, the number of entries and that of
--- dead letters. Then come each letter's position, reason and doubt, and then the index's field for each
--- counter. The further KEYS are the counters of the dead letters.
+-- dead letters. Then come each letter's position, reason and doubt, and then the key of each
+-- counter, for the index. The further KEYS are the counters of the dead letters.
 local function acknowledge()
   local last, past_last, count, letters = ARGV[7], ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10])
   local first, removed = first_entry(), 0
@@ -268,10 +266,10 @@ local function acknowledge()
     for at = 11, 10 + 3 * letters, 3 do
       bury(ARGV[at], ARGV[at + 1], ARGV[at + 2])
     end
-    removed = redis.call('XTRIM', stream, 'MINID', past_last)
+    removed = call('XTRIM', stream, 'MINID', past_last)
   end
   for at = 5, #KEYS do
-    redis.call('DEL', KEYS[at])
+    call('DEL', KEYS[at])
   end
   -- The sink has taken entries that this server never had, and so its counters lack them. Or format 2
   -- has started counters while it could not tell how far the sink was with an epoch of ours.
@@ -281,32 +279,32 @@ local function acknowledge()
   if removed == 0 then
     return
   end
-  redis.call('HSET', meta, 'acknowledged', last, 'dead_bytes', text(dead_bytes))
-  if redis.call('XLEN', stream) == 0 then
-    return redis.call('DEL', index)
+  call('HSET', meta, 'acknowledged', last, 'dead_bytes', text(dead_bytes))
+  if call('XLEN', stream) == 0 then
+    return call('DEL', index)
   end
   local last_epoch, last_id = string.match(last, '(%d+)-(%d+)')
   for from = 11 + 3 * letters, #ARGV, PAGE do
     local finished = {}
-    for at, position in ipairs(redis.call('HMGET', index, unpack(ARGV, from, math.min(from + PAGE - 1, #ARGV)))) do
+    for at, position in ipairs(call('HMGET', index, unpack(ARGV, from, math.min(from + PAGE - 1, #ARGV)))) do
       local own_epoch, own_id = string.match(position or '', '(%d+)-(%d+)')
       if own_epoch == last_epoch and tonumber(own_id) <= tonumber(last_id) then
         finished[#finished + 1] = ARGV[from + at - 1]
       end
     end
-    redis.call('HDEL', index, '', unpack(finished))
+    call('HDEL', index, '', unpack(finished))
   end
-  redis.call('HDEL', index, 's' .. past_last)
+  call('HDEL', index, 's' .. past_last)
 end
 
 -- Where the search for a counter's entries begins, if there can be any. Those of a shared epoch are not
 -- linked, so while the stream has such, all entries are read from its end.
-local function first_cursor(key)
-  local first, last_shared = first_entry(), tonumber(redis.call('HGET', meta, 'shared') or 0)
+local function first_cursor(counter)
+  local first, last_shared = first_entry(), tonumber(call('HGET', meta, 'shared') or 0)
   if first and (is_shared or tonumber(epoch_of(first[1])) <= last_shared) then
     return '+'
   end
-  return first and redis.call('HGET', index, 'k' .. key)
+  return first and call('HGET', index, counter)
 end
 
 -- Gives the next cursor or '', and then each entry's epoch id, position and amount, the newest first.
@@ -317,9 +315,9 @@ local function increments(key, cursor)
     ids[number] = ids[number] or epoch_id(entry[1])
     found[#found + 1] = { ids[number], entry[1], field(entry, 'n') }
   end
-  cursor = cursor ~= '' and cursor or first_cursor(key) or ''
+  cursor = cursor ~= '' and cursor or first_cursor(KEYS[5]) or ''
   if string.match(cursor, '^[+(]') then
-    local page = redis.call('XREVRANGE', stream, cursor, '-', 'COUNT', PAGE)
+    local page = call('XREVRANGE', stream, cursor, '-', 'COUNT', PAGE)
     for _, entry in ipairs(page) do
       if field(entry, 'k') == key then
         add(entry)
@@ -328,7 +326,7 @@ local function increments(key, cursor)
     cursor = page[PAGE] and '(' .. page[PAGE][1] or ''
   else
     while cursor ~= '' and #found < PAGE do
-      local entry = redis.call('XRANGE', stream, cursor, cursor)[1]
+      local entry = call('XRANGE', stream, cursor, cursor)[1]
       if entry then
         add(entry)
       end
@@ -341,22 +339,22 @@ end
 
 -- A ticket counts only in the generation in which it was given out.
 local function ticket_of(counter)
-  local fields = redis.call('HMGET', counter, 'ticket_generation', 'ticket')
+  local fields = call('HMGET', counter, 'ticket_generation', 'ticket')
   return fields[1] == generation and fields[2]
 end
 
 if op == 'claim' then
   if not known_streams then
     removal_first()
-    redis.call('HSET', meta, 'streams', streams)
+    call('HSET', meta, 'streams', streams)
   end
 
 elseif op == 'state' then
   local oldest = first_entry()
-  local newest = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
-  local letters = redis.call('XLEN', dead)
-  return { 'state', text(redis.call('XLEN', stream)), text(math.max(bytes - bytes_before(oldest), 0)), text(letters),
-    text(letters > 0 and dead_bytes or 0), text(now), redis.call('HGET', meta, 'acknowledged') or '0-0',
+  local newest = call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
+  local letters = call('XLEN', dead)
+  return { 'state', text(call('XLEN', stream)), text(math.max(bytes - bytes_before(oldest), 0)), text(letters),
+    text(letters > 0 and dead_bytes or 0), text(now), call('HGET', meta, 'acknowledged') or '0-0',
     newest and newest[1] or '0-0', oldest and oldest[1], oldest and epoch_id(oldest[1]) }
 
 elseif op == 'since' then
@@ -365,20 +363,20 @@ elseif op == 'since' then
 -- A lease of 0 ms is a release.
 elseif op == 'lease' then
   local token, ttl = ARGV[6], tonumber(ARGV[7])
-  local holder = leased_until > now and redis.call('HGET', meta, 'holder')
+  local holder = leased_until > now and call('HGET', meta, 'holder')
   if holder and holder ~= NOBODY and holder ~= token then
     return { 'no' }
   end
-  redis.call('HDEL', meta, 'holder', 'until')
+  call('HDEL', meta, 'holder', 'until')
   if ttl > 0 then
-    redis.call('HSET', meta, 'holder', token, 'until', text(now + ttl * 1000))
+    call('HSET', meta, 'holder', token, 'until', text(now + ttl * 1000))
   end
 
 elseif op == 'skips' then
-  local agreed = redis.call('HGET', index, 's' .. ARGV[6])
+  local agreed = call('HGET', index, 's' .. ARGV[6])
   if not agreed then
     removal_first()
-    redis.call('HSET', index, 's' .. ARGV[6], ARGV[7])
+    call('HSET', index, 's' .. ARGV[6], ARGV[7])
   end
   return { 'skips', agreed or ARGV[7] }
 
@@ -387,25 +385,26 @@ elseif op == 'acknowledge' then
 
 -- KEYS has the letter's counter, if it has one.
 elseif op == 'replay' then
-  local letter, last, here = redis.call('XRANGE', dead, ARGV[6], ARGV[6])[1], {}, first_epoch_here()
+  local letter, here = call('XRANGE', dead, ARGV[6], ARGV[6])[1], first_epoch_here()
   if not letter then
     return { 'no' }
   elseif ARGV[7] ~= 'force' and (field(letter, 'd') or not here or tonumber(epoch_of(letter[1])) < tonumber(here)) then
     return { 'doubt' }
   end
   check_epoch()
-  local added = push(last, field(letter, 'u') or '', field(letter, 'v') or '0', field(letter, 'k') or '', field(letter, 'n') or '')
-  if type(added) == 'table' then
-    return added
+  local amount = KEYS[5] and field(letter, 'n') or ''
+  local entry = { field(letter, 'u') or '', field(letter, 'v') or '0', field(letter, 'k') or '', amount }
+  local appended = append(entry, 1, math.huge, math.huge, false)
+  if appended.err then
+    return appended
   end
-  finish_pushing(last)
   remove_letter(letter)
   if KEYS[5] then
-    redis.call('DEL', KEYS[5])
+    call('DEL', KEYS[5])
   end
 
 elseif op == 'discard' then
-  local letter = redis.call('XRANGE', dead, ARGV[6], ARGV[6])[1]
+  local letter = call('XRANGE', dead, ARGV[6], ARGV[6])[1]
   if not letter then
     return { 'no' }
   end
@@ -419,9 +418,9 @@ elseif op == 'counter' then
     return { 'total', sum }
   end
   local ticket = ticket_of(counter) or text(now)
-  redis.call('HSET', counter, 'ticket_generation', generation, 'ticket', ticket)
-  redis.call('PEXPIRE', counter, ARGV[7])
-  return { 'cold', ticket, first_cursor(ARGV[6]) or nil }
+  call('HSET', counter, 'ticket_generation', generation, 'ticket', ticket)
+  call('PEXPIRE', counter, ARGV[7])
+  return { 'cold', ticket, first_cursor(counter) or nil }
 
 elseif op == 'increments' then
   return increments(ARGV[6], ARGV[7])
@@ -431,9 +430,9 @@ elseif op == 'start' then
   check_epoch()
   local counter = KEYS[5]
   if not total(counter) and ticket_of(counter) == ARGV[6] then
-    redis.call('HSET', counter, 'generation', generation, 'total', ARGV[7])
-    redis.call('HDEL', counter, 'ticket_generation', 'ticket')
-    redis.call('PEXPIRE', counter, ARGV[8])
+    call('HSET', counter, 'generation', generation, 'total', ARGV[7])
+    call('HDEL', counter, 'ticket_generation', 'ticket')
+    call('PEXPIRE', counter, ARGV[8])
   end
   return { 'total', total(counter) or nil }
 

@@ -166,7 +166,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
             arguments.extend([position.to_string(), reason.clone().unwrap_or_default(), in_doubt]);
         }
         let counters: BTreeSet<_> = entries.iter().filter_map(|it| it.counter.as_deref()).collect();
-        arguments.extend(counters.iter().map(|key| format!("k{key}")));
+        arguments.extend(counters.iter().map(|key| self.keys.counter(key)));
         let cold: Vec<_> = letters.iter().filter_map(|it| it.counter.as_deref()).collect();
         self.step("acknowledge", &cold, &arguments).await.map(drop)
     }
@@ -217,7 +217,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
     async fn increments(&self, key: Arc<str>) -> Result<Vec<Increment>, Error> {
         let (mut increments, mut cursor) = (Vec::new(), String::new());
         loop {
-            let reply = self.step("increments", &[], &[&*key, &cursor]).await?;
+            let reply = self.step("increments", &[&key], &[&*key, &cursor]).await?;
             let (next, page) =
                 replies::increments(&reply).ok_or_else(|| unexpected("a counter's entries"))?;
             increments.extend(page);

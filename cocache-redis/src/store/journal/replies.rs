@@ -10,7 +10,7 @@ use cocache_api::{
 use crate::{
     Codec,
     format::value::ValueFormat,
-    wire::{Reply, field, outcome, parsed, text},
+    wire::{Reply, outcome, parsed, text},
 };
 
 /// What an entry is taken to need beside its update, as in `journal.lua`.
@@ -80,8 +80,12 @@ pub(super) fn entry<V, C: Codec<V>>(
     format: &ValueFormat<C>,
 ) -> Option<(JournalEntry<V>, u64)> {
     let Reply::Array(parts) = reply else { return None };
-    let [position, fields] = &parts[..] else { return None };
-    let (payload, size) = match field(fields, "u") {
+    let [position, Reply::Array(fields)] = &parts[..] else { return None };
+    let field = |name: u8| {
+        let is_named = |pair: &&[Reply]| matches!(&pair[0], Reply::BulkString(it) if it == &[name]);
+        fields.chunks_exact(2).find(is_named).map(|pair| &pair[1])
+    };
+    let (payload, size) = match field(b'u') {
         Some(Reply::BulkString(bytes)) => (format.payload(bytes), bytes.len() as u64),
         _ => (None, 0),
     };
@@ -92,13 +96,13 @@ pub(super) fn entry<V, C: Codec<V>>(
         .map_err(Error::undecodable);
     let has_unknown_fields = decoded.as_ref().is_ok_and(|(_, diff)| diff.has_unknown);
     // Dead letters and the entries of format 2 have no `b`, and their true version in `v`.
-    let version = field(fields, if field(fields, "b").is_some() { "w" } else { "v" });
+    let version = field(if field(b'b').is_some() { b'w' } else { b'v' });
     let version = version.and_then(parsed).unwrap_or(0);
     let update = decoded.map(|(update, _)| Arc::new(update));
     let mut entry = JournalEntry::new(parsed(position)?, version, update);
     entry.has_unknown_fields = has_unknown_fields;
-    entry.reason = field(fields, "r").and_then(text).map(str::to_owned);
-    entry.counter = field(fields, "k").and_then(text).map(Arc::from);
-    entry.in_doubt = field(fields, "d").is_some();
+    entry.reason = field(b'r').and_then(text).map(str::to_owned);
+    entry.counter = field(b'k').and_then(text).map(Arc::from);
+    entry.in_doubt = field(b'd').is_some();
     Some((entry, size + OVERHEAD))
 }

@@ -1,0 +1,58 @@
+//! What a cache announces of its keys: how many parts they have, and what those are called.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Expr, Member};
+
+use crate::{
+    caches::Cache,
+    keys::{Use, name_of},
+    method::Method,
+    paths::replace_self,
+    wrapper::Wrapper,
+};
+
+impl Wrapper<'_> {
+    /// An expression for the `KeyLayout` of the keys by which `cache` is read.
+    pub(crate) fn key_layout(&self, cache: &Cache) -> TokenStream {
+        let Self { core, support, .. } = self;
+        let reads = self.methods.iter().filter(|method| method.is_read());
+        let reads =
+            reads.filter(|read| Cache::of(&self.caches, &read.keys[0]).field == cache.field);
+        let layouts = reads.map(|read| {
+            let (cfgs, key, family) = (&read.cfgs, &read.keys[0], read.family());
+            // A family that has a cache to itself is in that cache's name, and not in its keys.
+            let parts = key.parts[cache.family.is_some().into()..].iter();
+            let parts: Vec<_> = parts.map(|part| self.part_layout(read, part)).collect();
+            let names = key.parts[family.is_some().into()..].iter().map(part_name);
+            let tuple = quote!(#core::KeyLayout::tuple(&[#(#names),*], [#(#parts),*]));
+            let (layout, family) =
+                (if parts.len() == 1 { &parts[0] } else { &tuple }, family.iter());
+            quote!(#(#cfgs)* #layout #(.within(#family))*)
+        });
+        quote!({
+            #[allow(unused_imports)]
+            use #support::Peel as _;
+            #core::KeyLayout::any_of([#(#layouts),*])
+        })
+    }
+
+    /// Outside the method, only the types of its arguments can be named.
+    fn part_layout(&self, read: &Method, part: &Expr) -> TokenStream {
+        let Self { core, support, .. } = self;
+        let name = name_of(part).filter(|name| read.keys[0].use_of(name) == Use::Whole);
+        let kind = name.and_then(|name| read.argument(&name));
+        let Some(kind) = kind.filter(|kind| !read.is_generic_in(kind)) else {
+            return quote!(#core::KeyLayout::default());
+        };
+        let kind = replace_self(kind, &self.inner);
+        let layout = quote!(#support::Shape::<#kind>::NEW.peel().peel().peel().layout());
+        if matches!(part, Expr::Path(_)) { layout } else { quote!(#layout.names_only()) }
+    }
+}
+
+/// `user` for `user`, `&user` and `user.0`. A field keeps its owner, as in `team.id`.
+fn part_name(part: &Expr) -> String {
+    let is_field = matches!(part, Expr::Field(field) if matches!(field.member, Member::Named(_)));
+    name_of(part).filter(|_| !is_field).unwrap_or_else(|| part.to_token_stream().to_string())
+}
