@@ -49,7 +49,7 @@ pub struct Batch<K, U> {
     pub stream: String,
     /// The position that the sink has to be at.
     pub from: Position,
-    /// The position that it is at afterwards.
+    /// The position that it is at afterwards. Store it whole, and compare positions only for equality.
     pub to: Position,
     /// One for each key, in the order of the keys' texts. A key is only ever in one stream.
     pub updates: Vec<(K, U)>,

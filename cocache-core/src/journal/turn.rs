@@ -28,8 +28,7 @@ use crate::WriteGuard;
 const NO_REASON: &str = "the sink refused it, or it could not be read";
 const FOREIGN_POSITION: &str = "the sink's position is from another Redis or namespace, so it is \
     not known whether this update was written";
-const LOST_SKIPS: &str = "a failover has lost the list of the updates that the sink refused in this \
-    batch, so it is not known whether this one was written";
+const LOST_SKIPS: &str = "a failover has lost whether it was written or refused";
 
 pub(super) struct Turn<'a, K, V: Send + Sync + 'static, U> {
     flusher: &'a Flusher<K, V, U>,

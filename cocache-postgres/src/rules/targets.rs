@@ -18,7 +18,7 @@ use super::{
 use crate::{invalid, server::in_time, status::Monitor};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// Each clear scans the store, so a commit with one gets no more passes than this.
+/// Each clear scans the store, so it takes part in no more passes than this.
 const MOST_PASSES_WITH_CLEARS: usize = 4;
 
 pub(crate) struct Targets {
@@ -119,15 +119,20 @@ impl Targets {
     /// A value that is made from another cached value can be loaded again between their two evictions.
     /// Nothing says which is made from which, so each pass puts one more level right.
     pub(crate) async fn apply(&self, changes: &Changes, monitor: &Monitor) {
-        let limit = if changes.has_clear() { MOST_PASSES_WITH_CLEARS } else { usize::MAX };
-        for _ in 0..changes.most_targets().min(limit) {
-            self.apply_once(changes, monitor).await;
+        for pass in 0..changes.most_targets() {
+            self.apply_pass(changes, pass < MOST_PASSES_WITH_CLEARS, monitor).await;
         }
     }
 
     pub(crate) async fn apply_once(&self, changes: &Changes, monitor: &Monitor) {
+        self.apply_pass(changes, true, monitor).await;
+    }
+
+    async fn apply_pass(&self, changes: &Changes, with_clears: bool, monitor: &Monitor) {
+        let stale =
+            changes.stale.iter().filter(|(target, _)| with_clears || !changes.clears(**target));
         let apply = |(target, stale)| self.all[usize::clone(target)].apply(stale, monitor);
-        join_all(changes.stale.iter().map(apply).collect::<Vec<_>>()).await;
+        join_all(stale.map(apply).collect::<Vec<_>>()).await;
     }
 }
 

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use cocache_core::Error;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::OptionFuture};
 use postgres_protocol::message::{
     backend::{Header, Message},
     frontend,
@@ -38,7 +38,8 @@ const READ_SIZE: usize = 64 << 10;
 pub(crate) struct Replication {
     socket: ReadHalf<Socket>,
     buffer: BytesMut,
-    pace: Pace,
+    /// `None` on a Unix socket, which gathers nothing and holds only a few hundred messages.
+    pace: Option<Pace>,
 }
 
 /// Lets a fast stream pile up between reads.
@@ -57,6 +58,10 @@ impl Pace {
 
     fn new() -> Self {
         Self { since: Instant::now(), messages: 0 }
+    }
+
+    fn count_message(&mut self) {
+        self.messages = self.messages.saturating_add(1);
     }
 
     /// Call it when all that has arrived has been read.
@@ -125,7 +130,10 @@ impl Replication {
             }
         }
         let (read, write) = tokio::io::split(socket);
-        Ok((Self { socket: read, buffer: BytesMut::new(), pace: Pace::new() }, Feedback(write)))
+        Ok((
+            Self { socket: read, buffer: BytesMut::new(), pace: route.peer.map(|_| Pace::new()) },
+            Feedback(write),
+        ))
     }
 
     /// Takes the slot. The stream has the commits from `from` on, or from the slot's own position if
@@ -170,7 +178,7 @@ impl Replication {
                 Header::parse(&self.buffer)?.map(|it| it.len().unsigned_abs() as usize + 1);
             if let Some(length) = length.filter(|length| *length <= self.buffer.len()) {
                 let mut message = self.buffer.split_to(length);
-                self.pace.messages = self.pace.messages.saturating_add(1);
+                self.pace.iter_mut().for_each(Pace::count_message);
                 if message[0] == b'E' {
                     return Err(refusal(&mut message)?);
                 }
@@ -179,7 +187,7 @@ impl Replication {
             self.buffer.reserve(READ_SIZE);
             let mut read = self.socket.read_buf(&mut self.buffer).now_or_never();
             if read.is_none() {
-                self.pace.pause_if_fast().await;
+                OptionFuture::from(self.pace.as_mut().map(Pace::pause_if_fast)).await;
                 read = Some(self.socket.read_buf(&mut self.buffer).await);
             }
             if read.transpose()? == Some(0) {

@@ -8,12 +8,8 @@ use crate::{Rule, server::Control};
 
 /// A table that has left its parent or the publication, and come back, has new rows in those catalogs.
 /// A partition is published with its parent, and a table that inherits only by itself.
-/// A partition that has come and gone shows only in the count of the rows deleted from `pg_inherits`.
 const MEMBERSHIPS: &str = "
-    SELECT named.oid, CASE WHEN puballtables THEN p.oid ELSE r.oid END,
-        tree.files || CASE WHEN named.relkind = 'p' OR named.relhassubclass
-            THEN '-' || pg_stat_get_tuples_deleted('pg_inherits'::regclass) ELSE '' END,
-        tree.unseen_writes
+    SELECT named.oid, CASE WHEN puballtables THEN p.oid ELSE r.oid END, tree.files, tree.unseen_writes
     FROM unnest($1) WITH ORDINALITY AS rules (name, position)
         JOIN pg_publication p ON pubname = $3 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
         LEFT JOIN pg_class named ON named.oid = (NAMED) AND named.relkind IN ('r', 'p')

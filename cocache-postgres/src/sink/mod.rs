@@ -43,7 +43,7 @@ const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s
 /// parameter is of the type `json` or `jsonb` is given to that whole, which is the way for lists, maps and
 /// enums with data.
 ///
-/// A row becomes a dead letter if it does not fit the parameters, the server refuses it for its data or
+/// A row becomes a dead letter if it does not fit the parameters or has a float that is not finite, the server refuses it for its data or
 /// for a constraint, or a trigger raises an exception. After any other error the batch is tried again.
 #[derive(Clone)]
 pub struct PostgresSink(Arc<Pool>);

@@ -42,7 +42,8 @@ pub(super) fn of_update(
     fit(&parts, types)
 }
 
-/// JSON writes a NaN or an infinity as `null`, which must not become a NULL.
+/// JSON writes a NaN or an infinity as `null`, which must not become a NULL. A journal
+/// under the default codec takes no such update. Beside a 128-bit number, none is found here.
 fn to_json(value: &impl Serialize) -> Result<Box<RawValue>, BoxError> {
     let json = to_raw_value(value)?;
     if json.get().contains("null") && serde_value::to_value(value).is_ok_and(|it| !is_finite(&it)) {

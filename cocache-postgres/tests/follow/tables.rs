@@ -125,19 +125,6 @@ async fn a_migration_that_changes_rows_without_logging_them_clears() {
 }
 
 #[tokio::test]
-async fn a_partition_that_comes_and_goes_between_two_checks_clears() {
-    let schema = "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
-        CREATE TABLE visitor (id int PRIMARY KEY); INSERT INTO visitor VALUES (1)";
-    let followed = Followed::start(schema, [key("t", "{id}")]).await;
-    followed.cache.set("1", 0).await.unwrap();
-    // In one transaction, so that no check can come between the two.
-    followed.postgres.psql(
-        "BEGIN; ALTER TABLE t ATTACH PARTITION visitor DEFAULT; ALTER TABLE t DETACH PARTITION visitor; COMMIT",
-    );
-    eventually("it is cleared", async || followed.cache.get("1").await.unwrap().is_none()).await;
-}
-
-#[tokio::test]
 async fn a_large_value_that_has_not_changed_is_taken_from_the_old_row() {
     let schema = "CREATE TABLE t (id int, path text); ALTER TABLE t REPLICA IDENTITY FULL, ALTER path SET STORAGE EXTERNAL;
         INSERT INTO t VALUES (1, repeat('p', 5000));";

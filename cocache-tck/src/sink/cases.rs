@@ -10,12 +10,12 @@ use crate::SinkFixture;
 const STREAM: &str = "it's \"views\":1023@5f0c2a9be41d7783";
 const OTHER_STREAM: &str = "it's \"views\":1023";
 
-/// Both numbers are as large as real ones. The position after `step` batches.
+/// Both numbers are as large as real ones, and both can change. The position after `step` batches.
 fn after(step: u64) -> Position {
     if step == 0 {
         Position::START
     } else {
-        Position::new(1_766_000_000_000_000, 3_532_000_000_000_000 + 2 * step)
+        Position::new(1_766_000_000_000_000 + step, 3_532_000_000_000_000 + 2 * step)
     }
 }
 

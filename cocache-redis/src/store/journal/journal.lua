@@ -43,7 +43,7 @@ local function append(given, first, room, most_bytes, counts)
   local indexed = KEYS[5] and call('HMGET', index, unpack(KEYS, 5))
   local answers, last, nothing, counters = {}, {}, {}, 0
   -- Redis keeps a hash of few and short fields as a list, which it searches from the start. A long
-  -- value makes it a table for good.
+  -- value makes it a table.
   local index_fields = indexed and not indexed[1] and { '', string.rep(' ', 65) } or {}
   -- An id is twice the time in microseconds, and so even.
   id = math.max(id, now * 2 - 2)
@@ -410,7 +410,7 @@ elseif op == 'discard' then
   end
   remove_letter(letter)
 
--- ARGV has the counter's key, and the life of a ticket.
+-- ARGV has the life of a ticket.
 elseif op == 'counter' then
   check_epoch()
   local counter, sum = KEYS[5], total(KEYS[5])
@@ -419,7 +419,7 @@ elseif op == 'counter' then
   end
   local ticket = ticket_of(counter) or text(now)
   call('HSET', counter, 'ticket_generation', generation, 'ticket', ticket)
-  call('PEXPIRE', counter, ARGV[7])
+  call('PEXPIRE', counter, ARGV[6])
   return { 'cold', ticket, first_cursor(counter) or nil }
 
 elseif op == 'increments' then

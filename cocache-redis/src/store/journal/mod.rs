@@ -210,7 +210,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> JournalStream<V> for RedisStream<C> 
     }
 
     async fn counter(&self, key: Arc<str>, ttl: Duration) -> Result<CounterState, Error> {
-        let reply = self.step("counter", &[&key], &[&*key, &millis(ttl).to_string()]).await?;
+        let reply = self.step("counter", &[&key], &[millis(ttl).to_string()]).await?;
         replies::counter(&reply).ok_or_else(|| unexpected("a counter"))
     }
 
