@@ -126,8 +126,8 @@ impl<V: Send + Sync + 'static> Suspect<V> {
         let instance = &self.auditor.instance;
         let tags_stand = instance
             .local
-            .horizon()
-            .is_none_or(|horizon| horizon.admits(&self.hit, &Declared::NOTHING));
+            .tag_snapshot()
+            .is_none_or(|snapshot| snapshot.admits(&self.hit, &Declared::NOTHING));
         let has_expired = self.hit.entry.ttl_at().is_expired(instance.expiry.clock.now());
         if !is_quiet || !tags_stand || has_expired || !instance.local.is_trusted() {
             return None;

@@ -4,6 +4,7 @@
 
 mod doubts;
 mod queue;
+mod reads;
 mod recent;
 mod timer;
 
@@ -20,6 +21,7 @@ use cocache_api::WriteOutcome;
 pub(crate) use self::{
     doubts::{Doubts, Schedule},
     queue::RetryQueue,
+    reads::{Format, NoReply, SharedReads},
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
     timer::Timer,
 };

@@ -6,10 +6,10 @@ use tokio::task::LocalKey;
 
 use crate::read::Load;
 
-type Loader<V> = Arc<Load<'static, V>>;
+type Detached<V> = Arc<Load<'static, V>>;
 
 /// Reads one task-local value in the caller's task, and gives a loader that runs with it.
-pub(super) type Carrier<V> = Box<dyn Fn(Loader<V>) -> Loader<V> + Send + Sync>;
+pub(super) type Carrier<V> = Box<dyn Fn(Detached<V>) -> Detached<V> + Send + Sync>;
 
 pub(super) fn carrier<V: 'static, C: Clone + Send + Sync + 'static>(
     key: &'static LocalKey<C>,

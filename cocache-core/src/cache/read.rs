@@ -11,7 +11,7 @@ use crate::{
     key::{Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
-    read::{Entries, Failure, KeyLoad, Load, Loads, Origin, Wanted, is_not_found},
+    read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -260,13 +260,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: Vec<K>,
         misses: &[Target],
     ) -> Result<Entries<V>, Error> {
-        let origin = match &self.inner.sources {
-            Some(sources) => Origin::Source(self.carry(sources.loader(keys))),
-            None => Origin::Nowhere,
+        let loader = match &self.inner.sources {
+            Some(sources) => Loader::Detached(self.carry(sources.loader(keys))),
+            None => Loader::None,
         };
-        let read = self.instance().reader.read(misses, None, &origin).await;
+        let read = self.instance().reader.read(misses, None, &loader).await;
         let entries = read.map_err(|failure| self.shared_error(failure))?;
-        if let Origin::Source(load) = origin
+        if let Loader::Detached(load) = loader
             && let Some((position, sample)) = self.sample_shared(misses, &entries)
         {
             sample.audit(load, position);
@@ -296,7 +296,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                     .map_err(|error| Failure::keep(error, not_found, kept))
             })
         };
-        let read = self.instance().reader.read(&[miss], of_value, &Origin::Caller(&load)).await;
+        let read = self.instance().reader.read(&[miss], of_value, &Loader::Borrowed(&load)).await;
         let mut error = kept.lock().take();
         let value = match read {
             Ok(mut entries) => {

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::{Instance, Listing, listener::Listener};
 use crate::{
-    backlog::Backlog,
+    backlog::{Backlog, Format, SharedReads},
     bus::Announcer,
     clock::Clock,
     entropy::Entropy,
@@ -18,7 +18,7 @@ use crate::{
     key::KeySpace,
     local::{Filter, LocalTier},
     observe::{Monitor, Sampler},
-    read::{Fetcher, Filler, LoadLimits, Reader},
+    read::{Fetcher, Filler, LoadLimits, Lookup, Reader},
     records::{Recorder, Tagging},
     settings::Settings,
     shared::{Announcements, SharedTier},
@@ -108,11 +108,21 @@ impl<V: Send + Sync + 'static> Instance<V> {
             tasks: tasks.clone(),
             monitor: monitor.clone(),
         });
-        let reader = Reader::new(Fetcher {
+        let version = settings.schema_version;
+        let format = if recorder.is_some() { Format::Records(version) } else { Format::Plain };
+        let lookup = Lookup {
             local: local.clone(),
-            shared: shared.clone(),
-            backlog: backlog.clone(),
+            reads: shared.clone().map(|shared| SharedReads {
+                shared,
+                backlog: backlog.clone(),
+                format,
+            }),
             recorder: recorder.clone(),
+            monitor: monitor.clone(),
+        };
+        let reader = Reader::new(Fetcher {
+            lookup,
+            local: local.clone(),
             filler,
             limits: limits.clone(),
             expiry: expiry.clone(),

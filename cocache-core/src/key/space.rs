@@ -17,6 +17,12 @@ pub(crate) struct Target {
     pub(crate) tags: Vec<Tag>,
 }
 
+impl AsRef<Self> for Target {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 pub(crate) const MAX_KEY_BYTES: usize = 8 * 1024;
 
 /// The storage keys of one cache.

@@ -27,14 +27,15 @@ pub enum Provenance {
     Grace,
 }
 
-/// Where an answer is cached, from best to worst. What is made from it can be cached no better.
+/// Where a result may be kept, from best to worst. What is made from it can be kept no better.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cached {
+pub(crate) enum Keep {
     /// In every tier that the cache has, until it expires.
     #[default]
-    Fully,
+    Everywhere,
     /// In the local tier for `degraded_ttl`, because the shared one is out of reach.
     Briefly,
+    /// A write is under way: of its key, of a tag, or of something that it was made from.
     Nowhere,
 }
 
@@ -43,7 +44,8 @@ pub(crate) struct Found<V> {
     /// `None` in a cache without records.
     pub(crate) terms: Option<Arc<Terms>>,
     pub(crate) provenance: Provenance,
-    pub(crate) cached: Cached,
+    /// Where it is kept. For a result on its way into the tiers, where it may be.
+    pub(crate) keep: Keep,
 }
 
 impl<V> Clone for Found<V> {
@@ -59,15 +61,15 @@ impl<V> Found<V> {
         terms: Option<Arc<Terms>>,
         provenance: Provenance,
     ) -> Self {
-        Self { entry, terms, provenance, cached: Cached::Fully }
+        Self { entry, terms, provenance, keep: Keep::Everywhere }
     }
 
     pub(crate) fn plain(entry: CacheValue<V>, provenance: Provenance) -> Self {
         Self::new(entry, None, provenance)
     }
 
-    pub(crate) fn cached(self, cached: Cached) -> Self {
-        Self { cached, ..self }
+    pub(crate) fn kept(self, keep: Keep) -> Self {
+        Self { keep, ..self }
     }
 
     #[inline]
@@ -131,7 +133,7 @@ pub(crate) struct TagView {
 
 /// What a reader had to know of tags when it began.
 #[derive(Clone, Copy)]
-pub(crate) struct Horizon {
+pub(crate) struct TagSnapshot {
     trusted: bool,
     latest_eviction: u64,
 }
@@ -139,8 +141,8 @@ pub(crate) struct Horizon {
 impl TagView {
     /// Trust is read first, or an event and the heartbeat after it could both pass in between.
     #[inline]
-    pub(crate) fn horizon(&self) -> Horizon {
-        Horizon { trusted: self.tier.is_trusted(), latest_eviction: self.flags.latest() }
+    pub(crate) fn tag_snapshot(&self) -> TagSnapshot {
+        TagSnapshot { trusted: self.tier.is_trusted(), latest_eviction: self.flags.latest() }
     }
 
     pub(super) fn max_read_age(&self) -> Option<Duration> {
@@ -148,7 +150,7 @@ impl TagView {
     }
 }
 
-impl Horizon {
+impl TagSnapshot {
     /// Whether such a reader may have what someone else has found.
     #[inline]
     pub(crate) fn admits<V>(self, found: &Found<V>, declared: &Declared<'_, V>) -> bool {

@@ -25,7 +25,7 @@ use tokio::time::Instant;
 pub(crate) use self::{
     filter::Filter,
     flags::{FlagsAsStore, KnownToken, TagFlags},
-    found::{Cached, Found, Horizon, TagView, ValueTags},
+    found::{Found, Keep, TagSnapshot, TagView, ValueTags},
     stamps::Stamp,
     watches::Watch,
 };
@@ -122,14 +122,14 @@ impl<V> LocalTier<V> {
 
     #[inline(always)]
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        let horizon = self.horizon();
+        let snapshot = self.tag_snapshot();
         let found = Found::from_copy(self.live_copy(bare_key)?);
-        horizon.is_none_or(|horizon| horizon.admits(&found, declared)).then_some(found)
+        snapshot.is_none_or(|snapshot| snapshot.admits(&found, declared)).then_some(found)
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
     pub(crate) fn get_aged(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        let (is_trusted, horizon) = (self.is_trusted(), self.horizon());
+        let (is_trusted, snapshot) = (self.is_trusted(), self.tag_snapshot());
         let copy = self
             .store
             .get(bare_key)
@@ -138,7 +138,7 @@ impl<V> LocalTier<V> {
         let Life { loaded_at, expires_at } = found.life()?;
         let is_young =
             self.clock.now().duration_since(loaded_at).is_ok_and(|age| age < self.local_ttl);
-        (is_young && horizon.is_none_or(|horizon| horizon.admits(&found, declared))).then(|| {
+        (is_young && snapshot.is_none_or(|snapshot| snapshot.admits(&found, declared))).then(|| {
             let entry = CacheValue::from_arc(found.entry.into_value(), expires_at);
             Found::new(entry, found.terms, Provenance::Local)
         })
@@ -165,8 +165,8 @@ impl<V> LocalTier<V> {
 
     /// `None` in a cache without tags.
     #[inline]
-    pub(crate) fn horizon(&self) -> Option<Horizon> {
-        self.tags.as_ref().map(TagView::horizon)
+    pub(crate) fn tag_snapshot(&self) -> Option<TagSnapshot> {
+        self.tags.as_ref().map(TagView::tag_snapshot)
     }
 
     pub(crate) fn bare<'k>(&self, key: &'k str) -> &'k str {

@@ -1,34 +1,116 @@
-//! What a flight's leader does, in three steps: `look` at the shared tier, `claim` a lease, `load`.
+//! What the leader of a flight does for its keys, in three steps:
+//!
+//! 1. `look` at the shared tier. An entry there is the answer.
+//! 2. `lease` the key, or wait for another instance that has its lease.
+//! 3. `load` it, and hand the result to the fill.
+//!
+//! The lease comes before the load, because any eviction removes it. The store then refuses the result
+//! of a load that may have read the source before that write.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use cocache_api::{Claim, Error, Loaded, StoreWrite, Token};
+use foldhash::HashSet;
+use tokio::time::{Instant, sleep};
 
 use super::{
-    fill::{Filler, Permit},
-    flights::Caller,
+    fill::{Filler, Leases},
+    flights::{Caller, FailedLoad},
+    inputs::Inputs,
     job::{Answers, Job},
     limits::LoadLimits,
-    origin::Origin,
+    loader::{Failure, KeyLoad, Loader, is_not_found},
+    lookup::{Finding, Lookup, Next, Request},
 };
 use crate::{
-    backlog::Backlog,
     entropy::Entropy,
     expiry::Expiry,
     key::StorageKey,
-    local::{LocalTier, ValueTags},
-    observe::Monitor,
-    records::{HeldTags, Recorder},
+    local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags},
+    observe::{Count, Monitor},
+    records::{HeldTags, Prepared},
     settings::Settings,
-    shared::SharedTier,
     tasks::Tasks,
 };
 
-/// The parts that a fetch uses.
+/// A large batch asks after this many of the keys that it waits for, and not after all.
+const POLLED_KEYS: usize = 256;
+/// `lease_wait` is for a batch of up to this many keys. A larger one takes its holder longer.
+const KEYS_PER_WAIT: usize = 1000;
+/// A reader that keeps finding new records which it cannot use loads without a lease in the end.
+const MOST_CHANGES: u8 = 8;
+
+/// What a fetch does about a key whose lease another instance has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfLeased {
+    /// It waits up to `lease_wait` for that instance's result.
+    Wait,
+    /// It loads too.
+    Load,
+    /// The same, and all its keys are loaded in one call, with a lease or without.
+    LoadInOneCall,
+    /// It leaves the key to that instance. This is for a refresh, which nobody waits for.
+    Leave,
+}
+
+/// The keys that a leader has yet to answer, by their next step, and the answers so far.
+pub(super) struct Fetch<V> {
+    pub(super) caller: Caller,
+    pub(super) request: Request<V>,
+    pub(super) to_lease: Vec<Job<V>>,
+    pub(super) to_load: Vec<Job<V>>,
+    /// Keys that have been answered with an entry that is about to expire.
+    pub(super) to_refresh: Vec<Job<V>>,
+    pub(super) answers: Answers<V>,
+}
+
+impl<V> Fetch<V> {
+    pub(super) fn new(caller: Caller, of_value: Option<ValueTags<V>>) -> Self {
+        let Caller { is_fresh, loads, .. } = caller;
+        let request = Request { of_value, is_fresh, loads, held: HeldTags::new() };
+        let (to_lease, to_load, to_refresh, answers) = Default::default();
+        Self { caller, request, to_lease, to_load, to_refresh, answers }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.to_lease.is_empty() && self.to_load.is_empty()
+    }
+}
+
+/// One fetch's wait for other instances' leases.
+struct Waiting {
+    if_leased: IfLeased,
+    /// The age at which another's lease is adopted.
+    limit: Duration,
+    began: Instant,
+    /// How often a record has turned out to be another than the one that was seen.
+    changes: u8,
+}
+
+impl Waiting {
+    fn new(if_leased: IfLeased, settings: &Settings, keys: usize) -> Self {
+        let waits = u32::try_from(keys.div_ceil(KEYS_PER_WAIT)).unwrap_or(u32::MAX);
+        let for_all = settings.lease_wait.saturating_mul(waits).min(settings.load_timeout);
+        let limit = match if_leased {
+            IfLeased::Wait => for_all.max(settings.lease_wait),
+            IfLeased::Load | IfLeased::LoadInOneCall => Duration::ZERO,
+            IfLeased::Leave => settings.load_timeout,
+        };
+        Self { if_leased, limit, began: Instant::now(), changes: 0 }
+    }
+
+    /// A lease that has changed hands shows that the load before it came to nothing: it failed, or
+    /// was too large, or the key keeps being evicted. The next is likely to fare the same.
+    fn is_over<V>(&self, job: &Job<V>, holder: Token, age: Duration) -> bool {
+        job.awaited.is_some_and(|awaited| awaited != holder)
+            || age.max(self.began.elapsed()) >= self.limit
+    }
+}
+
 pub(crate) struct Fetcher<V> {
-    pub(crate) local: Arc<LocalTier<V>>,
-    pub(crate) shared: Option<Arc<SharedTier<V>>>,
-    pub(crate) backlog: Arc<Backlog>,
-    pub(crate) recorder: Option<Arc<Recorder<V>>>,
+    pub(crate) lookup: Lookup<V>,
     pub(crate) filler: Arc<Filler<V>>,
+    pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) limits: Arc<LoadLimits>,
     pub(crate) expiry: Arc<Expiry<V>>,
     pub(crate) settings: Arc<Settings>,
@@ -37,45 +119,285 @@ pub(crate) struct Fetcher<V> {
     pub(crate) monitor: Arc<Monitor>,
 }
 
-impl<V> Fetcher<V> {
-    /// Tells this cache from all others in the process.
-    pub(super) fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+impl<V: Send + Sync + 'static> Fetcher<V> {
+    /// Step 1. Answers the keys that the shared tier has, and sorts the others by their next step.
+    pub(super) async fn look(
+        &self,
+        fetch: &mut Fetch<V>,
+        jobs: Vec<Job<V>>,
+    ) -> Result<(), Failure> {
+        let began = Instant::now();
+        let findings = self.lookup.look(&jobs, &mut fetch.request).await;
+        for (mut job, Finding { found, next }) in jobs.into_iter().zip(findings) {
+            if let Next::Lease(seen) = next {
+                (job.seen, job.awaited) = (seen, None);
+            }
+            let Some(found) = found.filter(|found| !self.has_expired(found)) else {
+                self.plan(fetch, job, next)?;
+                continue;
+            };
+            if matches!(next, Next::Lease(_) | Next::Load(Keep::Everywhere)) && self.is_due(&found)
+            {
+                let refresh = Job::new(job.position, &job.target, job.stamp, None);
+                fetch.to_refresh.push(Job { seen: job.seen, ..refresh });
+            }
+            self.hit(fetch, job, found, began)?;
+        }
+        Ok(())
+    }
+
+    /// The store gives an expired entry only as a record, which it keeps for its grace.
+    fn has_expired(&self, found: &Found<V>) -> bool {
+        found.terms.is_some() && found.entry.ttl_at().is_expired(self.expiry.clock.now())
+    }
+
+    fn is_due(&self, found: &Found<V>) -> bool {
+        let ahead = self.settings.refresh_ahead;
+        !ahead.is_zero() && found.refresh_in(ahead, self.expiry.clock.now()) == Some(Duration::ZERO)
+    }
+
+    /// For a key that has no entry to answer with.
+    fn plan(&self, fetch: &mut Fetch<V>, job: Job<V>, next: Next) -> Result<(), Failure> {
+        match next {
+            Next::Bypass(error) if self.settings.strict => return Err(job.fail_alone(error)),
+            _ if !fetch.caller.loads => fetch.answers.push(job.answer(None)),
+            Next::Lease(_) => fetch.to_lease.push(job),
+            Next::Load(keep) => fetch.to_load.push(Job { keep, ..job }),
+            Next::Bypass(_) => fetch.to_load.push(Job { keep: Keep::Briefly, ..job }),
+        }
+        Ok(())
+    }
+
+    /// Answers with an entry that was read after `began`, and keeps a local copy.
+    fn hit(
+        &self,
+        fetch: &mut Fetch<V>,
+        job: Job<V>,
+        mut found: Found<V>,
+        began: Instant,
+    ) -> Result<(), Failure> {
+        // A clear that the store cannot make is given up once all entries from before it have
+        // expired. One that lives longer than any seen so far may be such an entry all the same.
+        if let Some(reads) = &self.lookup.reads
+            && reads.shared.note_ttl(found.entry.ttl_at())
+            && reads.backlog.note_longer_ttl()
+        {
+            return self.plan(fetch, job, Next::Load(Keep::Briefly));
+        }
+        if found.provenance == Provenance::Local {
+            self.monitor.local_hit(found.entry.value().is_none());
+        } else {
+            self.monitor.shared_hit(found.entry.value().is_none());
+            if fetch.caller.loads {
+                self.limit_endless(job.key(), &mut found);
+            }
+        }
+        self.local.fill(job.key(), job.stamp, &found, ReadContext { began, degraded: false });
+        fetch.answers.push(job.answer(Some(found)));
+        Ok(())
+    }
+
+    /// Another client may store entries with no expiry, so that nothing would bound their staleness.
+    /// A reader that could load the key again gives such an entry the TTL that it would give its own.
+    fn limit_endless(&self, key: &StorageKey, found: &mut Found<V>) {
+        if found.entry.ttl_at().is_forever() && found.life().is_none() {
+            found.entry = self.expiry.entry(found.entry.clone().into_value(), None);
+            let expire = |ttl| (Arc::clone(key), StoreWrite::Expire(ttl));
+            self.filler
+                .write_once(self.expiry.left(&found.entry).map(expire).into_iter().collect());
+        }
+    }
+
+    /// Steps 2 and 3, until every key has its answer. It loads the keys that it may, and only then
+    /// waits for those that others hold, so two instances cannot wait for each other.
+    pub(super) async fn lease_and_load(
+        &self,
+        mut fetch: Fetch<V>,
+        loader: &Loader<'_, V>,
+        if_leased: IfLeased,
+    ) -> Result<Answers<V>, Failure> {
+        let mut waiting = Waiting::new(if_leased, &self.settings, fetch.to_lease.len());
+        let mut polled = usize::MAX;
+        loop {
+            let unasked = fetch.to_lease.len().saturating_sub(polled);
+            let jobs: Vec<_> = fetch.to_lease.drain(unasked..).collect();
+            let leases = Box::pin(self.lease(&mut fetch, jobs, &mut waiting)).await?;
+            if if_leased == IfLeased::LoadInOneCall {
+                let unleased = fetch.to_lease.drain(..);
+                fetch.to_load.extend(unleased.map(|job| Job { keep: Keep::Nowhere, ..job }));
+            }
+            let (is_held, loads) = (fetch.to_lease.len() > unasked, fetch.to_load.len());
+            // If the keys that were polled have come free, the others probably have too.
+            polled = if loads > 0 && polled == POLLED_KEYS { usize::MAX } else { POLLED_KEYS };
+            if if_leased == IfLeased::Leave {
+                self.monitor.add(Count::Refreshes, loads);
+            }
+            if loads > 0 {
+                self.load(&mut fetch, loader, leases).await?;
+            }
+            if fetch.to_lease.is_empty() {
+                return Ok(fetch.answers);
+            }
+            if is_held {
+                // The result is seen at most a quarter of its load's time late.
+                let pause = waiting.began.elapsed() / 4;
+                sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50))).await;
+            }
+        }
+    }
+
+    /// Step 2. Returns the leases that were granted.
+    async fn lease(
+        &self,
+        fetch: &mut Fetch<V>,
+        jobs: Vec<Job<V>>,
+        waiting: &mut Waiting,
+    ) -> Result<Leases<'_, V>, Failure> {
+        // A new token for each round: one that was revoked must never come back.
+        let token = self.entropy.token();
+        // Until the answer is in, any of the keys may hold the lease.
+        let mut leases = Leases { filler: &self.filler, token, keys: keys_of(&jobs) };
+        let Some(reads) = self.lookup.reads.as_ref().filter(|_| !jobs.is_empty()) else {
+            return Ok(leases);
+        };
+        let asked: Vec<_> = jobs.iter().map(|job| (Arc::clone(job.key()), job.seen)).collect();
+        let began = Instant::now();
+        let claims = reads.lease(&asked, token, self.settings.lease_ttl).await;
+
+        let (mut granted, mut changed) = (Vec::new(), Vec::new());
+        for (job, claim) in jobs.into_iter().zip(claims) {
+            match claim {
+                Ok(claim @ (Claim::Granted | Claim::Replaced)) => {
+                    if matches!(claim, Claim::Replaced) {
+                        self.monitor.replaced_garbage();
+                    }
+                    granted.push(Arc::clone(job.key()));
+                    fetch.to_load.push(Job { lease: Some(token), ..job });
+                }
+                // Adopting is safe, because that token is older than the load that follows.
+                Ok(Claim::Held { token, age }) if waiting.is_over(&job, token, age) => {
+                    fetch.to_load.push(Job { lease: Some(token), ..job });
+                }
+                _ if waiting.if_leased == IfLeased::Leave => {}
+                Ok(Claim::Held { token, .. }) => {
+                    fetch.to_lease.push(Job { awaited: Some(token), ..job });
+                }
+                Ok(Claim::Filled(entry)) => {
+                    self.hit(fetch, job, Found::plain(entry, Provenance::Shared), began)?;
+                }
+                Ok(Claim::Changed) if waiting.changes < MOST_CHANGES => changed.push(job),
+                // A fence stands: the source is being written.
+                Ok(_) => self.plan(fetch, job, Next::Load(Keep::Nowhere))?,
+                Err(cause) => self.plan(fetch, job, cause.into())?,
+            }
+        }
+        leases.keys = granted;
+        if !changed.is_empty() {
+            let answered = fetch.answers.len();
+            self.look(fetch, changed).await?;
+            waiting.changes += u8::from(fetch.answers.len() == answered);
+        }
+        Ok(leases)
+    }
+
+    /// Step 3. One call of the loader for all keys that are ready.
+    async fn load(
+        &self,
+        fetch: &mut Fetch<V>,
+        loader: &Loader<'_, V>,
+        leases: Leases<'_, V>,
+    ) -> Result<(), Failure> {
+        let (jobs, inputs) = (std::mem::take(&mut fetch.to_load), Arc::<Inputs>::default());
+        let wanted = jobs.iter().map(|job| (job.position, Arc::clone(job.key()))).collect();
+        let began = Instant::now();
+        match loader.call(&self.limits, fetch.caller.id, Arc::clone(&inputs), wanted).await {
+            // Boxed, since a load that reads another key has this frame on the stack once more.
+            Ok(loads) => Box::pin(self.finish(fetch, (jobs, loads), &inputs, leases, began)).await,
+            Err(failure) => Err(Box::pin(self.fail_together(jobs, failure)).await),
+        }
+    }
+
+    /// Gives each key's result to the fill, or its error to those who wait for it.
+    async fn finish(
+        &self,
+        fetch: &mut Fetch<V>,
+        (jobs, loads): (Vec<Job<V>>, Vec<KeyLoad<V>>),
+        inputs: &Inputs,
+        leases: Leases<'_, V>,
+        began: Instant,
+    ) -> Result<(), Failure> {
+        let (mut loaded, mut failed) = (Vec::with_capacity(jobs.len()), Vec::new());
+        let mut unfilled = HashSet::default();
+        for (mut job, load) in jobs.into_iter().zip(loads) {
+            let key = Arc::clone(job.key());
+            match load {
+                KeyLoad::Done(value) => {
+                    let entry = self.prepare(&job, value, inputs, &fetch.request);
+                    job.keep = job.keep.max(entry.keep).max(entry.found.keep);
+                    job.lease.take_if(|_| job.keep != Keep::Everywhere);
+                    unfilled.extend(job.lease.is_none().then_some(key));
+                    loaded.push((job, entry));
+                }
+                KeyLoad::Unknown => drop(unfilled.insert(key)),
+                KeyLoad::Failed(error) => {
+                    unfilled.insert(key);
+                    failed.push((job, error));
+                }
+            }
+        }
+        leases.release_only(&unfilled);
+
+        let gone = failed.iter().filter(|(_, error)| is_not_found(error)).map(|(job, _)| job);
+        self.filler.evict_outdated(gone.collect()).await;
+        let fail = |(job, error): (Job<V>, Error)| job.fail_alone(error);
+        let failures: Vec<_> = failed.into_iter().map(fail).collect();
+        // What has been loaded is kept, even if another key has failed.
+        fetch.answers.extend(self.filler.fill(loaded, began, fetch.caller).await);
+        failures.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// The entry for a loaded value. It lasts no longer, and is kept no better, than what the load has
+    /// read from other caches.
+    fn prepare(
+        &self,
+        job: &Job<V>,
+        value: Option<Loaded<V>>,
+        inputs: &Inputs,
+        request: &Request<V>,
+    ) -> Prepared<V> {
+        let (ttl, (keep, left)) = (value.as_ref().and_then(Loaded::ttl), inputs.limits());
+        let mut entry = self.expiry.entry(value.map(Loaded::into_value), ttl);
+        if let Some(left) = left {
+            entry = self.expiry.within(entry, left);
+        }
+        let mut entry = match &self.lookup.recorder {
+            Some(recorder) => {
+                recorder.prepare(entry, &request.declared(&job.target), &request.held)
+            }
+            None => entry.into(),
+        };
+        entry.found.keep = keep;
+        entry
+    }
+
+    /// Ends the flights of one call that failed.
+    async fn fail_together(&self, jobs: Vec<Job<V>>, failure: Failure) -> Failure {
+        if failure.is_not_found() {
+            self.filler.evict_outdated(jobs.iter().collect()).await;
+        }
+        let load = match &failure {
+            Failure::Shared(error) => {
+                Some(Arc::new(FailedLoad { error: error.clone(), keys: keys_of(&jobs) }))
+            }
+            Failure::Kept { .. } => None,
+        };
+        for job in jobs {
+            job.fail(load.clone());
+        }
+        failure
     }
 }
 
-/// The keys that a flight's leader has yet to answer, by their next step, and the answers so far.
-pub(super) struct Work<V> {
-    /// The failover count at the last read of the shared tier.
-    pub(super) failovers: u64,
-    pub(super) of_value: Option<ValueTags<V>>,
-    /// The tags whose tokens have been read, all before the loads that are still to come.
-    pub(super) held: HeldTags,
-    pub(super) to_claim: Vec<Job<V>>,
-    pub(super) to_load: Vec<(Job<V>, Permit)>,
-    /// Keys that have been answered with an entry that is about to expire.
-    pub(super) to_refresh: Vec<Job<V>>,
-    pub(super) answers: Answers<V>,
-}
-
-impl<V> Work<V> {
-    pub(super) fn new(failovers: u64, of_value: Option<ValueTags<V>>) -> Self {
-        let (held, to_claim, to_load, to_refresh, answers) = Default::default();
-        Self { failovers, of_value, held, to_claim, to_load, to_refresh, answers }
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.to_claim.is_empty() && self.to_load.is_empty()
-    }
-}
-
-pub(super) struct Fetch<'a, 'o, V> {
-    pub(super) fetcher: &'a Fetcher<V>,
-    pub(super) origin: &'a Origin<'o, V>,
-    pub(super) caller: Caller,
-    pub(super) work: Work<V>,
-}
-
-pub(super) fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {
+fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {
     jobs.iter().map(|job| Arc::clone(job.key())).collect()
 }

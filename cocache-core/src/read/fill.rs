@@ -1,8 +1,11 @@
-//! Where a loaded value may go. Fills publish nothing.
+//! Puts a loaded value into the tiers, as far as it may be kept. A fill publishes nothing.
+//!
+//! Each tier refuses a value that an eviction has overtaken: the shared one because the lease is gone,
+//! and the local one because the key's stamp has moved.
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Error, RecordWrite, Seen, StoreWrite, Token};
+use cocache_api::{RecordWrite, Seen, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::time::Instant;
 
@@ -13,9 +16,9 @@ use super::{
 use crate::{
     clock::{Clock, later},
     key::StorageKey,
-    local::{Cached, Found, LocalTier, ReadContext},
+    local::{Found, Keep, LocalTier, ReadContext},
     observe::{Count, Monitor},
-    records::{Keep, Prepared},
+    records::Prepared,
     settings::Settings,
     shared::{SharedTier, is_uncacheable},
     tasks::Tasks,
@@ -24,31 +27,6 @@ use crate::{
 
 /// For how long a flight that has answered early can still be joined.
 const EARLY_WINDOW: Duration = Duration::from_millis(500);
-
-/// What the shared tier said before a load, which decides what becomes of the result.
-#[derive(Clone, Copy)]
-pub(super) enum Permit {
-    /// Into both tiers, if this token is still in the key.
-    Lease(Token),
-    /// A store without leases: into both tiers, if the stamp holds.
-    Unleased,
-    /// There is no shared tier: into the local one.
-    Local,
-    /// The shared tier is out of reach: into the local one, for `degraded_ttl`.
-    Degraded,
-    /// A write is under way, of the key or of something that the value was made from: nowhere.
-    Fenced,
-}
-
-impl Permit {
-    pub(super) fn at_most(self, cached: Cached) -> Self {
-        match (self, cached) {
-            (permit, Cached::Fully) => permit,
-            (Self::Fenced, _) | (_, Cached::Nowhere) => Self::Fenced,
-            (_, Cached::Briefly) => Self::Degraded,
-        }
-    }
-}
 
 /// Leases that no fill has taken over. Dropping them releases them, so that a load which fails,
 /// panics or is cancelled keeps nobody waiting.
@@ -73,7 +51,7 @@ impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
     }
 }
 
-type Fill<V> = (Job<V>, Permit, Prepared<V>);
+type Fill<V> = (Job<V>, Prepared<V>);
 
 pub(crate) struct Filler<V> {
     pub(crate) local: Arc<LocalTier<V>>,
@@ -117,16 +95,14 @@ impl<V: Send + Sync + 'static> Filler<V> {
     fn answer_early(&self, loaded: &[Fill<V>]) -> Option<Answers<V>> {
         let date = self.clock.now() + EARLY_WINDOW;
         // Those who refuse an unproven result need its tags to be stored before they try again.
-        let may = |(_, permit, Prepared { found, .. }): &Fill<V>| {
-            matches!(permit, Permit::Lease(_))
-                && !found.entry.ttl_at().is_expired(date)
-                && !found.is_unproven()
+        let may = |(job, Prepared { found, .. }): &Fill<V>| {
+            job.lease.is_some() && !found.entry.ttl_at().is_expired(date) && !found.is_unproven()
         };
         if !loaded.iter().all(may) {
             return None;
         }
         let until = later(Instant::now(), EARLY_WINDOW.min(self.settings.local_ttl));
-        let answer = |(job, _, Prepared { found, .. }): &Fill<V>| {
+        let answer = |(job, Prepared { found, .. }): &Fill<V>| {
             if let Some(leader) = &job.leader {
                 leader.answer_early(found.clone(), until);
             }
@@ -136,33 +112,32 @@ impl<V: Send + Sync + 'static> Filler<V> {
     }
 
     async fn fill_tiers(&self, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
+        let shared = self.shared.as_ref().filter(|_| !self.local.is_closed());
+        // Without leases, only the stamp can tell that an eviction has passed.
+        let is_current = |job: &Job<V>| self.local.stamp(job.key()) == job.stamp;
         // Each answer, and whether its value or what that was made from keeps it out of the cache.
         let mut done = Vec::with_capacity(loaded.len());
         let (mut sent, mut writes) = (Vec::new(), Vec::new());
-        for (job, permit, entry) in loaded {
-            let is_unstorable = matches!(entry.keep, Keep::Never(_))
-                || entry.found.cached == Cached::Nowhere
+        for (job, entry) in loaded {
+            let is_unstorable = entry.rejected.is_some()
+                || entry.found.keep == Keep::Nowhere
                 || entry.found.entry.ttl_at().is_expired(self.clock.now());
-            let write = match permit {
-                Permit::Lease(token) => entry.write(RecordWrite::Fill(token)),
-                Permit::Unleased if self.local.stamp(job.key()) == job.stamp => {
-                    entry.write(RecordWrite::Set)
-                }
-                Permit::Unleased | Permit::Fenced => {
-                    let cached = self.refuse(&job, &entry.found, began);
-                    done.push((job, entry.found.cached(cached), is_unstorable));
-                    continue;
-                }
-                Permit::Local | Permit::Degraded => {
-                    let degraded = matches!(permit, Permit::Degraded);
-                    let cached =
-                        self.fill_local(&job, &entry.found, ReadContext { began, degraded });
-                    done.push((job, entry.found.cached(cached), is_unstorable));
-                    continue;
-                }
+            let write = match (job.lease, job.keep, shared) {
+                (Some(token), ..) => Ok(RecordWrite::Fill(token)),
+                (None, Keep::Everywhere, Some(_)) if is_current(&job) => Ok(RecordWrite::Set),
+                (None, Keep::Everywhere, Some(_)) => Err(Keep::Nowhere),
+                (None, keep, _) => Err(keep),
             };
-            writes.push((Arc::clone(job.key()), write));
-            sent.push((job, permit, entry.found, is_unstorable));
+            match write {
+                Ok(write) => {
+                    writes.push((Arc::clone(job.key()), entry.write(write)));
+                    sent.push((job, entry.found, is_unstorable));
+                }
+                Err(keep) => {
+                    let found = self.fill_local(&job, entry.found, keep, began);
+                    done.push((job, found, is_unstorable));
+                }
+            }
         }
 
         let (mut overtaken, mut unused) = (Vec::new(), Vec::new());
@@ -170,24 +145,27 @@ impl<V: Send + Sync + 'static> Filler<V> {
             Some(shared) => shared.write(&writes).await,
             None => Vec::new(),
         };
-        for ((job, permit, found, is_unstorable), stored) in sent.into_iter().zip(stored) {
-            let cached = self.follow_shared_fill(&job, &found, &stored, began);
-            match permit {
-                Permit::Lease(token) if stored.is_err() => {
+        for ((job, found, is_unstorable), stored) in sent.into_iter().zip(stored) {
+            let is_rejected = stored.as_ref().is_err_and(is_uncacheable);
+            let found = match stored {
+                Ok(true) => self.fill_local(&job, found, Keep::Everywhere, began),
+                Ok(false) => self.fill_local(&job, found, Keep::Nowhere, began),
+                Err(_) if is_rejected => found.kept(Keep::Nowhere),
+                Err(_) => self.fill_local(&job, found, Keep::Briefly, began),
+            };
+            match job.lease {
+                Some(token) if stored.is_err() => {
                     unused.push((Arc::clone(job.key()), StoreWrite::Release(token)));
                 }
                 // An eviction may have passed just before the write, and has to be repeated.
-                Permit::Unleased if self.local.stamp(job.key()) != job.stamp => {
-                    overtaken.push(Arc::clone(job.key()));
-                }
+                None if !is_current(&job) => overtaken.push(Arc::clone(job.key())),
                 _ => {}
             }
-            let is_unstorable = is_unstorable || stored.as_ref().is_err_and(is_uncacheable);
-            done.push((job, found.cached(cached), is_unstorable));
+            done.push((job, found, is_unstorable || is_rejected));
         }
         self.write_once(unused);
         if !overtaken.is_empty() {
-            self.writer.evict(overtaken).await;
+            Box::pin(self.writer.evict(overtaken)).await;
         }
         let outdated =
             done.iter().filter(|(.., is_unstorable)| *is_unstorable).map(|(job, ..)| job);
@@ -209,36 +187,17 @@ impl<V: Send + Sync + 'static> Filler<V> {
         }
     }
 
-    fn follow_shared_fill(
-        &self,
-        job: &Job<V>,
-        entry: &Found<V>,
-        stored: &Result<bool, Error>,
-        began: Instant,
-    ) -> Cached {
-        match stored {
-            Ok(true) => self.fill_local(job, entry, ReadContext { began, degraded: false }),
-            Ok(false) => self.refuse(job, entry, began),
-            Err(error) if is_uncacheable(error) => Cached::Nowhere,
-            Err(_) => self.fill_local(job, entry, ReadContext { began, degraded: true }),
+    /// Keeps a local copy as far as `keep` allows, and notes in the result where it is kept.
+    fn fill_local(&self, job: &Job<V>, found: Found<V>, keep: Keep, began: Instant) -> Found<V> {
+        // An unproven copy is never served, so it may always name its tags for the next load.
+        let may_copy = keep != Keep::Nowhere || found.is_unproven();
+        let read = ReadContext { began, degraded: keep != Keep::Everywhere };
+        if may_copy && self.local.fill(job.key(), job.stamp, &found, read) && keep != Keep::Nowhere
+        {
+            return found.kept(keep);
         }
-    }
-
-    /// An unproven copy is never served, so it may still name its tags for the next load.
-    fn refuse(&self, job: &Job<V>, found: &Found<V>, began: Instant) -> Cached {
         self.monitor.add(Count::RefusedFills, 1);
-        if found.is_unproven() {
-            self.local.fill(job.key(), job.stamp, found, ReadContext { began, degraded: true });
-        }
-        Cached::Nowhere
-    }
-
-    fn fill_local(&self, job: &Job<V>, entry: &Found<V>, read: ReadContext) -> Cached {
-        if !self.local.fill(job.key(), job.stamp, entry, read) {
-            self.monitor.add(Count::RefusedFills, 1);
-            return Cached::Nowhere;
-        }
-        if read.degraded { Cached::Briefly } else { Cached::Fully }
+        found.kept(Keep::Nowhere)
     }
 
     /// In the background, and with no retry. A lease that stays delays others by `lease_wait` at most,

@@ -9,10 +9,10 @@ use std::{sync::Arc, time::Duration};
 use cocache_api::{__terms::Terms, CacheValue, TtlAt};
 use tokio::time::Instant;
 
-use super::{fetch::Fetcher, records::RecordLook};
+use super::{fetch::Fetcher, lookup::Request};
 use crate::{
     key::Target,
-    local::{Cached, Declared, Found, Provenance, ReadContext, ValueTags},
+    local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags},
     observe::Count,
     records::HeldTags,
 };
@@ -30,20 +30,20 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
     pub(super) async fn stand_ins(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
         // They rest on this instance's copies and tokens, so no load may build an entry on them.
         let found = self.find(targets).await.into_iter();
-        found.map(|found| Some(found?.cached(Cached::Nowhere))).collect()
+        found.map(|found| Some(found?.kept(Keep::Nowhere))).collect()
     }
 
     async fn find(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
         let Self { fetcher, of_value } = *self;
-        let Fetcher { local, backlog, .. } = fetcher;
+        let local = &fetcher.local;
         let copy = |target: &&Target| {
             local.get(local.bare(&target.key), &Declared { tags: &target.tags, of_value })
         };
         let mut answers: Vec<_> = targets.iter().map(copy).collect();
-        let may_be_wrong = local.max_read_age() == Some(Duration::ZERO);
-        let Some(recorder) = fetcher.recorder.as_deref().filter(|_| !may_be_wrong) else {
+        // With no `degraded_ttl`, an instance that may have missed an event serves nothing old.
+        if local.max_read_age() == Some(Duration::ZERO) {
             return answers;
-        };
+        }
 
         let open: Vec<_> = (0..targets.len()).filter(|&at| answers[at].is_none()).collect();
         let targets: Vec<_> = open.iter().map(|&at| targets[at]).collect();
@@ -52,14 +52,10 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             .iter()
             .map(|target| local.terms_of(local.bare(&target.key)).map_or(0, |terms| terms.failures))
             .collect();
-        let (failovers, began) = (backlog.failovers(), Instant::now());
-        let findings = RecordLook { fetcher, recorder, of_value, is_fresh: false }
-            .examine(&targets, &mut HeldTags::new())
-            .await;
-        // A new master may have answered before the eviction that it missed was repeated.
-        if backlog.failovers() != failovers {
-            return answers;
-        }
+        let mut request =
+            Request { of_value, is_fresh: false, loads: false, held: HeldTags::new() };
+        let began = Instant::now();
+        let findings = fetcher.lookup.look(&targets, &mut request).await;
         for (index, finding) in findings.into_iter().enumerate() {
             let found = finding.found.and_then(|found| self.extend(found, failures[index]));
             if let Some(found) = &found {
@@ -90,7 +86,7 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
         let (terms, life) = (found.terms.as_ref()?, found.life()?);
         let overdue = date.duration_since(life.expires_at.to_system_time()?).unwrap_or_default();
         let mut left = settings.grace.saturating_sub(overdue);
-        if self.fetcher.shared.is_none() {
+        if self.fetcher.lookup.reads.is_none() {
             left = left
                 .min(settings.local_ttl.saturating_sub(date.duration_since(life.loaded_at).ok()?));
         }

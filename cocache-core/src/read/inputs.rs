@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{clock::later, local::Cached};
+use crate::{clock::later, local::Keep};
 
 #[derive(Default)]
 pub(super) struct Inputs(Mutex<State>);
@@ -17,7 +17,7 @@ pub(super) struct Inputs(Mutex<State>);
 struct State {
     /// Reads that have begun and have not been answered: they failed, or were dropped.
     unanswered: usize,
-    cached: Cached,
+    keep: Keep,
     first_expiry: Option<Instant>,
 }
 
@@ -28,12 +28,12 @@ impl Inputs {
     }
 
     /// Where the load's result may be cached, and for how long at most.
-    pub(super) fn limits(&self) -> (Cached, Option<Duration>) {
+    pub(super) fn limits(&self) -> (Keep, Option<Duration>) {
         let state = self.0.lock();
         // Whatever the load made of an error, it is not what a later load would find.
-        let cached = if state.unanswered > 0 { Cached::Nowhere } else { state.cached };
+        let keep = if state.unanswered > 0 { Keep::Nowhere } else { state.keep };
         let left = state.first_expiry.map(|at| at.saturating_duration_since(Instant::now()));
-        (cached, left)
+        (keep, left)
     }
 }
 
@@ -42,11 +42,11 @@ pub(super) struct InputRead(Arc<Inputs>);
 
 impl InputRead {
     /// Takes where each answer is cached, and how long it has left unless it never expires.
-    pub(super) fn answer(self, answers: impl Iterator<Item = (Cached, Option<Duration>)>) {
+    pub(super) fn answer(self, answers: impl Iterator<Item = (Keep, Option<Duration>)>) {
         let (mut state, now) = (self.0.0.lock(), Instant::now());
         state.unanswered -= 1;
-        for (cached, left) in answers {
-            state.cached = state.cached.max(cached);
+        for (keep, left) in answers {
+            state.keep = state.keep.max(keep);
             let expiry = left.map(|left| later(now, left));
             state.first_expiry = state.first_expiry.into_iter().chain(expiry).min();
         }

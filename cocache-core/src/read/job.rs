@@ -6,11 +6,11 @@ use cocache_api::{Error, Seen, Token};
 
 use super::{
     flights::{FailedLoad, Leader, Outcome},
-    origin::Failure,
+    loader::Failure,
 };
 use crate::{
     key::{StorageKey, Target},
-    local::{Found, Stamp},
+    local::{Found, Keep, Stamp},
 };
 
 /// Entries, each with the position of its key in the read.
@@ -28,6 +28,16 @@ pub(super) struct Job<V> {
     pub(super) seen: Seen,
     /// The lease that it has been waiting for.
     pub(super) awaited: Option<Token>,
+    /// The lease under which its result goes into the shared tier.
+    pub(super) lease: Option<Token>,
+    /// Where its result may be kept, as far as is known so far.
+    pub(super) keep: Keep,
+}
+
+impl<V> AsRef<Target> for Job<V> {
+    fn as_ref(&self) -> &Target {
+        &self.target
+    }
 }
 
 impl<V> Job<V> {
@@ -37,7 +47,8 @@ impl<V> Job<V> {
         stamp: Stamp,
         leader: Option<Leader<V>>,
     ) -> Self {
-        Self { position, target: target.clone(), stamp, leader, seen: Seen::Nothing, awaited: None }
+        let (seen, awaited, lease, keep) = (Seen::Nothing, None, None, Keep::Everywhere);
+        Self { position, target: target.clone(), stamp, leader, seen, awaited, lease, keep }
     }
 
     pub(super) fn key(&self) -> &StorageKey {

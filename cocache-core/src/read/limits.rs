@@ -19,7 +19,7 @@ tokio::task_local! {
 pub(crate) struct LoadLimits {
     timeout: Duration,
     turns: Option<Semaphore>,
-    monitor: Arc<Monitor>,
+    pub(super) monitor: Arc<Monitor>,
 }
 
 impl LoadLimits {
@@ -68,7 +68,8 @@ impl LoadLimits {
         self.turns.as_ref().is_some_and(|turns| turns.available_permits() == 0)
     }
 
-    fn address(&self) -> usize {
+    /// Tells this cache from all others in the process.
+    pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::inputs::Inputs;
 use crate::{bypass, key::StorageKey};
 
-/// One read: the address of its cache's `Fetcher`, and its caller's id.
+/// One read: the address of its cache's `LoadLimits`, and its caller's id.
 type ReadId = (usize, u64);
 
 /// For each read whose load is waiting for flights, the reads that lead those. A circle can run
@@ -56,7 +56,7 @@ struct Frame {
     inputs: Arc<Inputs>,
 }
 
-/// The loads around the current future, outermost first. `cache` is the address of its `Fetcher`.
+/// The loads around the current future, outermost first. `cache` is the address of its `LoadLimits`.
 #[derive(Clone, Default)]
 pub(super) struct Enclosing(Vec<Frame>);
 

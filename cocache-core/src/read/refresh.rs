@@ -6,11 +6,10 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    claim::Patience,
-    fetch::{Fetch, Fetcher, Work},
-    fill::Permit,
+    fetch::{Fetch, Fetcher, IfLeased},
     flights::{Caller, Flights, Role},
-    origin::Origin,
+    job::Job,
+    loader::Loader,
 };
 
 /// The refreshes under way on this instance. Nobody waits for them.
@@ -26,32 +25,28 @@ impl<V: Send + Sync + 'static> Refreshes<V> {
     pub(super) fn start(
         &self,
         fetcher: &Arc<Fetcher<V>>,
-        origin: &Origin<'_, V>,
-        read: &mut Work<V>,
+        loader: &Loader<'_, V>,
+        read: &mut Fetch<V>,
     ) {
         let due = std::mem::take(&mut read.to_refresh);
-        let (false, Origin::Source(load)) = (due.is_empty(), origin) else { return };
+        let (false, Loader::Detached(load)) = (due.is_empty(), loader) else { return };
         let caller = Caller { id: fetcher.entropy.serial(), loads: true, is_fresh: false };
-        let mut work = Work { held: read.held.clone(), ..Work::new(read.failovers, read.of_value) };
-        for mut job in due {
-            let Role::Leader(leader) =
+        let mut fetch = Fetch::new(caller, read.request.of_value);
+        fetch.request.held.clone_from(&read.request.held);
+        for job in due {
+            if let Role::Leader(leader) =
                 self.0.join(job.key(), job.stamp, caller, Duration::MAX, |_| true)
-            else {
-                continue;
-            };
-            job.leader = Some(leader);
-            if fetcher.shared.is_some() {
-                work.to_claim.push(job);
-            } else {
-                work.to_load.push((job, Permit::Local));
+            {
+                let has_leases = fetcher.lookup.reads.is_some();
+                let next = if has_leases { &mut fetch.to_lease } else { &mut fetch.to_load };
+                next.push(Job { leader: Some(leader), ..job });
             }
         }
-        if !work.is_done() {
-            let (owned, origin) = (Arc::clone(fetcher), Origin::Source(Arc::clone(load)));
+        if !fetch.is_done() {
+            let (owned, loader) = (Arc::clone(fetcher), Loader::Detached(Arc::clone(load)));
             fetcher.tasks.runtime().spawn(async move {
-                let fetch = Fetch { fetcher: &owned, origin: &origin, caller, work };
                 // A failure is counted, and a later read tries again.
-                let _ = fetch.claim_and_load(Patience::Refresh).await;
+                let _ = owned.lease_and_load(fetch, &loader, IfLeased::Leave).await;
             });
         }
     }

@@ -12,14 +12,14 @@ use cocache_api::{
 
 use self::tokens::{Held, State};
 pub(crate) use self::{
-    prepared::{Keep, Prepared},
+    prepared::Prepared,
     tokens::{Freshness, HeldTags, Tokens},
 };
 use crate::{
     clock::Clock,
     entropy::Entropy,
     key::{MAX_TAGS, Tag},
-    local::{Declared, Found, Provenance},
+    local::{Declared, Found, Keep, Provenance},
     observe::Monitor,
     settings::Settings,
 };
@@ -122,9 +122,19 @@ impl<V> Recorder<V> {
         (!entry.ttl_at().is_expired(self.clock.now())).then_some(entry)
     }
 
-    /// Where a value with these tags could be kept, if it were loaded now.
-    pub(crate) fn outlook(&self, tags: &[Tag], held: &HeldTags) -> Keep {
-        keep(tags, held, self.settings.replica_lag)
+    /// Where a value with these tags could be kept, if it were loaded now. It fails if a token is out
+    /// of reach.
+    pub(crate) fn outlook(&self, tags: &[Tag], held: &HeldTags) -> Result<Keep, Error> {
+        let mut keep = Ok(Keep::Everywhere);
+        for held in tags.iter().filter_map(|tag| held.get(tag)) {
+            match &held.state {
+                // A token that is younger may follow a write that the replica has yet to see.
+                State::Token { age, .. } if *age >= self.settings.replica_lag => {}
+                State::Token { .. } | State::Fenced => return Ok(Keep::Nowhere),
+                State::Unavailable(cause) => keep = Err(cause.clone()),
+            }
+        }
+        keep
     }
 
     /// For an entry from the source. `held` must date from before the source was read: a token
@@ -136,16 +146,16 @@ impl<V> Recorder<V> {
         held: &HeldTags,
     ) -> Prepared<V> {
         let tags = self.required(declared, Some(&entry));
-        let keep = self.outlook(&tags, held);
+        let rejected = check(&tags).err().map(|cause| self.monitor.uncacheable(cause));
         let in_hand: Option<Vec<_>> = tags.iter().map(|tag| held.get(tag)).collect();
-        let (terms, keep) = match (keep, in_hand) {
-            (Keep::Never(cause), _) => {
-                (self.unproven(&[]), Keep::Never(self.monitor.uncacheable(cause)))
-            }
-            (_, None) => (self.unproven(&tags), Keep::Everywhere),
-            (keep, Some(in_hand)) => {
-                (Some(terms(&in_hand, self.life(&entry, Duration::ZERO))), keep)
-            }
+        let (terms, keep) = match in_hand {
+            _ if rejected.is_some() => (self.unproven(&[]), Keep::Nowhere),
+            // Only the names of its tags are stored, so that the next load can get their tokens first.
+            None => (self.unproven(&tags), Keep::Everywhere),
+            Some(in_hand) => (
+                Some(terms(&in_hand, self.life(&entry, Duration::ZERO))),
+                self.outlook(&tags, held).unwrap_or(Keep::Briefly),
+            ),
         };
         let found = Found::new(entry, terms, Provenance::Loaded);
         let is_plain = tags.is_empty() && !self.settings.needs_records();
@@ -163,7 +173,7 @@ impl<V> Recorder<V> {
         if metadata.is_some() {
             self.prolong_tokens(&found.entry, tags);
         }
-        Prepared { found, metadata, keep }
+        Prepared { found, metadata, keep, rejected }
     }
 
     /// Tokens are made to outlast the cache's usual TTL. An entry with a longer one needs more.
@@ -218,20 +228,4 @@ fn check(tags: &[Tag]) -> Result<(), Error> {
         return Err(Error::new(ErrorKind::TooLarge, cause));
     }
     tags.iter().try_for_each(Tag::check)
-}
-
-/// A token that is younger than `lag` may follow a write that the replica has yet to see.
-fn keep(tags: &[Tag], held: &HeldTags, lag: Duration) -> Keep {
-    if let Err(cause) = check(tags) {
-        return Keep::Never(cause);
-    }
-    let mut keep = Keep::Everywhere;
-    for held in tags.iter().filter_map(|tag| held.get(tag)) {
-        match &held.state {
-            State::Token { age, .. } if *age >= lag => {}
-            State::Token { .. } | State::Fenced => return Keep::Nowhere,
-            State::Unavailable(cause) => keep = Keep::Briefly(cause.clone()),
-        }
-    }
-    keep
 }

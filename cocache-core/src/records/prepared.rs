@@ -4,34 +4,16 @@ use std::sync::Arc;
 
 use cocache_api::{CacheValue, Error, Metadata, Record, RecordWrite, StoreWrite};
 
-use crate::local::{Cached, Found, Provenance};
-
-/// Where its tags allow an entry to be kept.
-pub(crate) enum Keep {
-    Everywhere,
-    /// A token is out of reach: in the local tier, for `degraded_ttl`.
-    Briefly(Error),
-    /// A tag is being written, or a replica may not have seen its last write.
-    Nowhere,
-    /// It has too many tags, or one that is too long.
-    Never(Error),
-}
-
-impl Keep {
-    pub(crate) fn cached(&self) -> Cached {
-        match self {
-            Self::Everywhere => Cached::Fully,
-            Self::Briefly(_) => Cached::Briefly,
-            Self::Nowhere | Self::Never(_) => Cached::Nowhere,
-        }
-    }
-}
+use crate::local::{Found, Keep, Provenance};
 
 pub(crate) struct Prepared<V> {
     pub(crate) found: Found<V>,
     /// `None` for a plain entry.
     pub(crate) metadata: Option<Arc<Metadata>>,
+    /// Where its tags allow it to be kept.
     pub(crate) keep: Keep,
+    /// Why it can never be stored: it has too many tags, or one that is too long.
+    pub(crate) rejected: Option<Error>,
 }
 
 impl<V> From<CacheValue<V>> for Prepared<V> {
@@ -40,6 +22,7 @@ impl<V> From<CacheValue<V>> for Prepared<V> {
             found: Found::plain(entry, Provenance::Loaded),
             metadata: None,
             keep: Keep::Everywhere,
+            rejected: None,
         }
     }
 }
@@ -47,7 +30,7 @@ impl<V> From<CacheValue<V>> for Prepared<V> {
 impl<V> Prepared<V> {
     /// Whether a write may store it. If not, the write evicts.
     pub(crate) fn is_storable(&self) -> bool {
-        matches!(self.keep, Keep::Everywhere) && !self.found.is_unproven()
+        self.keep == Keep::Everywhere && !self.found.is_unproven()
     }
 
     pub(crate) fn write(&self, write: RecordWrite) -> StoreWrite<V> {

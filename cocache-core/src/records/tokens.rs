@@ -9,12 +9,12 @@ use cocache_api::{__terms::TagFlag, Error, ErrorKind, Token};
 use tokio::time::Instant;
 
 use crate::{
-    backlog::Backlog,
+    backlog::{NoReply, SharedReads},
     clock::later,
     entropy::Entropy,
     key::{KeySpace, Tag},
     local::{KnownToken, TagView},
-    shared::{Announcements, SharedTier},
+    shared::Announcements,
     tasks::Tasks,
 };
 
@@ -51,8 +51,7 @@ pub(super) enum State {
 pub(crate) struct Tokens {
     pub(crate) view: TagView,
     pub(crate) keys: KeySpace,
-    pub(crate) shared: Arc<SharedTier<String>>,
-    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) reads: SharedReads<String>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) announcements: Arc<Announcements>,
@@ -77,36 +76,6 @@ impl Tokens {
         tags.sort_unstable();
         tags.dedup();
         let life = life.min(LONGEST_LIFE);
-        // A new master may have answered before the eviction that it missed was repeated.
-        loop {
-            let failovers = self.backlog.failovers();
-            self.hold_once(&tags, life, freshness, held).await;
-            if self.backlog.failovers() == failovers {
-                return;
-            }
-        }
-    }
-
-    /// Makes the tokens of `tags` last at least `life`, in the background. If that fails, their
-    /// entries only end early.
-    pub(super) fn prolong(self: &Arc<Self>, tags: Vec<Tag>, life: Duration) {
-        let tokens = Arc::clone(self);
-        let hold =
-            async move { tokens.hold(tags, life, Freshness::Known, &mut HeldTags::new()).await };
-        self.tasks.tracked(hold).start();
-    }
-
-    pub(crate) fn is_degraded(&self) -> bool {
-        !self.view.tier.is_trusted() || !self.backlog.queue.is_empty() || self.shared.is_degraded()
-    }
-
-    async fn hold_once(
-        &self,
-        tags: &[Tag],
-        life: Duration,
-        freshness: Freshness,
-        held: &mut HeldTags,
-    ) {
         let (trusted, now) = (self.view.tier.is_trusted(), Instant::now());
         let is_usable = |known: &KnownToken| {
             trusted
@@ -115,7 +84,7 @@ impl Tokens {
                 && later(now, life) <= known.expires
         };
         let (mut keys, mut asked) = (Vec::new(), Vec::new());
-        for tag in tags {
+        for tag in &tags {
             let (flag, known) = self.view.flags.watch(tag.as_str());
             let state = match known.filter(is_usable) {
                 Some(KnownToken { token, read_at, age, .. }) => {
@@ -138,7 +107,7 @@ impl Tokens {
         }
 
         let ttl = life + LOCAL_LIFE;
-        let answers = self.shared.obtain_tokens(&keys, self.entropy.token(), ttl).await;
+        let answers = self.reads.tokens(&keys, || self.entropy.token(), ttl).await;
         let (read_at, expires) = (Instant::now(), later(now, ttl));
         for ((tag, flag), answer) in asked.into_iter().zip(answers) {
             let found = answer.as_ref().ok().copied().flatten();
@@ -154,20 +123,32 @@ impl Tokens {
                     State::Token { token: found.token, age: found.age, is_local: false }
                 }
                 Ok(None) => State::Fenced,
-                Err(cause) => State::Unavailable(cause),
+                Err(NoReply::Failed(cause)) => State::Unavailable(cause),
+                Err(NoReply::Queued) => {
+                    State::Unavailable(Error::unavailable("the eviction of a tag is still queued"))
+                }
             };
             held.insert(tag.clone(), Held { flag, state, trusted });
         }
     }
 
-    /// The tag's storage key, unless the store may hold a token that has been evicted here.
+    /// Makes the tokens of `tags` last at least `life`, in the background. If that fails, their
+    /// entries only end early.
+    pub(super) fn prolong(self: &Arc<Self>, tags: Vec<Tag>, life: Duration) {
+        let tokens = Arc::clone(self);
+        let hold =
+            async move { tokens.hold(tags, life, Freshness::Known, &mut HeldTags::new()).await };
+        self.tasks.tracked(hold).start();
+    }
+
+    pub(crate) fn is_degraded(&self) -> bool {
+        !self.view.tier.is_trusted() || self.reads.is_degraded()
+    }
+
     fn readable_key(&self, tag: &Tag) -> Result<Arc<str>, Error> {
         let key = self.keys.storage_key(tag.as_str())?;
         if self.view.tier.is_closed() {
             return Err(Error::new(ErrorKind::Closed, "the cache's `Tags` are closed"));
-        }
-        if self.backlog.queue.covers(&key) {
-            return Err(Error::unavailable("the eviction of a tag is still queued"));
         }
         Ok(key)
     }

@@ -10,7 +10,7 @@ use crate::{
     audit::Sample,
     cache::{self, Probe, match_rows},
     local::ValueTags,
-    read::{Entries, Failure, KeyLoad, Loads, Origin, Wanted},
+    read::{Entries, Failure, KeyLoad, Loader, Loads, Wanted},
 };
 
 /// The ids of one batch read, each with how far the local tier got.
@@ -84,8 +84,8 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
                     .map_err(|error| Failure::keep(error, |_| false, kept))
             })
         };
-        let origin = if once { Origin::CallerOnce(&load) } else { Origin::Caller(&load) };
-        let read = cache.instance().reader.read(&batch.misses, of_value, &origin).await;
+        let loader = if once { Loader::BorrowedOnce(&load) } else { Loader::Borrowed(&load) };
+        let read = cache.instance().reader.read(&batch.misses, of_value, &loader).await;
         let read = read.map_err(|_| kept.lock().take());
         rows.conclude(ids, batch, read, &call).await
     }

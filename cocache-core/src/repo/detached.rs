@@ -10,7 +10,7 @@ use crate::{
     audit::Sample,
     key::Target,
     local::ValueTags,
-    read::{Entries, Failure, KeyLoad, Load, Origin, Wanted},
+    read::{Entries, Failure, KeyLoad, Load, Loader, Wanted},
 };
 
 #[diagnostic::on_unimplemented(
@@ -115,8 +115,8 @@ where
         Some(wrap) => Failure::Shared(wrap(error, io::ErrorKind::Other)),
         None => Failure::keep(error, not_found, &slot),
     };
-    let origin = Origin::Source(loader(cache, call, fail));
-    cache.instance().reader.read(misses, of_value, &origin).await.map_err(|failure| match failure {
+    let loader = Loader::Detached(loader(cache, call, fail));
+    cache.instance().reader.read(misses, of_value, &loader).await.map_err(|failure| match failure {
         Failure::Shared(error)
             if matches!(error.kind(), ErrorKind::Source | ErrorKind::Timeout) =>
         {

@@ -20,13 +20,12 @@ use cocache_api::{
     Stored, TagToken, Token, TtlAt,
 };
 
-pub(crate) use self::admission::Verdict;
-pub(crate) use self::catalog::Announcements;
 use self::{
     admission::Admission,
     breaker::Breaker,
     requests::{Purpose, Requests},
 };
+pub(crate) use self::{admission::Verdict, catalog::Announcements, requests::Keyed};
 use crate::{
     clock::Clock, key::StorageKey, observe::Monitor, settings::Settings, timeout::RequestTimeout,
     usage::Usage,

@@ -24,7 +24,7 @@ pub(super) enum Purpose {
 }
 
 /// An item of a batch.
-pub(super) trait Keyed: Clone {
+pub(crate) trait Keyed: Clone {
     fn key(&self) -> &StorageKey;
 }
 

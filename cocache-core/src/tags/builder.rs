@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 
 use super::{Inner, Tags};
 use crate::{
+    backlog::{Format, SharedReads},
     clock::Clock,
     instance::{Config, Instance},
     key::{KeySpace, TAG_PREFIX},
@@ -109,8 +110,11 @@ impl TagsBuilder {
         let tokens = Arc::new(Tokens {
             view: TagView { flags, tier: Arc::clone(&instance.local) },
             keys: instance.keys.clone(),
-            shared: instance.shared.clone().ok_or_else(unsupported)?,
-            backlog: Arc::clone(&instance.backlog),
+            reads: SharedReads {
+                shared: instance.shared.clone().ok_or_else(unsupported)?,
+                backlog: Arc::clone(&instance.backlog),
+                format: Format::Plain,
+            },
             entropy: Arc::clone(&instance.expiry.entropy),
             tasks: Arc::clone(&instance.tasks),
             announcements: Arc::clone(&instance.announcements),

@@ -8,7 +8,7 @@ use super::{Author, LocalChange, Pending, Writer, evictions};
 use crate::{
     key::{StorageKey, Target},
     local::Declared,
-    records::{Freshness, HeldTags, Keep, Prepared, Recorder},
+    records::{Freshness, HeldTags, Prepared, Recorder},
     transaction,
 };
 
@@ -89,9 +89,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
                 if entry.is_storable() { entry.write(RecordWrite::Set) } else { StoreWrite::Evict };
             writes.push((key, write));
             local.terms.push(entry.found.terms);
-            if let Keep::Never(cause) = entry.keep {
-                rejected = Some(cause);
-            }
+            rejected = entry.rejected.or(rejected);
         }
         let changed = self.change_with(writes, Author::Caller, local).await;
         changed.rejected.or(rejected).map_or(Ok(changed.outcome), Err)

@@ -1,10 +1,13 @@
-//! Where a read gets a value that no tier has.
+//! The user's code that gives a value which no tier has, and how it is called.
 
 use std::{any::Any, io, sync::Arc};
 
 use cocache_api::{BoxError, BoxFuture, Error, Loaded};
 use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::Instrument;
 
+use super::{inputs::Inputs, limits::LoadLimits, reentry::Enclosing};
 use crate::key::StorageKey;
 
 /// Why a read has no answer.
@@ -64,24 +67,51 @@ pub(crate) type Wanted = Vec<(usize, StorageKey)>;
 /// Loads some keys of a read. It knows their type; the protocol does not.
 pub(crate) type Load<'a, V> = dyn Fn(Wanted) -> BoxFuture<'a, Loads<V>> + Send + Sync + 'a;
 
-pub(crate) enum Origin<'a, V> {
+pub(crate) enum Loader<'a, V> {
     /// A miss stays a miss.
-    Nowhere,
-    /// The cache's own source, whose load goes on when its callers have left.
-    Source(Arc<Load<'static, V>>),
-    /// A loader that may borrow from its caller, and ends with it.
-    Caller(&'a Load<'a, V>),
+    None,
+    /// It owns what it needs, as the cache's own source does, and goes on when its callers have left.
+    Detached(Arc<Load<'static, V>>),
+    /// It may borrow from its caller, and ends with it.
+    Borrowed(&'a Load<'a, V>),
     /// The same for a batch loader that can be called only once, and so waits for no other load.
     #[cfg_attr(not(feature = "macros"), expect(dead_code, reason = "only the macro has these"))]
-    CallerOnce(&'a Load<'a, V>),
+    BorrowedOnce(&'a Load<'a, V>),
 }
 
-impl<V> Origin<'_, V> {
+impl<V> Loader<'_, V> {
     pub(super) fn loads(&self) -> bool {
-        !matches!(self, Self::Nowhere)
+        !matches!(self, Self::None)
     }
 
-    pub(super) fn loads_once(&self) -> bool {
-        matches!(self, Self::CallerOnce(_))
+    /// Loads the `wanted` keys for the read `caller`, within the cache's limits, and counts that. What
+    /// the user's code reads from any cache meanwhile is noted in `inputs`.
+    pub(super) async fn call(
+        &self,
+        limits: &LoadLimits,
+        caller: u64,
+        inputs: Arc<Inputs>,
+        wanted: Wanted,
+    ) -> Loads<V> {
+        let (keys, began, cache) = (wanted.len(), Instant::now(), &**limits.monitor.name());
+        let sole_key = if let [(_, key)] = &wanted[..] { Some(Arc::clone(key)) } else { None };
+        let load = async {
+            match self {
+                Self::None => Ok(wanted.iter().map(|_| KeyLoad::Unknown).collect()),
+                // It may make several calls, and applies the limits to each.
+                Self::Detached(load) => load(wanted).await,
+                Self::Borrowed(load) | Self::BorrowedOnce(load) => {
+                    let loads = limits.in_turn(async { load(wanted).await }).await;
+                    loads.unwrap_or_else(|error| Err(Failure::Shared(error)))
+                }
+            }
+        };
+        let loads = Enclosing::enter(limits.address(), caller, sole_key, inputs, load)
+            .instrument(tracing::debug_span!("cocache.load", cache, keys))
+            .await;
+        let has_failed = |load: &&KeyLoad<V>| matches!(load, KeyLoad::Failed(_));
+        let failed = loads.as_ref().map_or(keys, |loads| loads.iter().filter(has_failed).count());
+        limits.monitor.loaded(keys, failed, began.elapsed());
+        loads
     }
 }

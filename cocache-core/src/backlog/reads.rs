@@ -1,0 +1,141 @@
+//! The only way in which a read gets entries, leases or tokens from the shared tier.
+//!
+//! The store can hold a value that this instance has evicted already, in two cases:
+//!
+//! - The eviction failed, and is still queued. Such a key is not asked for.
+//! - A new master has taken over, which never got the eviction. We queue our recent evictions again
+//!   when we hear of that, but a request may be on its way by then. So its answer does not count.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use cocache_api::{Claim, Error, ErrorKind, Seen, Stored, TagToken, Token};
+
+use super::Backlog;
+use crate::{
+    key::StorageKey,
+    shared::{Keyed, SharedTier},
+};
+
+/// One for each key, in the same order.
+pub(crate) type Replies<T> = Vec<Result<T, NoReply>>;
+
+pub(crate) enum NoReply {
+    /// The store was not asked, since the key's eviction is still queued.
+    Queued,
+    Failed(Error),
+}
+
+/// What a cache stores.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Plain,
+    /// Entries with metadata too, of this schema version.
+    Records(Option<u32>),
+}
+
+pub(crate) struct SharedReads<V> {
+    pub(crate) shared: Arc<SharedTier<V>>,
+    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) format: Format,
+}
+
+impl<V: Send + Sync + 'static> SharedReads<V> {
+    /// Whether some key cannot be read now.
+    pub(crate) fn is_degraded(&self) -> bool {
+        !self.backlog.queue.is_empty() || self.shared.is_degraded()
+    }
+
+    pub(crate) async fn entries(&self, keys: &[StorageKey]) -> Replies<Stored<V>> {
+        let send = |keys| async move {
+            let keys: Cow<'_, [StorageKey]> = keys;
+            match self.format {
+                Format::Records(version) => self.shared.get_records(&keys, version).await,
+                Format::Plain => self.shared.get(&keys).await.into_iter().map(as_stored).collect(),
+            }
+        };
+        loop {
+            if let (replies, false) = self.ask(keys, send).await {
+                return replies;
+            }
+        }
+    }
+
+    /// `None` for a tag that is being written. `unused` becomes the token of a tag that has none.
+    pub(crate) async fn tokens(
+        &self,
+        keys: &[StorageKey],
+        unused: impl Fn() -> Token + Sync,
+        ttl: Duration,
+    ) -> Replies<Option<TagToken>> {
+        loop {
+            let send = |keys| {
+                let (keys, unused): (Cow<'_, [_]>, _) = (keys, unused());
+                async move { self.shared.obtain_tokens(&keys, unused, ttl).await }
+            };
+            if let (replies, false) = self.ask(keys, send).await {
+                return replies;
+            }
+        }
+    }
+
+    /// Asks for a lease on each key, in the place of what was seen there.
+    pub(crate) async fn lease(
+        &self,
+        keys: &[(StorageKey, Seen)],
+        token: Token,
+        ttl: Duration,
+    ) -> Replies<Claim<V>> {
+        let send = |keys| async move {
+            let keys: Cow<'_, [(StorageKey, Seen)]> = keys;
+            match self.format {
+                Format::Records(_) => self.shared.lease_records(&keys, token, ttl).await,
+                Format::Plain => {
+                    let keys: Vec<_> = keys.iter().map(|(key, _)| Arc::clone(key)).collect();
+                    self.shared.lease(&keys, token, ttl).await
+                }
+            }
+        };
+        let (mut claims, has_failed_over) = self.ask(keys, send).await;
+        // A lease is never sent twice, so an entry that came back in its place has to be read again.
+        for claim in claims.iter_mut().flatten().filter(|_| has_failed_over) {
+            if matches!(claim, Claim::Filled(_)) {
+                *claim = Claim::Changed;
+            }
+        }
+        claims
+    }
+
+    /// Sends the items whose key has no eviction queued. Also returns whether the master has changed
+    /// meanwhile. The evictions that it may lack are then queued, so a second request is safe.
+    async fn ask<'k, I: Keyed, T, F: Future<Output = Vec<Result<T, Error>>>>(
+        &self,
+        items: &'k [I],
+        send: impl FnOnce(Cow<'k, [I]>) -> F,
+    ) -> (Replies<T>, bool) {
+        let failovers = self.backlog.failovers();
+        let is_queued = |at: &usize| self.backlog.queue.covers(items[*at].key());
+        let queued: Vec<_> = (0..items.len()).filter(is_queued).collect();
+        let is_asked = |at: &usize| queued.binary_search(at).is_err();
+        let asked = if queued.is_empty() {
+            Cow::Borrowed(items)
+        } else {
+            (0..items.len()).filter(is_asked).map(|at| items[at].clone()).collect()
+        };
+        let mut replies = send(asked).await.into_iter().map(|reply| reply.map_err(NoReply::Failed));
+        let replies = if queued.is_empty() {
+            replies.collect()
+        } else {
+            let reply = |at| is_asked(&at).then(|| replies.next()).flatten();
+            (0..items.len()).map(reply).map(|it| it.unwrap_or(Err(NoReply::Queued))).collect()
+        };
+        (replies, self.backlog.failovers() != failovers)
+    }
+}
+
+fn as_stored<V>(lookup: cocache_api::Lookup<V>) -> Result<Stored<V>, Error> {
+    match lookup {
+        Ok(entry) => Ok(entry.map_or(Stored::Nothing, Stored::Plain)),
+        Err(error) if error.kind() == ErrorKind::Undecodable => Ok(Stored::Unreadable(Seen::Plain)),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,372 @@
+//! One read, from its local misses to their answers.
+//!
+//! Callers who miss one key at once share a *flight*. The first leads it and fetches the entry, and the
+//! others wait. A waiter who cannot use the outcome joins the next flight, or leads it.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use cocache_api::{ErrorKind, Loaded};
+use foldhash::HashSet;
+use tokio::time::{sleep, timeout_at};
+
+use super::{
+    fetch::{Fetch, Fetcher, IfLeased},
+    flights::{Caller, FailedLoad, Flight, Flights, Outcome, Role},
+    grace::Grace,
+    job::Job,
+    loader::{Failure, KeyLoad, Loader},
+    reentry::Enclosing,
+    refresh::Refreshes,
+};
+use crate::{
+    backlog::SharedReads,
+    clock::later,
+    key::{StorageKey, Target},
+    local::{Declared, Found, Keep, Provenance, TagSnapshot, ValueTags},
+    observe::Count,
+    transaction,
+};
+
+/// After this many leaders that failed or whose result it could not use, each waiter loads for
+/// itself. Electing on and on would make the last of them wait for as many loads as there are waiters.
+const ELECTIONS: u8 = 2;
+
+/// One for each key of a read. `None` is a miss by a caller that has nothing to load from.
+pub(crate) type Entries<V> = Vec<Option<Found<V>>>;
+
+pub(crate) struct Reader<V> {
+    flights: Flights<V>,
+    refreshes: Refreshes<V>,
+    fetcher: Arc<Fetcher<V>>,
+}
+
+impl<V: Send + Sync + 'static> Reader<V> {
+    pub(crate) fn new(fetcher: Fetcher<V>) -> Self {
+        Self { flights: Flights::default(), refreshes: Refreshes::new(), fetcher: fetcher.into() }
+    }
+
+    /// The keys of `misses` are distinct. `of_value` gives each entry more tags.
+    pub(crate) async fn read(
+        &self,
+        misses: &[Target],
+        of_value: Option<ValueTags<V>>,
+        loader: &Loader<'_, V>,
+    ) -> Result<Entries<V>, Failure> {
+        let Fetcher { lookup, local, settings, entropy, tasks, .. } = &*self.fetcher;
+        let input = Enclosing::inputs().map(|inputs| inputs.begin_read());
+        // Inside a load, an answer that a late event has yet to remove would become a lasting entry.
+        let may_be_late = lookup.reads.is_some() || (settings.has_peers && loader.loads());
+        let is_fresh = input.is_some() && may_be_late;
+        let caller = Caller { id: entropy.serial(), loads: loader.loads(), is_fresh };
+        let (tags, entries) = (local.tag_snapshot(), vec![None; misses.len()]);
+        let mut read = Read { reader: self, misses, of_value, loader, caller, tags, entries };
+
+        // A cache with nothing to load from holds the only copy, and is read as ever.
+        if transaction::is_open() && caller.loads {
+            Box::pin(read.run_in_transaction()).await?;
+        } else {
+            tasks.worker.follow_caller();
+            if settings.grace.is_zero() {
+                read.run().await?;
+            } else {
+                Box::pin(read.run_with_grace()).await?;
+            }
+        }
+        if let Some(input) = input {
+            input.answer(read.entries.iter().map(|found| self.as_input(found.as_ref(), caller)));
+        }
+        Ok(read.entries)
+    }
+
+    /// For a read inside a load: where its answer is kept, and how long that has left.
+    fn as_input(&self, found: Option<&Found<V>>, caller: Caller) -> (Keep, Option<Duration>) {
+        let Fetcher { lookup, expiry, settings, .. } = &*self.fetcher;
+        match found {
+            Some(found) if found.provenance == Provenance::Grace || found.is_unproven() => {
+                (Keep::Nowhere, None)
+            }
+            Some(found) => (found.keep, expiry.left(&found.entry)),
+            // Nobody has said that the key has no value.
+            None if caller.loads || lookup.reads.as_ref().is_some_and(SharedReads::is_degraded) => {
+                (Keep::Nowhere, None)
+            }
+            // A miss in a cache that has nothing to load from is as good as a "missing".
+            None => (Keep::Everywhere, Some(settings.missing_ttl)),
+        }
+    }
+}
+
+/// A key without an answer yet.
+#[derive(Clone, Copy)]
+struct OpenKey {
+    position: usize,
+    /// How many flights have brought it none.
+    elections: u8,
+    /// Whether the last leader's load failed.
+    has_failed: bool,
+}
+
+impl OpenKey {
+    fn after(self, has_failed: bool) -> Self {
+        Self { position: self.position, elections: self.elections + 1, has_failed }
+    }
+}
+
+/// The open keys, by the part that the reader plays for each.
+struct Roles<V> {
+    leading: Vec<Job<V>>,
+    waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
+    alone: Vec<Job<V>>,
+}
+
+struct Read<'a, 'l, V> {
+    reader: &'a Reader<V>,
+    misses: &'a [Target],
+    of_value: Option<ValueTags<V>>,
+    loader: &'a Loader<'l, V>,
+    caller: Caller,
+    /// The evictions of tags that had happened when it began, if the cache has tags.
+    tags: Option<TagSnapshot>,
+    entries: Entries<V>,
+}
+
+impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
+    async fn run(&mut self) -> Result<(), Failure> {
+        let open = |position| OpenKey { position, elections: 0, has_failed: false };
+        let mut roles = self.join((0..self.misses.len()).map(open))?;
+        loop {
+            // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
+            let Roles { leading, waiting, alone } = roles;
+            let is_once = matches!(self.loader, Loader::BorrowedOnce(_));
+            self.fetch(leading, if is_once { IfLeased::LoadInOneCall } else { IfLeased::Wait })
+                .await?;
+            if waiting.is_empty() && alone.is_empty() {
+                return Ok(());
+            }
+            self.fetch(alone, IfLeased::Load).await?;
+            let open = Box::pin(self.wait(waiting)).await?;
+            roles = self.join(open.into_iter())?;
+        }
+    }
+
+    /// Joins each key's flight, or starts one.
+    fn join(&mut self, open: impl Iterator<Item = OpenKey>) -> Result<Roles<V>, Failure> {
+        let (Fetcher { local, settings, .. }, enclosing) = (self.fetcher(), Enclosing::current());
+        let mut roles = Roles { leading: Vec::new(), waiting: Vec::new(), alone: Vec::new() };
+        for open in open {
+            let target @ Target { key, .. } = &self.misses[open.position];
+            self.check_reentry(&enclosing, key)?;
+            let max_age = local.max_read_age().unwrap_or(settings.load_timeout);
+            // Taken before anything is read, so that any later eviction of the key voids the local fill.
+            let stamp = local.stamp(key);
+            let job = |leader| Job::new(open.position, target, stamp, leader);
+            if open.elections >= ELECTIONS {
+                roles.alone.push(job(None));
+                continue;
+            }
+            let admits = |found: &Found<V>| !self.caller.is_fresh && self.admits(open, found);
+            match self.reader.flights.join(key, stamp, self.caller, max_age, admits) {
+                Role::Leader(leader) if self.caller.is_fresh => {
+                    roles.leading.push(job(Some(leader)));
+                }
+                // The flight before this one may have finished since the local tier was asked. Its
+                // copy is not passed on to waiters, since it may be older than the stamp.
+                Role::Leader(leader) => match local.get(local.bare(key), &self.declared(open)) {
+                    Some(found) => self.local_hit(open, found),
+                    None => roles.leading.push(job(Some(leader))),
+                },
+                Role::Answered(found) => {
+                    self.local_hit(open, Found { provenance: Provenance::Local, ..found });
+                }
+                // If that flight failed, this key would need a second call.
+                Role::Waiter(_) if matches!(self.loader, Loader::BorrowedOnce(_)) => {
+                    roles.leading.push(job(None));
+                }
+                Role::Waiter(flight) => roles.waiting.push((open, flight)),
+            }
+        }
+        Ok(roles)
+    }
+
+    async fn fetch(&mut self, jobs: Vec<Job<V>>, if_leased: IfLeased) -> Result<(), Failure> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let Reader { fetcher, refreshes, .. } = self.reader;
+        let mut fetch = Fetch::new(self.caller, self.of_value);
+        // The look ends with its caller, so that reads which nobody waits for cannot pile up.
+        fetcher.look(&mut fetch, jobs).await?;
+        refreshes.start(fetcher, self.loader, &mut fetch);
+        let answers = if fetch.is_done() {
+            fetch.answers
+        } else if let Loader::Detached(load) = self.loader {
+            let (owned, loader) = (Arc::clone(fetcher), Loader::Detached(Arc::clone(load)));
+            let load = async move { owned.lease_and_load(fetch, &loader, if_leased).await };
+            fetcher.tasks.unstoppable(load).await?
+        } else {
+            // Boxed like the other, so that a shared hit does not pay for the size of this future.
+            Box::pin(fetcher.lease_and_load(fetch, self.loader, if_leased)).await?
+        };
+        for (position, entry) in answers {
+            self.entries[position] = entry;
+        }
+        Ok(())
+    }
+
+    /// Returns the keys whose flight brought no answer.
+    async fn wait(
+        &mut self,
+        waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
+    ) -> Result<Vec<OpenKey>, Failure> {
+        let (fetcher, enclosing, mut again) = (self.fetcher(), Enclosing::current(), Vec::new());
+        let (misses, is_detached) = (self.misses, matches!(self.loader, Loader::Detached(_)));
+        let asked = LazyLock::new(|| misses.iter().map(|miss| &miss.key).collect::<HashSet<_>>());
+        // A caller gets another's error only from the same source, for keys that it asked for too.
+        let mut last_foreign = None;
+        let mut is_own = |load: &Arc<FailedLoad>| {
+            let is_own = is_detached
+                && !last_foreign.as_ref().is_some_and(|last| Arc::ptr_eq(last, load))
+                && load.keys.iter().all(|key| asked.contains(key));
+            last_foreign = Some(Arc::clone(load));
+            is_own
+        };
+        for (open, flight) in waiting {
+            let Some(_wait) = enclosing.wait_for(fetcher.limits.address(), flight.leader().id)
+            else {
+                // That flight is waiting for this read. Loading the key here ends the circle, with
+                // an error if the key really depends on itself.
+                let target = &misses[open.position];
+                let job = Job::new(open.position, target, fetcher.local.stamp(&target.key), None);
+                self.fetch(vec![job], IfLeased::Load).await?;
+                continue;
+            };
+            let deadline = later(flight.began(), fetcher.settings.longest_flight());
+            match timeout_at(deadline, flight.outcome()).await {
+                Ok(Outcome::Answered(found)) if self.may_share(open, &flight, found.as_ref()) => {
+                    fetcher.monitor.add(Count::CoalescedReads, 1);
+                    self.entries[open.position].clone_from(found);
+                }
+                Ok(Outcome::Answered(_)) => again.push(open.after(false)),
+                Ok(Outcome::Failed(Some(load))) if is_own(load) => {
+                    return Err(Failure::Shared(load.error.clone()));
+                }
+                Ok(Outcome::Failed(_)) | Err(_) => again.push(open.after(true)),
+                Ok(Outcome::Abandoned) => again.push(open),
+            }
+        }
+        Ok(self.without_stand_ins(again).await)
+    }
+
+    /// Whether a waiter may take what `flight` has found.
+    fn may_share(&self, open: OpenKey, flight: &Flight<V>, found: Option<&Found<V>>) -> bool {
+        // The flight that a key meets first may be older than this read. Any later one is not.
+        let is_younger = open.elections > 0;
+        let is_fresh_enough = !self.caller.is_fresh || (is_younger && flight.leader().is_fresh);
+        is_fresh_enough && found.is_none_or(|found| self.admits(open, found))
+    }
+
+    /// Whether the tags of another's result allow this reader to have it. A key's stamp does not
+    /// move with its tags, so the flight may be older than an eviction that has already returned.
+    fn admits(&self, open: OpenKey, found: &Found<V>) -> bool {
+        self.tags.is_none_or(|tags| tags.admits(found, &self.declared(open)))
+    }
+
+    /// Old entries answer a read that fails or is slow, if there is one for each of its keys.
+    async fn run_with_grace(&mut self) -> Result<(), Failure> {
+        let (grace, targets) = (self.grace(), self.misses.iter().collect::<Vec<_>>());
+        let stand_ins = async || {
+            Some(grace.stand_ins(&targets).await).filter(|found| found.iter().all(Option::is_some))
+        };
+        // A loader that borrows from its caller could not go on without it.
+        let is_detached = matches!(self.loader, Loader::Detached(_));
+        let soft_timeout = self.fetcher().settings.soft_timeout.filter(|_| is_detached);
+        let late_stand_ins = async {
+            sleep(soft_timeout?).await;
+            stand_ins().await
+        };
+        let old_entries = tokio::select! {
+            biased;
+            result = self.run() => match result {
+                Ok(()) => None,
+                Err(Failure::Shared(error)) if error.kind() == ErrorKind::Reentrant => {
+                    return Err(Failure::Shared(error));
+                }
+                Err(failure) => Some(stand_ins().await.ok_or(failure)?),
+            },
+            Some(entries) = late_stand_ins => Some(entries),
+        };
+        if let Some(entries) = old_entries {
+            self.entries = entries;
+        }
+        grace.count(self.entries.iter().flatten());
+        Ok(())
+    }
+
+    /// A waiter whose leader kept its error takes an old entry too, before it tries the source.
+    async fn without_stand_ins(&mut self, mut open: Vec<OpenKey>) -> Vec<OpenKey> {
+        if self.fetcher().settings.grace.is_zero() {
+            return open;
+        }
+        let failed: Vec<_> = open.extract_if(.., |open| open.has_failed).collect();
+        let targets: Vec<_> = failed.iter().map(|open| &self.misses[open.position]).collect();
+        let found = self.grace().stand_ins(&targets).await;
+        for (key, found) in failed.into_iter().zip(found) {
+            open.extend(found.is_none().then_some(key));
+            self.entries[key.position] = found;
+        }
+        open
+    }
+
+    /// A read inside a transaction scope may see rows that are never committed, or an old snapshot.
+    /// So it asks no tier, shares no load and fills nothing.
+    async fn run_in_transaction(&mut self) -> Result<(), Failure> {
+        let (Fetcher { limits, expiry, .. }, enclosing) = (self.fetcher(), Enclosing::current());
+        self.misses.iter().try_for_each(|miss| self.check_reentry(&enclosing, &miss.key))?;
+        if self.misses.is_empty() {
+            return Ok(());
+        }
+        let wanted = self.misses.iter().map(|miss| miss.key.clone()).enumerate().collect();
+        let loads = self.loader.call(limits, self.caller.id, Arc::default(), wanted).await?;
+        for (answer, load) in self.entries.iter_mut().zip(loads) {
+            match load {
+                KeyLoad::Done(value) => {
+                    let ttl = value.as_ref().and_then(Loaded::ttl);
+                    let entry = expiry.entry(value.map(Loaded::into_value), ttl);
+                    *answer = Some(Found::plain(entry, Provenance::Loaded).kept(Keep::Nowhere));
+                }
+                KeyLoad::Unknown => {}
+                KeyLoad::Failed(error) => return Err(Failure::Shared(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_reentry(&self, enclosing: &Enclosing, key: &StorageKey) -> Result<(), Failure> {
+        let Fetcher { limits, monitor, .. } = self.fetcher();
+        if enclosing.is_loading(limits.address(), key) {
+            let error = monitor.error(ErrorKind::Reentrant, "a load asked for its own key");
+            return Err(Failure::Shared(error));
+        }
+        Ok(())
+    }
+
+    fn local_hit(&mut self, open: OpenKey, found: Found<V>) {
+        self.fetcher().monitor.local_hit(found.entry.value().is_none());
+        self.entries[open.position] = Some(found);
+    }
+
+    fn declared(&self, open: OpenKey) -> Declared<'a, V> {
+        Declared { tags: &self.misses[open.position].tags, of_value: self.of_value }
+    }
+
+    fn fetcher(&self) -> &'a Fetcher<V> {
+        &self.reader.fetcher
+    }
+
+    fn grace(&self) -> Grace<'a, V> {
+        Grace { fetcher: self.fetcher(), of_value: self.of_value }
+    }
+}
