@@ -114,6 +114,14 @@ impl Wrapper<'_> {
         } else {
             quote!(::core::option::Option::None)
         };
+        let is_shared = |read: &&Method| read.loading.detached.as_ref().is_some_and(|it| it == "shared");
+        let unshared = own_reads.clone().find(|read| !is_shared(read)).map_or_else(
+            || quote!(::core::option::Option::None),
+            |read| {
+                let name = read.name().to_string();
+                quote!(::core::option::Option::Some(#name))
+            },
+        );
         let untold =
             own_reads.filter(|read| matches!(read.role, Role::Get) && read.not_found.is_none());
         let unclear = untold.map(|read| {
@@ -136,6 +144,7 @@ impl Wrapper<'_> {
                 clear: #clear,
                 have_families: #have_families,
                 unclear_read,
+                unshared_read: #unshared,
                 source: #source,
             }
         })

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{Error, ErrorKind};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{sync::{Semaphore, SemaphorePermit}, time::timeout};
 
 use crate::{
     observe::{Count, Monitor},
@@ -40,22 +40,40 @@ impl LoadLimits {
 
     /// Runs `call` in its turn. Only the wait has `load_timeout`.
     pub(super) async fn in_turn<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
-        let Some(turns) = &self.turns else { return Ok(call.await) };
-        let (address, mut held) = (self.address(), TURNS.try_with(Vec::clone).unwrap_or_default());
-        // A load that reads its own cache would otherwise wait for the turn that it holds.
-        // A transaction holds a connection, which the loads that have a turn may be waiting for.
-        if held.contains(&address) || transaction::is_open() {
+        if self.turns.is_none() {
             return Ok(call.await);
         }
-        let mut turn = turns.try_acquire().ok();
-        if turn.is_none() {
-            self.monitor.add(Count::ThrottledLoads, 1);
-            turn = timeout(self.timeout, turns.acquire()).await.map_err(|_| self.no_turn())?.ok();
+        let turn = timeout(self.timeout, self.turn()).await.map_err(|_| self.no_turn())?;
+        Ok(self.holding(turn, call).await)
+    }
+
+    /// Runs `call` in its turn, however long that takes. This is for a cached method whose error
+    /// type cannot say that it got none.
+    #[cfg(feature = "macros")]
+    pub(crate) async fn whenever_in_turn<T>(&self, call: impl Future<Output = T>) -> T {
+        self.holding(self.turn().await, call).await
+    }
+
+    /// `None` if the caller needs none.
+    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        let turns = self.turns.as_ref()?;
+        // A load that reads its own cache would otherwise wait for the turn that it holds.
+        // A transaction holds a connection, which the loads that have a turn may be waiting for.
+        if TURNS.try_with(|held| held.contains(&self.address())) == Ok(true) || transaction::is_open() {
+            return None;
         }
-        held.push(address);
-        let result = TURNS.scope(held, call).await;
-        drop(turn);
-        Ok(result)
+        if let Ok(turn) = turns.try_acquire() {
+            return Some(turn);
+        }
+        self.monitor.add(Count::ThrottledLoads, 1);
+        turns.acquire().await.ok()
+    }
+
+    async fn holding<T>(&self, turn: Option<SemaphorePermit<'_>>, call: impl Future<Output = T>) -> T {
+        let Some(_turn) = turn else { return call.await };
+        let mut held = TURNS.try_with(Vec::clone).unwrap_or_default();
+        held.push(self.address());
+        TURNS.scope(held, call).await
     }
 
     /// Runs `call` as if it had a turn, so that no caller has to wait for it.

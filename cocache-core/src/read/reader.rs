@@ -265,7 +265,9 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         // The flight that a key meets first may be older than this read. Any later one is not.
         let is_younger = open.elections > 0;
         let is_fresh_enough = !self.caller.is_fresh || (is_younger && flight.leader().is_fresh);
-        is_fresh_enough && found.is_none_or(|found| self.admits(open, found))
+        // Its load read the source after this caller had arrived, so no tag can be against the result.
+        let is_new = |found: &Found<V>| is_younger && found.provenance == Provenance::Loaded;
+        is_fresh_enough && found.is_none_or(|found| is_new(found) || self.admits(open, found))
     }
 
     /// Whether the tags of another's result allow this reader to have it. A key's stamp does not

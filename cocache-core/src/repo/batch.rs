@@ -4,7 +4,7 @@ use cocache_api::{BoxFuture, Error};
 use foldhash::{HashSet, HashSetExt};
 use parking_lot::Mutex;
 
-use super::{Cache, Declared, Errors, ReadMany, Ttl, detached, loaded};
+use super::{Cache, Declared, Errors, ReadMany, Ttl, call_through, detached, loaded};
 use crate::{
     CacheKey,
     audit::Sample,
@@ -75,7 +75,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         let Self { cache, ids, of_value, probes, sampled } = self;
         // This call borrows from its caller, so the audit cannot make it.
         drop(sampled);
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call_through(cache, || call(ids)).await };
         let (rows, kept) = (Rows::of_misses(&ids, &batch, ttl), Mutex::new(None));
         let load = |misses: Wanted| -> BoxFuture<'_, Loads<V>> {
             let (call, rows, kept) = (call(rows.ids_of(&misses)), &rows, &kept);
@@ -87,7 +87,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         let loader = if once { Loader::BorrowedOnce(&load) } else { Loader::Borrowed(&load) };
         let read = cache.instance().reader.read(&batch.misses, of_value, &loader).await;
         let read = read.map_err(|_| kept.lock().take());
-        rows.conclude(ids, batch, read, &call).await
+        rows.conclude(ids, batch, read, |ids| call_through(cache, || call(ids))).await
     }
 
     /// [`read`](Self::read) for a call that owns what it needs.
@@ -117,7 +117,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
             audit(id, sample);
         }
 
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call(ids).await };
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call_through(cache, || call(ids)).await };
         let rows = Arc::new(Rows::of_misses(&ids, &batch, ttl));
         let read = detached::read(
             cache,
@@ -133,7 +133,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         {
             audit(rows.ids[miss].clone(), sample);
         }
-        rows.conclude(ids, batch, read, &call).await
+        rows.conclude(ids, batch, read, |ids| call_through(cache, || call(ids))).await
     }
 }
 

@@ -117,12 +117,9 @@ where
     };
     let loader = Loader::Detached(loader(cache, call, fail));
     cache.instance().reader.read(misses, of_value, &loader).await.map_err(|failure| match failure {
-        Failure::Shared(error)
-            if matches!(error.kind(), ErrorKind::Source | ErrorKind::Timeout) =>
-        {
-            unwrap.map(|unwrap| unwrap(error))
-        }
-        Failure::Shared(_) => None,
+        // A method that asks for its own key is simply called again.
+        Failure::Shared(error) if error.kind() == ErrorKind::Reentrant => None,
+        Failure::Shared(error) => unwrap.map(|unwrap| unwrap(error)),
         Failure::Kept { .. } => kept.lock().take(),
     })
 }

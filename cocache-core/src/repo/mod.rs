@@ -54,6 +54,14 @@ fn loaded<V>(value: Arc<V>, ttl: Ttl<V>) -> Loaded<V> {
     }
 }
 
+/// Calls a method that the cache cannot answer for. It still takes its turn under `max_concurrent_loads`.
+async fn call_through<V: Send + Sync + 'static, F: Future>(
+    cache: &Cache<V>,
+    call: impl FnOnce() -> F,
+) -> F::Output {
+    Box::pin(cache.instance().limits.whenever_in_turn(async { call().await })).await
+}
+
 type Cache<V> = CoherentCache<RepoKey, V>;
 
 pub fn builder<V: Send + Sync + 'static, T>(

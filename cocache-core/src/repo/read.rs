@@ -2,7 +2,7 @@ use std::{any::type_name, convert::Infallible, io, sync::Arc};
 
 use cocache_api::BoxFuture;
 
-use super::{Cache, Declared, Errors, Keys, Outcome, Ttl, Write, detached, loaded};
+use super::{Cache, Declared, Errors, Keys, Outcome, Ttl, Write, call_through, detached, loaded};
 use crate::{
     CacheKey, LoadError,
     audit::Sample,
@@ -89,7 +89,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         Box::pin(async move {
             let (miss, of_value) = match need {
                 Need::Read(miss, of_value) => (miss, of_value),
-                Need::Call => return call().await,
+                Need::Call => return call_through(cache, call).await,
                 // This call borrows from its caller, so the audit cannot make it.
                 Need::Audit(sample) => return Self::rebuild(Ok(sample.value())),
             };
@@ -135,7 +135,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
             };
             let (misses, of_value) = match need {
                 Need::Read(miss, of_value) => ([miss], of_value),
-                Need::Call => return call().await,
+                Need::Call => return call_through(cache, call).await,
                 Need::Audit(sample) => {
                     let value = sample.value();
                     detached::audit(cache, sample, load);
@@ -181,10 +181,10 @@ async fn conclude<V: Send + Sync + 'static, R: Read<V>, F: Future<Output = R>>(
     match read.map(R::found) {
         Ok(Some(found)) => found,
         Err(Some(error)) => R::failed(error),
-        Err(None) => call().await,
+        Err(None) => call_through(cache, call).await,
         // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
         Ok(None) => {
-            let parts = call().await.split();
+            let parts = call_through(cache, call).await.split();
             if parts.is_ok() {
                 cache.instance().writer.evict(vec![key]).await;
             }

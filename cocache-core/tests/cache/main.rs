@@ -24,6 +24,7 @@ mod refresh;
 mod registry;
 mod runtimes;
 mod settings;
+mod sharing;
 mod sourceless;
 mod tags;
 mod transactions;

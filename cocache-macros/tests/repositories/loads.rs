@@ -169,3 +169,55 @@ async fn a_method_is_refreshed_in_the_background_and_has_grace() {
     let stats = prices.cache().stats();
     assert_eq!((stats.refreshes, stats.grace_answers), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_upstream_gets_no_more_calls_than_the_limit_however_long_callers_wait() {
+    let upstream = Upstream::default();
+    upstream.set(3_600_000, false);
+    let rates = CachedRates::builder(upstream.clone()).max_concurrent_loads(4).build().await.unwrap();
+    let reads = join_all((0..1000).map(|id| rates.plain(id)));
+    timeout(Duration::from_secs(600), reads).await.unwrap_err();
+    assert_eq!(upstream.calls(), 4);
+}
+
+#[tokio::test]
+async fn under_strict_a_read_returns_the_stores_error_or_is_refused() {
+    #[cocache(name = "rate", value = u64)]
+    trait Strict {
+        #[cache(get, shared)]
+        async fn rate(&self, id: u32) -> Result<u64, Fault>;
+    }
+
+    impl Strict for Upstream {
+        async fn rate(&self, _: u32) -> Result<u64, Fault> {
+            self.call().await
+        }
+    }
+
+    struct Down;
+
+    #[async_trait::async_trait]
+    impl renamed::CacheStore<u64> for Down {
+        async fn get(&self, _: &str) -> renamed::Lookup<u64> {
+            Err(renamed::Error::unavailable("down"))
+        }
+
+        async fn set(&self, key: &str, _: renamed::CacheValue<u64>) -> Result<(), renamed::Error> {
+            self.evict(key).await
+        }
+
+        async fn evict(&self, _: &str) -> Result<(), renamed::Error> {
+            Err(renamed::Error::unavailable("down"))
+        }
+    }
+
+    impl renamed::DistributedCache<u64> for Down {}
+
+    let upstream = Upstream::default();
+    let error = CachedRates::builder(upstream.clone()).strict(true).build().await.unwrap_err();
+    assert!(error.to_string().contains("`plain` has to be able to return"), "{error}");
+
+    let strict = CachedStrict::builder(upstream.clone()).strict(true);
+    let strict = strict.store(Arc::new(Down)).bus(Arc::new(renamed::NoOpBus)).build().await.unwrap();
+    assert_eq!((strict.rate(1).await, upstream.calls()), (Err(Fault::Cache(ErrorKind::Unavailable)), 0));
+}

@@ -47,6 +47,8 @@ pub struct Methods {
     pub have_families: bool,
     /// A read that can say "no such value" only by an error, and does not say by which.
     pub unclear_read: Option<&'static str>,
+    /// A read that is not `shared`, and so cannot return the cache's errors.
+    pub unshared_read: Option<&'static str>,
     /// The repository, if it has reads.
     pub source: Option<SourceIdentity>,
 }

@@ -104,6 +104,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
                 ),
             )?;
         }
+        if let Some(read) = methods.unshared_read {
+            require(
+                !settings.strict,
+                format_args!(
+                    "under `strict`, `{read}` has to be able to return the store's error: mark it `shared`"
+                ),
+            )?;
+        }
         let lacks_records = self
             .store
             .as_ref()
