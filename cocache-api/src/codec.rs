@@ -38,6 +38,12 @@ pub trait Codec<V>: Send + Sync + 'static {
     /// If another instance would read something else, or nothing. The value then is not cached.
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError>;
 
+    /// How many bytes `value` takes before any compression, which a cache takes for the size of its
+    /// local copy. Override it if that can be told without encoding.
+    fn encoded_size(&self, value: &V) -> usize {
+        self.encode(value).map_or(0, |bytes| bytes.len())
+    }
+
     /// [`decode`](Self::decode) that also says whether the writer's type had the same fields as `V`.
     ///
     /// Override it if `decode` makes up a field that is absent, or ignores one that it does not

@@ -83,6 +83,12 @@ pub trait ClientSideCache<V>: Send + Sync {
 
     /// Removes every copy.
     fn clear(&self);
+
+    /// Removes the copies whose deadline is before `deadline`, to give their memory back. The cache
+    /// calls it every few seconds. By default they stay until their room is needed.
+    fn evict_expired(&self, deadline: Deadline) {
+        let _ = deadline;
+    }
 }
 
 impl<V, C: ClientSideCache<V> + ?Sized> ClientSideCache<V> for Box<C> {
@@ -104,5 +110,9 @@ impl<V, C: ClientSideCache<V> + ?Sized> ClientSideCache<V> for Box<C> {
 
     fn clear(&self) {
         C::clear(self);
+    }
+
+    fn evict_expired(&self, deadline: Deadline) {
+        C::evict_expired(self, deadline);
     }
 }

@@ -114,7 +114,8 @@ impl Wrapper<'_> {
         } else {
             quote!(::core::option::Option::None)
         };
-        let is_shared = |read: &&Method| read.loading.detached.as_ref().is_some_and(|it| it == "shared");
+        let is_shared =
+            |read: &&Method| read.loading.detached.as_ref().is_some_and(|it| it == "shared");
         let unshared = own_reads.clone().find(|read| !is_shared(read)).map_or_else(
             || quote!(::core::option::Option::None),
             |read| {

@@ -33,6 +33,7 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
     }
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let (not_text, layout) = (not_text(item, &core), layout(item, &core));
+    let as_key_ref = as_key_ref(item, &core);
     Ok(quote! {
         #[automatically_derived]
         impl #parameters #core::CacheKey for #name #arguments #bounds {
@@ -41,6 +42,8 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
                 match *self { #(#arms)* }
             }
 
+            #as_key_ref
+
             fn layout() -> #core::KeyLayout {
                 #[allow(unused_imports)]
                 use #core::__support::Peel as _;
@@ -48,6 +51,18 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
             }
         }
         #not_text
+    })
+}
+
+/// A newtype is looked up as its field is.
+fn as_key_ref(item: &DeriveInput, core: &TokenStream) -> Option<TokenStream> {
+    let Data::Struct(data) = &item.data else { return None };
+    let field = data.fields.members().next().filter(|_| data.fields.len() == 1)?;
+    Some(quote! {
+        #[inline]
+        fn as_key_ref(&self) -> ::core::option::Option<#core::__support::KeyRef<'_>> {
+            #core::CacheKey::as_key_ref(&self.#field)
+        }
     })
 }
 

@@ -51,6 +51,14 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
         None
     }
 
+    /// About how many bytes `value` takes, by which the cache bounds its local tier. A store that
+    /// encodes values gives their [`encoded_size`](crate::Codec::encoded_size). By default it is not
+    /// known, and only the number of copies is bounded.
+    fn value_size(&self, value: &V) -> usize {
+        let _ = value;
+        0
+    }
+
     /// This store, if it can publish an event along with a write. The answer never changes.
     fn publishing(&self) -> Option<&dyn PublishingStore<V>> {
         None

@@ -14,6 +14,7 @@ use super::Backlog;
 use crate::{
     key::StorageKey,
     shared::{Keyed, SharedTier},
+    tasks::boxed,
 };
 
 /// One for each key, in the same order.
@@ -49,7 +50,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         let send = |keys| async move {
             let keys: Cow<'_, [StorageKey]> = keys;
             match self.format {
-                Format::Records(version) => self.shared.get_records(&keys, version).await,
+                Format::Records(version) => boxed(|| self.shared.get_records(&keys, version)).await,
                 Format::Plain => self.shared.get(&keys).await.into_iter().map(as_stored).collect(),
             }
         };

@@ -5,6 +5,7 @@ use cocache_api::{CacheValue, Error};
 use super::{CoherentCache, read::Probe};
 use crate::{
     AsKey, bypass,
+    key::KeyRef,
     local::{Declared, Found, Provenance},
 };
 
@@ -57,8 +58,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> Result<Option<Answer<V>>, Error> {
         let audit = |sample| self.audit_key(key, sample);
         let find = |text: &str| {
-            self.instance()
-                .local_find(text, &Declared::NOTHING, |hit| self.sample_local(text, hit, audit))
+            self.instance().local_find(KeyRef::of_text(text), &Declared::NOTHING, |hit| {
+                self.sample_local(text, hit, audit);
+            })
         };
         let copy = if bypass::is_on() { None } else { self.with_bare_key(key, find) };
         let found = match copy {

@@ -79,8 +79,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     where
         K: CacheKey,
     {
-        CacheBuilder::new(name.into(), KeyFormat::Natural(K::write_key), |cache| cache)
-            .with_key_layout(K::layout())
+        let format =
+            KeyFormat::Natural { write: K::write_key, as_number: |key| key.as_key_ref()?.number() };
+        CacheBuilder::new(name.into(), format, |cache| cache).with_key_layout(K::layout())
     }
 
     /// [`builder`](Self::builder) for keys that are not [`CacheKey`]s, or that need another text.

@@ -8,7 +8,7 @@ use crate::{
     AsKey,
     audit::Sample,
     bypass,
-    key::{Tag, Target},
+    key::{KeyRef, Tag, Target},
     local::{Declared, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
@@ -202,9 +202,33 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         if bypass::is_on() {
             return None;
         }
-        self.with_bare_key(key, |text| {
-            self.instance().local_hit(text, declared, |hit| self.sample_local(text, hit, on_sample))
-        })
+        match key.key_ref(&self.inner.format) {
+            Some(key) => self.hit_by(key, declared, on_sample),
+            None => self.hit_by_text(key, declared, on_sample),
+        }
+    }
+
+    /// Out of line, so that a key which needs no buffer does not carry this code in its hit.
+    #[inline(never)]
+    fn hit_by_text<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        declared: &Declared<'_, V>,
+        on_sample: impl FnOnce(Sample<V>),
+    ) -> Option<CacheValue<V>> {
+        self.with_bare_key(key, |text| self.hit_by(KeyRef::of_text(text), declared, on_sample))
+    }
+
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
+    fn hit_by(
+        &self,
+        key: KeyRef<'_>,
+        declared: &Declared<'_, V>,
+        on_sample: impl FnOnce(Sample<V>),
+    ) -> Option<CacheValue<V>> {
+        let on_pick = |hit| key.with_text(|text| self.sample_local(text, hit, on_sample));
+        self.instance().local_hit(key, declared, on_pick)
     }
 
     /// Asks the local tier, and then the key filter.

@@ -19,7 +19,7 @@ pub(crate) use self::{close::close_all, listing::Listing, wiring::Config};
 use crate::{
     backlog::Backlog,
     expiry::Expiry,
-    key::{KeySpace, StorageKey},
+    key::{KeyRef, KeySpace, StorageKey},
     local::{Declared, Found, LocalTier, Provenance},
     observe::{Count, Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
@@ -97,6 +97,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             retrier.evict_doubts_forever(),
             self.writer.honour_intents_forever(),
             self.list_keys_forever(),
+            self.local.evict_expired_forever(),
             report
         );
     }
@@ -137,14 +138,14 @@ impl<V: Send + Sync + 'static> Instance<V> {
     #[inline(always)]
     pub(crate) fn local_hit(
         &self,
-        bare_key: &str,
+        key: KeyRef<'_>,
         declared: &Declared<'_, V>,
         on_pick: impl FnOnce(Found<V>),
     ) -> Option<CacheValue<V>> {
         if self.recorder.is_some() {
-            return self.local_record_hit(bare_key, declared, on_pick);
+            return self.local_record_hit(key, declared, on_pick);
         }
-        let entry = self.local.get_plain(bare_key)?;
+        let entry = self.local.get_plain(key)?;
         if self.monitor.local_hit(entry.value().is_none()) {
             on_pick(Found::plain(entry.clone(), Provenance::Local));
         }
@@ -155,11 +156,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
     #[inline(never)]
     fn local_record_hit(
         &self,
-        bare_key: &str,
+        key: KeyRef<'_>,
         declared: &Declared<'_, V>,
         on_pick: impl FnOnce(Found<V>),
     ) -> Option<CacheValue<V>> {
-        self.local_find(bare_key, declared, on_pick).map(|found| found.entry)
+        self.local_find(key, declared, on_pick).map(|found| found.entry)
     }
 
     /// [`local_hit`](Self::local_hit), with the copy's terms.
@@ -167,11 +168,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
     #[inline(always)]
     pub(crate) fn local_find(
         &self,
-        bare_key: &str,
+        key: KeyRef<'_>,
         declared: &Declared<'_, V>,
         on_pick: impl FnOnce(Found<V>),
     ) -> Option<Found<V>> {
-        let found = self.local.get(bare_key, declared)?;
+        let found = self.local.find(key, declared)?;
         if self.monitor.local_hit(found.entry.value().is_none()) {
             on_pick(found.clone());
         }
@@ -203,6 +204,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = self.monitor.snapshot();
         stats.local_size = self.local.size();
+        stats.local_bytes = self.local.bytes();
         stats.queued_evictions = self.backlog.queue.len();
         stats.delayed_evictions = self.backlog.timer.len() + self.backlog.doubts.len();
         stats.degraded = !self.local.is_trusted()

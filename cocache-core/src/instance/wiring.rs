@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, Once};
 
-use cocache_api::{
-    CacheEvictedEventBus, CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter,
-};
+use cocache_api::{CacheEvictedEventBus, CatalogEntry, DistributedCache, Error, KeyFilter};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -16,7 +14,7 @@ use crate::{
     entropy::Entropy,
     expiry::{Expiry, ValueTtl},
     key::KeySpace,
-    local::{Filter, LocalTier},
+    local::{Copies, Filter, LocalTier},
     observe::{Monitor, Sampler},
     read::{Fetcher, Filler, LoadLimits, Lookup, Reader},
     records::{Recorder, Tagging},
@@ -38,7 +36,7 @@ pub(crate) struct Config<V> {
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
     pub(crate) seed: Option<u64>,
-    pub(crate) local: Box<dyn ClientSideCache<V>>,
+    pub(crate) local: Copies<V>,
     pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
     pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
     pub(crate) tagging: Option<Tagging<V>>,

@@ -2,6 +2,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use cocache_api::KeyLayout;
 
+use super::reference::KeyRef;
+
 /// A type that can be a key. Its text follows the cache's prefix in the storage key.
 ///
 /// | type | text |
@@ -37,6 +39,13 @@ pub trait CacheKey {
     /// Appends this key's text to `out`.
     fn write_key(&self, out: &mut String);
 
+    /// The key, if it can be looked up without writing its text.
+    #[doc(hidden)]
+    #[inline]
+    fn as_key_ref(&self) -> Option<KeyRef<'_>> {
+        None
+    }
+
     /// What the text of every key is made of. Tools use it to refuse a key that could never be one,
     /// and `build` to refuse a release that has reordered its parts. By default, nothing is known.
     fn layout() -> KeyLayout
@@ -49,12 +58,17 @@ pub trait CacheKey {
 
 /// Implements the trait for each of the types with one body. Their text has no `:`.
 macro_rules! keys {
-    ($($type:ty),+ => |$key:pat_param, $out:pat_param| $write:expr) => {$(
+    ($($type:ty),+ => |$key:pat_param, $out:pat_param| $write:expr, $number:expr) => {$(
         impl CacheKey for $type {
             #[inline]
             fn write_key(&self, out: &mut String) {
                 let ($key, $out) = (self, out);
                 $write;
+            }
+
+            #[inline]
+            fn as_key_ref(&self) -> Option<KeyRef<'_>> {
+                $number(*self).map(KeyRef::Number)
             }
 
             fn layout() -> KeyLayout {
@@ -64,10 +78,15 @@ macro_rules! keys {
     )+};
 }
 
-keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |key, out| out.push_str(itoa::Buffer::new().format(*key)));
-keys!(bool => |key, out| out.push_str(if *key { "true" } else { "false" }));
+keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |key, out| out.push_str(itoa::Buffer::new().format(*key)), as_number);
+keys!(bool => |key, out| out.push_str(if *key { "true" } else { "false" }), |_| None);
 #[cfg(feature = "uuid")]
-keys!(uuid::Uuid => |key, out| out.push_str(key.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())));
+keys!(uuid::Uuid => |key, out| out.push_str(key.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())), |_| None);
+
+#[inline]
+fn as_number(integer: impl TryInto<u64>) -> Option<u64> {
+    integer.try_into().ok()
+}
 
 macro_rules! text_keys {
     ($($type:ty),+) => {$(
@@ -75,6 +94,11 @@ macro_rules! text_keys {
             #[inline]
             fn write_key(&self, out: &mut String) {
                 out.push_str(self);
+            }
+
+            #[inline]
+            fn as_key_ref(&self) -> Option<KeyRef<'_>> {
+                Some(KeyRef::of_text(self))
             }
         }
     )+};
@@ -103,6 +127,11 @@ macro_rules! pointer_keys {
             #[inline]
             fn write_key(&self, out: &mut String) {
                 K::write_key(self, out);
+            }
+
+            #[inline]
+            fn as_key_ref(&self) -> Option<KeyRef<'_>> {
+                K::as_key_ref(self)
             }
         }
     )+};

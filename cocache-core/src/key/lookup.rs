@@ -2,20 +2,24 @@ use std::sync::Arc;
 
 use cocache_api::KeyConverter;
 
-use super::CacheKey;
+use super::{CacheKey, reference::KeyRef};
 
 /// How one cache writes its keys. Users cannot name it, which seals [`AsKey`].
 #[expect(missing_debug_implementations, reason = "not reachable by name")]
 pub enum KeyFormat<K> {
-    /// By [`CacheKey`], whose text is the same for the borrowed forms of a key.
-    Natural(fn(&K, &mut String)),
+    /// By [`CacheKey`], whose text is the same for the borrowed forms of a key. A number comes back in
+    /// registers, where a whole [`KeyRef`] would go through memory and slow the hit.
+    Natural {
+        write: fn(&K, &mut String),
+        as_number: fn(&K) -> Option<u64>,
+    },
     Custom(Arc<dyn KeyConverter<K>>),
 }
 
 impl<K> Clone for KeyFormat<K> {
     fn clone(&self) -> Self {
         match self {
-            Self::Natural(write) => Self::Natural(*write),
+            &Self::Natural { write, as_number } => Self::Natural { write, as_number },
             Self::Custom(converter) => Self::Custom(Arc::clone(converter)),
         }
     }
@@ -33,6 +37,9 @@ pub trait AsKey<K>: Sync {
     fn write(&self, format: &KeyFormat<K>, out: &mut String);
 
     #[doc(hidden)]
+    fn key_ref(&self, format: &KeyFormat<K>) -> Option<KeyRef<'_>>;
+
+    #[doc(hidden)]
     fn to_key(&self) -> K;
 }
 
@@ -40,8 +47,16 @@ impl<K: Clone + Sync> AsKey<K> for K {
     #[inline]
     fn write(&self, format: &KeyFormat<K>, out: &mut String) {
         match format {
-            KeyFormat::Natural(write) => write(self, out),
+            KeyFormat::Natural { write, .. } => write(self, out),
             KeyFormat::Custom(converter) => converter.write_key(self, out),
+        }
+    }
+
+    #[inline]
+    fn key_ref(&self, format: &KeyFormat<K>) -> Option<KeyRef<'_>> {
+        match format {
+            KeyFormat::Natural { as_number, .. } => as_number(self).map(KeyRef::Number),
+            KeyFormat::Custom(_) => None,
         }
     }
 
@@ -56,9 +71,14 @@ macro_rules! borrowed_keys {
             #[inline]
             fn write(&self, format: &KeyFormat<$Owned>, out: &mut String) {
                 match format {
-                    KeyFormat::Natural(_) => self.write_key(out),
+                    KeyFormat::Natural { .. } => self.write_key(out),
                     KeyFormat::Custom(converter) => converter.write_key(&AsKey::<$Owned>::to_key(self), out),
                 }
+            }
+
+            #[inline]
+            fn key_ref(&self, format: &KeyFormat<$Owned>) -> Option<KeyRef<'_>> {
+                self.as_key_ref().filter(|_| matches!(format, KeyFormat::Natural { .. }))
             }
 
             fn to_key(&self) -> $Owned {

@@ -3,6 +3,7 @@
 mod buffer;
 mod encode;
 mod lookup;
+mod reference;
 mod space;
 mod tag;
 
@@ -18,7 +19,7 @@ pub(crate) use self::{
     space::{KeySpace, MAX_KEY_BYTES, StorageKey, Target},
     tag::{MAX_TAGS, TAG_PREFIX},
 };
-pub use self::{encode::CacheKey, lookup::AsKey, tag::Tag};
+pub use self::{encode::CacheKey, lookup::AsKey, reference::KeyRef, tag::Tag};
 
 /// Converts any key through its `Display`, for [`builder_with_keys`](crate::CoherentCache::builder_with_keys).
 /// Different keys must display differently.

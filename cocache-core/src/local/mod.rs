@@ -1,5 +1,6 @@
 //! The local tier: this instance's copies, behind the stamps that keep old values out.
 
+mod copies;
 mod filter;
 mod flags;
 mod found;
@@ -18,11 +19,12 @@ use std::{
 
 use cocache_api::{
     __terms::{Life, Terms},
-    CacheValue, ClientSideCache, Deadline, LocalCopy,
+    CacheValue, Deadline, LocalCopy,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 pub(crate) use self::{
+    copies::Copies,
     filter::Filter,
     flags::{FlagsAsStore, KnownToken, TagFlags},
     found::{Found, Keep, TagSnapshot, TagView, ValueTags},
@@ -36,7 +38,7 @@ pub use self::{
 use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust, watches::Watches};
 use crate::{
     clock::{Clock, later},
-    key::{KeySpace, StorageKey, Tag},
+    key::{KeyRef, KeySpace, StorageKey, Tag},
     settings::Settings,
     sync::AtomicBool,
 };
@@ -46,6 +48,9 @@ const SHORT_LIVED: u64 = 1;
 
 /// While a refresh is due, a copy lives this long. The next read then finds it done, or tries again.
 const DURING_REFRESH: Duration = Duration::from_secs(1);
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const COPIES_PER_SWEEP_INTERVAL: usize = 100_000;
 
 /// How an entry that is about to be copied was read.
 #[derive(Clone, Copy)]
@@ -58,7 +63,7 @@ pub(crate) struct ReadContext {
 
 pub(crate) struct LocalTier<V> {
     /// By key without the prefix, which every hit would otherwise have to copy, hash and compare.
-    store: Box<dyn ClientSideCache<V>>,
+    copies: Copies<V>,
     keys: KeySpace,
     clock: Clock,
     timeline: Timeline,
@@ -73,20 +78,25 @@ pub(crate) struct LocalTier<V> {
     local_ttl: Duration,
     degraded_ttl: Duration,
     refresh_ahead: Duration,
+    /// For how long a copy is kept past its deadline.
+    afterlife: Duration,
 }
 
 #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
-impl<V> LocalTier<V> {
+impl<V: Send + Sync> LocalTier<V> {
     pub(crate) fn new(
-        store: Box<dyn ClientSideCache<V>>,
+        copies: Copies<V>,
         keys: KeySpace,
         settings: &Settings,
         clock: Clock,
         seed: u64,
         tags: Option<TagView>,
     ) -> Self {
+        // It may still stand in under grace, and it names its tags for the key's next load.
+        let for_tags = if tags.is_some() { settings.ttl } else { Duration::ZERO };
         Self {
-            store,
+            afterlife: settings.grace.max(for_tags).min(settings.local_ttl),
+            copies,
             keys,
             clock,
             timeline: Timeline::new(clock),
@@ -113,25 +123,48 @@ impl<V> LocalTier<V> {
         self.filter.as_ref().is_some_and(is_ruled_out)
     }
 
-    /// The hit path of a cache without records. It takes no stripe lock. Like the next three, it
-    /// takes a key without the prefix.
+    /// The hit path of a cache without records. It takes no stripe lock.
     #[inline(always)]
-    pub(crate) fn get_plain(&self, bare_key: &str) -> Option<CacheValue<V>> {
-        self.live_copy(bare_key).map(LocalCopy::into_entry)
+    pub(crate) fn get_plain(&self, key: KeyRef<'_>) -> Option<CacheValue<V>> {
+        let trusted_until = self.trust.until();
+        self.copies.read(
+            key,
+            #[inline(always)]
+            |copy| {
+                let deadline = copy.deadline();
+                let entry = copy.into_entry();
+                self.is_live(deadline, trusted_until).then_some(entry)
+            },
+        )
     }
 
+    /// The hit path of a cache with records.
     #[inline(always)]
+    pub(crate) fn find(&self, key: KeyRef<'_>, declared: &Declared<'_, V>) -> Option<Found<V>> {
+        let (snapshot, trusted_until) = (self.tag_snapshot(), self.trust.until());
+        self.copies.read(
+            key,
+            #[inline(always)]
+            |copy| {
+                let is_live = self.is_live(copy.deadline(), trusted_until);
+                let found = Found::from_copy(copy);
+                (is_live && snapshot.is_none_or(|tags| tags.admits(&found, declared)))
+                    .then_some(found)
+            },
+        )
+    }
+
+    /// Like the next two, it takes a key's text without the prefix.
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        let snapshot = self.tag_snapshot();
-        let found = Found::from_copy(self.live_copy(bare_key)?);
-        snapshot.is_none_or(|snapshot| snapshot.admits(&found, declared)).then_some(found)
+        self.find(KeyRef::of_text(bare_key), declared)
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
     pub(crate) fn get_aged(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
         let (is_trusted, snapshot) = (self.is_trusted(), self.tag_snapshot());
         let copy = self
-            .store
+            .copies
+            .store()
             .get(bare_key)
             .filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
         let found = Found::from_copy(copy);
@@ -146,16 +179,17 @@ impl<V> LocalTier<V> {
 
     /// The terms of the key's copy, even of one that can no longer be served.
     pub(crate) fn terms_of(&self, bare_key: &str) -> Option<Arc<Terms>> {
-        self.store.get(bare_key)?.into_parts().1
+        self.copies.store().get(bare_key)?.into_parts().1
     }
 
+    /// `trusted_until` has to be from before the copy was read.
     #[inline(always)]
-    fn live_copy(&self, bare_key: &str) -> Option<LocalCopy<V>> {
-        let trusted_until = self.trust.until();
-        let copy = self.store.get(bare_key)?;
-        let Deadline(own) = copy.deadline();
-        let deadline = if own & SHORT_LIVED == 0 { own.min(trusted_until) } else { own - 1 };
-        self.timeline.is_before(deadline).then_some(copy)
+    fn is_live(&self, Deadline(own): Deadline, trusted_until: u64) -> bool {
+        self.timeline.is_before(if own & SHORT_LIVED == 0 {
+            own.min(trusted_until)
+        } else {
+            own - 1
+        })
     }
 
     pub(crate) fn tags_of(&self, bare_key: &str) -> Vec<Tag> {
@@ -196,7 +230,7 @@ impl<V> LocalTier<V> {
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
     pub(crate) fn invalidate(&self, key: &str) -> Stamp {
         self.note_write(key);
-        self.stamps.bump(key, |_| self.store.evict(self.bare(key)))
+        self.stamps.bump(key, |_| self.copies.store().evict(self.bare(key)))
     }
 
     /// Invalidates, and in the same step keeps `entry`, unless the stamp has moved from `expected`.
@@ -212,7 +246,7 @@ impl<V> LocalTier<V> {
             if expected.is_none_or(|expected| expected == before) {
                 self.write(key, entry, read);
             } else {
-                self.store.evict(self.bare(key));
+                self.copies.store().evict(self.bare(key));
             }
         });
     }
@@ -222,7 +256,7 @@ impl<V> LocalTier<V> {
         self.watches.iter().for_each(Watches::notify_all);
         self.filter.iter().for_each(Filter::reset);
         self.stamps.bump_all();
-        self.store.clear();
+        self.copies.store().clear();
     }
 
     /// Trust ends before the reset, so that no long-lived copy follows it. Returns whether the
@@ -269,7 +303,23 @@ impl<V> LocalTier<V> {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.store.size()
+        self.copies.store().size()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.copies.bytes()
+    }
+
+    /// Gives back the memory of copies that can no longer be served.
+    pub(crate) async fn evict_expired_forever(&self) {
+        loop {
+            // Each round goes through all copies, so a large tier has them less often.
+            let rounds = u32::try_from(self.size() / COPIES_PER_SWEEP_INTERVAL).unwrap_or(u32::MAX);
+            sleep(SWEEP_INTERVAL.saturating_mul(rounds.max(1))).await;
+            let afterlife = u64::try_from(self.afterlife.as_nanos()).unwrap_or(u64::MAX);
+            let deadline = self.timeline.moment(Instant::now()).saturating_sub(afterlife);
+            self.copies.store().evict_expired(Deadline(deadline));
+        }
     }
 
     fn note_write(&self, key: &str) {
@@ -301,9 +351,9 @@ impl<V> LocalTier<V> {
                 if is_unproven { unproven() } else { entry.clone() },
                 Deadline(deadline),
             );
-            self.store.set(self.bare(key), copy.with_terms(terms.clone()));
+            self.copies.store().set(self.bare(key), copy.with_terms(terms.clone()));
         } else {
-            self.store.evict(self.bare(key));
+            self.copies.store().evict(self.bare(key));
         }
     }
 }

@@ -47,12 +47,12 @@ pub(crate) fn explore(test: impl Fn() + Send + Sync + 'static) {
 /// A tier that keeps nothing while it is not trusted.
 pub(crate) fn tier() -> Arc<LocalTier<u8>> {
     let settings = Settings { degraded_ttl: Duration::ZERO, ..Settings::default() };
-    let copies = Box::new(Copies::default());
+    let copies = super::Copies::Custom(Box::new(Copies::default()));
     Arc::new(LocalTier::new(copies, KeySpace::new(""), &settings, Clock::SYSTEM, 0, None))
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    tier.get_plain(KEY)?.value().copied()
+    tier.get_plain(crate::key::KeyRef::of_text(KEY))?.value().copied()
 }
 
 /// Reads `source` as a miss does: the stamp first, and the copy last.
@@ -110,7 +110,7 @@ fn no_fill_outlives_a_gap_in_the_subscription() {
 fn a_write_that_moves_no_stamp_is_caught() {
     race_with_a_reader(|tier, source| {
         *source.lock() = NEW;
-        tier.store.evict(KEY);
+        tier.copies.store().evict(KEY);
     });
 }
 

@@ -39,7 +39,8 @@ impl Timeline {
     }
 
     /// Whether `moment` is still to come. Only one that is near needs the exact time.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "a call would make the hit put its copy into memory")]
+    #[inline(always)]
     pub(super) fn is_before(&self, moment: Moment) -> bool {
         if self.real_time.load(Relaxed)
             && let Some((now, epoch)) = coarse_now().zip(self.coarse_epoch)
@@ -47,6 +48,11 @@ impl Timeline {
         {
             return true;
         }
+        self.is_exactly_before(moment)
+    }
+
+    #[inline(never)]
+    fn is_exactly_before(&self, moment: Moment) -> bool {
         self.moment(Instant::now()) < moment
     }
 }

@@ -101,6 +101,10 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
         Capabilities::BASIC.with_fences().with_clear().with_batch_size(KEYS_PER_STEP)
     }
 
+    fn value_size(&self, value: &V) -> usize {
+        self.encoding.size(value)
+    }
+
     fn records(&self) -> Option<&dyn RecordStore<V>> {
         Some(self)
     }

@@ -61,6 +61,8 @@ fn report(reporter: &Reporter, stats: &Stats) {
     );
     let copies = stats.local_size as u64;
     reporter.count("cocache_local_entries", "Copies in the local tier.", copies);
+    let help = "The bytes that the local tier's copies count for.";
+    reporter.count("cocache_local_bytes", help, stats.local_bytes);
     let queued = stats.queued_evictions as u64;
     reporter.count(
         "cocache_queued_evictions",

@@ -29,6 +29,8 @@ macro_rules! counters {
             pub load_time: Duration,
             /// Copies in the local tier now.
             pub local_size: usize,
+            /// The bytes that they count for under `local_max_bytes`.
+            pub local_bytes: u64,
             /// Keys that wait now for the store or the bus to come back.
             pub queued_evictions: usize,
             /// Evictions that are due later.

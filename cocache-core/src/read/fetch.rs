@@ -30,7 +30,7 @@ use crate::{
     observe::{Count, Monitor},
     records::{HeldTags, Prepared},
     settings::Settings,
-    tasks::Tasks,
+    tasks::{Tasks, boxed},
 };
 
 /// A large batch asks after this many of the keys that it waits for, and not after all.
@@ -221,7 +221,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         loop {
             let unasked = fetch.to_lease.len().saturating_sub(polled);
             let jobs: Vec<_> = fetch.to_lease.drain(unasked..).collect();
-            let leases = Box::pin(self.lease(&mut fetch, jobs, &mut waiting)).await?;
+            let leases = boxed(|| self.lease(&mut fetch, jobs, &mut waiting)).await?;
             if if_leased == IfLeased::LoadInOneCall {
                 let unleased = fetch.to_lease.drain(..);
                 fetch.to_load.extend(unleased.map(|job| Job { keep: Keep::Nowhere, ..job }));
@@ -294,7 +294,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         leases.keys = granted;
         if !changed.is_empty() {
             let answered = fetch.answers.len();
-            self.look(fetch, changed).await?;
+            boxed(|| self.look(fetch, changed)).await?;
             waiting.changes += u8::from(fetch.answers.len() == answered);
         }
         Ok(leases)
@@ -311,9 +311,8 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         let wanted = jobs.iter().map(|job| (job.position, Arc::clone(job.key()))).collect();
         let began = Instant::now();
         match loader.call(&self.limits, fetch.caller.id, Arc::clone(&inputs), wanted).await {
-            // Boxed, since a load that reads another key has this frame on the stack once more.
-            Ok(loads) => Box::pin(self.finish(fetch, (jobs, loads), &inputs, leases, began)).await,
-            Err(failure) => Err(Box::pin(self.fail_together(jobs, failure)).await),
+            Ok(loads) => boxed(|| self.finish(fetch, (jobs, loads), &inputs, leases, began)).await,
+            Err(failure) => Err(boxed(|| self.fail_together(jobs, failure)).await),
         }
     }
 

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{Error, ErrorKind};
-use tokio::{sync::{Semaphore, SemaphorePermit}, time::timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 
 use crate::{
     observe::{Count, Monitor},
@@ -59,7 +62,9 @@ impl LoadLimits {
         let turns = self.turns.as_ref()?;
         // A load that reads its own cache would otherwise wait for the turn that it holds.
         // A transaction holds a connection, which the loads that have a turn may be waiting for.
-        if TURNS.try_with(|held| held.contains(&self.address())) == Ok(true) || transaction::is_open() {
+        if TURNS.try_with(|held| held.contains(&self.address())) == Ok(true)
+            || transaction::is_open()
+        {
             return None;
         }
         if let Ok(turn) = turns.try_acquire() {
@@ -69,7 +74,11 @@ impl LoadLimits {
         turns.acquire().await.ok()
     }
 
-    async fn holding<T>(&self, turn: Option<SemaphorePermit<'_>>, call: impl Future<Output = T>) -> T {
+    async fn holding<T>(
+        &self,
+        turn: Option<SemaphorePermit<'_>>,
+        call: impl Future<Output = T>,
+    ) -> T {
         let Some(_turn) = turn else { return call.await };
         let mut held = TURNS.try_with(Vec::clone).unwrap_or_default();
         held.push(self.address());

@@ -10,6 +10,7 @@ use crate::{
     local::{Declared, Found, Keep, LocalTier, Provenance, ValueTags},
     observe::{Count, Monitor},
     records::{Freshness, HeldTags, Recorder, recorded_tags},
+    tasks::boxed,
 };
 
 /// What is known of a key after the look.
@@ -67,7 +68,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
     ) -> Vec<Finding<V>> {
         let stored = self.read(targets).await;
         if let Some(recorder) = &self.recorder {
-            return Box::pin(self.check_tags(recorder, targets, stored, request)).await;
+            return boxed(|| self.check_tags(recorder, targets, stored, request)).await;
         }
         stored.into_iter().map(|stored| self.judge_plain(stored, request)).collect()
     }

@@ -27,6 +27,7 @@ use crate::{
     key::{StorageKey, Target},
     local::{Declared, Found, Keep, Provenance, TagSnapshot, ValueTags},
     observe::Count,
+    tasks::boxed,
     transaction,
 };
 
@@ -66,13 +67,13 @@ impl<V: Send + Sync + 'static> Reader<V> {
 
         // A cache with nothing to load from holds the only copy, and is read as ever.
         if transaction::is_open() && caller.loads {
-            Box::pin(read.run_in_transaction()).await?;
+            boxed(|| read.run_in_transaction()).await?;
         } else {
             tasks.worker.follow_caller();
             if settings.grace.is_zero() {
                 read.run().await?;
             } else {
-                Box::pin(read.run_with_grace()).await?;
+                boxed(|| read.run_with_grace()).await?;
             }
         }
         if let Some(input) = input {
@@ -146,8 +147,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             if waiting.is_empty() && alone.is_empty() {
                 return Ok(());
             }
-            self.fetch(alone, IfLeased::Load).await?;
-            let open = Box::pin(self.wait(waiting)).await?;
+            boxed(|| self.fetch(alone, IfLeased::Load)).await?;
+            let open = boxed(|| self.wait(waiting)).await?;
             roles = self.join(open.into_iter())?;
         }
     }
@@ -198,7 +199,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         let Reader { fetcher, refreshes, .. } = self.reader;
         let mut fetch = Fetch::new(self.caller, self.of_value);
         // The look ends with its caller, so that reads which nobody waits for cannot pile up.
-        fetcher.look(&mut fetch, jobs).await?;
+        boxed(|| fetcher.look(&mut fetch, jobs)).await?;
         refreshes.start(fetcher, self.loader, &mut fetch);
         let answers = if fetch.is_done() {
             fetch.answers
@@ -208,7 +209,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             fetcher.tasks.unstoppable(load).await?
         } else {
             // Boxed like the other, so that a shared hit does not pay for the size of this future.
-            Box::pin(fetcher.lease_and_load(fetch, self.loader, if_leased)).await?
+            boxed(|| fetcher.lease_and_load(fetch, self.loader, if_leased)).await?
         };
         for (position, entry) in answers {
             self.entries[position] = entry;

@@ -75,7 +75,9 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         let Self { cache, ids, of_value, probes, sampled } = self;
         // This call borrows from its caller, so the audit cannot make it.
         drop(sampled);
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call_through(cache, || call(ids)).await };
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else {
+            return call_through(cache, || call(ids)).await;
+        };
         let (rows, kept) = (Rows::of_misses(&ids, &batch, ttl), Mutex::new(None));
         let load = |misses: Wanted| -> BoxFuture<'_, Loads<V>> {
             let (call, rows, kept) = (call(rows.ids_of(&misses)), &rows, &kept);
@@ -117,7 +119,9 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
             audit(id, sample);
         }
 
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else { return call_through(cache, || call(ids)).await };
+        let Ok(batch) = cache::Batch::new(probes.into_iter()) else {
+            return call_through(cache, || call(ids)).await;
+        };
         let rows = Arc::new(Rows::of_misses(&ids, &batch, ttl));
         let read = detached::read(
             cache,

@@ -1,4 +1,7 @@
-use crate::{AsKey, CacheKey, key::KeyFormat};
+use crate::{
+    AsKey, CacheKey,
+    key::{KeyFormat, KeyRef},
+};
 
 /// The key type of the cache behind a `#[cocache]` trait, whose methods may have keys of several
 /// shapes. Pass that cache any [`CacheKey`], written as in the attribute: `&7`, `&("email", email)`.
@@ -21,6 +24,11 @@ impl<Q: CacheKey + Sync + ?Sized> AsKey<RepoKey> for Q {
     #[inline]
     fn write(&self, _: &KeyFormat<RepoKey>, out: &mut String) {
         self.write_key(out);
+    }
+
+    #[inline]
+    fn key_ref(&self, _: &KeyFormat<RepoKey>) -> Option<KeyRef<'_>> {
+        self.as_key_ref()
     }
 
     fn to_key(&self) -> RepoKey {

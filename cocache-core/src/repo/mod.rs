@@ -40,7 +40,7 @@ pub use self::{
 use crate::{CacheBuilder, CloseError, CoherentCache, instance, key::KeyFormat};
 pub use crate::{
     cache::Methods,
-    key::{Tag, write_part},
+    key::{KeyRef, Tag, write_part},
     local::Declared,
 };
 
@@ -70,9 +70,8 @@ pub fn builder<V: Send + Sync + 'static, T>(
     keys: KeyLayout,
     wrap: impl FnOnce(Cache<V>) -> T + Send + 'static,
 ) -> CacheBuilder<RepoKey, V, T> {
-    CacheBuilder::new(name, KeyFormat::Natural(RepoKey::write_text), wrap)
-        .for_repository(methods)
-        .with_key_layout(keys)
+    let format = KeyFormat::Natural { write: RepoKey::write_text, as_number: |_| None };
+    CacheBuilder::new(name, format, wrap).for_repository(methods).with_key_layout(keys)
 }
 
 /// The name of the cache that a family of keys has to itself.

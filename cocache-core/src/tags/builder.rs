@@ -9,7 +9,7 @@ use crate::{
     clock::Clock,
     instance::{Config, Instance},
     key::{KeySpace, TAG_PREFIX},
-    local::{FlagsAsStore, TagFlags, TagView},
+    local::{Copies, FlagsAsStore, TagFlags, TagView},
     records::Tokens,
     settings::Settings,
 };
@@ -99,7 +99,7 @@ impl TagsBuilder {
             settings,
             clock,
             seed,
-            local: Box::new(FlagsAsStore(Arc::clone(&flags))),
+            local: Copies::Custom(Box::new(FlagsAsStore(Arc::clone(&flags)))),
             store: Some(store),
             bus: Arc::clone(&bus),
             tagging: None,

@@ -3,9 +3,12 @@
 mod unstoppable;
 mod worker;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use cocache_api::{Error, ErrorKind};
@@ -13,6 +16,15 @@ use tokio::{runtime::Handle, sync::Notify};
 
 pub(crate) use self::{unstoppable::Unstoppable, worker::Worker};
 use crate::observe::Monitor;
+
+/// `Box::pin(make())`, with the future made in a stack frame of its own.
+///
+/// An unoptimised build keeps room in a function's frame for each future that it makes. The read path
+/// is on the stack once more for each load that reads another key, so its frames have to be small.
+#[inline]
+pub(crate) fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(make())
+}
 
 /// Starts one cache's tasks, and counts those that `close` has to wait for.
 pub(crate) struct Tasks {

@@ -83,12 +83,12 @@ enum Progress {
 
 /// A change that has begun. If it is dropped unfinished, by a panic in the store or because its
 /// runtime has ended, its keys are queued.
-struct Pending<V> {
+struct Pending<V: Send + Sync> {
     writer: Arc<Writer<V>>,
     writes: Writes<V>,
 }
 
-impl<V> Drop for Pending<V> {
+impl<V: Send + Sync> Drop for Pending<V> {
     fn drop(&mut self) {
         let keys: Vec<_> = self.writes.drain(..).map(|(key, _)| key).collect();
         self.writer.backlog.evict_soon(&keys);

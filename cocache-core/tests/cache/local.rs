@@ -111,3 +111,38 @@ async fn a_full_memory_store_drops_what_expires_soonest_and_keeps_its_fences() {
         [true, false, false, true]
     );
 }
+
+/// A number is looked up as a number, while events name it by its text.
+#[tokio::test]
+async fn keys_that_look_like_numbers_stay_apart_and_are_each_evicted() {
+    let backend = cocache_core::MemoryBackend::<String>::new();
+    let build = || {
+        let source = |key: String| std::future::ready(std::io::Result::Ok(Some(key)));
+        cocache_core::CoherentCache::builder("name").backend(&backend).source(source).build()
+    };
+    let (cache, peer) = (build().await.unwrap(), build().await.unwrap());
+    let keys =
+        ["7", "07", "+7", "7 ", "-7", "0", "00", "18446744073709551615", "18446744073709551616"];
+    for key in keys.iter().chain(&keys) {
+        assert_eq!(*cache.get(*key).await.unwrap().unwrap(), *key);
+    }
+    assert_eq!(
+        (cache.stats().local_size, cache.stats().local_hits),
+        (keys.len(), keys.len() as u64)
+    );
+    peer.evict_many(keys).await.unwrap();
+    assert_eq!(cache.stats().local_size, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_is_given_back_only_after_its_grace() {
+    let world = crate::world::World::new();
+    let builder =
+        world.local_builder().ttl(crate::world::ms(10_000)).grace(crate::world::ms(60_000));
+    let cache = builder.build().await.unwrap();
+    cache.get(&1).await.unwrap();
+    crate::world::pass(65_000).await;
+    assert_eq!(cache.stats().local_size, 1);
+    crate::world::pass(15_000).await;
+    assert_eq!(cache.stats().local_size, 0);
+}

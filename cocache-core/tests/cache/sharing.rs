@@ -11,7 +11,7 @@ use crate::world::{Instance, NEW, World, pass, timed};
 async fn readers_of_a_value_with_too_many_tags_share_its_load() {
     let world = World::new();
     let (tags, _) = world.tags().await;
-    let rows = |_: &u32| (0..1001).map(|row| Tag::new("row", row));
+    let rows = |_: &u32| (0..1001).map(|row| Tag::new("row", row)).collect();
     let cache = world.instance_with(|it| it.tags(&tags).value_tags(rows)).await;
     world.source().latency = 50;
     join_all((0..200).map(|_| cache.read(1))).await;
@@ -46,7 +46,7 @@ async fn by_key_and_by_tag(latency: u64, pause: u64) -> [(usize, u128); 2] {
 
     let world = World::new();
     world.source().latency = latency;
-    let ((tags, _), row) = (world.tags().await, || [Tag::new("row", 1)]);
+    let ((tags, _), row) = (world.tags().await, || vec![Tag::new("row", 1)]);
     let cache = world.instance_with(|it| it.tags(&tags).value_tags(move |_| row())).await;
     let longest = read_beside_writes(&cache, pause, async || drop(tags.evict(row()).await)).await;
     [by_key, (world.source().loads, longest)]
@@ -67,7 +67,7 @@ async fn nor_does_it_make_a_reader_wait_three_times_as_long() {
 #[tokio::test(start_paused = true)]
 async fn a_reader_after_the_eviction_of_a_tag_shares_no_load_from_before_it() {
     let world = World::new();
-    let ((tags, _), row) = (world.tags().await, || [Tag::new("row", 1)]);
+    let ((tags, _), row) = (world.tags().await, || vec![Tag::new("row", 1)]);
     let cache = world.instance_with(|it| it.tags(&tags).value_tags(move |_| row())).await;
     world.source().latency = 50;
     let earlier = [1, 1].map(|key| tokio::spawn(cache.read(key)));

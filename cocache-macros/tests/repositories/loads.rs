@@ -174,7 +174,8 @@ async fn a_method_is_refreshed_in_the_background_and_has_grace() {
 async fn a_hung_upstream_gets_no_more_calls_than_the_limit_however_long_callers_wait() {
     let upstream = Upstream::default();
     upstream.set(3_600_000, false);
-    let rates = CachedRates::builder(upstream.clone()).max_concurrent_loads(4).build().await.unwrap();
+    let rates =
+        CachedRates::builder(upstream.clone()).max_concurrent_loads(4).build().await.unwrap();
     let reads = join_all((0..1000).map(|id| rates.plain(id)));
     timeout(Duration::from_secs(600), reads).await.unwrap_err();
     assert_eq!(upstream.calls(), 4);
@@ -218,6 +219,10 @@ async fn under_strict_a_read_returns_the_stores_error_or_is_refused() {
     assert!(error.to_string().contains("`plain` has to be able to return"), "{error}");
 
     let strict = CachedStrict::builder(upstream.clone()).strict(true);
-    let strict = strict.store(Arc::new(Down)).bus(Arc::new(renamed::NoOpBus)).build().await.unwrap();
-    assert_eq!((strict.rate(1).await, upstream.calls()), (Err(Fault::Cache(ErrorKind::Unavailable)), 0));
+    let strict =
+        strict.store(Arc::new(Down)).bus(Arc::new(renamed::NoOpBus)).build().await.unwrap();
+    assert_eq!(
+        (strict.rate(1).await, upstream.calls()),
+        (Err(Fault::Cache(ErrorKind::Unavailable)), 0)
+    );
 }

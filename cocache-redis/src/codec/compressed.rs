@@ -88,6 +88,10 @@ impl<V, C: Codec<V>> Codec<V> for Compressed<C> {
         self.inner.decode_with_fields(self.inflate(bytes)?.as_deref().unwrap_or(bytes))
     }
 
+    fn encoded_size(&self, value: &V) -> usize {
+        self.inner.encoded_size(value)
+    }
+
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
         self.inner.verify(value, self.inflate(bytes)?.as_deref().unwrap_or(bytes))
     }

@@ -14,6 +14,10 @@ impl Codec<String> for Text {
         Ok(str::from_utf8(bytes)?.to_owned())
     }
 
+    fn encoded_size(&self, value: &String) -> usize {
+        value.len()
+    }
+
     fn verify(&self, _: &String, _: &[u8]) -> Result<(), BoxError> {
         Ok(())
     }
@@ -32,6 +36,10 @@ impl Codec<Vec<u8>> for RawBytes {
         Ok(bytes.to_vec())
     }
 
+    fn encoded_size(&self, value: &Vec<u8>) -> usize {
+        value.len()
+    }
+
     fn verify(&self, _: &Vec<u8>, _: &[u8]) -> Result<(), BoxError> {
         Ok(())
     }
@@ -44,6 +52,10 @@ impl Codec<Bytes> for RawBytes {
 
     fn decode(&self, bytes: &[u8]) -> Result<Bytes, BoxError> {
         Ok(Bytes::copy_from_slice(bytes))
+    }
+
+    fn encoded_size(&self, value: &Bytes) -> usize {
+        value.len()
     }
 
     fn verify(&self, _: &Bytes, _: &[u8]) -> Result<(), BoxError> {

@@ -237,6 +237,10 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         Some(Arc::new(Self { timeout: Timeout::store(limit), ..self.clone() }))
     }
 
+    fn value_size(&self, value: &V) -> usize {
+        self.format.codec.encoded_size(value)
+    }
+
     fn lenient(&self) -> Option<Arc<dyn DistributedCache<V>>> {
         let mut store = self.clone();
         store.format.is_lenient = true;

@@ -10,6 +10,7 @@ mod crash;
 mod deploys;
 mod format;
 mod key_order;
+mod memory;
 mod namespaces;
 mod overload;
 mod reading_back;

@@ -4,6 +4,7 @@ mod cases;
 mod chart;
 mod contenders;
 mod delay_line;
+mod repeat;
 mod report;
 mod source;
 mod timing;
@@ -37,6 +38,12 @@ struct Args {
     /// Draws the read cases as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Only makes this read, for scripts/count-instructions
+    #[arg(long, value_name = "READ")]
+    repeat: Option<repeat::Read>,
+    /// How often `--repeat` makes it
+    #[arg(long, value_name = "N", default_value_t = 1000, requires = "repeat")]
+    times: usize,
     #[command(flatten)]
     row: GrowthRow,
 }
@@ -47,6 +54,10 @@ async fn main() -> Result<()> {
     if let Some(figures) = args.row.measure().await {
         println!("{}", figures?);
         return Ok(());
+    }
+    if let Some(read) = args.repeat {
+        let redis = RedisServer::start();
+        return Box::pin(repeat::run(&redis.url(), read, args.times)).await;
     }
     let cases = if args.cases.is_empty() { Case::value_variants().to_vec() } else { args.cases };
     let bench =

@@ -51,6 +51,7 @@ config! {
         key_prefix: String,
         schema_version: u32,
         local_max_size: usize,
+        local_max_bytes: u64,
         local_initial_capacity: usize,
         max_concurrent_loads: usize,
         max_queued_evictions: usize,

@@ -26,6 +26,7 @@ use crate::{
     expiry::ValueTtl,
     instance::{Config, Instance, Listing},
     key::{KeyFormat, KeySpace},
+    local::Copies,
     records::{Tagging, TagsOf},
     settings::Settings,
 };
@@ -65,6 +66,7 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     settings: Settings,
     local: Option<Box<dyn ClientSideCache<V>>>,
     local_max_size: usize,
+    local_max_bytes: u64,
     local_initial_capacity: usize,
     store: Option<Arc<dyn DistributedCache<V>>>,
     bus: Option<Arc<dyn CacheEvictedEventBus>>,
@@ -105,6 +107,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             settings: Settings::default(),
             local: None,
             local_max_size: 10_000,
+            local_max_bytes: 128 << 20,
             local_initial_capacity: 0,
             store: None,
             bus: None,
@@ -264,9 +267,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         });
         let audit = self.audit.filter(|audit| audit.share > 0.0);
         self.settings.audit_share = audit.as_ref().map_or(0.0, |audit| audit.share);
-        let default_local = || {
-            LocalCache::new(self.local_max_size).with_initial_capacity(self.local_initial_capacity)
-        };
+        let local = self.local.map_or_else(
+            || {
+                let store = self.store.clone();
+                let size_of = move |value: &V| store.as_ref().map_or(0, |it| it.value_size(value));
+                let copies =
+                    LocalCache::bounded(self.local_max_size, self.local_max_bytes, size_of);
+                Copies::Default(copies.with_initial_capacity(self.local_initial_capacity))
+            },
+            Copies::Custom,
+        );
         let built = self.store.as_ref().and_then(|store| store.built_caches());
         let prefix = self.prefix.unwrap_or_else(|| format!("cocache:{name}:"));
         let description = CacheDescription::new(&*name, &prefix, self.key_layout);
@@ -278,7 +288,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             settings: self.settings,
             clock: self.clock,
             seed: self.seed,
-            local: self.local.unwrap_or_else(|| Box::new(default_local())),
+            local,
             store: self.store,
             bus: self.bus.unwrap_or_else(|| Arc::new(NoOpBus)),
             tagging: self.tags.as_ref().map(|tags| Tagging {

@@ -46,13 +46,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
+    /// How many bytes the default local tier holds: 128 MiB.
+    ///
+    /// A value counts with the size that it has in the shared tier before any compression, which is
+    /// usually a little less than it takes in memory. A cache whose store does not encode values, or
+    /// that has none, cannot know their size: bound it with [`LocalCache::weighted`](crate::LocalCache::weighted).
+    pub fn local_max_bytes(mut self, bytes: u64) -> Self {
+        self.local_max_bytes = bytes;
+        self
+    }
+
     /// How many copies the default local tier has room for from the start: none.
     pub fn local_initial_capacity(mut self, copies: usize) -> Self {
         self.local_initial_capacity = copies;
         self
     }
 
-    /// Replaces the default local tier, and with it `local_max_size` and `local_initial_capacity`.
+    /// Replaces the default local tier, and with it `local_max_size`, `local_max_bytes` and `local_initial_capacity`.
     pub fn local_store(mut self, store: impl ClientSideCache<V> + 'static) -> Self {
         self.local = Some(Box::new(store));
         self

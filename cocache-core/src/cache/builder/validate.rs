@@ -26,6 +26,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         )?;
         if self.local.is_none() {
             require(self.local_max_size > 0, "`local_max_size` must be at least 1")?;
+            require(self.local_max_bytes > 0, "`local_max_bytes` must be at least 1")?;
             require(
                 self.local_initial_capacity <= self.local_max_size,
                 "`local_initial_capacity` must not exceed `local_max_size`",

@@ -1,6 +1,8 @@
 mod fields;
 mod omitted;
 
+use std::io;
+
 use cocache_api::{BoxError, Codec, CodecExt, FieldDiff};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -32,6 +34,11 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Json> {
         })
     }
 
+    fn encoded_size(&self, value: &V) -> usize {
+        let mut counter = ByteCounter(0);
+        serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+    }
+
     fn verify(&self, _: &V, bytes: &[u8]) -> Result<(), BoxError> {
         Codec::<V>::decode(self, bytes).map(drop)
     }
@@ -44,6 +51,10 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Json {
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
         Unchecked(Self).decode(bytes)
+    }
+
+    fn encoded_size(&self, value: &V) -> usize {
+        Unchecked(Self).encoded_size(value)
     }
 
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {
@@ -64,5 +75,19 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Json {
         }
         let diff = fields::compare(bytes, &own, &omitted)?;
         Ok((value, diff))
+    }
+}
+
+struct ByteCounter(usize);
+
+impl io::Write for ByteCounter {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -16,7 +16,10 @@ use tokio::runtime::Handle;
 
 use super::{Case, growth::resident_bytes};
 use crate::{
-    contenders::{Amalgam, CoCache, CoCacheRepo, Contender, Moka, MultiTier, QuickCache},
+    contenders::{
+        Amalgam, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, Moka, MultiTier,
+        QuickCache, Strings,
+    },
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, nanos_each},
@@ -31,8 +34,15 @@ pub async fn hits(bench: &Bench, report: &mut Report) -> Result<()> {
         series.extend(contender::<CoCache>(bench).await?);
         series.extend(contender::<Amalgam>(bench).await?);
         series.extend(contender::<MultiTier>(bench).await?);
-        series.extend(contender::<Moka>(bench).await?);
-        series.extend(contender::<QuickCache>(bench).await?);
+        series.extend(contender::<Moka<Integers>>(bench).await?);
+        series.extend(contender::<QuickCache<Integers>>(bench).await?);
+    }
+    if bench.wants(Case::LocalHitString) {
+        series.push(by_string::<CoCacheByString>(bench).await?);
+        series.push(by_string::<Amalgam>(bench).await?);
+        series.push(by_string::<MultiTier>(bench).await?);
+        series.push(by_string::<Moka<Strings>>(bench).await?);
+        series.push(by_string::<QuickCache<Strings>>(bench).await?);
     }
     let (url, source) = (bench.redis.url(), Source::default());
     if bench.wants(Case::LocalHitMacro) {
@@ -62,6 +72,11 @@ async fn contender<C: Contender>(bench: &Bench) -> Result<Vec<Series<'static>>> 
     Ok(wanted
         .map(|(_, label, threads, keys)| on_threads(label, Arc::clone(&cache), threads, keys))
         .collect())
+}
+
+async fn by_string<C: Contender>(bench: &Bench) -> Result<Series<'static>> {
+    let cache = C::warm(&bench.redis.url(), &Source::default()).await?;
+    Ok(on_threads("local_hit_string", cache, 1, KEYS))
 }
 
 /// All threads read the first `keys` ids, each from another place. The figure is the time that

@@ -25,6 +25,7 @@ use crate::{report::Report, timing::Bench};
 #[value(rename_all = "snake_case")]
 pub enum Case {
     LocalHit,
+    LocalHitString,
     LocalHitMacro,
     LocalHitThreads,
     LocalHitEvictions,

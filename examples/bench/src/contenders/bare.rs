@@ -5,49 +5,47 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use redis::{AsyncCommands, aio::MultiplexedConnection};
 
-use super::{Contender, ready_made_keys};
+use super::{Contender, Keys, ready_made_keys};
 use crate::source::{Item, Source};
 
-pub struct Moka(moka::future::Cache<u64, Arc<Item>>, Source);
+pub struct Moka<K: Keys>(moka::future::Cache<K::Key, Arc<Item>>, K, Source);
 
-impl Contender for Moka {
+impl<K: Keys> Contender for Moka<K> {
     const NAME: &str = "moka";
 
     async fn connect(_: &str, source: &Source) -> Result<Self> {
         let builder = moka::future::Cache::builder().max_capacity(10_000);
-        Ok(Self(builder.time_to_live(Duration::from_secs(3600)).build(), source.clone()))
-    }
-
-    async fn get(&self, id: usize) -> Result<u64> {
-        if let Some(item) = self.0.get(&(id as u64)).await {
-            return Ok(item.version);
-        }
-        let item = Arc::new(self.1.load(id).await);
-        self.0.insert(id as u64, Arc::clone(&item)).await;
-        Ok(item.version)
-    }
-}
-
-pub struct QuickCache(quick_cache::sync::Cache<String, Arc<Item>>, Vec<String>, Source);
-
-impl Contender for QuickCache {
-    const NAME: &str = "quick_cache";
-
-    async fn connect(_: &str, source: &Source) -> Result<Self> {
-        Ok(Self(
-            quick_cache::sync::Cache::new(10_000),
-            ready_made_keys("cocache", source),
-            source.clone(),
-        ))
+        let cache = builder.time_to_live(Duration::from_secs(3600)).build();
+        Ok(Self(cache, K::new(source), source.clone()))
     }
 
     async fn get(&self, id: usize) -> Result<u64> {
         let Self(cache, keys, source) = self;
-        if let Some(item) = cache.get(&keys[id]) {
+        if let Some(item) = cache.get(&*keys.of(id)).await {
             return Ok(item.version);
         }
         let item = Arc::new(source.load(id).await);
-        cache.insert(keys[id].clone(), Arc::clone(&item));
+        cache.insert(keys.of(id).into_owned(), Arc::clone(&item)).await;
+        Ok(item.version)
+    }
+}
+
+pub struct QuickCache<K: Keys>(quick_cache::sync::Cache<K::Key, Arc<Item>>, K, Source);
+
+impl<K: Keys> Contender for QuickCache<K> {
+    const NAME: &str = "quick_cache";
+
+    async fn connect(_: &str, source: &Source) -> Result<Self> {
+        Ok(Self(quick_cache::sync::Cache::new(10_000), K::new(source), source.clone()))
+    }
+
+    async fn get(&self, id: usize) -> Result<u64> {
+        let Self(cache, keys, source) = self;
+        if let Some(item) = cache.get(&*keys.of(id)) {
+            return Ok(item.version);
+        }
+        let item = Arc::new(source.load(id).await);
+        cache.insert(keys.of(id).into_owned(), Arc::clone(&item));
         Ok(item.version)
     }
 }

@@ -7,7 +7,7 @@ use cocache_core::{CacheBuilder, CoherentCache, cocache};
 use cocache_redis::Redis;
 use futures_util::FutureExt;
 
-use super::{Contender, TwoLevel};
+use super::{Contender, Keys, Strings, TwoLevel};
 use crate::source::{Item, Source};
 
 pub struct CoCache(pub CoherentCache<usize, Item>);
@@ -70,6 +70,29 @@ impl TwoLevel for CoCache {
         commit: impl Future<Output = ()> + Send,
     ) -> Result<()> {
         self.0.update(&id, commit.map(Ok)).await
+    }
+}
+
+pub struct CoCacheByString(CoherentCache<String, Item>, Strings);
+
+impl Contender for CoCacheByString {
+    const NAME: &str = "cocache";
+
+    async fn connect(url: &str, source: &Source) -> Result<Self> {
+        let (keys, source) = (Strings::new(source), source.clone());
+        let load = move |key: String| {
+            let source = source.clone();
+            async move {
+                let id = key.rsplit(':').next().unwrap_or_default().parse()?;
+                anyhow::Ok(Some(source.load(id).await))
+            }
+        };
+        let builder = CoherentCache::builder("named").backend(&Redis::connect(url).await?);
+        Ok(Self(builder.source(load).build().await?, keys))
+    }
+
+    async fn get(&self, id: usize) -> Result<u64> {
+        Ok(self.0.get(self.1.of(id).as_str()).await?.context("missing")?.version)
     }
 }
 

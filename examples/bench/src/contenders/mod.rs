@@ -3,6 +3,7 @@
 mod amalgam;
 mod bare;
 mod cocache;
+mod keys;
 mod multi_tier;
 mod tagged;
 
@@ -13,7 +14,8 @@ use anyhow::Result;
 pub use self::{
     amalgam::{Amalgam, StrictAmalgam, builder as amalgam_builder},
     bare::{BareRedis, Moka, QuickCache},
-    cocache::{CoCache, CoCacheRepo},
+    cocache::{CoCache, CoCacheByString, CoCacheRepo},
+    keys::{Integers, Keys, Strings},
     multi_tier::MultiTier,
     tagged::{TaggedAmalgam, TaggedCoCache},
 };

@@ -1,0 +1,46 @@
+//! Where an instance keeps its copies.
+
+use cocache_api::{ClientSideCache, LocalCopy};
+
+use super::store::LocalCache;
+use crate::key::KeyRef;
+
+pub(crate) enum Copies<V> {
+    /// It is apart from the others so that a hit needs no call through a pointer, and no text for a number.
+    Default(LocalCache<V>),
+    Custom(Box<dyn ClientSideCache<V>>),
+}
+
+impl<V> Copies<V> {
+    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
+    #[inline(always)]
+    pub(super) fn read<R>(
+        &self,
+        key: KeyRef<'_>,
+        read: impl FnOnce(LocalCopy<V>) -> Option<R>,
+    ) -> Option<R> {
+        match self {
+            Self::Default(copies) => copies.read(key, read),
+            Self::Custom(copies) => read(get_by_text(&**copies, key)?),
+        }
+    }
+
+    /// Zero for a store of the user's, which does not say.
+    pub(super) fn bytes(&self) -> u64 {
+        if let Self::Default(copies) = self { copies.weight() } else { 0 }
+    }
+}
+
+impl<V: Send + Sync> Copies<V> {
+    pub(super) fn store(&self) -> &dyn ClientSideCache<V> {
+        match self {
+            Self::Default(copies) => copies,
+            Self::Custom(copies) => &**copies,
+        }
+    }
+}
+
+#[inline(never)]
+fn get_by_text<V>(copies: &dyn ClientSideCache<V>, key: KeyRef<'_>) -> Option<LocalCopy<V>> {
+    key.with_text(|text| copies.get(text))
+}

@@ -1,0 +1,48 @@
+//! The local tier is bounded in bytes, by the size that values have in Redis.
+
+use std::time::Duration;
+
+use cocache_redis::Text;
+use testbed::eventually;
+
+use crate::{cache, start};
+
+const MEGABYTE: usize = 1_000_000;
+
+#[tokio::test]
+async fn by_default_large_values_take_at_most_128_mib() {
+    let (_server, redis) = start().await;
+    let load = |_| async { std::io::Result::Ok(Some("x".repeat(MEGABYTE))) };
+    let pages = cache::<String>(&redis.with_codec(Text)).source(load).build().await.unwrap();
+    let mut held = Vec::new();
+    for id in 0..200 {
+        held.push(std::sync::Arc::downgrade(&pages.get(&id).await.unwrap().unwrap()));
+    }
+    // Counted by what is still alive, and not by the cache's own figure.
+    let alive = || held.iter().filter(|value| value.strong_count() > 0).count();
+    eventually("the fills are done", async || alive() == pages.stats().local_size).await;
+    assert!((100..=134).contains(&alive()), "{} values are held", alive());
+    assert_eq!(pages.stats().local_bytes / MEGABYTE as u64, alive() as u64);
+}
+
+#[tokio::test]
+async fn the_bytes_follow_each_change_and_expired_copies_are_given_back() {
+    let (_server, redis) = start().await;
+    let names = cache::<String>(&redis).build().await.unwrap();
+    let copy = async |id, name: &str, ttl| {
+        names.set_with_ttl(&id, name.to_owned(), Duration::from_secs(ttl)).await.unwrap();
+        (
+            std::sync::Arc::downgrade(&names.get(&id).await.unwrap().unwrap()),
+            names.stats().local_bytes,
+        )
+    };
+    // A key of one digit, and the name in quotes.
+    assert_eq!(copy(1, "Ada", 3600).await.1, 6);
+    assert_eq!(copy(1, "Grace", 3600).await.1, 8);
+    let (short_lived, bytes) = copy(2, "Ada", 5).await;
+    assert_eq!((short_lived.strong_count(), bytes), (1, 14));
+    eventually("it is given back", async || short_lived.strong_count() == 0).await;
+    assert_eq!(names.stats().local_bytes, 8);
+    names.clear_local();
+    assert_eq!(names.stats().local_bytes, 0);
+}
