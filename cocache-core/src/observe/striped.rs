@@ -5,10 +5,13 @@ use std::{
 
 use super::Sampler;
 
-const STRIPES: usize = 32;
+/// The first threads each own a stripe, and so count without a locked instruction, which would be a
+/// tenth of a hit. All later threads share the other stripes.
+const OWNED: usize = 64;
+const SHARED: usize = 16;
 
 /// Counts local hits without making the cores share a cache line.
-pub(super) struct HitCounter([Stripe; STRIPES]);
+pub(super) struct HitCounter([Stripe; OWNED + SHARED]);
 
 #[repr(align(128))]
 struct Stripe {
@@ -26,8 +29,17 @@ impl HitCounter {
     /// Returns whether the sampler picks this hit.
     #[inline]
     pub(super) fn count(&self, missing: bool) -> bool {
-        let stripe = &self.0[thread_number() % STRIPES];
-        stripe.sampler.picks(stripe.hits[usize::from(missing)].fetch_add(1, Relaxed))
+        let thread = thread_number();
+        let stripe = &self.0[if thread < OWNED { thread } else { OWNED + thread % SHARED }];
+        let hits = &stripe.hits[usize::from(missing)];
+        let before = if thread < OWNED {
+            let before = hits.load(Relaxed);
+            hits.store(before + 1, Relaxed);
+            before
+        } else {
+            hits.fetch_add(1, Relaxed)
+        };
+        stripe.sampler.picks(before)
     }
 
     pub(super) fn sum(&self, missing: bool) -> u64 {
@@ -43,4 +55,20 @@ fn thread_number() -> usize {
         NUMBER.set(THREADS.fetch_add(1, Relaxed));
     }
     NUMBER.get()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_hit_is_lost_with_more_threads_than_stripes() {
+        let (counter, threads) = (HitCounter::new(Sampler::default()), 2 * (OWNED + SHARED));
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| (0..10_000).filter(|_| counter.count(false)).count());
+            }
+        });
+        assert_eq!(counter.sum(false), threads as u64 * 10_000);
+    }
 }
