@@ -22,7 +22,7 @@ use crate::{
     shared::{Announcements, SharedTier},
     tasks::Tasks,
     usage::Usage,
-    write::{Intents, Receipts, RestoreGuard, Writer},
+    write::{Intents, LeftFences, Receipts, RestoreGuard, Writer},
 };
 
 /// What the builder has collected.
@@ -90,6 +90,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             store_publishes,
             receipts,
             intents: Intents::new(entropy.token()),
+            left_fences: LeftFences::default(),
             usage,
             backlog: backlog.clone(),
             settings: settings.clone(),

@@ -9,6 +9,7 @@ mod receipts;
 mod restore;
 mod retry;
 mod set;
+mod unfence;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub(crate) use self::{
     receipts::Receipts,
     restore::RestoreGuard,
     retry::Retrier,
+    unfence::LeftFences,
 };
 use crate::{
     backlog::{Backlog, Eviction},
@@ -113,6 +115,7 @@ pub(crate) struct Writer<V> {
     /// `None` in a cache that was built with a source, or whose store has no markers.
     pub(crate) receipts: Option<Arc<Receipts<V>>>,
     pub(crate) intents: Intents,
+    pub(crate) left_fences: LeftFences,
     pub(crate) usage: Arc<Usage>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
@@ -242,6 +245,11 @@ impl<V: Send + Sync + 'static> Writer<V> {
         // Queued first: from the second invalidation on, readers have to keep off the shared tier.
         let failed = keys_at(Progress::Failed, writes, &progress);
         self.backlog.evict_soon(&failed);
+        for ((key, write), _) in
+            writes.iter().zip(&progress).filter(|(_, it)| **it == Progress::Failed)
+        {
+            self.left_fences.note(key, write);
+        }
         changed.acknowledged = failed.is_empty();
         let taken = noted.filter(|_| changed.acknowledged);
         changed.number = taken.map(|change| self.backlog.recent.acknowledge(&change));

@@ -95,6 +95,10 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
         for (prefix, since) in queue.clears() {
             progressed |= self.retry_clear(&prefix, since).await;
         }
+        if let Some(shared) = &writer.shared {
+            let life = writer.settings.fence_life();
+            writer.left_fences.take_down(shared, life, |key| queue.covers(key)).await;
+        }
         let mut keys = queue.oldest_first();
         // A retry of a key that is out of reach would fail at once, and drop its short-lived copy.
         keys.retain(|(key, _)| writer.shared.as_ref().is_none_or(|shared| shared.reaches(key)));

@@ -281,3 +281,21 @@ async fn a_token_lasts_as_long_as_an_entry_with_a_ttl_of_its_own() {
     pass(DAY - 1).await;
     assert_eq!((cache.read(1).await, cache.read(2).await, world.source().loads), (OLD, NEW, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_is_cached_again_soon_after_the_end_of_its_write_met_a_pause() {
+    let world = World::new();
+    let one = process(&world, |builder| builder).await;
+    let write = async {
+        one.link.state().store = DOWN;
+        io::Result::Ok(())
+    };
+    one.tags.update([row(1)], write).await.unwrap();
+    pass(1500).await;
+    one.link.state().store = Health::Up;
+    pass(2000).await;
+    for _ in 0..3 {
+        one.cache.read(1).await;
+    }
+    assert_eq!(world.source().loads, 1);
+}
