@@ -18,8 +18,8 @@
 //! and write `async fn`.
 
 #[doc(hidden)]
-#[path = "terms.rs"]
-pub mod __terms;
+#[path = "validity.rs"]
+pub mod __validity;
 mod backend;
 mod bus;
 mod cache;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{__terms::Terms, CacheValue};
+use crate::{__validity::Validity, CacheValue};
 
 /// A moment on one cache's monotonic clock, so that setting the system's time back cannot prolong a
 /// copy. It has half the size of an `Instant`, and a meaning only to that cache.
@@ -13,24 +13,25 @@ pub struct Deadline(pub u64);
 pub struct LocalCopy<V> {
     entry: CacheValue<V>,
     deadline: Deadline,
-    terms: Option<Arc<Terms>>,
+    validity: Option<Arc<Validity>>,
 }
 
 impl<V> LocalCopy<V> {
     /// A copy of `entry` that may be served until `deadline`.
     pub fn new(entry: CacheValue<V>, deadline: Deadline) -> Self {
-        Self { entry, deadline, terms: None }
+        Self { entry, deadline, validity: None }
     }
 
     #[doc(hidden)]
     #[must_use]
-    pub fn with_terms(self, terms: Option<Arc<Terms>>) -> Self {
-        Self { terms, ..self }
+    pub fn with_validity(self, validity: Option<Arc<Validity>>) -> Self {
+        Self { validity, ..self }
     }
 
     #[doc(hidden)]
-    pub fn into_parts(self) -> (CacheValue<V>, Option<Arc<Terms>>) {
-        (self.entry, self.terms)
+    #[inline]
+    pub fn validity(&self) -> Option<&Arc<Validity>> {
+        self.validity.as_ref()
     }
 
     /// The entry, with its own expiry.
@@ -51,7 +52,7 @@ impl<V> LocalCopy<V> {
 
 impl<V> Clone for LocalCopy<V> {
     fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), deadline: self.deadline, terms: self.terms.clone() }
+        Self { entry: self.entry.clone(), deadline: self.deadline, validity: self.validity.clone() }
     }
 }
 

@@ -14,8 +14,8 @@ impl ClientSideCache<Row> for Unwatched {
     }
 
     fn set(&self, key: &str, copy: LocalCopy<Row>) {
-        let is_proven = copy.clone().into_parts().1.is_some_and(|terms| !terms.unproven);
-        self.0.set(key, if is_proven { copy.with_terms(Some(Arc::default())) } else { copy });
+        let is_proven = copy.clone().into_parts().1.is_some_and(|validity| !validity.unproven);
+        self.0.set(key, if is_proven { copy.with_validity(Some(Arc::default())) } else { copy });
     }
 
     fn evict(&self, key: &str) {

@@ -19,8 +19,8 @@ pub use self::{
 use self::{pace::Pace, reservoir::Reservoir};
 use crate::{
     instance::Instance,
-    key::Target,
-    local::{Found, Provenance},
+    key::{KeyRef, Target},
+    local::{Declared, Found, Provenance},
     observe::Sampler,
 };
 
@@ -40,15 +40,21 @@ impl<V: Send + Sync + 'static> Auditor<V> {
         Arc::new(Self { config, instance, pace, reservoir, shared_hits })
     }
 
-    /// Takes up a hit that the sampler has picked, unless the audit has no room for it now.
-    pub(crate) fn sample(self: &Arc<Self>, bare_key: &str, hit: Found<V>) -> Option<Sample<V>> {
+    /// Takes up a local hit that the sampler has picked, unless the audit has no room for it now. The
+    /// copy is read again, so that no other hit has to take more of it than the value.
+    pub(crate) fn sample_local(self: &Arc<Self>, key: KeyRef<'_>) -> Option<Sample<V>> {
+        self.has_room().then_some(())?;
+        key.with_text(|text| self.sample(text, self.instance.local.get(text, &Declared::NOTHING)?))
+    }
+
+    fn has_room(&self) -> bool {
+        !self.instance.limits.is_saturated()
+            && self.reservoir.admits(|| self.instance.expiry.entropy.random())
+    }
+
+    fn sample(self: &Arc<Self>, bare_key: &str, hit: Found<V>) -> Option<Sample<V>> {
         // An entry under grace is known to be old.
-        if hit.provenance == Provenance::Grace
-            || self.instance.limits.is_saturated()
-            || !self.reservoir.admits(|| self.instance.expiry.entropy.random())
-        {
-            return None;
-        }
+        (hit.provenance != Provenance::Grace).then_some(())?;
         let watch = self.instance.local.watch(self.instance.storage_key(bare_key).ok()?)?;
         Some(Sample::new(Arc::clone(self), hit, watch))
     }
@@ -72,7 +78,7 @@ impl<V: Send + Sync + 'static> Auditor<V> {
         }
         // Any of them, or the end of a long batch would never be audited.
         let mut dice = fastrand::Rng::with_seed(self.instance.expiry.entropy.random());
-        let (position, hit) = dice.choice(picked)?;
+        let (position, hit) = dice.choice(picked).filter(|_| self.has_room())?;
         Some((position, self.sample(self.instance.keys.bare(&misses[position].key), hit.clone())?))
     }
 }

@@ -58,9 +58,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ) -> Result<Option<Answer<V>>, Error> {
         let audit = |sample| self.audit_key(key, sample);
         let find = |text: &str| {
-            self.instance().local_find(KeyRef::of_text(text), &Declared::NOTHING, |hit| {
-                self.sample_local(text, hit, audit);
-            })
+            let found = self.instance().local.get(text, &Declared::NOTHING)?;
+            if self.instance().count_hit(&found.entry, found.provenance == Provenance::Grace) {
+                self.sample_local(KeyRef::of_text(text), audit);
+            }
+            Some(found)
         };
         let copy = if bypass::is_on() { None } else { self.with_bare_key(key, find) };
         let found = match copy {

@@ -9,7 +9,7 @@ use crate::{
     audit::Sample,
     bypass,
     key::{KeyRef, Tag, Target},
-    local::{Declared, ValueTags},
+    local::{Declared, Hit, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
 };
@@ -227,8 +227,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         declared: &Declared<'_, V>,
         on_sample: impl FnOnce(Sample<V>),
     ) -> Option<CacheValue<V>> {
-        let on_pick = |hit| key.with_text(|text| self.sample_local(text, hit, on_sample));
-        self.instance().local_hit(key, declared, on_pick)
+        let instance = self.instance();
+        let Hit { entry, stands_in } = instance.local.hit(key, declared)?;
+        if instance.count_hit(&entry, stands_in) {
+            self.sample_local(key, on_sample);
+        }
+        Some(entry)
     }
 
     /// Asks the local tier, and then the key filter.

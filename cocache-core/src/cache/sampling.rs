@@ -1,21 +1,20 @@
 //! Hands hits to the audit, with the means to load their keys.
 
 use super::CoherentCache;
-use crate::{AsKey, audit::Sample, key::Target, local::Found, read::Entries};
+use crate::{
+    AsKey,
+    audit::Sample,
+    key::{KeyRef, Target},
+    read::Entries,
+};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
     /// Calls `on_sample` if the audit has room for a local hit that was picked.
     #[cold]
     #[inline(never)]
-    pub(super) fn sample_local(
-        &self,
-        bare_key: &str,
-        hit: Found<V>,
-        on_sample: impl FnOnce(Sample<V>),
-    ) {
-        if let Some(sample) =
-            self.inner.auditor.as_ref().and_then(|auditor| auditor.sample(bare_key, hit))
-        {
+    pub(super) fn sample_local(&self, key: KeyRef<'_>, on_sample: impl FnOnce(Sample<V>)) {
+        let auditor = self.inner.auditor.as_ref();
+        if let Some(sample) = auditor.and_then(|auditor| auditor.sample_local(key)) {
             on_sample(sample);
         }
     }

@@ -19,8 +19,8 @@ pub(crate) use self::{close::close_all, listing::Listing, wiring::Config};
 use crate::{
     backlog::Backlog,
     expiry::Expiry,
-    key::{KeyRef, KeySpace, StorageKey},
-    local::{Declared, Found, LocalTier, Provenance},
+    key::{KeySpace, StorageKey},
+    local::{Declared, LocalTier},
     observe::{Count, Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
     records::Recorder,
@@ -133,53 +133,13 @@ impl<V: Send + Sync + 'static> Instance<V> {
         });
     }
 
-    /// The hit path, by a key without the prefix. `on_pick` gets the hits that the audit samples.
-    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
-    #[inline(always)]
-    pub(crate) fn local_hit(
-        &self,
-        key: KeyRef<'_>,
-        declared: &Declared<'_, V>,
-        on_pick: impl FnOnce(Found<V>),
-    ) -> Option<CacheValue<V>> {
-        if self.recorder.is_some() {
-            return self.local_record_hit(key, declared, on_pick);
-        }
-        let entry = self.local.get_plain(key)?;
-        if self.monitor.local_hit(entry.value().is_none()) {
-            on_pick(Found::plain(entry.clone(), Provenance::Local));
-        }
-        Some(entry)
-    }
-
-    /// Kept out of line, so that a cache without records does not carry this code in its hit.
-    #[inline(never)]
-    fn local_record_hit(
-        &self,
-        key: KeyRef<'_>,
-        declared: &Declared<'_, V>,
-        on_pick: impl FnOnce(Found<V>),
-    ) -> Option<CacheValue<V>> {
-        self.local_find(key, declared, on_pick).map(|found| found.entry)
-    }
-
-    /// [`local_hit`](Self::local_hit), with the copy's terms.
-    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
-    #[inline(always)]
-    pub(crate) fn local_find(
-        &self,
-        key: KeyRef<'_>,
-        declared: &Declared<'_, V>,
-        on_pick: impl FnOnce(Found<V>),
-    ) -> Option<Found<V>> {
-        let found = self.local.find(key, declared)?;
-        if self.monitor.local_hit(found.entry.value().is_none()) {
-            on_pick(found.clone());
-        }
-        if found.provenance == Provenance::Grace {
+    /// Counts a local hit. Returns whether the audit samples it.
+    #[inline]
+    pub(crate) fn count_hit(&self, entry: &CacheValue<V>, stands_in: bool) -> bool {
+        if stands_in {
             self.monitor.add(Count::GraceAnswers, 1);
         }
-        Some(found)
+        self.monitor.local_hit(entry.value().is_none())
     }
 
     pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {

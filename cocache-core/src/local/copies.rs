@@ -17,17 +17,17 @@ impl<V> Copies<V> {
     pub(super) fn read<R>(
         &self,
         key: KeyRef<'_>,
-        read: impl FnOnce(LocalCopy<V>) -> Option<R>,
+        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
     ) -> Option<R> {
         match self {
-            Self::Default(copies) => copies.read(key, read),
-            Self::Custom(copies) => read(get_by_text(&**copies, key)?),
+            Self::Default(copies) => copies.table.read(key, read),
+            Self::Custom(copies) => read(&get_by_text(&**copies, key)?),
         }
     }
 
     /// Zero for a store of the user's, which does not say.
     pub(super) fn bytes(&self) -> u64 {
-        if let Self::Default(copies) = self { copies.weight() } else { 0 }
+        if let Self::Default(copies) = self { copies.table.weight() } else { 0 }
     }
 }
 

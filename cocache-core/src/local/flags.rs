@@ -4,16 +4,23 @@
 //! next user of the tag gets a new flag. A flag is also the stamp for its tag's token: a token that
 //! arrives after the flag was marked has no place to go.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::Ordering::{Relaxed, SeqCst},
+use std::{
+    borrow::Borrow,
+    collections::VecDeque,
+    hash::{BuildHasher, Hash, Hasher},
+    sync::{
+        Arc,
+        atomic::Ordering::{Relaxed, SeqCst},
+    },
+    time::Duration,
 };
 
 use cocache_api::{
-    __terms::{TagFlag, Terms},
+    __validity::{TagFlag, Validity},
     ClientSideCache, LocalCopy, Token,
 };
-use foldhash::HashMap;
+use ecow::EcoString;
+use foldhash::{HashMap, HashSet, fast::FixedState};
 use tokio::time::Instant;
 
 use crate::sync::{AtomicU64, Mutex};
@@ -21,53 +28,74 @@ use crate::sync::{AtomicU64, Mutex};
 /// How many tags stay known after their last copy has gone.
 const REMEMBERED: usize = 10_000;
 
+/// Each flag belongs to one stripe, which notes the latest eviction among its flags. So a hit reads
+/// its copy's flags, each in an allocation of its own, only if one of their stripes has moved.
+const STRIPES: u16 = 1024;
+/// It moves with every eviction, for a copy that has more tags than room for stripes.
+const ANY_STRIPE: u16 = 0;
+/// It never moves, and fills the room that a copy does not need.
+const NO_STRIPE: u16 = 1;
+
 /// A tag's token, as this process has last read it.
 #[derive(Clone, Copy)]
 pub(crate) struct KnownToken {
     pub(crate) token: Token,
     /// When the store answered, and how old the token was by then.
     pub(crate) read_at: Instant,
-    pub(crate) age: std::time::Duration,
+    pub(crate) age: Duration,
     /// The store keeps it at least until then, unless it is evicted.
     pub(crate) expires: Instant,
+    /// When the store was last asked for it, whether or not it has answered.
+    pub(crate) asked_at: Instant,
 }
 
 pub(crate) struct TagFlags {
     table: Mutex<Table>,
     /// How many invalidations have marked a flag, plus one.
     evictions: AtomicU64,
+    stripes: [AtomicU64; STRIPES as usize],
 }
 
 #[derive(Default)]
 struct Table {
-    tags: HashMap<Arc<str>, (Weak<TagFlag>, Option<KnownToken>)>,
-    /// Keeps the newest flags alive.
-    recent: std::collections::VecDeque<Arc<TagFlag>>,
-    /// The size at which tags that are no longer in use are swept out.
+    /// None of them is marked.
+    flags: HashSet<ByTag>,
+    /// For some of those flags.
+    tokens: HashMap<EcoString, KnownToken>,
+    /// Keeps the newest flags from being swept out.
+    recent: VecDeque<Arc<TagFlag>>,
+    /// The size at which flags that are no longer in use are swept out.
     sweep_at: usize,
+}
+
+impl Table {
+    fn sweep(&mut self) {
+        let Self { flags, tokens, .. } = self;
+        flags.retain(|ByTag(flag)| Arc::strong_count(flag) > 1);
+        tokens.retain(|tag, _| flags.contains(tag.as_str()));
+        self.sweep_at = 2 * flags.len().max(REMEMBERED);
+        flags.shrink_to(self.sweep_at);
+        tokens.shrink_to(self.sweep_at);
+    }
 }
 
 impl TagFlags {
     pub(crate) fn new() -> Self {
-        Self { table: Mutex::default(), evictions: AtomicU64::new(1) }
+        let stripes = std::array::from_fn(|_| AtomicU64::new(0));
+        Self { table: Mutex::default(), evictions: AtomicU64::new(1), stripes }
     }
 
     /// The flag of `tag`, and its token if that is known. Call it before reading the token.
     pub(crate) fn watch(&self, tag: &str) -> (Arc<TagFlag>, Option<KnownToken>) {
         let mut table = self.table.lock();
-        if let Some((flag, known)) = table.tags.get(tag)
-            && let Some(flag) = flag.upgrade()
-        {
-            return (flag, *known);
+        if let Some(ByTag(flag)) = table.flags.get(tag) {
+            return (Arc::clone(flag), table.tokens.get(tag).copied());
         }
-        if table.tags.len() >= table.sweep_at {
-            table.tags.retain(|_, (flag, _)| flag.strong_count() > 0);
-            table.sweep_at = 2 * table.tags.len().max(REMEMBERED);
-            let room = table.sweep_at;
-            table.tags.shrink_to(room);
+        if table.flags.len() >= table.sweep_at {
+            table.sweep();
         }
         let flag = Arc::new(TagFlag { tag: tag.into(), evicted: 0.into() });
-        table.tags.insert(Arc::clone(&flag.tag), (Arc::downgrade(&flag), None));
+        table.flags.insert(ByTag(Arc::clone(&flag)));
         if table.recent.len() == REMEMBERED {
             table.recent.pop_front();
         }
@@ -75,14 +103,22 @@ impl TagFlags {
         (flag, None)
     }
 
-    /// Keeps the token for later readers, unless `flag` has been marked.
+    /// Keeps the token for later readers, or forgets the one that was kept, unless `flag` has been marked.
     pub(crate) fn remember(&self, flag: &TagFlag, token: Option<KnownToken>) {
         let mut table = self.table.lock();
-        if let Some((_, known)) =
-            table.tags.get_mut(&flag.tag).filter(|_| flag.evicted.load(SeqCst) == 0)
-        {
-            *known = token;
-        }
+        match token {
+            _ if flag.evicted.load(SeqCst) != 0 => None,
+            Some(token) => table.tokens.insert((*flag.tag).into(), token),
+            None => table.tokens.remove(&*flag.tag),
+        };
+    }
+
+    /// Notes that the store is asked for a known token again. Returns `false` if someone else has
+    /// done that since it was asked `before`.
+    pub(crate) fn ask_again(&self, tag: &str, before: Instant, now: Instant) -> bool {
+        let mut table = self.table.lock();
+        let known = table.tokens.get_mut(tag).filter(|known| known.asked_at == before);
+        known.map(|known| known.asked_at = now).is_some()
     }
 
     /// The number of the latest eviction.
@@ -91,37 +127,87 @@ impl TagFlags {
         self.evictions.load(SeqCst)
     }
 
-    /// Whether no tag of `terms` was invalidated up to the eviction `latest`.
+    /// Whether no tag of `validity` was invalidated up to the eviction `latest`.
     #[inline]
-    pub(crate) fn stood(terms: &Terms, latest: u64) -> bool {
-        if terms.checked.load(Relaxed) >= latest {
-            return true;
-        }
+    pub(crate) fn stood(&self, validity: &Validity, latest: u64) -> bool {
+        let checked = validity.checked.load(Relaxed);
+        let has_moved =
+            |stripe: &u16| self.stripes[usize::from(stripe % STRIPES)].load(SeqCst) > checked;
+        checked >= latest
+            || !validity.stripes.iter().any(has_moved)
+            || Self::flags_stood(validity, latest)
+    }
+
+    #[inline(never)]
+    fn flags_stood(validity: &Validity, latest: u64) -> bool {
         let stood =
-            terms.flags.iter().all(|flag| !(1..=latest).contains(&flag.evicted.load(SeqCst)));
+            validity.flags.iter().all(|flag| !(1..=latest).contains(&flag.evicted.load(SeqCst)));
         if stood {
-            terms.checked.store(latest, Relaxed);
+            validity.checked.store(latest, Relaxed);
         }
         stood
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.table.lock().tags.len()
+        self.table.lock().flags.len()
     }
 
-    /// The count moves last, and under the table's lock. A reader who sees it thus sees the marks,
-    /// and a second invalidation, which finds no flag to mark, cannot return before it has moved.
-    fn mark(&self, flags: impl Iterator<Item = Weak<TagFlag>>) {
+    /// The count moves last, and under the table's lock. A reader who sees it thus sees the marks and
+    /// the stripes, and a second invalidation, which finds no flag to mark, cannot return before it
+    /// has moved.
+    fn mark(&self, flags: impl Iterator<Item = ByTag>) {
         let (number, mut marked) = (self.latest() + 1, false);
-        for flag in flags.filter_map(|flag| flag.upgrade()) {
+        for ByTag(flag) in flags {
             flag.evicted.store(number, SeqCst);
+            self.stripes[usize::from(stripe_of(&flag))].store(number, SeqCst);
             marked = true;
         }
         if marked {
+            self.stripes[usize::from(ANY_STRIPE)].store(number, SeqCst);
             self.evictions.store(number, SeqCst);
         }
     }
 }
+
+/// The validity of a copy that has these flags, and nothing else against it.
+pub(crate) fn validity_with(flags: Box<[Arc<TagFlag>]>) -> Validity {
+    let mut stripes = [NO_STRIPE; 4];
+    if flags.len() > stripes.len() {
+        stripes[0] = ANY_STRIPE;
+    } else {
+        stripes.iter_mut().zip(&flags).for_each(|(stripe, flag)| *stripe = stripe_of(flag));
+    }
+    Validity { flags, stripes, ..Validity::default() }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the stripe")]
+fn stripe_of(flag: &TagFlag) -> u16 {
+    let hash = FixedState::default().hash_one(&flag.tag) as u16;
+    (hash % STRIPES).max(NO_STRIPE + 1)
+}
+
+/// A flag that a set finds by its tag.
+struct ByTag(Arc<TagFlag>);
+
+impl Borrow<str> for ByTag {
+    fn borrow(&self) -> &str {
+        &self.0.tag
+    }
+}
+
+impl Hash for ByTag {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.tag.hash(hasher);
+    }
+}
+
+impl PartialEq for ByTag {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.tag == other.0.tag
+    }
+}
+
+impl Eq for ByTag {}
 
 /// The flags in the place of a local store. Tags have an instance of their own, like a cache, so
 /// its events, changes and resets all end here.
@@ -138,7 +224,8 @@ impl ClientSideCache<String> for FlagsAsStore {
 
     fn evict(&self, tag: &str) {
         let mut table = self.0.table.lock();
-        self.0.mark(table.tags.remove(tag).into_iter().map(|(flag, _)| flag));
+        table.tokens.remove(tag);
+        self.0.mark(table.flags.take(tag).into_iter());
     }
 
     fn size(&self) -> usize {
@@ -147,7 +234,8 @@ impl ClientSideCache<String> for FlagsAsStore {
 
     fn clear(&self) {
         let mut table = self.0.table.lock();
-        self.0.mark(table.tags.drain().map(|(_, (flag, _))| flag));
+        table.tokens.clear();
+        self.0.mark(table.flags.drain());
         table.recent.clear();
     }
 }

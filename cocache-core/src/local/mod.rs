@@ -8,6 +8,8 @@ mod found;
 pub(crate) mod races;
 mod stamps;
 mod store;
+mod table;
+mod tags;
 mod timeline;
 mod trust;
 mod watches;
@@ -18,7 +20,7 @@ use std::{
 };
 
 use cocache_api::{
-    __terms::{Life, Terms},
+    __validity::{Life, Validity},
     CacheValue, Deadline, LocalCopy,
 };
 use tokio::time::{Instant, sleep};
@@ -26,16 +28,14 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::{
     copies::Copies,
     filter::Filter,
-    flags::{FlagsAsStore, KnownToken, TagFlags},
-    found::{Found, Keep, TagSnapshot, TagView, ValueTags},
+    flags::{FlagsAsStore, KnownToken, TagFlags, validity_with},
+    found::{Found, Keep},
     stamps::Stamp,
+    tags::{TagSnapshot, TagView, ValueTags},
     watches::Watch,
 };
-pub use self::{
-    found::{Declared, Provenance},
-    store::LocalCache,
-};
-use self::{stamps::InvalidationStamps, timeline::Timeline, trust::Trust, watches::Watches};
+pub use self::{found::Provenance, store::LocalCache, tags::Declared};
+use self::{stamps::InvalidationStamps, trust::Trust, watches::Watches};
 use crate::{
     clock::{Clock, later},
     key::{KeyRef, KeySpace, StorageKey, Tag},
@@ -43,8 +43,12 @@ use crate::{
     sync::AtomicBool,
 };
 
-/// The lowest bit of a deadline marks a copy that lives only `degraded_ttl`, and so needs no trust.
+/// A deadline's lowest bits are marks. This one is for a copy that lives only `degraded_ttl`, and so
+/// needs no trust.
 const SHORT_LIVED: u64 = 1;
+/// This one is for a copy that has expired, and stands in under grace.
+const STANDS_IN: u64 = 2;
+const MARKS: u64 = SHORT_LIVED | STANDS_IN;
 
 /// While a refresh is due, a copy lives this long. The next read then finds it done, or tries again.
 const DURING_REFRESH: Duration = Duration::from_secs(1);
@@ -61,16 +65,24 @@ pub(crate) struct ReadContext {
     pub(crate) degraded: bool,
 }
 
+/// A copy that may be served.
+pub(crate) struct Hit<V> {
+    pub(crate) entry: CacheValue<V>,
+    /// Whether it has expired, and stands in under grace.
+    pub(crate) stands_in: bool,
+}
+
 pub(crate) struct LocalTier<V> {
     /// By key without the prefix, which every hit would otherwise have to copy, hash and compare.
     copies: Copies<V>,
     keys: KeySpace,
     clock: Clock,
-    timeline: Timeline,
     stamps: InvalidationStamps,
-    trust: Trust,
+    pub(crate) trust: Arc<Trust>,
     /// `None` in a cache without tags.
     tags: Option<TagView>,
+    /// Turns a moment on the tags' timeline into one on this tier's.
+    tags_offset: i64,
     /// `None` in a cache without an audit.
     watches: Option<Watches>,
     pub(crate) filter: Option<Filter>,
@@ -94,14 +106,15 @@ impl<V: Send + Sync> LocalTier<V> {
     ) -> Self {
         // It may still stand in under grace, and it names its tags for the key's next load.
         let for_tags = if tags.is_some() { settings.ttl } else { Duration::ZERO };
+        let trust = Arc::new(Trust::new(clock));
         Self {
+            tags_offset: tags.as_ref().map_or(0, |it| trust.timeline.offset_of(&it.trust.timeline)),
             afterlife: settings.grace.max(for_tags).min(settings.local_ttl),
             copies,
             keys,
             clock,
-            timeline: Timeline::new(clock),
             stamps: InvalidationStamps::new(seed),
-            trust: Trust::new(),
+            trust,
             tags,
             watches: (settings.audit_share > 0.0).then(Watches::default),
             filter: None,
@@ -123,40 +136,53 @@ impl<V: Send + Sync> LocalTier<V> {
         self.filter.as_ref().is_some_and(is_ruled_out)
     }
 
-    /// The hit path of a cache without records. It takes no stripe lock.
+    /// The hit path. It takes no stripe lock.
     #[inline(always)]
-    pub(crate) fn get_plain(&self, key: KeyRef<'_>) -> Option<CacheValue<V>> {
-        let trusted_until = self.trust.until();
-        self.copies.read(
+    pub(crate) fn hit(&self, key: KeyRef<'_>, declared: &Declared<'_, V>) -> Option<Hit<V>> {
+        self.serve(
             key,
+            declared,
             #[inline(always)]
-            |copy| {
-                let deadline = copy.deadline();
-                let entry = copy.into_entry();
-                self.is_live(deadline, trusted_until).then_some(entry)
+            |copy| Hit {
+                entry: copy.entry().clone(),
+                stands_in: copy.deadline().0 & STANDS_IN != 0,
             },
         )
     }
 
-    /// The hit path of a cache with records.
-    #[inline(always)]
-    pub(crate) fn find(&self, key: KeyRef<'_>, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        let (snapshot, trusted_until) = (self.tag_snapshot(), self.trust.until());
-        self.copies.read(
-            key,
-            #[inline(always)]
-            |copy| {
-                let is_live = self.is_live(copy.deadline(), trusted_until);
-                let found = Found::from_copy(copy);
-                (is_live && snapshot.is_none_or(|tags| tags.admits(&found, declared)))
-                    .then_some(found)
-            },
-        )
-    }
-
-    /// Like the next two, it takes a key's text without the prefix.
+    /// A hit with all that is known of it. Like the next two, it takes a key's text without the prefix.
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        self.find(KeyRef::of_text(bare_key), declared)
+        self.serve(KeyRef::of_text(bare_key), declared, Found::from_copy)
+    }
+
+    /// Gives what `take` makes of the key's copy, if that may be served: its deadline has not passed,
+    /// its tags stand, and this instance would have heard of an eviction.
+    #[inline(always)]
+    fn serve<R>(
+        &self,
+        key: KeyRef<'_>,
+        declared: &Declared<'_, V>,
+        take: impl FnOnce(&LocalCopy<V>) -> R,
+    ) -> Option<R> {
+        // Before the copy, or an event and the heartbeat after it could both pass in between.
+        let trusted_until = self.trust.until();
+        let (taken, until) = self.copies.read(
+            key,
+            #[inline(always)]
+            |copy| {
+                let Deadline(own) = copy.deadline();
+                let mut until = own & !MARKS;
+                if own & SHORT_LIVED == 0 {
+                    until = until.min(trusted_until);
+                }
+                if let Some(tags) = &self.tags {
+                    let vouched = tags.vouch_for(copy, declared)?;
+                    until = until.min(vouched.saturating_add_signed(self.tags_offset));
+                }
+                Some((take(copy), until))
+            },
+        )?;
+        self.trust.timeline.is_before(until).then_some(taken)
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
@@ -167,40 +193,33 @@ impl<V: Send + Sync> LocalTier<V> {
             .store()
             .get(bare_key)
             .filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
-        let found = Found::from_copy(copy);
+        let found = Found::from_copy(&copy);
         let Life { loaded_at, expires_at } = found.life()?;
         let is_young =
             self.clock.now().duration_since(loaded_at).is_ok_and(|age| age < self.local_ttl);
         (is_young && snapshot.is_none_or(|snapshot| snapshot.admits(&found, declared))).then(|| {
             let entry = CacheValue::from_arc(found.entry.into_value(), expires_at);
-            Found::new(entry, found.terms, Provenance::Local)
+            Found::new(entry, found.validity, Provenance::Local)
         })
     }
 
-    /// The terms of the key's copy, even of one that can no longer be served.
-    pub(crate) fn terms_of(&self, bare_key: &str) -> Option<Arc<Terms>> {
-        self.copies.store().get(bare_key)?.into_parts().1
-    }
-
-    /// `trusted_until` has to be from before the copy was read.
-    #[inline(always)]
-    fn is_live(&self, Deadline(own): Deadline, trusted_until: u64) -> bool {
-        self.timeline.is_before(if own & SHORT_LIVED == 0 {
-            own.min(trusted_until)
-        } else {
-            own - 1
-        })
+    /// The validity of the key's copy, even of one that can no longer be served.
+    pub(crate) fn validity_of(&self, bare_key: &str) -> Option<Arc<Validity>> {
+        self.copies.store().get(bare_key)?.validity().cloned()
     }
 
     pub(crate) fn tags_of(&self, bare_key: &str) -> Vec<Tag> {
-        let terms = self.terms_of(bare_key);
-        terms.iter().flat_map(|terms| &terms.flags).map(|flag| Tag::from_text(&flag.tag)).collect()
+        let validity = self.validity_of(bare_key);
+        validity
+            .iter()
+            .flat_map(|validity| &validity.flags)
+            .map(|flag| Tag::from_text(&flag.tag))
+            .collect()
     }
 
     /// `None` in a cache without tags.
-    #[inline]
-    pub(crate) fn tag_snapshot(&self) -> Option<TagSnapshot> {
-        self.tags.as_ref().map(TagView::tag_snapshot)
+    pub(crate) fn tag_snapshot(&self) -> Option<TagSnapshot<'_>> {
+        self.tags.as_ref().map(TagView::snapshot)
     }
 
     pub(crate) fn bare<'k>(&self, key: &'k str) -> &'k str {
@@ -277,8 +296,7 @@ impl<V: Send + Sync> LocalTier<V> {
     }
 
     pub(crate) fn extend_trust(&self, until: Instant) {
-        self.timeline.follow_real_time();
-        self.trust.extend(self.timeline.moment(until));
+        self.trust.extend(until);
     }
 
     pub(crate) fn close(&self) {
@@ -288,14 +306,14 @@ impl<V: Send + Sync> LocalTier<V> {
 
     /// Whether this instance would have heard of an eviction.
     pub(crate) fn is_trusted(&self) -> bool {
-        self.timeline.is_before(self.trust.until())
+        self.trust.holds()
     }
 
     /// While it is not trusted, how old a read may be and still be shared with a new caller.
     /// Ask before taking the stamp.
     pub(crate) fn max_read_age(&self) -> Option<Duration> {
-        let own = (!self.is_trusted()).then_some(self.degraded_ttl);
-        own.or_else(|| self.tags.as_ref()?.max_read_age().map(|_| self.degraded_ttl))
+        let is_trusted = self.is_trusted() && self.tags.as_ref().is_none_or(|it| it.trust.holds());
+        (!is_trusted).then_some(self.degraded_ttl)
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -317,7 +335,7 @@ impl<V: Send + Sync> LocalTier<V> {
             let rounds = u32::try_from(self.size() / COPIES_PER_SWEEP_INTERVAL).unwrap_or(u32::MAX);
             sleep(SWEEP_INTERVAL.saturating_mul(rounds.max(1))).await;
             let afterlife = u64::try_from(self.afterlife.as_nanos()).unwrap_or(u64::MAX);
-            let deadline = self.timeline.moment(Instant::now()).saturating_sub(afterlife);
+            let deadline = self.trust.timeline.moment(Instant::now()).saturating_sub(afterlife);
             self.copies.store().evict_expired(Deadline(deadline));
         }
     }
@@ -328,7 +346,7 @@ impl<V: Send + Sync> LocalTier<V> {
     }
 
     fn write(&self, key: &str, found: &Found<V>, read: ReadContext) {
-        let (Found { entry, terms, .. }, now, date) = (found, Instant::now(), self.clock.now());
+        let (Found { entry, validity, .. }, now, date) = (found, Instant::now(), self.clock.now());
         let life = entry.ttl_at().remaining(date).unwrap_or(Duration::MAX);
         // The copy ends when a refresh is due, so that a hit never has to ask whether one is.
         let life = life.min(match found.refresh_in(self.refresh_ahead, date) {
@@ -338,20 +356,23 @@ impl<V: Send + Sync> LocalTier<V> {
         let mut deadline = later(now, life.min(self.local_ttl));
         let is_unproven = found.is_unproven();
         // Tags that were read without trust in their events vouch for a copy only briefly.
-        let unwatched =
-            terms.as_ref().is_some_and(|terms| !terms.needs_trust && !terms.flags.is_empty());
+        let unwatched = validity
+            .as_ref()
+            .is_some_and(|validity| !validity.needs_trust && !validity.flags.is_empty());
         let short_lived = read.degraded || unwatched || !self.is_trusted();
         if short_lived {
             deadline = deadline.min(later(read.began, self.degraded_ttl));
         }
         if (deadline > now || is_unproven) && !self.is_closed() {
-            let deadline = self.timeline.moment(deadline) & !SHORT_LIVED | u64::from(short_lived);
+            let deadline = self.trust.timeline.moment(deadline) & !MARKS
+                | if short_lived { SHORT_LIVED } else { 0 }
+                | if found.stands_in() { STANDS_IN } else { 0 };
             let unproven = || CacheValue::Missing { ttl_at: entry.ttl_at() };
             let copy = LocalCopy::new(
                 if is_unproven { unproven() } else { entry.clone() },
                 Deadline(deadline),
             );
-            self.copies.store().set(self.bare(key), copy.with_terms(terms.clone()));
+            self.copies.store().set(self.bare(key), copy.with_validity(validity.clone()));
         } else {
             self.copies.store().evict(self.bare(key));
         }

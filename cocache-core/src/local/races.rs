@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{__terms::Terms, CacheValue, ClientSideCache, LocalCopy, TtlAt};
+use cocache_api::{CacheValue, ClientSideCache, LocalCopy, TtlAt};
 use shuttle::thread;
 use tokio::time::Instant;
 
@@ -52,7 +52,7 @@ pub(crate) fn tier() -> Arc<LocalTier<u8>> {
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    tier.get_plain(crate::key::KeyRef::of_text(KEY))?.value().copied()
+    tier.hit(crate::key::KeyRef::of_text(KEY), &super::Declared::NOTHING)?.entry.value().copied()
 }
 
 /// Reads `source` as a miss does: the stamp first, and the copy last.
@@ -150,12 +150,12 @@ fn a_tag_is_invalid_once_any_of_its_evictions_has_returned() {
     explore(|| {
         let flags = Arc::new(TagFlags::new());
         let (store, flag) = (FlagsAsStore(Arc::clone(&flags)), flags.watch(KEY).0);
-        let terms = Terms { flags: [flag].into(), ..Terms::default() };
+        let validity = super::validity_with([flag].into());
         thread::scope(|scope| {
-            scope.spawn(|| TagFlags::stood(&terms, flags.latest()));
+            scope.spawn(|| flags.stood(&validity, flags.latest()));
             scope.spawn(|| store.evict(KEY));
             store.evict(KEY);
-            assert!(!TagFlags::stood(&terms, flags.latest()));
+            assert!(!flags.stood(&validity, flags.latest()));
         });
     });
 }

@@ -38,6 +38,12 @@ impl Timeline {
         Moment::try_from((at - self.epoch).as_nanos()).unwrap_or(Moment::MAX)
     }
 
+    /// What to add to a moment of `other` to get the same one on this timeline.
+    pub(super) fn offset_of(&self, other: &Self) -> i64 {
+        let nanos = |moment| i64::try_from(moment).unwrap_or(i64::MAX);
+        nanos(self.moment(other.epoch)) - nanos(other.moment(self.epoch))
+    }
+
     /// Whether `moment` is still to come. Only one that is near needs the exact time.
     #[expect(clippy::inline_always, reason = "a call would make the hit put its copy into memory")]
     #[inline(always)]

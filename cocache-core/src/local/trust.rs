@@ -5,10 +5,16 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::timeline::Moment;
-use crate::sync::{AtomicU64, Mutex};
+use tokio::time::Instant;
 
-pub(super) struct Trust {
+use super::timeline::{Moment, Timeline};
+use crate::{
+    clock::Clock,
+    sync::{AtomicU64, Mutex},
+};
+
+pub(crate) struct Trust {
+    pub(super) timeline: Timeline,
     /// Follows from `bus`, for readers who take no lock.
     until: AtomicU64,
     bus: Mutex<BusState>,
@@ -21,9 +27,13 @@ struct BusState {
 }
 
 impl Trust {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(clock: Clock) -> Self {
         let bus = BusState { connected: true, heartbeat_until: Moment::MAX };
-        Self { until: AtomicU64::new(Moment::MAX), bus: Mutex::new(bus) }
+        Self {
+            timeline: Timeline::new(clock),
+            until: AtomicU64::new(Moment::MAX),
+            bus: Mutex::new(bus),
+        }
     }
 
     /// Read this *before* the copy or the stamp that it is to vouch for. The other way round, an
@@ -33,7 +43,14 @@ impl Trust {
         self.until.load(SeqCst)
     }
 
-    pub(super) fn extend(&self, until: Moment) {
+    /// Whether this instance would have heard of an eviction.
+    pub(crate) fn holds(&self) -> bool {
+        self.timeline.is_before(self.until())
+    }
+
+    pub(super) fn extend(&self, until: Instant) {
+        self.timeline.follow_real_time();
+        let until = self.timeline.moment(until);
         self.edit(|bus| bus.heartbeat_until = until);
     }
 

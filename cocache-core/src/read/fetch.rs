@@ -148,7 +148,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
 
     /// The store gives an expired entry only as a record, which it keeps for its grace.
     fn has_expired(&self, found: &Found<V>) -> bool {
-        found.terms.is_some() && found.entry.ttl_at().is_expired(self.expiry.clock.now())
+        found.validity.is_some() && found.entry.ttl_at().is_expired(self.expiry.clock.now())
     }
 
     fn is_due(&self, found: &Found<V>) -> bool {

@@ -178,7 +178,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
     pub(super) async fn evict_outdated(&self, mut jobs: Vec<&Job<V>>) {
         let has_old_entry = |job: &&Job<V>| {
             matches!(job.seen, Seen::Record(_))
-                || self.local.terms_of(self.local.bare(job.key())).is_some_and(|it| !it.unproven)
+                || self.local.validity_of(self.local.bare(job.key())).is_some_and(|it| !it.unproven)
         };
         jobs.retain(|job| self.settings.keeps_old_entries() && has_old_entry(job));
         if !jobs.is_empty() {

@@ -6,13 +6,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{__terms::Terms, CacheValue, TtlAt};
+use cocache_api::{__validity::Validity, CacheValue, TtlAt};
 use tokio::time::Instant;
 
 use super::{fetch::Fetcher, lookup::Request};
 use crate::{
     key::Target,
-    local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags},
+    local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags, validity_with},
     observe::Count,
     records::HeldTags,
 };
@@ -50,7 +50,9 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
         let stamps: Vec<_> = targets.iter().map(|target| local.stamp(&target.key)).collect();
         let failures: Vec<_> = targets
             .iter()
-            .map(|target| local.terms_of(local.bare(&target.key)).map_or(0, |terms| terms.failures))
+            .map(|target| {
+                local.validity_of(local.bare(&target.key)).map_or(0, |validity| validity.failures)
+            })
             .collect();
         let mut request =
             Request { of_value, is_fresh: false, loads: false, held: HeldTags::new() };
@@ -83,7 +85,7 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
         if !found.entry.ttl_at().is_expired(date) {
             return Some(found);
         }
-        let (terms, life) = (found.terms.as_ref()?, found.life()?);
+        let (validity, life) = (found.validity.as_ref()?, found.life()?);
         let overdue = date.duration_since(life.expires_at.to_system_time()?).unwrap_or_default();
         let mut left = settings.grace.saturating_sub(overdue);
         if self.fetcher.lookup.reads.is_none() {
@@ -93,15 +95,14 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
         let backoff = FIRST_BACKOFF
             .saturating_mul(2_u32.saturating_pow(earlier_failures))
             .min(LONGEST_BACKOFF);
-        let terms = Terms {
-            flags: terms.flags.clone(),
-            needs_trust: terms.needs_trust,
+        let validity = Validity {
+            needs_trust: validity.needs_trust,
             life: Some(life),
             failures: earlier_failures.saturating_add(1),
-            ..Terms::default()
+            ..validity_with(validity.flags.clone())
         };
         let ttl_at = TtlAt::at(backoff.min(left), Duration::ZERO, date, 0);
         let entry = CacheValue::from_arc(found.entry.into_value(), ttl_at);
-        (!left.is_zero()).then(|| Found::new(entry, Some(Arc::new(terms)), Provenance::Grace))
+        (!left.is_zero()).then(|| Found::new(entry, Some(Arc::new(validity)), Provenance::Grace))
     }
 }

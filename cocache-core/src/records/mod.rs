@@ -6,11 +6,11 @@ mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{
-    __terms::{Life, Terms},
+    __validity::{Life, Validity},
     CacheValue, Error, ErrorKind, Metadata, Stored,
 };
 
-use self::tokens::{Held, State};
+use self::tokens::{Held, State, Wanted};
 pub(crate) use self::{
     prepared::Prepared,
     tokens::{Freshness, HeldTags, Tokens},
@@ -19,7 +19,7 @@ use crate::{
     clock::Clock,
     entropy::Entropy,
     key::{MAX_TAGS, Tag},
-    local::{Declared, Found, Keep, Provenance},
+    local::{Declared, Found, Keep, Provenance, validity_with},
     observe::Monitor,
     settings::Settings,
 };
@@ -68,8 +68,8 @@ impl<V> Recorder<V> {
         freshness: Freshness,
         held: &mut HeldTags,
     ) {
-        let tags =
-            entries.iter().copied().filter(|tags| check(tags).is_ok()).flatten().cloned().collect();
+        let entries = entries.iter().copied().filter(|tags| check(tags).is_ok());
+        let tags = entries.flat_map(|tags| Wanted::of_entry(tags)).collect();
         self.hold_as(freshness, tags, held).await;
     }
 
@@ -80,7 +80,7 @@ impl<V> Recorder<V> {
             let (tag, held) = held.get_key_value(&Tag::from_text(tag))?;
             let recorded = (*recorded)?;
             matches!(held.state, State::Token { token, is_local: true, .. } if token != recorded)
-                .then(|| tag.clone())
+                .then(|| Wanted { tag: tag.clone(), is_kept: true })
         };
         let tags = records.iter().flat_map(|metadata| &metadata.tags).filter_map(differs).collect();
         self.hold_as(Freshness::FromStore, tags, held).await;
@@ -108,7 +108,7 @@ impl<V> Recorder<V> {
             )
         };
         let tags: Vec<_> = recorded.iter().map(matching).collect::<Option<_>>()?;
-        let found = || Found::new(entry.clone(), Some(terms(&tags, life)), Provenance::Shared);
+        let found = || Found::new(entry.clone(), Some(validity(&tags, life)), Provenance::Shared);
         required.iter().all(is_recorded).then(found)
     }
 
@@ -148,16 +148,16 @@ impl<V> Recorder<V> {
         let tags = self.required(declared, Some(&entry));
         let rejected = check(&tags).err().map(|cause| self.monitor.uncacheable(cause));
         let in_hand: Option<Vec<_>> = tags.iter().map(|tag| held.get(tag)).collect();
-        let (terms, keep) = match in_hand {
+        let (validity, keep) = match in_hand {
             _ if rejected.is_some() => (self.unproven(&[]), Keep::Nowhere),
             // Only the names of its tags are stored, so that the next load can get their tokens first.
             None => (self.unproven(&tags), Keep::Everywhere),
             Some(in_hand) => (
-                Some(terms(&in_hand, self.life(&entry, Duration::ZERO))),
+                Some(validity(&in_hand, self.life(&entry, Duration::ZERO))),
                 self.outlook(&tags, held).unwrap_or(Keep::Briefly),
             ),
         };
-        let found = Found::new(entry, terms, Provenance::Loaded);
+        let found = Found::new(entry, validity, Provenance::Loaded);
         let is_plain = tags.is_empty() && !self.settings.needs_records();
         let metadata = (self.is_shared && !is_plain).then(|| {
             let token = |tag| match held.get(tag)?.state {
@@ -171,20 +171,20 @@ impl<V> Recorder<V> {
             Arc::new(metadata)
         });
         if metadata.is_some() {
-            self.prolong_tokens(&found.entry, tags);
+            self.prolong_tokens(&found.entry, &tags);
         }
         Prepared { found, metadata, keep, rejected }
     }
 
     /// Tokens are made to outlast the cache's usual TTL. An entry with a longer one needs more.
-    fn prolong_tokens(&self, entry: &CacheValue<V>, tags: Vec<Tag>) {
+    fn prolong_tokens(&self, entry: &CacheValue<V>, tags: &[Tag]) {
         let left = entry.ttl_at().remaining(self.clock.now()).unwrap_or(Duration::MAX);
         let life = left.saturating_add(self.settings.grace);
         if let Some(tagging) = &self.tagging
             && life > self.settings.longest_life()
-            && check(&tags).is_ok()
+            && check(tags).is_ok()
         {
-            tagging.tokens.prolong(tags, life);
+            tagging.tokens.renew(Wanted::of_entry(tags).collect(), life, Freshness::Known);
         }
     }
 
@@ -192,7 +192,7 @@ impl<V> Recorder<V> {
         self.tagging.as_ref().is_some_and(|tagging| tagging.tokens.is_degraded())
     }
 
-    async fn hold_as(&self, freshness: Freshness, tags: Vec<Tag>, held: &mut HeldTags) {
+    async fn hold_as(&self, freshness: Freshness, tags: Vec<Wanted>, held: &mut HeldTags) {
         if let Some(tagging) = self.tagging.as_ref().filter(|_| !tags.is_empty()) {
             tagging.tokens.hold(tags, self.settings.longest_life(), freshness, held).await;
         }
@@ -202,19 +202,18 @@ impl<V> Recorder<V> {
         Some(Life { loaded_at: self.clock.now().checked_sub(age)?, expires_at: entry.ttl_at() })
     }
 
-    fn unproven(&self, tags: &[Tag]) -> Option<Arc<Terms>> {
+    fn unproven(&self, tags: &[Tag]) -> Option<Arc<Validity>> {
         let flags = &self.tagging.as_ref()?.tokens.view.flags;
         let flags = tags.iter().map(|tag| flags.watch(tag.as_str()).0).collect();
-        Some(Arc::new(Terms { flags, unproven: true, ..Terms::default() }))
+        Some(Arc::new(Validity { unproven: true, ..validity_with(flags) }))
     }
 }
 
-fn terms(tags: &[&Held], life: Option<Life>) -> Arc<Terms> {
-    Arc::new(Terms {
-        flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
+fn validity(tags: &[&Held], life: Option<Life>) -> Arc<Validity> {
+    Arc::new(Validity {
         needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
         life,
-        ..Terms::default()
+        ..validity_with(tags.iter().map(|held| Arc::clone(&held.flag)).collect())
     })
 }
 

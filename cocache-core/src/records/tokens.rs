@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{__terms::TagFlag, Error, ErrorKind, Token};
+use cocache_api::{__validity::TagFlag, Error, ErrorKind, Token};
 use tokio::time::Instant;
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     clock::later,
     entropy::Entropy,
     key::{KeySpace, Tag},
-    local::{KnownToken, TagView},
+    local::{KnownToken, LocalTier, TagView},
     shared::Announcements,
     tasks::Tasks,
 };
@@ -22,6 +22,26 @@ use crate::{
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
 /// A token is read from the store again after this long, which bounds one whose event never came.
 const LOCAL_LIFE: Duration = Duration::from_secs(300);
+/// A token that is in use is asked for again this often, in the background. A full Redis drops the keys
+/// that have been idle longest, and would otherwise drop a token before the entries that record it.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(1);
+/// The tokens of an entry with more tags are not kept here. They would take more memory than the entry,
+/// and save a round trip only if every one of them were known.
+const MOST_KEPT_FOR_AN_ENTRY: usize = 16;
+
+/// A tag whose token is needed.
+pub(super) struct Wanted {
+    pub(super) tag: Tag,
+    /// Whether to keep its token for later reads.
+    pub(super) is_kept: bool,
+}
+
+impl Wanted {
+    pub(super) fn of_entry(tags: &[Tag]) -> impl Iterator<Item = Self> {
+        let is_kept = tags.len() <= MOST_KEPT_FOR_AN_ENTRY;
+        tags.iter().map(move |tag| Self { tag: tag.clone(), is_kept })
+    }
+}
 
 /// The tags that one read or write has in hand.
 pub(crate) type HeldTags = BTreeMap<Tag, Held>;
@@ -50,6 +70,7 @@ pub(super) enum State {
 /// The parts of the tags' own instance that a cache uses.
 pub(crate) struct Tokens {
     pub(crate) view: TagView,
+    pub(crate) tier: Arc<LocalTier<String>>,
     pub(crate) keys: KeySpace,
     pub(crate) reads: SharedReads<String>,
     pub(crate) entropy: Arc<Entropy>,
@@ -67,34 +88,39 @@ pub(crate) enum Freshness {
 impl Tokens {
     /// Adds `tags` to `held`, in at most one round trip. Their tokens last at least `life`.
     pub(super) async fn hold(
-        &self,
-        mut tags: Vec<Tag>,
+        self: &Arc<Self>,
+        mut tags: Vec<Wanted>,
         life: Duration,
         freshness: Freshness,
         held: &mut HeldTags,
     ) {
-        tags.sort_unstable();
-        tags.dedup();
+        tags.sort_unstable_by(|a, b| (&a.tag, !a.is_kept).cmp(&(&b.tag, !b.is_kept)));
+        tags.dedup_by(|a, b| a.tag == b.tag);
         let life = life.min(LONGEST_LIFE);
-        let (trusted, now) = (self.view.tier.is_trusted(), Instant::now());
+        let (trusted, now) = (self.view.trust.holds(), Instant::now());
         let is_usable = |known: &KnownToken| {
             trusted
                 && freshness == Freshness::Known
                 && now < later(known.read_at, LOCAL_LIFE)
                 && later(now, life) <= known.expires
         };
-        let (mut keys, mut asked) = (Vec::new(), Vec::new());
-        for tag in &tags {
+        let (mut keys, mut asked, mut idle) = (Vec::new(), Vec::new(), Vec::new());
+        for Wanted { tag, is_kept } in &tags {
             let (flag, known) = self.view.flags.watch(tag.as_str());
             let state = match known.filter(is_usable) {
-                Some(KnownToken { token, read_at, age, .. }) => {
+                Some(KnownToken { token, read_at, age, asked_at, .. }) => {
+                    if now - asked_at >= TOUCH_INTERVAL
+                        && self.view.flags.ask_again(tag.as_str(), asked_at, now)
+                    {
+                        idle.push(Wanted { tag: tag.clone(), is_kept: true });
+                    }
                     State::Token { token, age: age.saturating_add(now - read_at), is_local: true }
                 }
                 None => match self.readable_key(tag) {
                     Ok(key) => {
                         self.announcements.add_tag_kind(&tag.kind());
                         keys.push(key);
-                        asked.push((tag, flag));
+                        asked.push((tag, flag, *is_kept || known.is_some()));
                         continue;
                     }
                     Err(cause) => State::Unavailable(cause),
@@ -102,6 +128,7 @@ impl Tokens {
             };
             held.insert(tag.clone(), Held { flag, state, trusted });
         }
+        self.renew(idle, life, Freshness::FromStore);
         if keys.is_empty() {
             return;
         }
@@ -109,13 +136,14 @@ impl Tokens {
         let ttl = life + LOCAL_LIFE;
         let answers = self.reads.tokens(&keys, || self.entropy.token(), ttl).await;
         let (read_at, expires) = (Instant::now(), later(now, ttl));
-        for ((tag, flag), answer) in asked.into_iter().zip(answers) {
+        for ((tag, flag, is_kept), answer) in asked.into_iter().zip(answers) {
             let found = answer.as_ref().ok().copied().flatten();
-            let known = found.map(|found| KnownToken {
+            let known = found.filter(|_| is_kept).map(|found| KnownToken {
                 token: found.token,
                 read_at,
                 age: found.age,
                 expires,
+                asked_at: read_at,
             });
             self.view.flags.remember(&flag, known);
             let state = match answer {
@@ -132,22 +160,24 @@ impl Tokens {
         }
     }
 
-    /// Makes the tokens of `tags` last at least `life`, in the background. If that fails, their
-    /// entries only end early.
-    pub(super) fn prolong(self: &Arc<Self>, tags: Vec<Tag>, life: Duration) {
-        let tokens = Arc::clone(self);
-        let hold =
-            async move { tokens.hold(tags, life, Freshness::Known, &mut HeldTags::new()).await };
-        self.tasks.tracked(hold).start();
+    /// Keeps the tokens of `tags` in the store for at least `life`, in the background. If that fails,
+    /// their entries only end early.
+    pub(super) fn renew(self: &Arc<Self>, tags: Vec<Wanted>, life: Duration, freshness: Freshness) {
+        if !tags.is_empty() {
+            let tokens = Arc::clone(self);
+            let hold =
+                async move { tokens.hold(tags, life, freshness, &mut HeldTags::new()).await };
+            self.tasks.tracked(hold).start();
+        }
     }
 
     pub(crate) fn is_degraded(&self) -> bool {
-        !self.view.tier.is_trusted() || self.reads.is_degraded()
+        !self.view.trust.holds() || self.reads.is_degraded()
     }
 
     fn readable_key(&self, tag: &Tag) -> Result<Arc<str>, Error> {
         let key = self.keys.storage_key(tag.as_str())?;
-        if self.view.tier.is_closed() {
+        if self.tier.is_closed() {
             return Err(Error::new(ErrorKind::Closed, "the cache's `Tags` are closed"));
         }
         Ok(key)

@@ -108,7 +108,8 @@ impl TagsBuilder {
         })
         .await?;
         let tokens = Arc::new(Tokens {
-            view: TagView { flags, tier: Arc::clone(&instance.local) },
+            tier: Arc::clone(&instance.local),
+            view: TagView { flags, trust: Arc::clone(&instance.local.trust) },
             keys: instance.keys.clone(),
             reads: SharedReads {
                 shared: instance.shared.clone().ok_or_else(unsupported)?,

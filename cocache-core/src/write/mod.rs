@@ -13,7 +13,7 @@ mod unfence;
 
 use std::sync::Arc;
 
-use cocache_api::{__terms::Terms, Error, RecordWrite, StoreWrite, WriteOutcome};
+use cocache_api::{__validity::Validity, Error, RecordWrite, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -60,7 +60,7 @@ struct LocalChange {
     /// A value is kept only if its key's stamp is still this.
     expected: Option<Stamp>,
     /// Those of each write, if any has them.
-    terms: Vec<Option<Arc<Terms>>>,
+    validity: Vec<Option<Arc<Validity>>>,
 }
 
 struct Changed {
@@ -285,19 +285,19 @@ impl<V: Send + Sync + 'static> Writer<V> {
     fn change_local_tier(
         &self,
         writes: &Writes<V>,
-        LocalChange { expected, terms }: LocalChange,
+        LocalChange { expected, validity }: LocalChange,
         changed: &mut Changed,
     ) -> Vec<Progress> {
-        let mut terms = terms.into_iter();
+        let mut validity = validity.into_iter();
         for (key, write) in writes {
-            let terms = terms.next().flatten();
+            let validity = validity.next().flatten();
             match write {
                 StoreWrite::Set(entry) => {
                     let read = ReadContext { began: Instant::now(), degraded: false };
                     self.local.replace(
                         key,
                         expected,
-                        &Found::new(entry.clone(), terms, Provenance::Local),
+                        &Found::new(entry.clone(), validity, Provenance::Local),
                         read,
                     );
                 }

@@ -200,7 +200,7 @@ impl<V: Send + Sync + 'static> State<V> {
         let hold = if commit == Commit::InDoubt { writer.settings.fence_life() } else { lag };
 
         let (mut writes, mut local) =
-            (Vec::new(), LocalChange { expected: stamp, terms: Vec::new() });
+            (Vec::new(), LocalChange { expected: stamp, validity: Vec::new() });
         for key in &changes.keys {
             let saved = saved.as_ref().filter(|(own, _)| own == key).map(|(_, saved)| saved);
             let write = match (writer.has_fences(), saved) {
@@ -211,7 +211,7 @@ impl<V: Send + Sync + 'static> State<V> {
                 (false, _) => StoreWrite::Evict,
             };
             writes.push((Arc::clone(key), write));
-            local.terms.push(saved.and_then(|saved| saved.found.terms.clone()));
+            local.validity.push(saved.and_then(|saved| saved.found.validity.clone()));
         }
         let mut outcome = writer.change_with(writes, Author::Caller, local).await.outcome;
 

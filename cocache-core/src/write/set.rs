@@ -88,7 +88,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             let write =
                 if entry.is_storable() { entry.write(RecordWrite::Set) } else { StoreWrite::Evict };
             writes.push((key, write));
-            local.terms.push(entry.found.terms);
+            local.validity.push(entry.found.validity);
             rejected = entry.rejected.or(rejected);
         }
         let changed = self.change_with(writes, Author::Caller, local).await;

@@ -1,5 +1,5 @@
-//! What `cocache-core` attaches to some local copies. It is here only because
-//! [`LocalCopy`](crate::LocalCopy) is. None of it is public API.
+//! What `cocache-core` attaches to some local copies. None of it is public API. It is here because a
+//! [`LocalCopy`](crate::LocalCopy) has to carry it through a user's local tier, with its type intact.
 
 use std::{
     sync::{Arc, atomic::AtomicU64},
@@ -12,27 +12,30 @@ use crate::TtlAt;
 #[derive(Debug)]
 pub struct TagFlag {
     /// The tag's text.
-    pub tag: Arc<str>,
+    pub tag: Box<str>,
     /// Zero until the tag is evicted, and then the number of that eviction.
     pub evicted: AtomicU64,
 }
 
-/// The terms on which a copy may be served, beyond its deadline.
+/// What decides whether a copy may be served, besides its deadline.
 #[derive(Debug, Default)]
-pub struct Terms {
-    /// One for each of the entry's tags, in the order of their text.
-    pub flags: Box<[Arc<TagFlag>]>,
+#[repr(C)] // what a hit reads comes first, so that it shares a cache line
+pub struct Validity {
+    /// The number of the latest eviction at which every flag was found standing.
+    pub checked: AtomicU64,
+    /// Tells from a few counters whether one of the flags may have been marked since then.
+    pub stripes: [u16; 4],
     /// Whether a tag was learnt only from the value. Such a copy is never served, and only names
     /// its tags for the next load.
     pub unproven: bool,
     /// Whether it relies on hearing the evictions of tags.
     pub needs_trust: bool,
-    /// The number of the latest eviction at which every flag was found standing.
-    pub checked: AtomicU64,
-    /// `None` for an entry that was stored without metadata.
-    pub life: Option<Life>,
     /// For a copy that stands in under grace, how many loads in a row have failed. Otherwise zero.
     pub failures: u32,
+    /// One for each of the entry's tags, in the order of their text.
+    pub flags: Box<[Arc<TagFlag>]>,
+    /// `None` for an entry that was stored without metadata.
+    pub life: Option<Life>,
 }
 
 /// When a value was loaded, and until when it is fresh.
@@ -44,11 +47,11 @@ pub struct Life {
     pub expires_at: TtlAt,
 }
 
-/// Terms are equal only to themselves.
-impl PartialEq for Terms {
+/// It is equal only to itself.
+impl PartialEq for Validity {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
-impl Eq for Terms {}
+impl Eq for Validity {}

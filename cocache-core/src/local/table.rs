@@ -1,0 +1,267 @@
+//! A bounded, concurrent map of copies.
+//!
+//! `quick_cache` decides what is kept. The shards and their locks are ours, because its concurrent
+//! cache hands out only clones, and a hit needs no more than one part of a copy.
+
+use std::{
+    hash::{BuildHasher, Hash, Hasher},
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread::available_parallelism,
+};
+
+use cocache_api::LocalCopy;
+use ecow::EcoString;
+use foldhash::fast::RandomState;
+use parking_lot::RwLock;
+use quick_cache::{Equivalent, Lifecycle, OptionsBuilder, Weighter, unsync::Cache};
+
+use crate::key::KeyRef;
+
+/// The room for copies that have been read again. With `quick_cache`'s own 97%, new keys have too
+/// little time to prove themselves: that cost three points of hit ratio on a database's trace.
+const PROVEN_SHARE: f64 = 0.7;
+
+/// How many dropped keys are remembered, for each copy. Each takes as much room as a copy's slot.
+const REMEMBERED_SHARE: f64 = 0.25;
+
+const SHARDS_PER_CORE: usize = 4;
+/// A smaller shard would choose badly what to keep.
+const LEAST_COPIES_PER_SHARD: usize = 32;
+
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    pub(super) max_weight: u64,
+    /// What a lighter copy counts as. Never zero, since what weighs nothing is never pushed out.
+    pub(super) least_weight: u64,
+    pub(super) expected_size: usize,
+    pub(super) most_shards: usize,
+}
+
+impl Bounds {
+    pub(super) fn new(max_weight: u64, expected_size: usize) -> Self {
+        Self { max_weight, least_weight: 1, expected_size, most_shards: usize::MAX }
+    }
+
+    /// A power of two.
+    fn shards(self) -> usize {
+        let for_cores = available_parallelism().map_or(1, NonZero::get) * SHARDS_PER_CORE;
+        let most = self.most_shards.min(self.expected_size / LEAST_COPIES_PER_SHARD);
+        1 << for_cores.next_power_of_two().min(most).max(1).ilog2()
+    }
+}
+
+pub(super) struct Table<V> {
+    shards: Box<[Shard<V>]>,
+    hasher: RandomState,
+    total: Total,
+}
+
+/// Aligned so that no two locks share a cache line.
+#[repr(align(128))]
+struct Shard<V>(RwLock<Cache<Key, Slot<V>, Scale, RandomState, Total>>);
+
+impl<V> Table<V> {
+    pub(super) fn new(bounds: Bounds) -> Self {
+        let (shards, total) = (bounds.shards(), Total::default());
+        let options = OptionsBuilder::new()
+            .weight_capacity(bounds.max_weight.div_ceil(shards as u64))
+            .estimated_items_capacity(bounds.expected_size.div_ceil(shards))
+            .hot_allocation(PROVEN_SHARE)
+            .ghost_allocation(REMEMBERED_SHARE)
+            .build()
+            .expect("both capacities are set");
+        let shard = |_| {
+            let (scale, hasher) = (Scale { least: bounds.least_weight }, RandomState::default());
+            Shard(RwLock::new(Cache::with_options(options.clone(), scale, hasher, total.clone())))
+        };
+        Self { shards: (0..shards).map(shard).collect(), hasher: RandomState::default(), total }
+    }
+
+    /// Asks the allocator, since `quick_cache` aborts the process when it is refused.
+    pub(super) fn has_room_for(copies: usize) -> bool {
+        // Twice a slot allows for the index, and for the slots of keys that are remembered.
+        let mut slots = Vec::<[(Key, Slot<V>); 2]>::new();
+        let granted = slots.try_reserve_exact(copies).is_ok();
+        std::hint::black_box(slots);
+        granted
+    }
+
+    pub(super) fn reserve(&self, copies: usize) {
+        for Shard(shard) in &self.shards {
+            shard.write().reserve(copies.div_ceil(self.shards.len()));
+        }
+    }
+
+    /// Lends the key's copy to `read`, under its shard's lock.
+    #[expect(clippy::inline_always, reason = "handing a result back through memory slows a hit")]
+    #[inline(always)]
+    pub(super) fn read<R>(
+        &self,
+        key: KeyRef<'_>,
+        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
+    ) -> Option<R> {
+        // Each kind of key has a type and a search of its own, in which nothing asks for the kind.
+        match key {
+            KeyRef::Number(number) => read(&self.shard(number).0.read().get(&Number(number))?.copy),
+            KeyRef::Text(text) => {
+                let text = self.hashed(text);
+                read(&self.shard(text.hash.into()).0.read().get(&text)?.copy)
+            }
+        }
+    }
+
+    pub(super) fn insert(&self, key: KeyRef<'_>, copy: LocalCopy<V>, weight: u64) {
+        let key = match key {
+            KeyRef::Number(number) => Key::Number(number),
+            KeyRef::Text(text) => Key::Text { hash: self.hashed(text).hash, text: text.into() },
+        };
+        self.total.0.fetch_add(weight, Relaxed);
+        // These are dropped once the lock has been released.
+        let mut pushed_out = Default::default();
+        let Shard(shard) = self.shard(key.number());
+        shard.write().insert_with_lifecycle(key, Slot { copy, weight }, &mut pushed_out);
+    }
+
+    pub(super) fn remove(&self, key: KeyRef<'_>) {
+        let removed = match key {
+            KeyRef::Number(number) => self.shard(number).0.write().remove(&Number(number)),
+            KeyRef::Text(text) => {
+                let text = self.hashed(text);
+                self.shard(text.hash.into()).0.write().remove(&text)
+            }
+        };
+        removed.inspect(|(_, slot)| self.total.subtract(slot));
+    }
+
+    pub(super) fn remove_if(&self, is_unwanted: impl Fn(&LocalCopy<V>) -> bool) {
+        for Shard(shard) in &self.shards {
+            shard.write().retain(|_, slot| {
+                let is_unwanted = is_unwanted(&slot.copy);
+                if is_unwanted {
+                    self.total.subtract(slot);
+                }
+                !is_unwanted
+            });
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.shards.iter().map(|Shard(shard)| shard.read().len()).sum()
+    }
+
+    /// The sum of what the copies weigh.
+    pub(super) fn weight(&self) -> u64 {
+        self.total.0.load(Relaxed)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "any part of a hash is a hash")]
+    #[inline]
+    fn hashed<'k>(&self, text: &'k str) -> Text<'k> {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(text.as_bytes());
+        Text { hash: hasher.finish() as u32, text }
+    }
+
+    /// For a key's [`number`](Key::number).
+    #[inline]
+    fn shard(&self, number: u64) -> &Shard<V> {
+        &self.shards[(self.hasher.hash_one(number) >> 32) as usize & (self.shards.len() - 1)]
+    }
+}
+
+/// An owned [`KeyRef`].
+#[derive(PartialEq, Eq)]
+enum Key {
+    Number(u64),
+    /// Up to 15 bytes are held in place, which saves a hit a pointer to follow.
+    Text {
+        hash: u32,
+        text: EcoString,
+    },
+}
+
+impl Key {
+    /// What stands for it when a shard is picked, and again inside the shard. So text is hashed once.
+    fn number(&self) -> u64 {
+        match self {
+            Self::Number(number) => *number,
+            Self::Text { hash, .. } => (*hash).into(),
+        }
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.number());
+    }
+}
+
+#[derive(Hash)]
+struct Number(u64);
+
+impl Equivalent<Key> for Number {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        matches!(key, Key::Number(number) if *number == self.0)
+    }
+}
+
+struct Text<'a> {
+    hash: u32,
+    text: &'a str,
+}
+
+impl Hash for Text<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.hash.into());
+    }
+}
+
+impl Equivalent<Key> for Text<'_> {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        matches!(key, Key::Text { text, .. } if **text == *self.text)
+    }
+}
+
+struct Slot<V> {
+    copy: LocalCopy<V>,
+    weight: u64,
+}
+
+struct Scale {
+    least: u64,
+}
+
+impl<V> Weighter<Key, Slot<V>> for Scale {
+    fn weight(&self, _: &Key, slot: &Slot<V>) -> u64 {
+        slot.weight.max(self.least)
+    }
+}
+
+/// The sum of the slots' own weights.
+#[derive(Clone, Default)]
+struct Total(Arc<AtomicU64>);
+
+impl Total {
+    fn subtract<V>(&self, slot: &Slot<V>) {
+        self.0.fetch_sub(slot.weight, Relaxed);
+    }
+}
+
+impl<V> Lifecycle<Key, Slot<V>> for Total {
+    /// The first slots that an insert has pushed out.
+    type RequestState = [Option<Slot<V>>; 2];
+
+    fn on_evict(&self, state: &mut Self::RequestState, _: Key, slot: Slot<V>) {
+        self.subtract(&slot);
+        if let Some(free) = state.iter_mut().find(|held| held.is_none()) {
+            *free = Some(slot);
+        }
+    }
+}

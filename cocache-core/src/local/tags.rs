@@ -1,0 +1,97 @@
+//! Whether an entry's tags still allow it to be served.
+
+use std::sync::Arc;
+
+use cocache_api::{__validity::Validity, CacheValue, LocalCopy};
+
+use super::{Found, TagFlags, timeline::Moment, trust::Trust};
+use crate::key::Tag;
+
+pub(crate) type ValueTags<V> = fn(&V) -> Vec<Tag>;
+
+/// The tags that one call says its entry depends on, beyond those that the cache gives all entries.
+#[derive(Debug)]
+pub struct Declared<'a, V> {
+    /// Those that are known before the load.
+    pub tags: &'a [Tag],
+    /// Gives those that follow from the value.
+    pub of_value: Option<ValueTags<V>>,
+}
+
+impl<V> Declared<'_, V> {
+    /// For a call that declares none.
+    pub const NOTHING: Self = Self { tags: &[], of_value: None };
+
+    #[inline]
+    fn is_covered(&self, entry: &CacheValue<V>, validity: &Validity) -> bool {
+        (self.tags.is_empty() && self.of_value.is_none()) || self.is_among(entry, validity)
+    }
+
+    /// A value's tags are worked out only for a copy that has none at all, since that is all that a
+    /// `set` can leave under the key of such a read.
+    #[inline(never)]
+    fn is_among(&self, entry: &CacheValue<V>, Validity { flags, .. }: &Validity) -> bool {
+        let has = |tag: &Tag| flags.binary_search_by(|flag| (*flag.tag).cmp(tag.as_str())).is_ok();
+        let has_no_tags =
+            || entry.value().zip(self.of_value).is_none_or(|(value, tags)| tags(value).is_empty());
+        self.tags.iter().all(has) && (!flags.is_empty() || has_no_tags())
+    }
+}
+
+/// What a tagged cache sees of the instance that its tags have.
+#[derive(Clone)]
+pub(crate) struct TagView {
+    pub(crate) flags: Arc<TagFlags>,
+    /// Whether that instance would have heard of a tag's eviction.
+    pub(crate) trust: Arc<Trust>,
+}
+
+/// What a reader had to know of tags when it began.
+#[derive(Clone, Copy)]
+pub(crate) struct TagSnapshot<'a> {
+    flags: &'a TagFlags,
+    trusted: bool,
+    latest_eviction: u64,
+}
+
+impl TagView {
+    /// Trust is read first, or an event and the heartbeat after it could both pass in between.
+    pub(crate) fn snapshot(&self) -> TagSnapshot<'_> {
+        let (flags, trusted) = (&*self.flags, self.trust.holds());
+        TagSnapshot { flags, trusted, latest_eviction: flags.latest() }
+    }
+
+    /// Until when the tags vouch for `copy`, on their own timeline, or `None` if they are against it.
+    /// It is a snapshot that leaves reading the clock to the hit, which has to do that anyway.
+    #[inline]
+    pub(super) fn vouch_for<V>(
+        &self,
+        copy: &LocalCopy<V>,
+        declared: &Declared<'_, V>,
+    ) -> Option<Moment> {
+        let (validity, flags, trusted_until) = (copy.validity()?, &*self.flags, self.trust.until());
+        TagSnapshot { flags, trusted: true, latest_eviction: flags.latest() }
+            .allows(copy.entry(), validity, declared)
+            .then_some(if validity.needs_trust { trusted_until } else { Moment::MAX })
+    }
+}
+
+impl TagSnapshot<'_> {
+    /// Whether such a reader may have what someone else has found.
+    pub(crate) fn admits<V>(self, found: &Found<V>, declared: &Declared<'_, V>) -> bool {
+        found.validity.as_ref().is_some_and(|it| self.allows(&found.entry, it, declared))
+    }
+
+    #[inline]
+    fn allows<V>(
+        self,
+        entry: &CacheValue<V>,
+        validity: &Validity,
+        declared: &Declared<'_, V>,
+    ) -> bool {
+        !validity.unproven
+            && (self.trusted || !validity.needs_trust)
+            && self.flags.stood(validity, self.latest_eviction)
+            && declared.is_covered(entry, validity)
+    }
+}
