@@ -146,7 +146,7 @@ pub use crate::{
     bus::{LocalBus, NoOpBus},
     cache::{
         Answer, CacheBuilder, CacheRegistry, CoherentCache, EntryInfo, Inspection, LoadError,
-        RegisteredCache, WriteGuard,
+        RegisteredCache,
     },
     clock::Clock,
     instance::CloseError,
@@ -159,7 +159,8 @@ pub use crate::{
     local::{LocalCache, Provenance},
     memory::{MemoryBackend, MemoryStore},
     observe::Stats,
-    tags::{TagGuard, Tags, TagsBuilder, UpdateError},
+    tags::{Tags, TagsBuilder, UpdateError},
     transaction::{carry_transaction, transaction},
+    write::WriteGuard,
     write_behind::{Rejected, Unwritten, WriteBehind, WriteBehindBuilder},
 };

@@ -8,7 +8,7 @@ use crate::{
     bus::RedisBus,
     connection::Timeout,
     format::{namespace::Namespace, value::ValueFormat},
-    store::{RedisStore, ValueReader},
+    store::{RedisStore, SharedClears, ValueReader},
 };
 
 /// A Redis deployment as the [`Backend`] of any number of caches, with the codec `C`.
@@ -19,6 +19,7 @@ use crate::{
 pub struct Redis<C = Json> {
     bus: Arc<RedisBus>,
     reader: Arc<ValueReader>,
+    clears: Arc<SharedClears>,
     format: ValueFormat<C>,
     leases: bool,
     markers: bool,
@@ -61,7 +62,8 @@ impl Redis {
             max_size: 16 << 20,
             is_lenient: false,
         };
-        Ok(Self { bus, reader, format, leases: true, markers: true, built: Arc::default() })
+        let (clears, built) = Default::default();
+        Ok(Self { bus, reader, clears, format, leases: true, markers: true, built })
     }
 }
 
@@ -72,6 +74,7 @@ impl<C> Redis<C> {
         let Self {
             bus,
             reader,
+            clears,
             format: ValueFormat { sentinel, max_size, is_lenient, .. },
             leases,
             markers,
@@ -80,6 +83,7 @@ impl<C> Redis<C> {
         Redis {
             bus,
             reader,
+            clears,
             format: ValueFormat { codec: Arc::new(codec), sentinel, max_size, is_lenient },
             leases,
             markers,
@@ -136,6 +140,7 @@ impl<C> Redis<C> {
         RedisStore {
             router: Arc::clone(&self.bus.router),
             reader: Arc::clone(&self.reader),
+            clears: Arc::clone(&self.clears),
             format: self.format.clone(),
             leases: self.leases,
             markers: self.markers,
@@ -161,6 +166,7 @@ impl<C> Clone for Redis<C> {
     fn clone(&self) -> Self {
         Self {
             reader: Arc::clone(&self.reader),
+            clears: Arc::clone(&self.clears),
             bus: Arc::clone(&self.bus),
             format: self.format.clone(),
             leases: self.leases,

@@ -221,7 +221,8 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
 
     /// Does a part of [`evict`](CacheStore::evict)ing every key that starts with `prefix`, which is
     /// plain text and not empty. The cache calls it with `None`, and then with each cursor that it
-    /// returns, until it returns `None`. Each call has to finish within the store timeout.
+    /// returns, until it returns `None`. Each call has to finish within the store timeout,
+    /// unless the store is [`self_timed`](Self::self_timed).
     ///
     /// It must reach every key that holds something from the first call to the last, leases too.
     fn clear<'s, 'k, 'f>(

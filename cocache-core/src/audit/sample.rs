@@ -55,7 +55,7 @@ impl<V: Send + Sync + 'static> Suspect<V> {
             (Arc::clone(&self.auditor), Arc::clone(self.watch.key()), Instant::now());
         let Auditor { config, instance, pace, .. } = &*auditor;
         let load_now = async |turn: Turn<'_>| {
-            let call = async { load(vec![(position, Arc::clone(&key))]).await };
+            let call = async { load([(position, Arc::clone(&key))].into()).await };
             match turn.run(instance.limits.without_turn(call)).await.ok()?.pop()? {
                 KeyLoad::Done(loaded) => {
                     let ttl = loaded.as_ref().and_then(Loaded::ttl);

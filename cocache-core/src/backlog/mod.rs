@@ -21,7 +21,7 @@ use cocache_api::WriteOutcome;
 pub(crate) use self::{
     doubts::{Doubts, Schedule},
     queue::RetryQueue,
-    reads::{Format, NoReply, SharedReads},
+    reads::{NoReply, SharedReads},
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
     timer::Timer,
 };

@@ -8,17 +8,16 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use cocache_api::{Claim, Error, ErrorKind, Seen, Stored, TagToken, Token};
+use cocache_api::{Claim, Error, Seen, Stored, TagToken, Token};
 
 use super::Backlog;
 use crate::{
-    key::StorageKey,
-    shared::{Keyed, SharedTier},
-    tasks::boxed,
+    key::{PerKey, StorageKey},
+    shared::{Answers, Keyed, SharedTier},
 };
 
 /// One for each key, in the same order.
-pub(crate) type Replies<T> = Vec<Result<T, NoReply>>;
+pub(crate) type Replies<T> = PerKey<Result<T, NoReply>>;
 
 pub(crate) enum NoReply {
     /// The store was not asked, since the key's eviction is still queued.
@@ -26,18 +25,9 @@ pub(crate) enum NoReply {
     Failed(Error),
 }
 
-/// What a cache stores.
-#[derive(Clone, Copy)]
-pub(crate) enum Format {
-    Plain,
-    /// Entries with metadata too, of this schema version.
-    Records(Option<u32>),
-}
-
 pub(crate) struct SharedReads<V> {
     pub(crate) shared: Arc<SharedTier<V>>,
     pub(crate) backlog: Arc<Backlog>,
-    pub(crate) format: Format,
 }
 
 impl<V: Send + Sync + 'static> SharedReads<V> {
@@ -49,10 +39,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
     pub(crate) async fn entries(&self, keys: &[StorageKey]) -> Replies<Stored<V>> {
         let send = |keys| async move {
             let keys: Cow<'_, [StorageKey]> = keys;
-            match self.format {
-                Format::Records(version) => boxed(|| self.shared.get_records(&keys, version)).await,
-                Format::Plain => self.shared.get(&keys).await.into_iter().map(as_stored).collect(),
-            }
+            self.shared.read(&keys).await
         };
         loop {
             if let (replies, false) = self.ask(keys, send).await {
@@ -88,13 +75,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
     ) -> Replies<Claim<V>> {
         let send = |keys| async move {
             let keys: Cow<'_, [(StorageKey, Seen)]> = keys;
-            match self.format {
-                Format::Records(_) => self.shared.lease_records(&keys, token, ttl).await,
-                Format::Plain => {
-                    let keys: Vec<_> = keys.iter().map(|(key, _)| Arc::clone(key)).collect();
-                    self.shared.lease(&keys, token, ttl).await
-                }
-            }
+            self.shared.lease(&keys, token, ttl).await
         };
         let (mut claims, has_failed_over) = self.ask(keys, send).await;
         // A lease is never sent twice, so an entry that came back in its place has to be read again.
@@ -108,7 +89,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
 
     /// Sends the items whose key has no eviction queued. Also returns whether the master has changed
     /// meanwhile. The evictions that it may lack are then queued, so a second request is safe.
-    async fn ask<'k, I: Keyed, T, F: Future<Output = Vec<Result<T, Error>>>>(
+    async fn ask<'k, I: Keyed, T, F: Future<Output = Answers<T>>>(
         &self,
         items: &'k [I],
         send: impl FnOnce(Cow<'k, [I]>) -> F,
@@ -130,13 +111,5 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
             (0..items.len()).map(reply).map(|it| it.unwrap_or(Err(NoReply::Queued))).collect()
         };
         (replies, self.backlog.failovers() != failovers)
-    }
-}
-
-fn as_stored<V>(lookup: cocache_api::Lookup<V>) -> Result<Stored<V>, Error> {
-    match lookup {
-        Ok(entry) => Ok(entry.map_or(Stored::Nothing, Stored::Plain)),
-        Err(error) if error.kind() == ErrorKind::Undecodable => Ok(Stored::Unreadable(Seen::Plain)),
-        Err(error) => Err(error),
     }
 }

@@ -69,9 +69,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             Some(found) => Some(found),
             None => match self.probe_filter(key, &[])? {
                 Probe::Answered(entry) => Some(Found::plain(entry, Provenance::Local)),
-                Probe::Miss(miss) => {
-                    Box::pin(self.read_sources(vec![key.to_key()], &[miss])).await?.pop().flatten()
-                }
+                Probe::Miss(miss) => Box::pin(self.read_sources([key.to_key()].into(), &[miss]))
+                    .await?
+                    .pop()
+                    .flatten(),
             },
         };
         Ok(found.map(|found| {

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A batch after the local tier has answered what it can.
-pub(crate) struct Batch<V> {
+pub(crate) struct Probed<V> {
     /// For each key as asked: its entry, or its place among the misses.
     asked: Vec<Result<CacheValue<V>, usize>>,
     /// The distinct keys that are left.
@@ -20,7 +20,7 @@ pub(crate) struct Batch<V> {
     pub(crate) positions: Vec<usize>,
 }
 
-impl<V> Batch<V> {
+impl<V> Probed<V> {
     pub(crate) fn new(
         probes: impl Iterator<Item = Result<Probe<V>, Error>>,
     ) -> Result<Self, Error> {
@@ -83,7 +83,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: Vec<&Q>,
     ) -> Result<Vec<Option<CacheValue<V>>>, Error> {
         let probe = |key| self.probe(key, &Declared::NOTHING, |sample| self.audit_key(key, sample));
-        let batch = Batch::new(keys.iter().copied().map(probe))?;
+        let batch = Probed::new(keys.iter().copied().map(probe))?;
         let owned = batch.positions.iter().map(|&position| keys[position].to_key()).collect();
         let read = self.read_sources(owned, &batch.misses).await?;
         Ok(batch.complete(&read).collect())

@@ -4,7 +4,6 @@ mod answer;
 mod batch;
 mod builder;
 mod context;
-mod guard;
 mod read;
 mod registry;
 mod rows;
@@ -25,12 +24,11 @@ pub use self::builder::Methods;
 pub use self::{
     answer::Answer,
     builder::CacheBuilder,
-    guard::WriteGuard,
     read::LoadError,
     registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
 };
 #[cfg(feature = "macros")]
-pub(crate) use self::{batch::Batch, read::Probe, rows::match_rows, tagged::WriteThrough};
+pub(crate) use self::{batch::Probed, read::Probe, rows::match_rows, tagged::WriteThrough};
 use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,
@@ -138,7 +136,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     }
 
     pub(crate) fn storage_key<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<StorageKey, Error> {
-        self.with_bare_key(key, |text| self.instance().storage_key(text))
+        let Instance { keys, monitor, .. } = &**self.instance();
+        keys.storage_key_of(|text| key.write(&self.inner.format, text))
+            .map_err(|it| monitor.named(it))
     }
 }
 

@@ -2,13 +2,14 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{BoxFuture, CacheValue, Error, ErrorKind, Loaded, TtlAt};
 use parking_lot::Mutex;
+use smallvec::smallvec;
 
 use super::CoherentCache;
 use crate::{
     AsKey,
     audit::Sample,
     bypass,
-    key::{KeyRef, Tag, Target},
+    key::{KeyRef, PerKey, Tag, Target},
     local::{Declared, Hit, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
@@ -273,7 +274,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             match self.probe_filter(key, &[])? {
                 Probe::Answered(entry) => Ok(Some(entry)),
                 Probe::Miss(miss) => Ok(self
-                    .read_sources(vec![key.to_key()], &[miss])
+                    .read_sources(smallvec![key.to_key()], &[miss])
                     .await?
                     .pop()
                     .flatten()
@@ -285,7 +286,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// Reads `misses`, which stand for `keys`.
     pub(super) async fn read_sources(
         &self,
-        keys: Vec<K>,
+        keys: PerKey<K>,
         misses: &[Target],
     ) -> Result<Entries<V>, Error> {
         let loader = match &self.inner.sources {
@@ -320,7 +321,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
                 // The read of one key ends with its first load, so there is no second call.
                 let loaded = loader.ok_or(Failure::Kept { not_found: false })?().await;
                 loaded
-                    .map(|value| vec![KeyLoad::Done(value)])
+                    .map(|value| smallvec![KeyLoad::Done(value)])
                     .map_err(|error| Failure::keep(error, not_found, kept))
             })
         };

@@ -5,7 +5,10 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use cocache_api::Loaded;
 use foldhash::HashSet;
 
-use crate::{key::StorageKey, read::KeyLoad};
+use crate::{
+    key::{PerKey, StorageKey},
+    read::KeyLoad,
+};
 
 /// Takes the row of each of `ids` out of `rows`. `keys` are their storage keys.
 ///
@@ -16,7 +19,7 @@ pub(crate) fn match_rows<Id: Eq + Hash, V>(
     ids: &[Id],
     keys: &[&StorageKey],
     rows: &mut HashMap<Id, impl Into<Arc<V>>>,
-) -> Vec<KeyLoad<V>> {
+) -> PerKey<KeyLoad<V>> {
     let values: Vec<_> = ids.iter().map(|id| rows.remove(id).map(Loaded::new)).collect();
     let fold = |key: &StorageKey| key.trim_end().to_lowercase();
     let mut found = HashSet::default();

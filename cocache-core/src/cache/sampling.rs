@@ -31,7 +31,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// Audits a sampled hit on `key` against the cache's own source.
     pub(super) fn audit_key<Q: AsKey<K> + ?Sized>(&self, key: &Q, sample: Sample<V>) {
         if let Some(sources) = &self.inner.sources {
-            sample.audit(self.carry(sources.loader(vec![key.to_key()])), 0);
+            sample.audit(self.carry(sources.loader([key.to_key()].into())), 0);
         }
     }
 }

@@ -5,10 +5,11 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use async_trait::async_trait;
 use cocache_api::{BoxError, CacheSource, Error, ErrorKind, Loaded};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use smallvec::smallvec;
 
 use super::rows::match_rows;
 use crate::{
-    key::StorageKey,
+    key::{PerKey, StorageKey},
     read::{Failure, KeyLoad, Load, LoadLimits, Loads},
 };
 
@@ -25,7 +26,7 @@ pub(super) enum Source<K, V> {
 /// Loads many keys in one call. `keys` are the storage keys of `ids`.
 #[async_trait]
 pub(super) trait BatchSource<K, V>: Send + Sync {
-    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<Vec<KeyLoad<V>>, BoxError>;
+    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<PerKey<KeyLoad<V>>, BoxError>;
 }
 
 pub(super) struct Sources<K, V> {
@@ -48,13 +49,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
     }
 
     /// For a read of `ids`.
-    pub(super) fn loader(self: &Arc<Self>, ids: Vec<K>) -> Arc<Load<'static, V>> {
+    pub(super) fn loader(self: &Arc<Self>, ids: PerKey<K>) -> Arc<Load<'static, V>> {
         let sources = Arc::clone(self);
         Arc::new(move |wanted| {
-            let ids: Vec<K> = wanted.iter().map(|(position, _)| ids[*position].clone()).collect();
+            let ids: PerKey<K> =
+                wanted.iter().map(|(position, _)| ids[*position].clone()).collect();
             let sources = Arc::clone(&sources);
             Box::pin(async move {
-                let keys: Vec<_> = wanted.iter().map(|(_, key)| key).collect();
+                let keys: PerKey<_> = wanted.iter().map(|(_, key)| key).collect();
                 sources.load(&ids, &keys).await
             })
         })
@@ -63,7 +65,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
     async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Loads<V> {
         match (&self.single, &self.batch) {
             (Some(Source::Closure(single) | Source::Custom(single)), _) if ids.len() == 1 => {
-                Ok(vec![self.load_one(&**single, &ids[0]).await])
+                Ok(smallvec![self.load_one(&**single, &ids[0]).await])
             }
             (_, Some(batch)) => self.load_batch(&**batch, ids, keys).await,
             (Some(Source::Custom(custom)), None) => self.load_many(&**custom, ids).await,
@@ -84,8 +86,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
         source: &dyn CacheSource<K, V>,
         ids: &[K],
         concurrency: usize,
-    ) -> Vec<KeyLoad<V>> {
-        let mut loads: Vec<_> = ids.iter().map(|_| KeyLoad::Unknown).collect();
+    ) -> PerKey<KeyLoad<V>> {
+        let mut loads: PerKey<_> = ids.iter().map(|_| KeyLoad::Unknown).collect();
         let (mut queued, mut running) = (ids.iter().enumerate(), FuturesUnordered::new());
         loop {
             for (position, id) in queued.by_ref().take(concurrency - running.len()) {
@@ -177,7 +179,7 @@ where
     F: Future<Output = Result<M, E>> + Send,
     L: Fn(Vec<K>) -> F + Send + Sync,
 {
-    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<Vec<KeyLoad<V>>, BoxError> {
+    async fn load(&self, ids: &[K], keys: &[&StorageKey]) -> Result<PerKey<KeyLoad<V>>, BoxError> {
         let load = self.0(ids.to_vec());
         let mut rows: HashMap<K, V> = load.await.map_err(Into::into)?.into_iter().collect();
         Ok(match_rows(ids, keys, &mut rows))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{Error, ErrorKind, Loaded};
 
-use super::{CoherentCache, LoadError, WriteGuard};
+use super::{CoherentCache, LoadError};
 use crate::{
     AsKey,
     key::{StorageKey, Tag, Target},
@@ -12,6 +12,7 @@ use crate::{
     records::{Freshness, HeldTags, Prepared},
     tags::Tags,
     transaction::Changes,
+    write::WriteGuard,
 };
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
@@ -46,12 +47,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
         tags: impl IntoIterator<Item = Tag>,
-    ) -> impl Future<Output = Result<WriteGuard<K, V>, Error>> + Send {
+    ) -> impl Future<Output = Result<WriteGuard<V>, Error>> + Send {
         let keys = Changes::of_keys(keys.into_iter().filter_map(|key| self.storage_key(key).ok()));
         let tags = self.tags().map(|handle| handle.storage_keys(tags));
         async move {
             match tags? {
-                (tags, None) => Ok(WriteGuard::begin(self, keys, Changes::of_keys(tags)).await),
+                (tags, None) => Ok(self.fence(keys, Changes::of_keys(tags)).await),
                 (_, Some(too_long)) => Err(too_long),
             }
         }

@@ -3,10 +3,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use cocache_api::{CacheValue, Error, WriteOutcome};
 use futures_util::future::OptionFuture;
 
-use super::{CoherentCache, WriteGuard};
+use super::CoherentCache;
 use crate::{
     AsKey,
     key::{StorageKey, Target},
+    transaction::Changes,
+    write::{Fence, WriteGuard},
 };
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
@@ -180,9 +182,26 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     pub fn begin_write<'k, Q: AsKey<K> + ?Sized + 'k>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
-    ) -> impl Future<Output = WriteGuard<K, V>> + Send {
+    ) -> impl Future<Output = WriteGuard<V>> + Send {
         let (keys, _) = self.distinct(keys.into_iter().map(|key| (key, ())));
-        WriteGuard::of_keys(self, keys.into_keys())
+        self.fence_keys(keys.into_keys())
+    }
+
+    /// Fences keys and tags side by side.
+    pub(crate) async fn fence(&self, keys: Changes, tags: Changes) -> WriteGuard<V> {
+        let handle = self.inner.tags.as_ref().filter(|_| !tags.is_empty());
+        let (keys, tags) = tokio::join!(
+            Fence::begin(&self.instance().writer, keys),
+            OptionFuture::from(handle.map(|handle| Box::pin(handle.fence(tags))))
+        );
+        WriteGuard::new(Some(keys), tags, Arc::clone(&self.inner) as _)
+    }
+
+    pub(crate) fn fence_keys<I: IntoIterator<Item = StorageKey>>(
+        &self,
+        keys: I,
+    ) -> impl Future<Output = WriteGuard<V>> + Send + use<'_, K, V, I> {
+        self.fence(Changes::of_keys(keys), Changes::default())
     }
 
     /// Drops this instance's local copies, and nothing else.

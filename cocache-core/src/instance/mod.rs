@@ -8,7 +8,9 @@ mod wiring;
 
 use std::sync::{Arc, Once};
 
-use cocache_api::{BuiltCaches, CacheIdentity, CacheValue, Error, Stored, WeakSubscriber};
+use cocache_api::{
+    BuiltCaches, CacheIdentity, CacheValue, Error, ErrorKind, Stored, WeakSubscriber,
+};
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -150,13 +152,16 @@ impl<V: Send + Sync + 'static> Instance<V> {
     pub(crate) async fn peek(&self, key: StorageKey) -> Result<[Option<CacheValue<V>>; 2], Error> {
         let local =
             self.local.get(self.keys.bare(&key), &Declared::NOTHING).map(|found| found.entry);
-        let shared = match (&self.shared, &self.recorder) {
-            (Some(shared), Some(recorder)) => {
-                let stored = shared.get_records(&[key], self.settings.schema_version).await.pop();
-                recorder.entry_of(&stored.transpose()?.unwrap_or(Stored::Nothing)).await
+        let Some(shared) = &self.shared else { return Ok([local, None]) };
+        let shared = match (shared.read(&[key]).await.pop().transpose()?, &self.recorder) {
+            (Some(stored), Some(recorder)) => recorder.entry_of(&stored).await,
+            (Some(Stored::Plain(entry)), None) => Some(entry),
+            (Some(Stored::Unreadable(_)), None) => {
+                return Err(self
+                    .monitor
+                    .error(ErrorKind::Undecodable, "the shared entry cannot be read"));
             }
-            (Some(shared), None) => shared.get(&[key]).await.pop().transpose()?.flatten(),
-            (None, _) => None,
+            _ => None,
         };
         Ok([local, shared])
     }

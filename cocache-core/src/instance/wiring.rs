@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::{Instance, Listing, listener::Listener};
 use crate::{
-    backlog::{Backlog, Format, SharedReads},
+    backlog::{Backlog, SharedReads},
     bus::Announcer,
     clock::Clock,
     entropy::Entropy,
@@ -19,7 +19,7 @@ use crate::{
     read::{Fetcher, Filler, LoadLimits, Lookup, Reader},
     records::{Recorder, Tagging},
     settings::Settings,
-    shared::{Announcements, SharedTier},
+    shared::{Announcements, Format, SharedTier},
     tasks::Tasks,
     usage::Usage,
     write::{Intents, LeftFences, Receipts, RestoreGuard, Writer},
@@ -66,8 +66,18 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let local = LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags);
         let local = Arc::new(local.with_filter(filter.map(Filter::new)));
         let usage = Arc::new(Usage::new(settings.has_source));
+        let has_records = tagging.is_some() || settings.needs_records();
+        let format =
+            if has_records { Format::Records(settings.schema_version) } else { Format::Plain };
         let shared = store.map(|store| {
-            Arc::new(SharedTier::new(store, &settings, usage.clone(), clock, monitor.clone()))
+            Arc::new(SharedTier::new(
+                store,
+                format,
+                &settings,
+                usage.clone(),
+                clock,
+                monitor.clone(),
+            ))
         });
         let store_publishes = shared.as_ref().is_some_and(|shared| shared.publishes_on(&*bus));
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
@@ -75,7 +85,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let receipts = shared.clone().filter(|shared| shared.has_markers() && !settings.has_source);
         let receipts =
             receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
-        let recorder = (tagging.is_some() || settings.needs_records()).then(|| {
+        let recorder = has_records.then(|| {
             let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
             let is_shared = shared.is_some();
             Arc::new(Recorder { tagging, is_shared, clock, settings, entropy, monitor })
@@ -107,15 +117,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
             tasks: tasks.clone(),
             monitor: monitor.clone(),
         });
-        let version = settings.schema_version;
-        let format = if recorder.is_some() { Format::Records(version) } else { Format::Plain };
         let lookup = Lookup {
             local: local.clone(),
-            reads: shared.clone().map(|shared| SharedReads {
-                shared,
-                backlog: backlog.clone(),
-                format,
-            }),
+            reads: shared.clone().map(|shared| SharedReads { shared, backlog: backlog.clone() }),
             recorder: recorder.clone(),
             monitor: monitor.clone(),
         };

@@ -115,8 +115,8 @@ where
         let has_failed_with = |fault| stream.experience.lock().last_fault == Some(fault);
         let batch = BatchWriter::new(flusher, stream, from, entries);
         // A fence for every try at a failing sink would keep the hottest rows out of the cache.
-        let guard = (!has_failed_with(Fault::Unavailable))
-            .then(|| WriteGuard::of_keys(&flusher.cache, batch.keys()));
+        let guard =
+            (!has_failed_with(Fault::Unavailable)).then(|| flusher.cache.fence_keys(batch.keys()));
         let guard = OptionFuture::from(guard).await;
         let written = batch.write().await;
 

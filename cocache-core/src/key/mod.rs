@@ -16,7 +16,7 @@ pub use self::encode::write_part;
 pub(crate) use self::{
     buffer::with_buffer,
     lookup::KeyFormat,
-    space::{KeySpace, MAX_KEY_BYTES, StorageKey, Target},
+    space::{KeySpace, MAX_KEY_BYTES, PerKey, StorageKey, Target},
     tag::{MAX_TAGS, TAG_PREFIX},
 };
 pub use self::{encode::CacheKey, lookup::AsKey, reference::KeyRef, tag::Tag};

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use cocache_api::{Error, ErrorKind};
+use smallvec::SmallVec;
 
-use super::Tag;
+use super::{Tag, with_buffer};
 
 /// A key with the cache's prefix, as stores and buses see it.
 pub(crate) type StorageKey = Arc<str>;
+
+/// A list with an item for each key of a read. Most reads have one key, for which it does not allocate.
+pub(crate) type PerKey<T> = SmallVec<[T; 1]>;
 
 /// A key that is about to be read or written.
 #[derive(Clone)]
@@ -42,13 +46,25 @@ impl KeySpace {
 
     /// Puts the prefix in front, and checks the length.
     pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {
-        let length = self.prefix.len() + bare_key.len();
-        if length > MAX_KEY_BYTES {
-            let cause =
-                format!("the storage key has {length} bytes, and the limit is {MAX_KEY_BYTES}");
-            return Err(Error::new(ErrorKind::TooLarge, cause));
-        }
-        Ok([&self.prefix, bare_key].concat().into())
+        self.storage_key_of(|text| text.push_str(bare_key))
+    }
+
+    /// The same for a key whose text `write` puts into an empty buffer.
+    pub(crate) fn storage_key_of(
+        &self,
+        write: impl FnOnce(&mut String),
+    ) -> Result<StorageKey, Error> {
+        with_buffer(|text| {
+            write(text);
+            text.insert_str(0, &self.prefix);
+            let length = text.len();
+            if length > MAX_KEY_BYTES {
+                let cause =
+                    format!("the storage key has {length} bytes, and the limit is {MAX_KEY_BYTES}");
+                return Err(Error::new(ErrorKind::TooLarge, cause));
+            }
+            Ok(text.as_str().into())
+        })
     }
 
     /// Takes the prefix off one of this cache's storage keys.

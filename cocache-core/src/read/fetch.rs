@@ -25,7 +25,7 @@ use super::{
 use crate::{
     entropy::Entropy,
     expiry::Expiry,
-    key::StorageKey,
+    key::{PerKey, StorageKey},
     local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags},
     observe::{Count, Monitor},
     records::{HeldTags, Prepared},
@@ -57,8 +57,8 @@ pub(super) enum IfLeased {
 pub(super) struct Fetch<V> {
     pub(super) caller: Caller,
     pub(super) request: Request<V>,
-    pub(super) to_lease: Vec<Job<V>>,
-    pub(super) to_load: Vec<Job<V>>,
+    pub(super) to_lease: PerKey<Job<V>>,
+    pub(super) to_load: PerKey<Job<V>>,
     /// Keys that have been answered with an entry that is about to expire.
     pub(super) to_refresh: Vec<Job<V>>,
     pub(super) answers: Answers<V>,
@@ -124,7 +124,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     pub(super) async fn look(
         &self,
         fetch: &mut Fetch<V>,
-        jobs: Vec<Job<V>>,
+        jobs: PerKey<Job<V>>,
     ) -> Result<(), Failure> {
         let began = Instant::now();
         let findings = self.lookup.look(&jobs, &mut fetch.request).await;
@@ -220,7 +220,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         let mut polled = usize::MAX;
         loop {
             let unasked = fetch.to_lease.len().saturating_sub(polled);
-            let jobs: Vec<_> = fetch.to_lease.drain(unasked..).collect();
+            let jobs: PerKey<_> = fetch.to_lease.drain(unasked..).collect();
             let leases = boxed(|| self.lease(&mut fetch, jobs, &mut waiting)).await?;
             if if_leased == IfLeased::LoadInOneCall {
                 let unleased = fetch.to_lease.drain(..);
@@ -250,7 +250,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     async fn lease(
         &self,
         fetch: &mut Fetch<V>,
-        jobs: Vec<Job<V>>,
+        jobs: PerKey<Job<V>>,
         waiting: &mut Waiting,
     ) -> Result<Leases<'_, V>, Failure> {
         // A new token for each round: one that was revoked must never come back.
@@ -260,11 +260,11 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         let Some(reads) = self.lookup.reads.as_ref().filter(|_| !jobs.is_empty()) else {
             return Ok(leases);
         };
-        let asked: Vec<_> = jobs.iter().map(|job| (Arc::clone(job.key()), job.seen)).collect();
+        let asked: PerKey<_> = jobs.iter().map(|job| (Arc::clone(job.key()), job.seen)).collect();
         let began = Instant::now();
         let claims = reads.lease(&asked, token, self.settings.lease_ttl).await;
 
-        let (mut granted, mut changed) = (Vec::new(), Vec::new());
+        let (mut granted, mut changed) = (PerKey::new(), Vec::new());
         for (job, claim) in jobs.into_iter().zip(claims) {
             match claim {
                 Ok(claim @ (Claim::Granted | Claim::Replaced)) => {
@@ -294,7 +294,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         leases.keys = granted;
         if !changed.is_empty() {
             let answered = fetch.answers.len();
-            boxed(|| self.look(fetch, changed)).await?;
+            boxed(|| self.look(fetch, changed.into())).await?;
             waiting.changes += u8::from(fetch.answers.len() == answered);
         }
         Ok(leases)
@@ -320,12 +320,12 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     async fn finish(
         &self,
         fetch: &mut Fetch<V>,
-        (jobs, loads): (Vec<Job<V>>, Vec<KeyLoad<V>>),
+        (jobs, loads): (PerKey<Job<V>>, PerKey<KeyLoad<V>>),
         inputs: &Inputs,
         leases: Leases<'_, V>,
         began: Instant,
     ) -> Result<(), Failure> {
-        let (mut loaded, mut failed) = (Vec::with_capacity(jobs.len()), Vec::new());
+        let (mut loaded, mut failed) = (PerKey::with_capacity(jobs.len()), Vec::new());
         let mut unfilled = HashSet::default();
         for (mut job, load) in jobs.into_iter().zip(loads) {
             let key = Arc::clone(job.key());
@@ -380,7 +380,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     }
 
     /// Ends the flights of one call that failed.
-    async fn fail_together(&self, jobs: Vec<Job<V>>, failure: Failure) -> Failure {
+    async fn fail_together(&self, jobs: PerKey<Job<V>>, failure: Failure) -> Failure {
         if failure.is_not_found() {
             self.filler.evict_outdated(jobs.iter().collect()).await;
         }
@@ -397,6 +397,6 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     }
 }
 
-fn keys_of<V>(jobs: &[Job<V>]) -> Vec<StorageKey> {
+fn keys_of<V>(jobs: &[Job<V>]) -> PerKey<StorageKey> {
     jobs.iter().map(|job| Arc::clone(job.key())).collect()
 }

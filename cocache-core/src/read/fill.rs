@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     clock::{Clock, later},
-    key::StorageKey,
+    key::{PerKey, StorageKey},
     local::{Found, Keep, LocalTier, ReadContext},
     observe::{Count, Monitor},
     records::Prepared,
@@ -33,7 +33,7 @@ const EARLY_WINDOW: Duration = Duration::from_millis(500);
 pub(super) struct Leases<'a, V: Send + Sync + 'static> {
     pub(super) filler: &'a Filler<V>,
     pub(super) token: Token,
-    pub(super) keys: Vec<StorageKey>,
+    pub(super) keys: PerKey<StorageKey>,
 }
 
 impl<V: Send + Sync + 'static> Leases<'_, V> {
@@ -70,7 +70,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
     /// stamp would leave an old value in the shared tier.
     pub(super) async fn fill(
         self: &Arc<Self>,
-        loaded: Vec<Fill<V>>,
+        loaded: PerKey<Fill<V>>,
         began: Instant,
         caller: Caller,
     ) -> Answers<V> {
@@ -111,13 +111,13 @@ impl<V: Send + Sync + 'static> Filler<V> {
         Some(loaded.iter().map(answer).collect())
     }
 
-    async fn fill_tiers(&self, loaded: Vec<Fill<V>>, began: Instant) -> Answers<V> {
+    async fn fill_tiers(&self, loaded: PerKey<Fill<V>>, began: Instant) -> Answers<V> {
         let shared = self.shared.as_ref().filter(|_| !self.local.is_closed());
         // Without leases, only the stamp can tell that an eviction has passed.
         let is_current = |job: &Job<V>| self.local.stamp(job.key()) == job.stamp;
         // Each answer, and whether its value or what that was made from keeps it out of the cache.
-        let mut done = Vec::with_capacity(loaded.len());
-        let (mut sent, mut writes) = (Vec::new(), Vec::new());
+        let mut done = PerKey::with_capacity(loaded.len());
+        let (mut sent, mut writes) = (PerKey::new(), PerKey::new());
         for (job, entry) in loaded {
             let is_unstorable = entry.rejected.is_some()
                 || entry.found.keep == Keep::Nowhere

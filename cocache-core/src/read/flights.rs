@@ -13,7 +13,7 @@ use foldhash::{HashMap, fast::RandomState};
 use tokio::{sync::SetOnce, time::Instant};
 
 use crate::{
-    key::StorageKey,
+    key::{PerKey, StorageKey},
     local::{Found, Stamp},
     sync::Mutex,
 };
@@ -37,7 +37,7 @@ pub(super) enum Outcome<V> {
 /// The error of one call of the source, which may be due to any of its keys.
 pub(super) struct FailedLoad {
     pub(super) error: Error,
-    pub(super) keys: Vec<StorageKey>,
+    pub(super) keys: PerKey<StorageKey>,
 }
 
 /// Who asks to join a flight.

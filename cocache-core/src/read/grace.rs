@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{fetch::Fetcher, lookup::Request};
 use crate::{
-    key::Target,
+    key::{PerKey, Target},
     local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags, validity_with},
     observe::Count,
     records::HeldTags,
@@ -27,19 +27,19 @@ pub(super) struct Grace<'a, V> {
 
 impl<V: Send + Sync + 'static> Grace<'_, V> {
     /// For each target, whatever the tiers have that is fresh or within its grace.
-    pub(super) async fn stand_ins(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
+    pub(super) async fn stand_ins(&self, targets: &[&Target]) -> PerKey<Option<Found<V>>> {
         // They rest on this instance's copies and tokens, so no load may build an entry on them.
         let found = self.find(targets).await.into_iter();
         found.map(|found| Some(found?.kept(Keep::Nowhere))).collect()
     }
 
-    async fn find(&self, targets: &[&Target]) -> Vec<Option<Found<V>>> {
+    async fn find(&self, targets: &[&Target]) -> PerKey<Option<Found<V>>> {
         let Self { fetcher, of_value } = *self;
         let local = &fetcher.local;
         let copy = |target: &&Target| {
             local.get(local.bare(&target.key), &Declared { tags: &target.tags, of_value })
         };
-        let mut answers: Vec<_> = targets.iter().map(copy).collect();
+        let mut answers: PerKey<_> = targets.iter().map(copy).collect();
         // With no `degraded_ttl`, an instance that may have missed an event serves nothing old.
         if local.max_read_age() == Some(Duration::ZERO) {
             return answers;

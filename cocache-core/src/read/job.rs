@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use cocache_api::{Error, Seen, Token};
+use smallvec::smallvec;
 
 use super::{
     flights::{FailedLoad, Leader, Outcome},
     loader::Failure,
 };
 use crate::{
-    key::{StorageKey, Target},
+    key::{PerKey, StorageKey, Target},
     local::{Found, Keep, Stamp},
 };
 
 /// Entries, each with the position of its key in the read.
-pub(super) type Answers<V> = Vec<(usize, Option<Found<V>>)>;
+pub(super) type Answers<V> = PerKey<(usize, Option<Found<V>>)>;
 
 pub(super) struct Job<V> {
     /// The key's position in the read.
@@ -72,7 +73,7 @@ impl<V> Job<V> {
 
     /// [`fail`](Self::fail) for an error that concerns this key alone.
     pub(super) fn fail_alone(self, error: Error) -> Failure {
-        let keys = vec![Arc::clone(self.key())];
+        let keys = smallvec![Arc::clone(self.key())];
         self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys })));
         Failure::Shared(error)
     }

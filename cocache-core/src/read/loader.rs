@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{inputs::Inputs, limits::LoadLimits, reentry::Enclosing};
-use crate::key::StorageKey;
+use crate::key::{PerKey, StorageKey};
 
 /// Why a read has no answer.
 #[derive(Debug)]
@@ -59,10 +59,10 @@ pub(crate) enum KeyLoad<V> {
 }
 
 /// One result for each key, or the failure of one call for all of them.
-pub(crate) type Loads<V> = Result<Vec<KeyLoad<V>>, Failure>;
+pub(crate) type Loads<V> = Result<PerKey<KeyLoad<V>>, Failure>;
 
 /// The keys to load, each with its position in the read.
-pub(crate) type Wanted = Vec<(usize, StorageKey)>;
+pub(crate) type Wanted = PerKey<(usize, StorageKey)>;
 
 /// Loads some keys of a read. It knows their type; the protocol does not.
 pub(crate) type Load<'a, V> = dyn Fn(Wanted) -> BoxFuture<'a, Loads<V>> + Send + Sync + 'a;

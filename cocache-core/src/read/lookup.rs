@@ -1,12 +1,12 @@
 //! The look at the shared tier: whether a key has an entry that counts, and if not, how to get one.
 
-use std::{slice, sync::Arc};
+use std::sync::Arc;
 
 use cocache_api::{Error, Seen, Stored};
 
 use crate::{
     backlog::{NoReply, SharedReads},
-    key::{Tag, Target},
+    key::{PerKey, Tag, Target},
     local::{Declared, Found, Keep, LocalTier, Provenance, ValueTags},
     observe::{Count, Monitor},
     records::{Freshness, HeldTags, Recorder, recorded_tags},
@@ -65,7 +65,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
         &self,
         targets: &[impl AsRef<Target> + Sync],
         request: &mut Request<V>,
-    ) -> Vec<Finding<V>> {
+    ) -> PerKey<Finding<V>> {
         let stored = self.read(targets).await;
         if let Some(recorder) = &self.recorder {
             return boxed(|| self.check_tags(recorder, targets, stored, request)).await;
@@ -73,18 +73,12 @@ impl<V: Send + Sync + 'static> Lookup<V> {
         stored.into_iter().map(|stored| self.judge_plain(stored, request)).collect()
     }
 
-    async fn read(&self, targets: &[impl AsRef<Target> + Sync]) -> Vec<Reply<V>> {
+    async fn read(&self, targets: &[impl AsRef<Target> + Sync]) -> PerKey<Reply<V>> {
         let Some(reads) = self.reads.as_ref().filter(|_| !self.local.is_closed()) else {
             return targets.iter().map(|_| Err(Next::Load(Keep::Everywhere))).collect();
         };
-        let many: Vec<_>;
-        let keys = if let [only] = targets {
-            slice::from_ref(&only.as_ref().key)
-        } else {
-            many = targets.iter().map(|target| Arc::clone(&target.as_ref().key)).collect();
-            &many
-        };
-        reads.entries(keys).await.into_iter().map(|reply| reply.map_err(Next::from)).collect()
+        let keys: PerKey<_> = targets.iter().map(|it| Arc::clone(&it.as_ref().key)).collect();
+        reads.entries(&keys).await.into_iter().map(|reply| reply.map_err(Next::from)).collect()
     }
 
     fn judge_plain(&self, stored: Reply<V>, request: &Request<V>) -> Finding<V> {
@@ -113,9 +107,9 @@ impl<V: Send + Sync + 'static> Lookup<V> {
         &self,
         recorder: &Recorder<V>,
         targets: &[impl AsRef<Target> + Sync],
-        stored: Vec<Reply<V>>,
+        stored: PerKey<Reply<V>>,
         request: &mut Request<V>,
-    ) -> Vec<Finding<V>> {
+    ) -> PerKey<Finding<V>> {
         let (required, expected): (Vec<_>, Vec<_>) = (targets.iter().zip(&stored))
             .map(|(target, stored)| self.tags_of(recorder, target.as_ref(), stored, request))
             .unzip();

@@ -10,6 +10,7 @@ use std::{
 
 use cocache_api::{ErrorKind, Loaded};
 use foldhash::HashSet;
+use smallvec::smallvec;
 use tokio::time::{sleep, timeout_at};
 
 use super::{
@@ -24,7 +25,7 @@ use super::{
 use crate::{
     backlog::SharedReads,
     clock::later,
-    key::{StorageKey, Target},
+    key::{PerKey, StorageKey, Target},
     local::{Declared, Found, Keep, Provenance, TagSnapshot, ValueTags},
     observe::Count,
     tasks::boxed,
@@ -36,7 +37,7 @@ use crate::{
 const ELECTIONS: u8 = 2;
 
 /// One for each key of a read. `None` is a miss by a caller that has nothing to load from.
-pub(crate) type Entries<V> = Vec<Option<Found<V>>>;
+pub(crate) type Entries<V> = PerKey<Option<Found<V>>>;
 
 pub(crate) struct Reader<V> {
     flights: Flights<V>,
@@ -62,7 +63,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
         let may_be_late = lookup.reads.is_some() || (settings.has_peers && loader.loads());
         let is_fresh = input.is_some() && may_be_late;
         let caller = Caller { id: entropy.serial(), loads: loader.loads(), is_fresh };
-        let (tags, entries) = (local.tag_snapshot(), vec![None; misses.len()]);
+        let (tags, entries) = (local.tag_snapshot(), smallvec![None; misses.len()]);
         let mut read = Read { reader: self, misses, of_value, loader, caller, tags, entries };
 
         // A cache with nothing to load from holds the only copy, and is read as ever.
@@ -118,9 +119,9 @@ impl OpenKey {
 
 /// The open keys, by the part that the reader plays for each.
 struct Roles<V> {
-    leading: Vec<Job<V>>,
+    leading: PerKey<Job<V>>,
     waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
-    alone: Vec<Job<V>>,
+    alone: PerKey<Job<V>>,
 }
 
 struct Read<'a, 'l, V> {
@@ -156,7 +157,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     /// Joins each key's flight, or starts one.
     fn join(&mut self, open: impl Iterator<Item = OpenKey>) -> Result<Roles<V>, Failure> {
         let (Fetcher { local, settings, .. }, enclosing) = (self.fetcher(), Enclosing::current());
-        let mut roles = Roles { leading: Vec::new(), waiting: Vec::new(), alone: Vec::new() };
+        let mut roles = Roles { leading: PerKey::new(), waiting: Vec::new(), alone: PerKey::new() };
         for open in open {
             let target @ Target { key, .. } = &self.misses[open.position];
             self.check_reentry(&enclosing, key)?;
@@ -192,7 +193,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         Ok(roles)
     }
 
-    async fn fetch(&mut self, jobs: Vec<Job<V>>, if_leased: IfLeased) -> Result<(), Failure> {
+    async fn fetch(&mut self, jobs: PerKey<Job<V>>, if_leased: IfLeased) -> Result<(), Failure> {
         if jobs.is_empty() {
             return Ok(());
         }
@@ -241,7 +242,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 // an error if the key really depends on itself.
                 let target = &misses[open.position];
                 let job = Job::new(open.position, target, fetcher.local.stamp(&target.key), None);
-                self.fetch(vec![job], IfLeased::Load).await?;
+                self.fetch(smallvec![job], IfLeased::Load).await?;
                 continue;
             };
             let deadline = later(flight.began(), fetcher.settings.longest_flight());

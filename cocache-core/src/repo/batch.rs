@@ -8,13 +8,14 @@ use super::{Cache, Declared, Errors, ReadMany, Ttl, call_through, detached, load
 use crate::{
     CacheKey,
     audit::Sample,
-    cache::{self, Probe, match_rows},
+    cache::{Probe, Probed, match_rows},
+    key::PerKey,
     local::ValueTags,
     read::{Entries, Failure, KeyLoad, Loader, Loads, Wanted},
 };
 
 /// The ids of one batch read, each with how far the local tier got.
-pub struct Batch<'c, Id, V: Send + Sync + 'static> {
+pub struct BatchRead<'c, Id, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
     ids: Vec<Id>,
     of_value: Option<ValueTags<V>>,
@@ -23,7 +24,7 @@ pub struct Batch<'c, Id, V: Send + Sync + 'static> {
     sampled: Option<(Id, Sample<V>)>,
 }
 
-impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c, Id, V> {
+impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> BatchRead<'c, Id, V> {
     pub fn new(cache: &'c Cache<V>) -> Self {
         Self { cache, ids: Vec::new(), of_value: None, probes: Vec::new(), sampled: None }
     }
@@ -75,7 +76,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
         let Self { cache, ids, of_value, probes, sampled } = self;
         // This call borrows from its caller, so the audit cannot make it.
         drop(sampled);
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else {
+        let Ok(batch) = Probed::new(probes.into_iter()) else {
             return call_through(cache, || call(ids)).await;
         };
         let (rows, kept) = (Rows::of_misses(&ids, &batch, ttl), Mutex::new(None));
@@ -119,7 +120,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> Batch<'c
             audit(id, sample);
         }
 
-        let Ok(batch) = cache::Batch::new(probes.into_iter()) else {
+        let Ok(batch) = Probed::new(probes.into_iter()) else {
             return call_through(cache, || call(ids)).await;
         };
         let rows = Arc::new(Rows::of_misses(&ids, &batch, ttl));
@@ -155,7 +156,7 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
         Self { ids, ttl, unasked: Mutex::default() }
     }
 
-    fn of_misses(asked: &[Id], batch: &cache::Batch<V>, ttl: Ttl<V>) -> Self {
+    fn of_misses(asked: &[Id], batch: &Probed<V>, ttl: Ttl<V>) -> Self {
         Self::new(batch.positions.iter().map(|&position| asked[position].clone()).collect(), ttl)
     }
 
@@ -167,7 +168,7 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
         &self,
         misses: &Wanted,
         returned: R,
-    ) -> Result<Vec<KeyLoad<V>>, R::Error> {
+    ) -> Result<PerKey<KeyLoad<V>>, R::Error> {
         let (mut rows, keys) =
             (returned.split()?, misses.iter().map(|(_, key)| key).collect::<Vec<_>>());
         let repeated = take_repeated(&mut rows);
@@ -177,7 +178,7 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
             other => other,
         };
         // What is left in `rows` keeps the ids without a row from being cached as missing.
-        let mut loads: Vec<_> =
+        let mut loads: PerKey<_> =
             match_rows(&ids, &keys, &mut rows).into_iter().map(with_ttl).collect();
         if !repeated.is_empty() {
             let is_missing = |load: &&mut KeyLoad<V>| matches!(load, KeyLoad::Done(None));
@@ -193,7 +194,7 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
     async fn conclude<R: ReadMany<Id, V>, F: Future<Output = R>>(
         &self,
         ids: Vec<Id>,
-        batch: cache::Batch<V>,
+        batch: Probed<V>,
         read: Result<Entries<V>, Option<R::Error>>,
         call: impl FnOnce(Vec<Id>) -> F,
     ) -> R {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::Cache;
 use crate::{
     audit::Sample,
-    key::Target,
+    key::{PerKey, Target},
     local::ValueTags,
     read::{Entries, Failure, KeyLoad, Load, Loader, Wanted},
 };
@@ -102,7 +102,7 @@ pub(super) async fn read<V, E, F>(
 where
     V: Send + Sync + 'static,
     E: Send + 'static,
-    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+    F: Future<Output = Result<PerKey<KeyLoad<V>>, E>> + Send + 'static,
 {
     let (wrap, unwrap) = match errors {
         Errors::Kept => (None, None),
@@ -131,7 +131,7 @@ pub(super) fn audit<V, E, F>(
     call: impl Fn(Wanted) -> F + Send + Sync + 'static,
 ) where
     V: Send + Sync + 'static,
-    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+    F: Future<Output = Result<PerKey<KeyLoad<V>>, E>> + Send + 'static,
 {
     sample.audit(loader(cache, call, |_| Failure::Kept { not_found: false }), 0);
 }
@@ -143,7 +143,7 @@ fn loader<V, E, F>(
 ) -> Arc<Load<'static, V>>
 where
     V: Send + Sync + 'static,
-    F: Future<Output = Result<Vec<KeyLoad<V>>, E>> + Send + 'static,
+    F: Future<Output = Result<PerKey<KeyLoad<V>>, E>> + Send + 'static,
 {
     let limits = Arc::clone(&cache.instance().limits);
     cache.carry(Arc::new(move |wanted| {

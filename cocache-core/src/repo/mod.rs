@@ -23,7 +23,7 @@ use cocache_api::{BoxFuture, Error, KeyLayout, Loaded};
 pub use tokio::join;
 
 pub use self::{
-    batch::Batch,
+    batch::BatchRead,
     detached::{Errors, Owned, SharedError, keep, own},
     handle::Handle,
     join::Joined,
@@ -95,7 +95,7 @@ pub async fn close_all(
     instance::close_all(closes).await
 }
 
-/// Hides a call's type, for the reason given at [`Batch::read`].
+/// Hides a call's type, for the reason given at [`BatchRead::read`].
 pub fn boxed<'a, T>(call: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
     Box::pin(call)
 }

@@ -1,6 +1,7 @@
 use std::{any::type_name, convert::Infallible, io, sync::Arc};
 
 use cocache_api::BoxFuture;
+use smallvec::smallvec;
 
 use super::{Cache, Declared, Errors, Keys, Outcome, Ttl, Write, call_through, detached, loaded};
 use crate::{
@@ -130,7 +131,9 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
             let load = move |_| {
                 let call = owned();
                 async move {
-                    Ok(vec![KeyLoad::Done(call.await.split()?.map(|value| loaded(value, ttl)))])
+                    Ok(smallvec![KeyLoad::Done(
+                        call.await.split()?.map(|value| loaded(value, ttl))
+                    )])
                 }
             };
             let (misses, of_value) = match need {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 
-use super::{Cache, Handle, RepoKey};
+use super::{Cache, Handle};
 use crate::{
     CacheKey, Tag, WriteGuard,
     cache::WriteThrough,
@@ -85,11 +85,7 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
         let Self { cache, keys, tags, saved } = self;
         let before = saved.as_ref().map(|_| keys.keys.iter().cloned().collect());
         let through = OptionFuture::from(saved.map(|it| cache.before_write_through(it))).await;
-        Write {
-            cache,
-            guard: WriteGuard::begin(cache, keys, tags).await,
-            through: through.zip(before),
-        }
+        Write { cache, guard: cache.fence(keys, tags).await, through: through.zip(before) }
     }
 
     fn tag_key(&self, tag: Tag) -> Option<StorageKey> {
@@ -100,7 +96,7 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
 /// A write whose keys and tags in one cache are fenced.
 pub struct Write<'c, V: Send + Sync + 'static> {
     cache: &'c Cache<V>,
-    guard: WriteGuard<RepoKey, V>,
+    guard: WriteGuard<V>,
     /// For a `put`, with the keys that were known before the call.
     through: Option<(WriteThrough, Vec<StorageKey>)>,
 }

@@ -1,4 +1,7 @@
-//! The shared tier: the store's operations, each behind the guards in `requests`.
+//! The shared tier. An entry is `read`, its key is leased (`lease`), or it is written (`write`).
+//!
+//! Only this module knows which of the store's methods that takes. Each call goes through the guards in
+//! `requests`.
 
 mod admission;
 mod breaker;
@@ -27,7 +30,11 @@ use self::{
 };
 pub(crate) use self::{admission::Verdict, catalog::Announcements, requests::Keyed};
 use crate::{
-    clock::Clock, key::StorageKey, observe::Monitor, settings::Settings, timeout::RequestTimeout,
+    clock::Clock,
+    key::{PerKey, StorageKey},
+    observe::Monitor,
+    settings::Settings,
+    timeout::RequestTimeout,
     usage::Usage,
 };
 
@@ -36,7 +43,19 @@ pub(crate) fn is_uncacheable(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::Unencodable)
 }
 
+/// What a cache stores.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Plain,
+    /// Entries with metadata too, of this schema version.
+    Records(Option<u32>),
+}
+
+/// One for each key, in the same order.
+pub(crate) type Answers<T> = PerKey<Result<T, Error>>;
+
 pub(crate) struct SharedTier<V> {
+    format: Format,
     pub(crate) admission: Arc<Admission>,
     requests: Requests<V>,
     clock: Clock,
@@ -47,6 +66,7 @@ pub(crate) struct SharedTier<V> {
 impl<V: Send + Sync + 'static> SharedTier<V> {
     pub(crate) fn new(
         store: Arc<dyn DistributedCache<V>>,
+        format: Format,
         settings: &Settings,
         usage: Arc<Usage>,
         clock: Clock,
@@ -59,6 +79,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         let capabilities = store.capabilities();
         let admission = Arc::new(Admission::new(store.markers().is_some()));
         Self {
+            format,
             admission: Arc::clone(&admission),
             requests: Requests {
                 lenient: store.lenient(),
@@ -98,45 +119,37 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         !self.is_impaired() || self.requests.outages.check(self.partition(key)).is_ok()
     }
 
-    pub(crate) async fn get(&self, keys: &[StorageKey]) -> Vec<Lookup<V>> {
-        self.requests.send(Purpose::Read, keys, &(), |store, keys, ()| store.get_many(keys)).await
+    pub(crate) async fn read(&self, keys: &[StorageKey]) -> Answers<Stored<V>> {
+        let Format::Records(version) = &self.format else {
+            let read =
+                self.requests.send(Purpose::Read, keys, &(), |it, keys, ()| it.get_many(keys));
+            return read.await.into_iter().map(as_stored).collect();
+        };
+        let read = self.requests.send(Purpose::Read, keys, version, |store, keys, version| {
+            store.records().map_or_else(no_answers, |store| store.get_records(keys, *version))
+        });
+        read.await.into()
     }
 
+    /// Asks for a lease on each key, in the place of what was seen there.
     pub(crate) async fn lease(
-        &self,
-        keys: &[StorageKey],
-        token: Token,
-        ttl: Duration,
-    ) -> Vec<Result<Claim<V>, Error>> {
-        self.lease_for(Purpose::Lease, keys, token, ttl).await
-    }
-
-    /// Only for a store that has records, like the next.
-    pub(crate) async fn get_records(
-        &self,
-        keys: &[StorageKey],
-        version: Option<u32>,
-    ) -> Vec<Result<Stored<V>, Error>> {
-        self.requests
-            .send(Purpose::Read, keys, &version, |store, keys, version| {
-                store.records().map_or_else(no_answers, |store| store.get_records(keys, *version))
-            })
-            .await
-    }
-
-    pub(crate) async fn lease_records(
         &self,
         keys: &[(StorageKey, Seen)],
         token: Token,
         ttl: Duration,
-    ) -> Vec<Result<Claim<V>, Error>> {
-        self.requests
-            .send(Purpose::Lease, keys, &(token, ttl), |store, keys, &(token, ttl)| {
+    ) -> Answers<Claim<V>> {
+        if let Format::Plain = self.format {
+            let keys: PerKey<_> = keys.iter().map(|(key, _)| Arc::clone(key)).collect();
+            return self.lease_plain(Purpose::Lease, &keys, token, ttl).await;
+        }
+        let args = &(token, ttl);
+        let claims =
+            self.requests.send(Purpose::Lease, keys, args, |store, keys, &(token, ttl)| {
                 store
                     .records()
                     .map_or_else(no_answers, |store| store.lease_records(keys, token, ttl))
-            })
-            .await
+            });
+        claims.await.into()
     }
 
     /// Only for a store that has tokens.
@@ -145,7 +158,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         keys: &[StorageKey],
         unused: Token,
         ttl: Duration,
-    ) -> Vec<Result<Option<TagToken>, Error>> {
+    ) -> Answers<Option<TagToken>> {
         self.longest_ttl.fetch_max(millis(ttl), Relaxed);
         self.requests
             .send(Purpose::Lease, keys, &(unused, ttl), |store, keys, &(unused, ttl)| {
@@ -154,6 +167,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
                     .map_or_else(no_answers, |store| store.obtain_tokens(keys, unused, ttl))
             })
             .await
+            .into()
     }
 
     /// A lease that only keeps other instances away, and so needs no admission.
@@ -162,23 +176,24 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         keys: &[StorageKey],
         token: Token,
         ttl: Duration,
-    ) -> Vec<Result<Claim<V>, Error>> {
-        self.lease_for(Purpose::Write, keys, token, ttl).await
+    ) -> Answers<Claim<V>> {
+        self.lease_plain(Purpose::Write, keys, token, ttl).await
     }
 
-    async fn lease_for(
+    async fn lease_plain(
         &self,
         purpose: Purpose,
         keys: &[StorageKey],
         token: Token,
         ttl: Duration,
-    ) -> Vec<Result<Claim<V>, Error>> {
+    ) -> Answers<Claim<V>> {
         let args = &(token, ttl);
         self.requests
             .send(purpose, keys, args, |store, keys, &(token, ttl)| {
                 store.lease_many(keys, token, ttl)
             })
             .await
+            .into()
     }
 
     pub(crate) async fn write(
@@ -327,6 +342,14 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         if let Err(error) = timeout.apply("store", store.close()).await {
             monitor.store_failed(error);
         }
+    }
+}
+
+fn as_stored<V>(lookup: Lookup<V>) -> Result<Stored<V>, Error> {
+    match lookup {
+        Ok(entry) => Ok(entry.map_or(Stored::Nothing, Stored::Plain)),
+        Err(error) if error.kind() == ErrorKind::Undecodable => Ok(Stored::Unreadable(Seen::Plain)),
+        Err(error) => Err(error),
     }
 }
 

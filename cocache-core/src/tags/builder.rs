@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::{Inner, Tags};
 use crate::{
-    backlog::{Format, SharedReads},
+    backlog::SharedReads,
     clock::Clock,
     instance::{Config, Instance},
     key::{KeySpace, TAG_PREFIX},
@@ -114,7 +114,6 @@ impl TagsBuilder {
             reads: SharedReads {
                 shared: instance.shared.clone().ok_or_else(unsupported)?,
                 backlog: Arc::clone(&instance.backlog),
-                format: Format::Plain,
             },
             entropy: Arc::clone(&instance.expiry.entropy),
             tasks: Arc::clone(&instance.tasks),

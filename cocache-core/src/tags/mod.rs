@@ -4,7 +4,7 @@
 //! get the same fences, events, retries and repeats as those of keys.
 
 mod builder;
-mod guard;
+mod error;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,18 +15,15 @@ use std::{
 use cocache_api::{Backend, CacheEvictedEventBus, Error, Reach, WriteOutcome};
 use parking_lot::Mutex;
 
-pub use self::{
-    builder::TagsBuilder,
-    guard::{TagGuard, UpdateError},
-};
+pub use self::{builder::TagsBuilder, error::UpdateError};
 use crate::{
     instance::{CloseError, Instance},
     key::{StorageKey, Tag},
     observe::Stats,
     records::Tokens,
     settings::require,
-    transaction::{Changes, Commit},
-    write::Fence,
+    transaction::Changes,
+    write::{Fence, WriteGuard},
 };
 
 /// Evicts entries by what they depend on, in every cache and instance of a backend.
@@ -118,12 +115,10 @@ impl Tags {
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<T, UpdateError<E>> {
         let guard = self.begin_write(tags).await.map_err(UpdateError::Tags)?;
-        let result = write.await;
-        guard.end(Commit::of(&result).into()).await;
-        result.map_err(UpdateError::Write)
+        guard.around(write, |_| None).await.map_err(UpdateError::Write)
     }
 
-    /// Fences `tags` for a transaction. Call it before the commit, and [`finish`](TagGuard::finish)
+    /// Fences `tags` for a transaction. Call it before the commit, and [`finish`](WriteGuard::finish)
     /// the guard after it. Meanwhile no entry that has one of them is cached.
     ///
     /// # Errors
@@ -132,12 +127,15 @@ impl Tags {
     pub fn begin_write(
         &self,
         tags: impl IntoIterator<Item = Tag>,
-    ) -> impl Future<Output = Result<TagGuard, Error>> + Send {
+    ) -> impl Future<Output = Result<WriteGuard, Error>> + Send {
         let (keys, too_long) = self.storage_keys(tags);
         async move {
             match too_long {
                 Some(error) => Err(error),
-                None => Ok(self.fence(Changes::of_keys(keys)).await),
+                None => {
+                    let fence = self.fence(Changes::of_keys(keys)).await;
+                    Ok(WriteGuard::new(None, Some(fence), Arc::clone(&self.0) as _))
+                }
             }
         }
     }
@@ -212,8 +210,8 @@ impl Tags {
         &self.0.tokens
     }
 
-    pub(crate) async fn fence(&self, changes: Changes) -> TagGuard {
-        TagGuard::new(Fence::begin(&self.0.instance.writer, changes).await, self.clone())
+    pub(crate) async fn fence(&self, changes: Changes) -> Fence<String> {
+        Fence::begin(&self.0.instance.writer, changes).await
     }
 
     /// The distinct keys, and the error of a tag that was left out.

@@ -3,6 +3,7 @@
 
 mod clear;
 mod fence;
+mod guard;
 mod intents;
 mod open;
 mod receipts;
@@ -17,6 +18,7 @@ use cocache_api::{__validity::Validity, Error, RecordWrite, StoreWrite, WriteOut
 use tokio::time::Instant;
 use tracing::Instrument;
 
+pub use self::guard::WriteGuard;
 pub(crate) use self::{
     fence::{Ending, Fence},
     intents::Intents,

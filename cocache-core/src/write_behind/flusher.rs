@@ -15,7 +15,7 @@ use super::{
     pending::{Merge, Pending, Serial},
 };
 use crate::{
-    CoherentCache, WriteGuard,
+    CoherentCache,
     clock::{Backoff, later},
     key::StorageKey,
     tasks::{Unstoppable, Worker},
@@ -247,7 +247,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
 
     async fn write_fenced(&self, keys: Vec<StorageKey>, batch: Vec<(K, U)>) -> Result<(), Error> {
         let (instance, limit) = (self.cache.instance(), self.limits.sink_timeout);
-        let guard = WriteGuard::of_keys(&self.cache, keys).await;
+        let guard = self.cache.fence_keys(keys).await;
         let sink = AssertUnwindSafe(async { (self.sink)(batch).await }).catch_unwind();
         let write = async {
             match timeout(limit, sink).await {

@@ -195,15 +195,18 @@ impl Wrapper<'_> {
                 quote!(|#some| async move { #call }),
             ),
         };
-        let read =
-            at(output.span(), &quote!(#support::Batch::#function), &quote!(#batch, #ttl, #load));
+        let read = at(
+            output.span(),
+            &quote!(#support::BatchRead::#function),
+            &quote!(#batch, #ttl, #load),
+        );
         let answer = if method.by.is_some() {
             quote!(#rows::without_ids(#read.await))
         } else {
             quote!(#read.await)
         };
         let read = quote! {
-            let mut #batch = #support::Batch::new(#cache);
+            let mut #batch = #support::BatchRead::new(#cache);
             for #item in #collection.iter() {
                 #batch.add(#item, #key, #declared);
             }

@@ -34,7 +34,7 @@ impl Clear<'_> {
     /// Evicts some keys, and says how many. `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<usize>, Error> {
         let Scan { admin, prefix, cursor: Some(_), .. } = self.scan else { return Ok(None) };
-        let (count, next) = admin.0.clear_page(prefix, self.progress).await?;
+        let (count, next) = admin.0.clear_page(&[prefix], self.progress).await?;
         (self.progress, self.scan.cursor) = (next, next.map(|progress| progress.cursor));
         Ok(Some(count))
     }
@@ -48,7 +48,7 @@ impl Scan<'_> {
     /// Some keys with their namespace, which may be none even before the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Vec<u8>>>, Error> {
         let Some(cursor) = self.cursor else { return Ok(None) };
-        let (keys, next) = self.admin.0.scan_entries(self.prefix, cursor).await?;
+        let (keys, next) = self.admin.0.scan_entries(&[self.prefix], cursor).await?;
         self.cursor = next;
         Ok(Some(keys))
     }

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{home::Home, roster::Roster, session::Session};
+use super::{channels::Channels, session::Session, subscribers::Subscribers};
 use crate::{
     config::Heartbeat,
     connection::Node,
@@ -22,21 +22,21 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Listener {
     pub(super) known: watch::Receiver<Known>,
-    pub(super) roster: Arc<Roster>,
+    pub(super) subscribers: Arc<Subscribers>,
     pub(super) heartbeat: Heartbeat,
     pub(super) is_cluster: bool,
 }
 
 impl Listener {
     pub(super) async fn follow_masters(self) {
-        let (mut known, mut members) = (self.known.clone(), self.roster.changes());
+        let (mut known, mut members) = (self.known.clone(), self.subscribers.changes());
         loop {
             let current = known.borrow_and_update().clone();
             let changed = match current {
                 Some(Ok(layout)) => self.listen_until_masters_change(&layout).await,
                 waiting => {
                     if let Some(Err(cause)) = waiting {
-                        self.roster.lose(&cause, |_, _| true);
+                        self.subscribers.lose(&cause, |_, _| true);
                     }
                     tokio::select! {
                         changed = known.changed() => changed,
@@ -62,26 +62,26 @@ impl Listener {
             _ = join_all(listeners) => {}
             changed = newer.wait_for(|known| !is_same(known)) => drop(changed?),
         }
-        self.roster.lose(&Error::unavailable("the Redis master has changed"), |_, _| true);
+        self.subscribers.lose(&Error::unavailable("the Redis master has changed"), |_, _| true);
         Ok(())
     }
 
     async fn listen(&self, master: &Node) {
-        let Self { known, roster, heartbeat, is_cluster } = self;
+        let Self { known, subscribers, heartbeat, is_cluster } = self;
         let backoff = ExponentialBuilder::new()
             .with_min_delay(FIRST_PAUSE)
             .with_max_delay(LONGEST_PAUSE)
             .without_max_times();
         let mut pauses = backoff.build();
-        let home = Home { master, known, roster };
+        let channels = Channels { master, known, subscribers };
         loop {
-            let mut changes = home.changes();
-            while home.names().is_empty() {
+            let mut changes = channels.changes();
+            while channels.names().is_empty() {
                 changes.next().await;
             }
-            let (id, began) = (roster.new_session(), Instant::now());
-            let Err(cause) = Session::run(id, home, *heartbeat, *is_cluster).await;
-            roster.lose(&cause, |name, session| session == Some(id) || home.has(name));
+            let (id, began) = (subscribers.new_session(), Instant::now());
+            let Err(cause) = Session::run(id, channels, *heartbeat, *is_cluster).await;
+            subscribers.lose(&cause, |name, session| session == Some(id) || channels.has(name));
             if began.elapsed() > heartbeat.interval {
                 pauses = backoff.build();
             }

@@ -3,11 +3,11 @@
 //! A cache publishes and subscribes on the master that owns its name's slot. Events that cross the
 //! cluster bus can be lost while the subscriber stays connected, and this way none has to.
 
+mod channels;
 mod heartbeat;
-mod home;
 mod listener;
-mod roster;
 mod session;
+mod subscribers;
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use cocache_api::{
 };
 use tokio::time::timeout;
 
-use self::{listener::Listener, roster::Roster};
+use self::{listener::Listener, subscribers::Subscribers};
 use crate::{
     RedisConfig,
     connection::{Delivery, Lane, Timeout},
@@ -39,7 +39,7 @@ pub(crate) struct RedisBus {
     pub(crate) namespace: Namespace,
     /// Equal only for buses of the same deployment and the same namespace.
     deployment: Arc<str>,
-    roster: Arc<Roster>,
+    subscribers: Arc<Subscribers>,
     lazy: bool,
     patience: Duration,
     timeout: Timeout,
@@ -47,19 +47,27 @@ pub(crate) struct RedisBus {
 
 impl RedisBus {
     pub(crate) fn start(config: &RedisConfig, lazy: bool) -> Result<Self, Error> {
-        let roster = Arc::new(Roster::default());
-        let subscribers = Arc::clone(&roster);
+        let subscribers = Arc::new(Subscribers::default());
+        let subscribers = Arc::clone(&subscribers);
         let router = Arc::new(Router::start(config, move || subscribers.fail_over())?);
         let listener = Listener {
             known: router.watch(),
-            roster: Arc::clone(&roster),
+            subscribers: Arc::clone(&subscribers),
             heartbeat: config.heartbeat,
             is_cluster: router.is_cluster(),
         };
         router.background.spawn(listener.follow_masters());
         let patience = if lazy { LAZY_PATIENCE } else { config.connect_timeout };
         let (namespace, deployment) = (Namespace::default(), router.name.as_str().into());
-        Ok(Self { router, namespace, deployment, roster, lazy, patience, timeout: Timeout::NONE })
+        Ok(Self {
+            router,
+            namespace,
+            deployment,
+            subscribers,
+            lazy,
+            patience,
+            timeout: Timeout::NONE,
+        })
     }
 
     pub(crate) fn in_namespace(&self, namespace: Namespace) -> Self {
@@ -108,15 +116,15 @@ impl CacheEvictedEventBus for RedisBus {
                 format!("the `name` {CLEAR_CHANNEL} is reserved"),
             ));
         }
-        match timeout(self.patience, self.roster.add(Arc::clone(&channel), subscriber.clone()))
+        match timeout(self.patience, self.subscribers.add(Arc::clone(&channel), subscriber.clone()))
             .await
         {
             Ok(Ok(Err(error))) if error.kind() == ErrorKind::Denied && !self.lazy => {
-                self.roster.remove(&subscriber);
+                self.subscribers.remove(&subscriber);
                 return Err(error);
             }
             Ok(Ok(_)) => {}
-            _ => self.roster.give_up_waiting(
+            _ => self.subscribers.give_up_waiting(
                 &channel,
                 &subscriber,
                 &Error::new(ErrorKind::Timeout, "Redis has not confirmed the subscription yet"),
@@ -126,7 +134,7 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     fn unregister(&self, subscriber: &WeakSubscriber) {
-        self.roster.remove(subscriber);
+        self.subscribers.remove(subscriber);
     }
 
     async fn publish_clear(&self, cache_name: &str, publisher_id: &ClientId) -> Result<(), Error> {

@@ -14,9 +14,9 @@ use tokio::{
 };
 
 use super::{
+    channels::Channels,
     heartbeat::{MasterCheck, Method},
-    home::Home,
-    roster::SessionId,
+    subscribers::SessionId,
 };
 use crate::{
     config::Heartbeat,
@@ -60,7 +60,7 @@ enum Asked {
 
 pub(super) struct Session<'a> {
     id: SessionId,
-    home: Home<'a>,
+    channels: Channels<'a>,
     heartbeat: Heartbeat,
     socket: Socket,
     asked: VecDeque<Asked>,
@@ -73,19 +73,19 @@ impl<'a> Session<'a> {
     /// Returns why it ended.
     pub(super) async fn run(
         id: SessionId,
-        home: Home<'a>,
+        channels: Channels<'a>,
         heartbeat: Heartbeat,
         is_cluster: bool,
     ) -> Result<Infallible, Error> {
-        let Home { master, roster, .. } = home;
+        let Channels { master, subscribers, .. } = channels;
         let (socket, mut epoch, is_known) = open(&master.server).await?;
-        if !is_known && roster.has_lost_a_session(|name| home.has(name)) {
+        if !is_known && subscribers.has_lost_a_session(|name| channels.has(name)) {
             epoch = master.server.assume_failover();
         }
         let method = if is_known { Method::Info } else { Method::Hello { connection: None } };
         let mut session = Self {
             id,
-            home,
+            channels,
             heartbeat,
             socket,
             asked: VecDeque::new(),
@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
         &mut self,
         mut checks: mpsc::UnboundedReceiver<Instant>,
     ) -> Result<Infallible, Error> {
-        let mut changes = self.home.changes();
+        let mut changes = self.channels.changes();
         let (mut expiry, mut is_master) = (pin!(sleep_until(self.trusted_until)), false);
         loop {
             if expiry.deadline() != self.trusted_until {
@@ -142,16 +142,18 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Brings the subscriptions in step with the roster and the layout.
+    /// Brings the subscriptions in step with the subscribers and the layout.
     fn update_subscriptions(&mut self) {
-        let (home, id, names) = (self.home, self.id, self.home.names());
+        let (channels, id, names) = (self.channels, self.id, self.channels.names());
         let moved = Error::unavailable("the channel has moved to another master");
-        home.roster.lose(&moved, |name, session| session == Some(id) && !home.has(name));
+        channels
+            .subscribers
+            .lose(&moved, |name, session| session == Some(id) && !channels.has(name));
         for name in std::mem::take(&mut self.subscribed).difference(&names) {
             self.asked.iter_mut().for_each(|asked| asked.cancel(name));
             self.ask(&["UNSUBSCRIBE", name], Asked::Unsubscribe);
         }
-        for name in names.iter().filter(|name| home.roster.awaits(name, id)) {
+        for name in names.iter().filter(|name| channels.subscribers.awaits(name, id)) {
             let asked = Asked::Subscribe(Arc::clone(name));
             if !self.asked.contains(&asked) {
                 self.ask(&["SUBSCRIBE", name], asked);
@@ -173,34 +175,35 @@ impl<'a> Session<'a> {
             self.deliver(text(channel).unwrap_or_default(), body);
             return Ok(());
         }
-        let (roster, address) = (self.home.roster, self.home.master.address());
+        let (subscribers, address) = (self.channels.subscribers, self.channels.master.address());
         match (self.asked.pop_front().ok_or_else(|| unexpected("no command"))?, reply) {
             (Asked::Subscribe(name), Reply::Error(refusal)) => {
                 // One channel that is refused does not take the others down.
                 let cause = cannot_subscribe(address, &name, refusal);
-                roster.lose(&cause, |other, session| other == &*name && session != Some(self.id));
+                subscribers
+                    .lose(&cause, |other, session| other == &*name && session != Some(self.id));
             }
-            (Asked::Subscribe(name), _) => roster.confirm(&name, self.id, self.trusted_until),
+            (Asked::Subscribe(name), _) => subscribers.confirm(&name, self.id, self.trusted_until),
             (Asked::Unsubscribe, _) => {}
             // Even an error comes after every earlier event.
             (Asked::Ping(began), _) => {
                 self.trusted_until = began + self.heartbeat.deadline;
-                roster.extend_trust(self.id, self.trusted_until);
+                subscribers.extend_trust(self.id, self.trusted_until);
             }
         }
         Ok(())
     }
 
     fn deliver(&mut self, channel: &str, body: &[u8]) {
-        let roster = self.home.roster;
+        let subscribers = self.channels.subscribers;
         match (channel, event::decode(body)) {
-            // In a cluster every master repeats a clear, and only the one from home counts.
-            (CLEAR_CHANNEL, Some((name, _))) if !self.home.has(name) => {}
+            // In a cluster every master repeats a clear, and only the one from its channel's master counts.
+            (CLEAR_CHANNEL, Some((name, _))) if !self.channels.has(name) => {}
             (CLEAR_CHANNEL, Some((name, publisher))) => {
-                roster.notify(name, |subscriber| subscriber.on_cleared(&publisher));
+                subscribers.notify(name, |subscriber| subscriber.on_cleared(&publisher));
             }
             (_, Some((key, publisher))) => {
-                roster.notify(channel, |subscriber| {
+                subscribers.notify(channel, |subscriber| {
                     let name = subscriber.cache_name();
                     let namespace = channel.strip_suffix(name).unwrap_or_default();
                     if let Some(key) = key.strip_prefix(namespace) {
@@ -212,7 +215,7 @@ impl<'a> Session<'a> {
                     }
                 });
             }
-            (_, None) => roster.unreadable(self.id, channel),
+            (_, None) => subscribers.unreadable(self.id, channel),
         }
         self.last_event = Some(Instant::now());
     }
@@ -221,7 +224,7 @@ impl<'a> Session<'a> {
         let is_busy = self.last_event.is_some_and(|at| at.elapsed() < self.heartbeat.interval);
         let fault =
             if is_busy { "has fallen behind its events" } else { "missed its heartbeat deadline" };
-        lost(self.home.master.address(), ErrorKind::Timeout, fault)
+        lost(self.channels.master.address(), ErrorKind::Timeout, fault)
     }
 }
 

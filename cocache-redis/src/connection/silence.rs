@@ -16,7 +16,7 @@ const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 
 /// How much silence a request bears, and the setting that says so.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Timeout {
     pub(super) limit: Duration,
     setting: &'static str,

@@ -62,14 +62,15 @@ impl<C: Send + Sync> RedisStore<C> {
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
-        let (_, next) = self.clear_page(prefix, cursor.as_ref().and_then(Progress::parse)).await?;
+        let (_, next) =
+            self.clear_page(&[prefix], cursor.as_ref().and_then(Progress::parse)).await?;
         Ok(next.map(Progress::encode))
     }
 
     /// Evicts some keys. Returns how many, and where to go on unless the clear is done.
     pub(crate) async fn clear_page(
         &self,
-        prefix: &str,
+        prefixes: &[&str],
         progress: Option<Progress>,
     ) -> Result<(usize, Option<Progress>), Error> {
         let begin = |pass, began| Progress { cursor: Cursor::default(), pass, began };
@@ -77,7 +78,7 @@ impl<C: Send + Sync> RedisStore<C> {
             Some(progress) => progress,
             None => begin(1, self.servers().await?),
         };
-        let (keys, next) = self.scan_entries(prefix, progress.cursor).await?;
+        let (keys, next) = self.scan_entries(prefixes, progress.cursor).await?;
         self.evict_scanned(&keys).await?;
         if let Some(cursor) = next {
             return Ok((keys.len(), Some(Progress { cursor, ..progress })));
@@ -116,20 +117,18 @@ impl<C: Send + Sync> RedisStore<C> {
         Ok(Servers { processes: hash(&processes), slots })
     }
 
-    /// One step of a scan for a cache's keys, which come with their namespace.
+    /// One step of a scan for the keys that have one of `prefixes`. They come with their namespace.
     pub(crate) async fn scan_entries(
         &self,
-        prefix: &str,
+        prefixes: &[&str],
         cursor: Cursor,
     ) -> Result<(Vec<Vec<u8>>, Option<Cursor>), Error> {
-        if prefix.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Config,
-                "an empty prefix matches the whole database",
-            ));
-        }
-        let pattern = scan::starting_with(&self.namespace.apply(prefix));
+        prefixes.iter().try_for_each(|prefix| refuse_empty(prefix))?;
+        let wanted: Vec<_> = prefixes.iter().map(|prefix| self.namespace.apply(prefix)).collect();
+        let shared_start = wanted.iter().map(|prefix| &**prefix).reduce(common_start);
+        let pattern = scan::starting_with(shared_start.unwrap_or_default());
         let (mut keys, next) = scan::step(&self.router, self.timeout, &pattern, cursor).await?;
+        keys.retain(|key| wanted.iter().any(|prefix| key.starts_with(prefix.as_bytes())));
         // A short prefix, such as `cocache:`, matches these too. They cannot be loaded again.
         let kept = [marker::PREFIX, journal::PREFIX, intent::PREFIX, catalog::KEY]
             .map(|prefix| self.namespace.apply(prefix));
@@ -144,6 +143,18 @@ impl<C: Send + Sync> RedisStore<C> {
         let evicted = write::send(&self.router, &evictions, self.timeout).await;
         evicted.into_iter().try_for_each(|evicted| evicted.map(drop))
     }
+}
+
+pub(super) fn refuse_empty(prefix: &str) -> Result<(), Error> {
+    if prefix.is_empty() {
+        return Err(Error::new(ErrorKind::Config, "an empty prefix matches the whole database"));
+    }
+    Ok(())
+}
+
+fn common_start<'a>(one: &'a str, other: &'a str) -> &'a str {
+    let shared = one.chars().zip(other.chars()).take_while(|(one, other)| one == other);
+    &one[..shared.map(|(character, _)| character.len_utf8()).sum()]
 }
 
 /// From each master's `CLUSTER NODES`. Its own line has its id, its flags in third place, and from the

@@ -1,4 +1,4 @@
--- The start of every script: what its one key holds.
+-- The start of every script: what its first key holds.
 --
 -- Leases and fences are sorted sets with an expiry, so no value can be mistaken for one:
 --   lease:  `lease:<token>`, scored with the lease's whole life in ms
@@ -15,16 +15,21 @@ local op, token, ttl = ARGV[1], ARGV[2], ARGV[3]
 -- A larger value is left to a connection on which it holds up no small reply.
 local SMALL = 65536
 
--- `none`, `string`, `hash`, `lease`, `write`, or the type of something foreign.
-local kind = redis.call('TYPE', key).ok
-local holder, score, alone
-if kind == 'zset' then
-  local last = redis.call('ZRANGE', key, -2, -1, 'WITHSCORES')
-  local marker, found = string.match(last[#last - 1], '^(%l+):(%x+)$')
-  if (marker == 'lease' or marker == 'write') and #found == 32 and redis.call('PTTL', key) >= 0 then
-    kind, holder, score, alone = marker, found, tonumber(last[#last]), last[1] == 'alone'
+-- `none`, `string`, `hash`, `lease`, `write`, or the type of something foreign. For a lease or a fence,
+-- its holder's token, its score and whether it is uncontended follow.
+local function kind_of(name)
+  local kind = redis.call('TYPE', name).ok
+  if kind == 'zset' then
+    local last = redis.call('ZRANGE', name, -2, -1, 'WITHSCORES')
+    local marker, found = string.match(last[#last - 1], '^(%l+):(%x+)$')
+    if (marker == 'lease' or marker == 'write') and #found == 32 and redis.call('PTTL', name) >= 0 then
+      return marker, found, tonumber(last[#last]), last[1] == 'alone'
+    end
   end
+  return kind
 end
+
+local kind, holder, score, alone = kind_of(key)
 
 local function now()
   local time = redis.call('TIME')

@@ -10,6 +10,8 @@ mod read;
 mod records;
 pub(crate) mod scan;
 pub(crate) mod script;
+mod shared_clear;
+mod tokens;
 mod write;
 
 use std::{
@@ -24,13 +26,13 @@ use cocache_api::{
     PublishingStore, RecordStore, RecordWrite, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
 
-pub(crate) use self::read::ValueReader;
 use self::{
     journal::RedisStream,
     read::Stored,
     script::millis,
     write::{Operation, Write},
 };
+pub(crate) use self::{read::ValueReader, shared_clear::SharedClears};
 use crate::{
     Codec,
     connection::Timeout,
@@ -55,6 +57,7 @@ pub(crate) struct RedisStore<C> {
     /// That of the bus on which the script can publish, if there is one.
     pub(crate) bus_address: Option<Arc<str>>,
     pub(crate) built: Arc<BuiltCaches>,
+    pub(crate) clears: Arc<SharedClears>,
 }
 
 impl<C> Clone for RedisStore<C> {
@@ -66,6 +69,7 @@ impl<C> Clone for RedisStore<C> {
             namespace: self.namespace.clone(),
             bus_address: self.bus_address.clone(),
             built: Arc::clone(&self.built),
+            clears: Arc::clone(&self.clears),
             ..*self
         }
     }
@@ -319,7 +323,12 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         prefix: &str,
         cursor: Option<ClearCursor>,
     ) -> Result<Option<ClearCursor>, Error> {
-        self.clear_step(prefix, cursor).await
+        // A caller that times each call needs short ones. One that leaves the timing to us can wait for all.
+        if self.timeout == Timeout::NONE {
+            self.clear_step(prefix, cursor).await
+        } else {
+            self.clear_with_others(prefix).await.map(|()| None)
+        }
     }
 
     async fn get_many(&self, keys: &[Arc<str>]) -> Vec<Lookup<V>> {

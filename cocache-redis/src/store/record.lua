@@ -44,19 +44,29 @@ elseif op == 'lease' then
   redis.call('HSET', key, 'lease', string.format('%s %d %d', token, time, time + ttl))
   return { 'granted' }
 
+-- The token of each key, which is made if there is none.
 elseif op == 'token' then
-  if kind == 'write' then
-    return { 'fenced' }
-  end
-  local held, made = string.match(kind == 'string' and redis.call('GET', key) or '', '^(%x+) (%d+)$')
-  if is_token(held) then
-    if redis.call('PTTL', key) < tonumber(ttl) then
-      redis.call('PEXPIRE', key, ttl)
-    end
-    return { 'token', held, now() - made }
-  end
+  local time = now()
   -- With the time in it, a request that is sent twice cannot bring an evicted token back.
-  held = string.sub(redis.sha1hex(token .. table.concat(redis.call('TIME'), ' ')), 1, 32)
-  redis.call('SET', key, string.format('%s %d', held, now()), 'PX', ttl)
-  return { 'token', held, 0 }
+  local unused = string.sub(redis.sha1hex(token .. table.concat(redis.call('TIME'), ' ')), 1, 32)
+
+  local function obtain(name, found)
+    if found == 'write' then
+      return { 'fenced' }
+    end
+    local held, made = string.match(found == 'string' and redis.call('GET', name) or '', '^(%x+) (%d+)$')
+    if not is_token(held) then
+      redis.call('SET', name, string.format('%s %d', unused, time), 'PX', ttl)
+      return { 'token', unused, 0 }
+    elseif redis.call('PTTL', name) < tonumber(ttl) then
+      redis.call('PEXPIRE', name, ttl)
+    end
+    return { 'token', held, time - made }
+  end
+
+  local replies = { obtain(key, kind) }
+  for index = 2, #KEYS do
+    replies[index] = obtain(KEYS[index], (kind_of(KEYS[index])))
+  end
+  return replies
 end

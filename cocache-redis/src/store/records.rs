@@ -1,4 +1,4 @@
-//! Records and the tokens of tags.
+//! Records: entries that carry tags, a version or a time of grace.
 
 use std::{
     sync::Arc,
@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheValue, Claim, Error, Metadata, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored,
-    TagToken, Token, TokenStore, TtlAt,
+    Token, TtlAt,
 };
 use futures_util::future::join_all;
 
@@ -99,11 +99,11 @@ impl<C> RedisStore<C> {
     }
 }
 
-fn token(reply: &Reply) -> Option<Token> {
+pub(super) fn token(reply: &Reply) -> Option<Token> {
     text(reply)?.parse().ok()
 }
 
-fn duration(millis: i64) -> Duration {
+pub(super) fn duration(millis: i64) -> Duration {
     Duration::from_millis(u64::try_from(millis).unwrap_or(0))
 }
 
@@ -154,32 +154,5 @@ impl<V: Send + Sync + 'static, C: Codec<V>> RecordStore<V> for RedisStore<C> {
         record: Record<V>,
     ) -> Result<bool, Error> {
         self.write(key, StoreWrite::Record(write, record)).await
-    }
-}
-
-#[async_trait]
-impl<C: Send + Sync> TokenStore for RedisStore<C> {
-    async fn obtain_tokens(
-        &self,
-        keys: &[Arc<str>],
-        unused: Token,
-        ttl: Duration,
-    ) -> Vec<Result<Option<TagToken>, Error>> {
-        let keys = self.namespace.apply_to_all(keys);
-        let replies = self.for_each(&keys, |key| {
-            Write::new(key, Operation::ObtainToken, Some(unused)).lasting(ttl)
-        });
-        let read = |reply: &Reply| match outcome(reply)? {
-            ("fenced", []) => Some(None),
-            ("token", [found, Reply::Integer(age)]) => {
-                Some(Some(TagToken::new(token(found)?, duration(*age))))
-            }
-            _ => None,
-        };
-        replies
-            .await
-            .into_iter()
-            .map(|reply| read(&reply?).ok_or_else(|| unexpected("a token")))
-            .collect()
     }
 }

@@ -16,7 +16,8 @@ use crate::{
 };
 
 static ENTRY: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("entry.lua")));
-static RECORD: Lua = Lua::new(concat!(include_str!("key.lua"), include_str!("record.lua")));
+pub(super) static RECORD: Lua =
+    Lua::new(concat!(include_str!("key.lua"), include_str!("record.lua")));
 static CATALOG: Lua = Lua::new(include_str!("catalog.lua"));
 static INTENTS: Lua = Lua::new(include_str!("intents.lua"));
 
@@ -37,7 +38,6 @@ pub(super) enum Operation {
     ReadRecord,
     ReadLargeRecord,
     LeaseRecord,
-    ObtainToken,
     PutIntent,
     RemoveIntent,
     LapsedIntents,
@@ -82,8 +82,7 @@ impl<'a> Write<'a> {
             Operation::Fill
             | Operation::Expire
             | Operation::PlainExpire
-            | Operation::ReadRecord
-            | Operation::ObtainToken => Delivery::new(Lane::Reads, timeout),
+            | Operation::ReadRecord => Delivery::new(Lane::Reads, timeout),
             Operation::ReadLargeRecord => Delivery::new(Lane::LargeReads, timeout),
             _ => Delivery::new(Lane::Changes, timeout),
         }
@@ -147,7 +146,6 @@ impl Request<1> for &Write<'_> {
             Operation::ReadRecord => (&RECORD, "read"),
             Operation::ReadLargeRecord => (&RECORD, "read_whole"),
             Operation::LeaseRecord => (&RECORD, "lease"),
-            Operation::ObtainToken => (&RECORD, "token"),
             Operation::PutIntent => (&INTENTS, "put"),
             Operation::RemoveIntent => (&INTENTS, "remove"),
             Operation::LapsedIntents => (&INTENTS, "lapsed"),

@@ -1,6 +1,9 @@
 //! Sends requests to the current master of their key.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use cocache_api::{Error, ErrorKind};
 use tokio::sync::{Notify, watch};
@@ -45,7 +48,7 @@ type Detours = BTreeMap<(Address, bool, Script), (Route, Vec<usize>)>;
 type Results<const N: usize> = Vec<Result<[Reply; N], Error>>;
 
 /// One call of [`Router::send`].
-struct Batch<'a, R, const N: usize> {
+struct Call<'a, R, const N: usize> {
     layout: Arc<Layout>,
     delivery: Delivery<'a>,
     requests: &'a [R],
@@ -57,6 +60,8 @@ pub(crate) struct Router {
     pub(crate) background: Background,
     /// Text that is equal only for routers of the same deployment.
     pub(crate) name: String,
+    /// Whether the keys of one script have to be in one hash slot.
+    pub(crate) keeps_slots_apart: AtomicBool,
     discovery: Arc<Discovery>,
     layout: watch::Receiver<Known>,
     rediscover: Arc<Notify>,
@@ -89,7 +94,8 @@ impl Router {
             heartbeat: config.heartbeat,
         };
         background.spawn(watcher.run());
-        Ok(Self { background, name: discovery.name(), discovery, layout, rediscover })
+        let (name, keeps_slots_apart) = (discovery.name(), discovery.is_cluster().into());
+        Ok(Self { background, name, keeps_slots_apart, discovery, layout, rediscover })
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<Known> {
@@ -160,13 +166,13 @@ impl Router {
         let Some(first) = requests.first() else { return Vec::new() };
         let node = Arc::clone(layout.master(first.key()));
         let results = vec![Ok([const { Reply::Null }; N]); requests.len()];
-        let mut batch = Batch { layout, delivery, requests, results, detours: Detours::new() };
+        let mut call = Call { layout, delivery, requests, results, detours: Detours::new() };
         let route = Route { node, asking: false, script: Script::ByHash };
-        self.attempt(&mut batch, &route, 0..requests.len()).await;
-        if !batch.detours.is_empty() {
-            Box::pin(self.follow_detours(&mut batch)).await;
+        self.attempt(&mut call, &route, 0..requests.len()).await;
+        if !call.detours.is_empty() {
+            Box::pin(self.follow_detours(&mut call)).await;
         }
-        batch.results
+        call.results
     }
 
     /// [`layout`](Self::layout), for no longer than a request bears silence.
@@ -179,17 +185,17 @@ impl Router {
         next.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "no Redis master is known yet")))
     }
 
-    async fn follow_detours<const N: usize>(&self, batch: &mut Batch<'_, impl Request<N>, N>) {
+    async fn follow_detours<const N: usize>(&self, call: &mut Call<'_, impl Request<N>, N>) {
         for _ in 1..ATTEMPTS {
-            for (route, positions) in std::mem::take(&mut batch.detours).into_values() {
-                self.attempt(batch, &route, positions.into_iter()).await;
+            for (route, positions) in std::mem::take(&mut call.detours).into_values() {
+                self.attempt(call, &route, positions.into_iter()).await;
             }
         }
     }
 
     async fn attempt<const N: usize>(
         &self,
-        batch: &mut Batch<'_, impl Request<N>, N>,
+        call: &mut Call<'_, impl Request<N>, N>,
         route: &Route,
         positions: impl ExactSizeIterator<Item = usize> + Clone + Sync,
     ) {
@@ -200,16 +206,16 @@ impl Router {
                     if route.asking {
                         commands.push(&["ASKING"]);
                     }
-                    batch.requests[position].write(command, route.script, &mut commands);
+                    call.requests[position].write(command, route.script, &mut commands);
                 }
             }
             commands
         };
-        let replies = match route.node.send(batch.delivery, commands).await {
+        let replies = match route.node.send(call.delivery, commands).await {
             Ok(replies) => replies,
             Err(error) => {
                 self.rediscover.notify_one();
-                return positions.for_each(|position| batch.results[position] = Err(error.clone()));
+                return positions.for_each(|position| call.results[position] = Err(error.clone()));
             }
         };
         let asking = usize::from(route.asking);
@@ -220,13 +226,13 @@ impl Router {
             let Some(Reply::Error(refusal)) =
                 replies.iter().find(|reply| matches!(reply, Reply::Error(_)))
             else {
-                batch.results[position] = Ok(replies);
+                call.results[position] = Ok(replies);
                 continue;
             };
-            batch.results[position] = Err(self.explain(route, refusal));
-            if let Some(next) = self.detour(&batch.layout, route, refusal) {
+            call.results[position] = Err(self.explain(route, refusal));
+            if let Some(next) = self.detour(&call.layout, route, refusal) {
                 let key = (next.node.address().clone(), next.asking, next.script);
-                batch.detours.entry(key).or_insert((next, Vec::new())).1.push(position);
+                call.detours.entry(key).or_insert((next, Vec::new())).1.push(position);
             }
         }
     }

@@ -363,7 +363,7 @@ impl Client {
     }
 
     /// Ends a failed write as one that has settled, but for one eviction after the life of a fence.
-    async fn evict_once_more(&self, keys: &[Key], guard: WriteGuard<Key, Row>) {
+    async fn evict_once_more(&self, keys: &[Key], guard: WriteGuard<Row>) {
         let life = Duration::from_millis(FENCE_TTL + self.world.replica_lag());
         for key in keys {
             drop(self.cache.evict_after(key, life));

@@ -1,20 +1,20 @@
-//! A master, as the home of the channels whose slots it owns.
+//! The channels that are subscribed to on one master: those whose slots it owns.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::watch;
 
-use super::roster::Roster;
+use super::subscribers::Subscribers;
 use crate::{connection::Node, topology::Known};
 
 #[derive(Clone, Copy)]
-pub(super) struct Home<'a> {
+pub(super) struct Channels<'a> {
     pub(super) master: &'a Node,
     pub(super) known: &'a watch::Receiver<Known>,
-    pub(super) roster: &'a Roster,
+    pub(super) subscribers: &'a Subscribers,
 }
 
-impl Home<'_> {
+impl Channels<'_> {
     pub(super) fn has(self, name: &str) -> bool {
         match &*self.known.borrow() {
             Some(Ok(layout)) => layout.master(name.as_bytes()).address() == self.master.address(),
@@ -23,17 +23,17 @@ impl Home<'_> {
     }
 
     pub(super) fn names(self) -> BTreeSet<Arc<str>> {
-        self.roster.names().into_iter().filter(|name| self.has(name)).collect()
+        self.subscribers.names().into_iter().filter(|name| self.has(name)).collect()
     }
 
     pub(super) fn changes(self) -> Changes {
         let mut known = self.known.clone();
         known.mark_unchanged();
-        Changes { known, members: self.roster.changes() }
+        Changes { known, members: self.subscribers.changes() }
     }
 }
 
-/// Whatever may change a home's names.
+/// Whatever may change which channels those are.
 pub(super) struct Changes {
     known: watch::Receiver<Known>,
     members: watch::Receiver<()>,

@@ -40,14 +40,14 @@ struct Member {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct Subscribers {
     members: Mutex<BTreeMap<Arc<str>, Vec<Member>>>,
     changes: watch::Sender<()>,
     sessions: AtomicU64,
     logged_unreadable: Mutex<Option<Instant>>,
 }
 
-impl Roster {
+impl Subscribers {
     pub(super) fn new_session(&self) -> SessionId {
         SessionId(self.sessions.fetch_add(1, Relaxed))
     }
