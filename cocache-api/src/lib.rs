@@ -1,6 +1,6 @@
 //! The contracts of CoCache, a two-level coherent cache: traits and value types, nothing else.
 //!
-//! Applications use `cocache-core`, which re-exports all of this. Depend on this crate directly to
+//! Applications use `cocache-core`, which re-exports what they need of this. Depend on this crate directly to
 //! write a part of your own, and check that part with `cocache-tck`.
 //!
 //! | to provide | implement |

@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use cocache_core::{CacheDescription, CatalogEntry, ErrorKind, KeyLayout};
+use cocache_api::{CacheDescription, CatalogEntry, KeyLayout};
+use cocache_core::ErrorKind;
 use cocache_postgres::__likely as likely;
 use cocache_redis::{__admin::Admin, Redis};
 

@@ -19,8 +19,8 @@
 //! # }
 //! ```
 //!
-//! Start at [`CoherentCache`]. This crate re-exports all of `cocache-api`, and needs a tokio
-//! runtime with the timer enabled.
+//! Start at [`CoherentCache`]. This crate needs a tokio runtime with the timer enabled. It re-exports
+//! what an application needs of `cocache-api`. The author of a store or a bus depends on that directly.
 //!
 //! | feature | adds |
 //! | --- | --- |
@@ -63,7 +63,11 @@ mod usage;
 mod write;
 mod write_behind;
 
-pub use cocache_api::*;
+pub use cocache_api::{
+    Backend, BoxError, BoxFuture, Cache, CacheGetter, CacheSetter, CacheSource, CacheValue,
+    ClientId, Codec, CodecExt, Error, ErrorKind, FieldDiff, JoinCache, JoinKeyExtractor, JoinValue,
+    KeyConverter, KeyFilter, Loaded, Loss, NamedCache, Position, PutError, TtlAt, WriteOutcome,
+};
 /// Implements [`CacheKey`](trait@CacheKey) for a struct or an enum whose fields are keys.
 #[cfg(feature = "macros")]
 pub use cocache_macros::CacheKey;

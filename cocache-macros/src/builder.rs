@@ -94,7 +94,7 @@ impl Wrapper<'_> {
 
     /// An expression for what the methods need of `cache`, which `build` checks against its settings.
     fn needs(&self, cache: &Cache) -> TokenStream {
-        let Self { core, support, .. } = self;
+        let support = &self.support;
         let is_here = |read: &&Method| Cache::of(&self.caches, &read.keys[0]).field == cache.field;
         let reads = self.methods.iter().filter(|method| method.is_read());
         let own_reads = reads.clone().filter(is_here);
@@ -110,7 +110,7 @@ impl Wrapper<'_> {
         });
         let inner = self.inner.clone().unwrap_or_else(|| quote!(()));
         let source = if own_reads.clone().next().is_some() {
-            quote!(::core::option::Option::Some(#core::SourceIdentity::new::<Self, #inner>()))
+            quote!(::core::option::Option::Some(#support::SourceIdentity::new::<Self, #inner>()))
         } else {
             quote!(::core::option::Option::None)
         };

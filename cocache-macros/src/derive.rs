@@ -44,7 +44,7 @@ pub(crate) fn cache_key(item: &DeriveInput) -> Result<TokenStream> {
 
             #as_key_ref
 
-            fn layout() -> #core::KeyLayout {
+            fn layout() -> #core::__support::KeyLayout {
                 #[allow(unused_imports)]
                 use #core::__support::Peel as _;
                 #layout
@@ -73,7 +73,7 @@ fn layout(item: &DeriveInput, core: &TokenStream) -> TokenStream {
         let parts: Vec<_> =
             types.map(|kind| quote!(#core::__support::Shape::<#kind>::NEW.layout())).collect();
         let names = fields.iter().filter_map(|field| Some(field.ident.as_ref()?.to_string()));
-        let layout = quote!(#core::KeyLayout);
+        let layout = quote!(#core::__support::KeyLayout);
         match (variant.map(Ident::to_string), &parts[..]) {
             (None, [only]) => only.clone(),
             (None, _) => quote!(#layout::tuple(&[#(#names),*], [#(#parts),*])),
@@ -89,7 +89,7 @@ fn layout(item: &DeriveInput, core: &TokenStream) -> TokenStream {
         }
         Data::Union(_) => Vec::new(),
     };
-    quote!(#core::KeyLayout::any_of([#(#forms),*]))
+    quote!(#core::__support::KeyLayout::any_of([#(#forms),*]))
 }
 
 /// Writes what a tuple of the variant's name and the fields would.

@@ -4,6 +4,9 @@ use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Expr, ExprLit, Ident, Lit, LitStr, Member, spanned::Spanned};
 
+/// The variable by which a write's key refers to what the write returned.
+pub(crate) const RESULT: &str = "result";
+
 /// Methods that give another spelling of their receiver, which reads and writes have to agree on.
 const NORMALISERS: &[&str] = &[
     "to_ascii_lowercase",

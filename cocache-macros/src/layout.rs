@@ -15,7 +15,7 @@ use crate::{
 impl Wrapper<'_> {
     /// An expression for the `KeyLayout` of the keys by which `cache` is read.
     pub(crate) fn key_layout(&self, cache: &Cache) -> TokenStream {
-        let Self { core, support, .. } = self;
+        let support = &self.support;
         let reads = self.methods.iter().filter(|method| method.is_read());
         let reads =
             reads.filter(|read| Cache::of(&self.caches, &read.keys[0]).field == cache.field);
@@ -25,7 +25,7 @@ impl Wrapper<'_> {
             let parts = key.parts[cache.family.is_some().into()..].iter();
             let parts: Vec<_> = parts.map(|part| self.part_layout(read, part)).collect();
             let names = key.parts[family.is_some().into()..].iter().map(part_name);
-            let tuple = quote!(#core::KeyLayout::tuple(&[#(#names),*], [#(#parts),*]));
+            let tuple = quote!(#support::KeyLayout::tuple(&[#(#names),*], [#(#parts),*]));
             let (layout, family) =
                 (if parts.len() == 1 { &parts[0] } else { &tuple }, family.iter());
             quote!(#(#cfgs)* #layout #(.within(#family))*)
@@ -33,17 +33,17 @@ impl Wrapper<'_> {
         quote!({
             #[allow(unused_imports)]
             use #support::Peel as _;
-            #core::KeyLayout::any_of([#(#layouts),*])
+            #support::KeyLayout::any_of([#(#layouts),*])
         })
     }
 
     /// Outside the method, only the types of its arguments can be named.
     fn part_layout(&self, read: &Method, part: &Expr) -> TokenStream {
-        let Self { core, support, .. } = self;
+        let support = &self.support;
         let name = name_of(part).filter(|name| read.keys[0].use_of(name) == Use::Whole);
         let kind = name.and_then(|name| read.argument(&name));
         let Some(kind) = kind.filter(|kind| !read.is_generic_in(kind)) else {
-            return quote!(#core::KeyLayout::default());
+            return quote!(#support::KeyLayout::default());
         };
         let kind = replace_self(kind, &self.inner);
         let layout = quote!(#support::Shape::<#kind>::NEW.peel().peel().peel().layout());

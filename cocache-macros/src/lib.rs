@@ -8,6 +8,7 @@ mod bodies;
 mod builder;
 mod caches;
 mod derive;
+mod emit;
 mod forms;
 mod keys;
 mod layout;
@@ -49,7 +50,7 @@ pub fn cocache(options: TokenStream, item: TokenStream) -> TokenStream {
     }
     match options {
         Ok(options) if errors.is_empty() => {
-            form.expand(&Wrapper::new(&options, &form, &methods)).into()
+            emit::expand(&form, &Wrapper::new(&options, &form, &methods)).into()
         }
         // The item is still emitted, so that the one mistake does not bring a hundred errors.
         _ => {

@@ -4,7 +4,10 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, ExprLit, Ident, Lit, Result, Type};
 
-use crate::{keys::find_variable, method::RESULT, options::duration_in};
+use crate::{
+    keys::{RESULT, find_variable},
+    options::duration_in,
+};
 
 #[derive(Default)]
 pub(crate) struct Loading {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_core::DistributedCache;
+use cocache_api::DistributedCache;
 use tokio::sync::OnceCell;
 
 use crate::{Rule, rules::Targets, server::Address, setup::Settings, status::Monitor};

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEventBus, CacheStore, CacheValue, ClientSideCache, DistributedCache, Error,
-    LocalBus, LocalCache, Lookup, MemoryStore,
-};
+use cocache_api::{CacheEvictedEventBus, CacheStore, ClientSideCache, DistributedCache, Lookup};
+use cocache_core::{CacheValue, Error, LocalBus, LocalCache, MemoryStore};
 use cocache_tck::{BusFixture, LocalFixture, StoreFixture};
 
 struct Memory(MemoryStore<String>);

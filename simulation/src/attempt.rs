@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use cocache_core::{CacheStore, Tag};
+use cocache_api::CacheStore;
+use cocache_core::Tag;
 use futures_util::FutureExt;
 
 use crate::{
-    history::{Ending, Key, Version, Write},
+    history::{Ending, Write},
     link::Link,
+    units::{Key, Version},
     world::{PREFIX, World},
 };
 

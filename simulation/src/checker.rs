@@ -6,7 +6,8 @@
 use std::fmt;
 
 use crate::{
-    history::{Ending, History, InstanceId, Millis, Read, Write},
+    history::{Ending, History, Read, Write},
+    units::{InstanceId, Millis},
     world::{
         AFTERMATH, DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT,
         SHORT_TTL,

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use cocache_core::{ClientSideCache, LocalCache, LocalCopy};
+use cocache_api::{ClientSideCache, LocalCopy};
+use cocache_core::LocalCache;
 
-use crate::world::Row;
+use crate::units::Row;
 
 pub struct Unwatched(pub LocalCache<Row>);
 
@@ -14,7 +15,7 @@ impl ClientSideCache<Row> for Unwatched {
     }
 
     fn set(&self, key: &str, copy: LocalCopy<Row>) {
-        let is_proven = copy.clone().into_parts().1.is_some_and(|validity| !validity.unproven);
+        let is_proven = copy.validity().is_some_and(|validity| !validity.unproven);
         self.0.set(key, if is_proven { copy.with_validity(Some(Arc::default())) } else { copy });
     }
 

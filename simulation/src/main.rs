@@ -5,15 +5,19 @@ mod attempt;
 mod audit;
 mod checker;
 mod client;
+mod failover;
 mod history;
 mod journal;
 mod link;
 mod local;
 mod notes;
+mod pages;
 mod releases;
 mod rule;
 mod run;
 mod server;
+mod setup;
+mod units;
 mod world;
 
 use std::{

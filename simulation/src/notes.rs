@@ -2,38 +2,19 @@
 
 use std::sync::Arc;
 
-use cocache_core::{CacheStore, CoherentCache, Error, WriteOutcome};
+use cocache_api::CacheStore;
+use cocache_core::{CoherentCache, Error, WriteOutcome};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use crate::{
-    history::{History, InstanceId, Key, Millis, Version},
+    history::{History, Look, NoteWrite},
     link::Link,
-    world::{AFTERMATH, Row, World},
+    units::{Key, Row},
+    world::{AFTERMATH, World},
 };
 
 pub const PREFIX: &str = "cocache:note:";
-
-/// A look at a note, and the last write of it that had returned by then.
-#[derive(Debug, PartialEq)]
-pub struct Look {
-    instance: InstanceId,
-    write: NoteWrite,
-    at: Millis,
-    /// What the cache gave, and what the store held before that read.
-    read: Option<Version>,
-    stored: Option<Version>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct NoteWrite {
-    /// Counts the writes, evictions too.
-    version: Version,
-    /// Whether it was a `set` that said `Applied`.
-    must_stay: bool,
-    began: Millis,
-    ended: Millis,
-}
 
 #[derive(Clone)]
 pub struct Notes {
@@ -57,7 +38,7 @@ impl Notes {
     /// One caller for each instance, who never leaves in the middle of a write.
     pub async fn work(self) {
         let (world, key) = (&self.world, self.link.id);
-        while world.millis() < crate::run::TRAFFIC {
+        while world.millis() < crate::world::TRAFFIC {
             let (version, began) = (self.last.lock().version + 1, world.millis());
             let must_stay = if world.one_in(5) {
                 self.cache.evict(&key).await.is_ok_and(|_| false)

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use crate::world::Setup;
+use crate::setup::Setup;
 
 /// Each is taken out between the cache and its backend or its callers, so the cache under test is the real one.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

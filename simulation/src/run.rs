@@ -7,15 +7,14 @@ use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinSet;
 
 use crate::{
-    audit,
     client::Client,
-    history::{History, Key, Millis, Stampede},
+    history::{History, Stampede},
     link::Weather,
     notes::Notes,
-    world::{KEYS, Plan, World, pause},
+    units::{Key, Millis},
+    world::{KEYS, Plan, TRAFFIC, World, pause},
 };
 
-pub const TRAFFIC: Millis = 12_000;
 /// Long enough for every fault to end, and every fence and delayed eviction after it.
 const CALM: Millis = 33_000;
 /// The clear after a restore waits 10 s for each instance that dies with the turn to make it.
@@ -28,9 +27,7 @@ pub fn run(seed: u64, plan: Plan) -> History {
     runtime.expect("a runtime").block_on(async {
         let world = World::new(seed, plan);
         Fleet::start(&world).await.expect("valid settings").live().await.expect("valid settings");
-        let mut state = world.state();
-        state.links.clear();
-        std::mem::take(&mut state.history)
+        std::mem::take(&mut world.state().history)
     })
 }
 
@@ -117,7 +114,7 @@ impl Fleet {
         }
         // Entries that expire within the run are right again before the audit can tell.
         if self.world.setup.audit && !self.world.setup.grace {
-            audit::forget_an_eviction(&self.world, &self.instances[0].client).await;
+            forget_an_eviction(&self.world, &self.instances[0].client).await;
         }
         Ok(())
     }
@@ -205,5 +202,27 @@ impl Fleet {
                 state.history.stampedes.push(Stampede { began, ended, loads });
             }
         });
+    }
+}
+
+/// Enough for several tries, since a load can be slow or fail.
+const TIME_TO_NOTICE: Millis = 60_000;
+
+/// Takes the alarm that this raises out of the history, so that only false ones are left.
+async fn forget_an_eviction(world: &World, client: &Client) {
+    let (key, earlier) = (world.pick(KEYS), world.state().history.alarms.len());
+    let hits = client.cache.stats().local_hits;
+    while client.cache.stats().local_hits == hits {
+        client.read(&[key]).await;
+    }
+    world.commit(key, true);
+    let deadline = world.millis() + TIME_TO_NOTICE;
+    while world.state().history.alarms.len() == earlier && world.millis() < deadline {
+        client.read(&[key]).await;
+        pause(100).await;
+    }
+    let history = &mut world.state().history;
+    if history.alarms.drain(earlier..).count() == 0 {
+        history.failures.push(format!("an audit that missed a forgotten eviction of {key}"));
     }
 }

@@ -6,20 +6,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{
-    Claim, Clock, DistributedCache, Error, Marker, MemoryStore, RecordStore, RecordWrite,
-    ServerState, StoreWrite, Stored, Token, TokenStore,
-};
+use cocache_api::{Marker, ServerState, StoreWrite, Token};
+use cocache_core::{Clock, MemoryStore};
 
 use crate::{
-    history::{Key, Millis, Moment, Rollback},
-    notes,
-    world::{KEYS, PREFIX, Row, World},
+    history::journal::UpdateId,
+    units::{Key, Millis, Moment, Row},
 };
 
-/// How far a replica is behind at most.
-const REPLICATION_LAG: Millis = 2000;
-const MINUTE: Duration = Duration::from_secs(60);
+pub const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn is_receipt(marker_name: &str) -> bool {
     marker_name.starts_with("receipt:")
@@ -34,20 +29,20 @@ pub struct Server {
     pub tokens: BTreeMap<Arc<str>, Token>,
     pub markers: BTreeMap<String, Marker>,
     pub last_evictions: BTreeMap<Key, Moment>,
-    started_at: SystemTime,
+    pub started_at: SystemTime,
     /// Oldest first, and of every server so far.
-    snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<Snapshot>,
 }
 
 /// Fences are left out, as if they had expired.
 #[derive(Clone)]
-struct Snapshot {
-    taken: Millis,
-    entries: Vec<(String, StoreWrite<Row>)>,
-    tokens: BTreeMap<Arc<str>, Token>,
-    leases: Vec<(String, Token)>,
-    markers: BTreeMap<String, Marker>,
-    last_evictions: BTreeMap<Key, Moment>,
+pub struct Snapshot {
+    pub taken: Millis,
+    pub entries: Vec<(String, StoreWrite<Row>)>,
+    pub tokens: BTreeMap<Arc<str>, Token>,
+    pub leases: Vec<(String, Token)>,
+    pub markers: BTreeMap<String, Marker>,
+    pub last_evictions: BTreeMap<Key, Moment>,
 }
 
 impl Server {
@@ -75,79 +70,17 @@ impl Server {
     }
 }
 
-impl World {
-    pub async fn take_snapshot(&self) -> Result<(), Error> {
-        let (store, probe) = (self.store(), Token(u128::MAX));
-        let (mut entries, mut leases) = (Vec::new(), Vec::new());
-        let notes = (0..self.state().links.len()).map(|key| format!("{}{key}", notes::PREFIX));
-        for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")).chain(notes) {
-            if let Some(Ok(Stored::Record(record))) =
-                store.get_records(&[key.as_str().into()], None).await.pop()
-            {
-                entries.push((key, StoreWrite::Record(RecordWrite::Set, record)));
-                continue;
-            }
-            match store.lease(&key, probe, MINUTE).await? {
-                Claim::Filled(entry) => entries.push((key, StoreWrite::Set(entry))),
-                Claim::Held { token, .. } => leases.push((key, token)),
-                _ => store.release(&key, probe).await?,
-            }
-        }
-        let (taken, server) = (self.millis(), &mut self.state().server);
-        let (tokens, markers, last_evictions) =
-            (server.tokens.clone(), server.markers.clone(), server.last_evictions.clone());
-        server.snapshots.push(Snapshot { taken, entries, tokens, leases, markers, last_evictions });
-        Ok(())
-    }
+/// What the instances of one run share.
+pub struct JournalStores {
+    pub updates: MemoryStore<(Key, Vec<UpdateId>)>,
+    pub increments: MemoryStore<(Key, i64)>,
+}
 
-    /// Promotes a replica that lacks the latest writes, or restarts from any earlier snapshot.
-    /// Returns whether there was a snapshot to do that with.
-    pub async fn replace_server(&self, by_replica: bool) -> Result<bool, Error> {
-        let now = self.millis();
-        let snapshot = {
-            let state = &mut *self.state();
-            let run_id = state.server.run_id();
-            // A replica takes over only from a master that has been checked.
-            let is_replica = |snapshot: &&Snapshot| {
-                let mut markers = snapshot.markers.iter().filter(|(name, _)| !is_receipt(name));
-                snapshot.taken + REPLICATION_LAG >= now
-                    && markers.all(|(_, marker)| marker.run_id == run_id)
-            };
-            let usable = state.server.snapshots.iter().filter(|one| !by_replica || is_replica(one));
-            state.dice.choice(usable.collect::<Vec<_>>()).cloned()
-        };
-        let Some(Snapshot { taken, entries, tokens, leases, markers, last_evictions }) = snapshot
-        else {
-            return Ok(false);
-        };
-        let store = MemoryStore::new().with_clock(self.clock);
-        for (key, write) in entries {
-            write.apply(&store, &key).await?;
+impl JournalStores {
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            updates: MemoryStore::new().with_clock(clock),
+            increments: MemoryStore::new().with_clock(clock),
         }
-        let tag_store = MemoryStore::new().with_clock(self.clock);
-        for (key, token) in &tokens {
-            tag_store.obtain_tokens(std::slice::from_ref(key), *token, 120 * MINUTE).await;
-        }
-        for (key, token) in leases {
-            store.lease(&key, token, MINUTE).await?;
-        }
-        let started_at = self.clock.now() - if by_replica { MINUTE } else { Duration::ZERO };
-        let state = &mut *self.state();
-        let (number, snapshots) =
-            (state.server.number + 1, std::mem::take(&mut state.server.snapshots));
-        state.server = Server {
-            store,
-            number,
-            tag_store,
-            tokens,
-            markers,
-            last_evictions,
-            started_at,
-            snapshots,
-        };
-        state.history.losses.extend((0..KEYS).map(|key| (key, now)));
-        state.history.failovers.extend(by_replica.then_some(Rollback { to: taken, at: now }));
-        state.history.restores.extend((!by_replica).then_some(now));
-        Ok(true)
     }
 }

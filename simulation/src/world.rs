@@ -8,22 +8,25 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{CacheStore, Clock, DistributedCache, Error, MemoryStore, Tag, Token};
+use cocache_api::{CacheStore, DistributedCache, Token};
+use cocache_core::{Clock, Error, MemoryStore, Tag};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    history::{History, Impairment, InstanceId, Key, Millis, Moment, Version},
-    journal::Stores,
-    link::Link,
+    history::{History, Impairment},
+    link::state::State as LinkState,
     rule::Rule,
-    server::Server,
+    server::{JournalStores, Server},
+    setup::Setup,
+    units::{InstanceId, Key, Millis, Moment, Row, Version},
 };
 
 /// Few, so that operations collide. Higher keys are only ever read, by one stampede each.
 pub const KEYS: usize = 4;
 pub const PREFIX: &str = "cocache:row:";
 
+pub const TRAFFIC: Millis = 12_000;
 pub const DEGRADED_TTL: Millis = 1000;
 pub const FENCE_TTL: Millis = 4000;
 /// The life of an entry in a run in which entries expire.
@@ -49,46 +52,10 @@ pub struct Plan {
     pub audit: bool,
 }
 
-/// What kind of backend a run has.
-#[expect(clippy::struct_excessive_bools, reason = "they are drawn one by one")]
-pub struct Setup {
-    pub leases: bool,
-    pub store_publishes: bool,
-    pub self_timed: bool,
-    /// Whether the server is ever replaced by one that has less.
-    pub rolls_back: bool,
-    /// Whether an entry has a tag from its key, which it shares with another, and one from its row.
-    pub tags: bool,
-    /// Whether entries expire within the run.
-    pub short_ttl: bool,
-    /// Whether they also have grace and are refreshed, and loads often fail.
-    pub grace: bool,
-    /// Whether some writes are transactions in a scope. Their long fences leave less in the cache.
-    pub transactions: bool,
-    /// Whether each instance also has a journal and a shared counter.
-    pub journal: bool,
-    /// Whether there are pages that are made from the rows. Each write then fences a row and its
-    /// page, and the store never fails: a row's eviction that is late leaves the page stale.
-    pub pages: bool,
-    /// Whether each instance also has a cache without a source.
-    pub notes: bool,
-    /// Whether each instance also has a cache whose value type depends on its release.
-    pub releases: bool,
-    /// Whether every hit is audited, in a run that has no faults.
-    pub audit: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub key: Key,
-    pub version: Version,
-    pub loaded: Moment,
-}
-
 pub struct World {
     pub clock: Clock,
     pub setup: Setup,
-    pub journal_stores: Stores,
+    pub journal_stores: JournalStores,
     pub json_store: MemoryStore<Vec<u8>>,
     without: Option<Rule>,
     began: Instant,
@@ -98,7 +65,7 @@ pub struct World {
 pub struct State {
     pub dice: fastrand::Rng,
     pub history: History,
-    pub links: Vec<Link>,
+    pub links: Vec<Arc<Mutex<LinkState>>>,
     pub server: Server,
     /// Every token that has fenced a key since it was last lost.
     pub writers: BTreeMap<Key, Vec<Token>>,
@@ -155,7 +122,7 @@ impl World {
         Arc::new(Self {
             clock,
             setup,
-            journal_stores: Stores::new(clock),
+            journal_stores: JournalStores::new(clock),
             json_store: MemoryStore::new().with_clock(clock),
             without,
             began: Instant::now(),

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cocache_core::{Backend, ErrorKind, Token};
+use cocache_api::Token;
+use cocache_core::{Backend, ErrorKind};
 use cocache_redis::{
     __admin::{CLEAR_CHANNEL, Master, PROBE_PREFIX, TIMEOUT},
     Redis,

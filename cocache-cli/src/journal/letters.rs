@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Error, Result, ensure};
-use cocache_core::{JournalEntry, Position, Replayed, StreamId};
+use cocache_api::{JournalEntry, Replayed, StreamId};
+use cocache_core::Position;
 use cocache_redis::__admin::Admin;
 use serde_json::json;
 

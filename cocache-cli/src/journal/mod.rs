@@ -5,7 +5,7 @@ mod status;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use cocache_core::StreamId;
+use cocache_api::StreamId;
 use cocache_redis::__admin::Admin;
 
 use self::letters::{Action, Selection};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use cocache_core::StreamId;
+use cocache_api::StreamId;
 use cocache_redis::__admin::Admin;
 use serde_json::{Value, json};
 

@@ -12,9 +12,8 @@ use std::{
 };
 
 use anyhow::Result;
-use cocache_core::{
-    Backend, CacheEvictedEvent, CacheEvictedSubscriber, ClientId, Error, NamedCache, WeakSubscriber,
-};
+use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, WeakSubscriber};
+use cocache_core::{Backend, ClientId, Error, NamedCache};
 use cocache_redis::__admin::{PROBE_PREFIX, TAG_PREFIX};
 use serde_json::json;
 use tokio::{sync::mpsc, time::sleep};

@@ -2,7 +2,8 @@
 
 use std::{io, process::Command, sync::Arc, time::Duration};
 
-use cocache_core::{Backend, CoherentCache, Tag, Tags, Token};
+use cocache_api::Token;
+use cocache_core::{Backend, CoherentCache, Tag, Tags};
 use cocache_redis::{Compressed, Json, RawBytes, Redis, RedisConfig};
 use serde_json::json;
 use testbed::{Cluster, RedisServer, Sentinel, eventually};

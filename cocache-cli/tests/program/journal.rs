@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use cocache_core::{Backend, CoherentCache, Journal, Loss, SharedCounter, StreamId, Token};
+use cocache_api::{StreamId, Token};
+use cocache_core::{Backend, CoherentCache, Journal, Loss, SharedCounter};
 use cocache_redis::{Redis, RedisConfig};
 use serde_json::{Value, json};
 use testbed::{Cluster, RedisServer, Table};

@@ -1,6 +1,9 @@
-//! One sampled hit, from its first comparison to the verdict.
+//! One sampled hit, from being picked to the verdict.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use cocache_api::{CacheValue, Loaded};
 use tokio::time::Instant;
@@ -8,11 +11,50 @@ use tracing::Instrument;
 
 use super::{Auditor, StaleEntry, Tier, pace::Turn, reservoir::Place};
 use crate::{
-    key::StorageKey,
-    local::{Declared, Found, Watch},
-    observe::Count,
+    key::{KeyRef, StorageKey, Target},
+    local::{Declared, Found, Provenance, Watch},
+    observe::{Count, Sampler},
     read::{KeyLoad, Load},
 };
+
+impl<V: Send + Sync + 'static> Auditor<V> {
+    /// Takes up a local hit that the sampler has picked, unless the audit has no room for it now. The
+    /// copy is read again, so that no other hit has to take more of it than the value.
+    pub(crate) fn sample_local(self: &Arc<Self>, key: KeyRef<'_>) -> Option<Sample<V>> {
+        self.has_room().then_some(())?;
+        key.with_text(|text| self.sample(text, self.instance.local.get(text, &Declared::NOTHING)?))
+    }
+
+    fn sample(self: &Arc<Self>, bare_key: &str, hit: Found<V>) -> Option<Sample<V>> {
+        // An entry under grace is known to be old.
+        (hit.provenance != Provenance::Grace).then_some(())?;
+        let watch = self.instance.local.watch(self.instance.storage_key(bare_key).ok()?)?;
+        Some(Sample(Box::new(Suspect { auditor: Arc::clone(self), hit, watch })))
+    }
+
+    /// Picks among the shared hits of a read. Returns the sample with its position in `misses`.
+    pub(crate) fn sample_shared(
+        self: &Arc<Self>,
+        misses: &[Target],
+        entries: &[Option<Found<V>>],
+    ) -> Option<(usize, Sample<V>)> {
+        let sampler = Sampler::new(self.config.share);
+        let is_picked = |hit: &&Found<V>| {
+            hit.provenance == Provenance::Shared
+                && sampler.picks(self.shared_hits.fetch_add(1, Relaxed))
+        };
+        let picked: Vec<_> = (entries.iter().enumerate())
+            .filter_map(|(position, entry)| Some((position, entry.as_ref().filter(is_picked)?)))
+            .collect();
+        if picked.is_empty() {
+            return None;
+        }
+        // Any of them, or the end of a long batch would never be audited.
+        let mut dice = fastrand::Rng::with_seed(self.instance.expiry.entropy.random());
+        let (position, hit) = dice.choice(picked).filter(|_| self.has_room())?;
+        Some((position, self.sample(self.instance.keys.bare(&misses[position].key), hit.clone())?))
+    }
+}
 
 /// A hit that waits for someone to say how its key is loaded. It is boxed, since the hit path has
 /// to make room for one.
@@ -25,10 +67,6 @@ struct Suspect<V> {
 }
 
 impl<V: Send + Sync + 'static> Sample<V> {
-    pub(super) fn new(auditor: Arc<Auditor<V>>, hit: Found<V>, watch: Watch) -> Self {
-        Self(Box::new(Suspect { auditor, hit, watch }))
-    }
-
     #[cfg(feature = "macros")]
     pub(crate) fn value(&self) -> Option<Arc<V>> {
         self.0.hit.entry.clone().into_value()

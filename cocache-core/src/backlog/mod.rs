@@ -3,6 +3,7 @@
 //! The backlog only keeps them. `write::Retrier` sends them.
 
 mod doubts;
+mod eviction;
 mod queue;
 mod reads;
 mod recent;
@@ -20,6 +21,7 @@ use cocache_api::WriteOutcome;
 
 pub(crate) use self::{
     doubts::{Doubts, Schedule},
+    eviction::Eviction,
     queue::RetryQueue,
     reads::{NoReply, SharedReads},
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
@@ -31,14 +33,6 @@ use crate::{
     observe::Monitor,
     settings::Settings,
 };
-
-/// What is to be evicted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Eviction {
-    Key(StorageKey),
-    /// Every storage key that starts with this.
-    Prefix(StorageKey),
-}
 
 pub(crate) struct Backlog {
     /// Evictions that the store or the bus did not take.

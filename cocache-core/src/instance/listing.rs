@@ -5,8 +5,12 @@ use std::{sync::Arc, time::Duration};
 use cocache_api::{BoxError, BoxFuture, ErrorKind, KeyFilter};
 use tokio::time::{sleep, timeout};
 
-use super::Instance;
-use crate::{clock::Backoff, local::Filter};
+use crate::{
+    clock::Backoff,
+    local::{Filter, LocalTier},
+    observe::Monitor,
+    settings::Settings,
+};
 
 /// Inserts every key that the source has.
 pub(crate) type Listing =
@@ -18,26 +22,29 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A listing that takes longer is taken to hang.
 const LONGEST_LISTING: Duration = Duration::from_secs(600);
 
-impl<V: Send + Sync + 'static> Instance<V> {
+/// Keeps the filter of one instance filled.
+pub(super) struct Lister<'a, V> {
+    pub(super) filter: &'a Filter,
+    pub(super) listing: &'a Listing,
+    pub(super) local: &'a LocalTier<V>,
+    pub(super) settings: &'a Settings,
+    pub(super) monitor: &'a Monitor,
+}
+
+impl<V: Send + Sync + 'static> Lister<'_, V> {
     /// So that a cache which has just been built has its filter, if the source answers in time.
-    pub(super) async fn list_keys_first(&self) {
-        if let Some((filter, listing)) = self.local.filter.as_ref().zip(self.listing.as_ref()) {
-            let _ = timeout(self.settings.load_timeout, self.list_keys(filter, listing)).await;
-        }
+    pub(super) async fn list_first(self) {
+        let _ = timeout(self.settings.load_timeout, self.list()).await;
     }
 
-    /// Returns at once in a cache without a filter.
-    pub(super) async fn list_keys_forever(&self) {
-        let Some((filter, listing)) = self.local.filter.as_ref().zip(self.listing.as_ref()) else {
-            return;
-        };
+    pub(super) async fn list_forever(self) {
         // A write that was under way during a listing may commit and die with no further event, so a
         // second listing follows. After that, the TTL bounds rows that no write has told of.
         let mut pause = self.settings.fence_life();
         loop {
-            let is_outdated = timeout(pause, filter.until_outdated()).await.is_ok();
+            let is_outdated = timeout(pause, self.filter.until_outdated()).await.is_ok();
             let mut backoff = Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE);
-            while !self.list_keys(filter, listing).await {
+            while !self.list().await {
                 backoff.pause().await;
             }
             pause = if is_outdated { self.settings.fence_life() } else { self.settings.ttl };
@@ -46,7 +53,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
     }
 
     /// Returns whether it got all keys. It does not try while events are being missed.
-    async fn list_keys(&self, filter: &Filter, listing: &Listing) -> bool {
+    async fn list(&self) -> bool {
+        let Self { filter, listing, .. } = self;
         let generation = filter.generation();
         if !self.local.is_trusted() {
             return false;

@@ -2,6 +2,8 @@
 //! and closes them.
 
 mod close;
+mod close_error;
+mod config;
 mod listener;
 mod listing;
 mod wiring;
@@ -15,9 +17,12 @@ use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-pub use self::close::CloseError;
-use self::listener::{Listener, Subscription};
-pub(crate) use self::{close::close_all, listing::Listing, wiring::Config};
+pub use self::close_error::CloseError;
+pub(crate) use self::{close_error::close_all, config::Config, listing::Listing};
+use self::{
+    listener::{Listener, Subscription},
+    listing::Lister,
+};
 use crate::{
     backlog::Backlog,
     expiry::Expiry,
@@ -73,7 +78,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let (_, announced) =
             tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
         announced.transpose()?;
-        instance.list_keys_first().await;
+        OptionFuture::from(instance.lister().map(Lister::list_first)).await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)
     }
@@ -98,10 +103,17 @@ impl<V: Send + Sync + 'static> Instance<V> {
             retrier.evict_when_due_forever(),
             retrier.evict_doubts_forever(),
             self.writer.honour_intents_forever(),
-            self.list_keys_forever(),
+            OptionFuture::from(self.lister().map(Lister::list_forever)),
             self.local.evict_expired_forever(),
             report
         );
+    }
+
+    /// `None` for a cache without a key filter.
+    fn lister(&self) -> Option<Lister<'_, V>> {
+        let Self { local, settings, monitor, .. } = self;
+        let (filter, listing) = local.filter.as_ref().zip(self.listing.as_ref())?;
+        Some(Lister { filter, listing, local, settings, monitor })
     }
 
     /// Refuses a cache whose entries would mix with those of another in `built`.

@@ -2,47 +2,25 @@
 
 use std::sync::{Arc, Once};
 
-use cocache_api::{CacheEvictedEventBus, CatalogEntry, DistributedCache, Error, KeyFilter};
+use cocache_api::Error;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{Instance, Listing, listener::Listener};
+use super::{Config, Instance, listener::Listener};
 use crate::{
     backlog::{Backlog, SharedReads},
     bus::Announcer,
-    clock::Clock,
     entropy::Entropy,
-    expiry::{Expiry, ValueTtl},
-    key::KeySpace,
-    local::{Copies, Filter, LocalTier},
+    expiry::Expiry,
+    local::{Filter, LocalTier},
     observe::{Monitor, Sampler},
     read::{Fetcher, Filler, LoadLimits, Lookup, Reader},
-    records::{Recorder, Tagging},
-    settings::Settings,
+    records::Recorder,
     shared::{Announcements, Format, SharedTier},
     tasks::Tasks,
     usage::Usage,
     write::{Intents, LeftFences, Receipts, RestoreGuard, Writer},
 };
-
-/// What the builder has collected.
-pub(crate) struct Config<V> {
-    pub(crate) name: Arc<str>,
-    /// The name on the bus.
-    pub(crate) channel: Arc<str>,
-    pub(crate) keys: KeySpace,
-    /// What it says of itself in the store's catalog.
-    pub(crate) description: Option<CatalogEntry>,
-    pub(crate) settings: Settings,
-    pub(crate) clock: Clock,
-    pub(crate) seed: Option<u64>,
-    pub(crate) local: Copies<V>,
-    pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
-    pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
-    pub(crate) tagging: Option<Tagging<V>>,
-    pub(crate) value_ttl: Option<ValueTtl<V>>,
-    pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
-}
 
 impl<V: Send + Sync + 'static> Instance<V> {
     #[expect(clippy::too_many_lines, reason = "it is a list of parts, in the order of their needs")]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cocache_api::{Error, ErrorKind, Loss, Risk};
 use futures_util::future::try_join_all;
 
-use super::{builder::Settings, stream::Stream};
+use super::{settings::Settings, stream::Stream};
 
 /// A stream without an entry this young is not in steady use.
 const IN_USE: Duration = Duration::from_secs(5);

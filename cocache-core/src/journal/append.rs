@@ -13,7 +13,7 @@ use cocache_api::{Append, AppendLimits, Appended, Error, JournalStream, PutError
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::builder::Settings;
+use super::settings::Settings;
 use crate::{tasks::Tasks, timeout::RequestTimeout};
 
 const ENTRIES_PER_REQUEST: usize = 256;

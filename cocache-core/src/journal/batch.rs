@@ -21,42 +21,9 @@ use crate::key::StorageKey;
 /// this pause between.
 const REFUSALS: u32 = 3;
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
-/// How many refused keys a stream remembers.
-const MOST_SUSPECTS: usize = 10_000;
 
 /// The entries that a batch leaves out, each with the reason.
 pub(super) type Skips = BTreeMap<Position, String>;
-
-/// What earlier batches of a stream have shown.
-pub(super) struct Experience {
-    /// How many entries the next batch takes. It shrinks if the sink is slow or refuses, and grows back.
-    window: usize,
-    largest_window: usize,
-    /// Whether a dry run found refusals in the last batch, so that the next begins with one.
-    expects_refusals: bool,
-    /// How the last write failed, if it did.
-    pub(super) last_fault: Option<Fault>,
-    /// The keys that the sink has refused lately.
-    suspects: BTreeSet<StorageKey>,
-}
-
-impl Experience {
-    pub(super) fn new(window: usize) -> Self {
-        let (expects_refusals, last_fault, suspects) = Default::default();
-        Self { window, largest_window: window, expects_refusals, last_fault, suspects }
-    }
-
-    pub(super) fn window(&self) -> usize {
-        self.window
-    }
-
-    fn suspect(&mut self, key: &StorageKey) {
-        if self.suspects.len() >= MOST_SUSPECTS {
-            self.suspects.clear();
-        }
-        self.suspects.insert(key.clone());
-    }
-}
 
 /// An entry that can be read, and is not known to be refused.
 struct Update<'e, K, U> {

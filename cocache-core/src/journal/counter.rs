@@ -6,23 +6,11 @@ use cocache_api::{Appended, Backend, BoxError, Error, Position, PutError};
 use futures_util::future::try_join_all;
 
 use super::{
-    Batch, DeadLetter, Journal, JournalBuilder, JournalStats, Sink, SinkError,
+    Batch, CounterSource, DeadLetter, Journal, JournalBuilder, JournalStats, Sink, SinkError,
     sink::Refusals,
     start::{ATTEMPTS, Starter},
 };
 use crate::{AsKey, CoherentCache};
-
-/// The [`Sink`] of a [`SharedCounter`], which also gives the totals. It has to store its position.
-pub trait CounterSource<K>: Sink<K, i64> {
-    /// The total of `key`, or 0, and the stored position of `stream`, or [`Position::START`].
-    ///
-    /// **Read both from one snapshot of the primary**, as one `SELECT` does.
-    fn total(
-        &self,
-        key: &K,
-        stream: &str,
-    ) -> impl Future<Output = Result<(i64, Position), BoxError>> + Send;
-}
 
 /// Stops the flushing to a source that stores no position, since a total could then count an
 /// increment twice.

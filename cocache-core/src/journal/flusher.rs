@@ -1,7 +1,4 @@
-//! The background work: it looks at each stream, and takes a turn at one that is due.
-//!
-//! No instance owns a stream between turns. So the work spreads over the fleet by itself, and an
-//! instance that ends between two turns leaves nothing to be taken over.
+//! What a journal's handle and its background work share: the streams, the sink and the cache.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -18,16 +15,15 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     JournalStats, SinkError, admission,
-    builder::{Merge, Settings},
+    settings::{Merge, Settings},
     sink::{DynSink, Fault},
     stats::Tally,
     stream::{Looks, Stream},
-    turn::Turn,
 };
-use crate::{CoherentCache, clock::Backoff, key::StorageKey};
+use crate::{CoherentCache, key::StorageKey};
 
 /// Each stream is looked at this often at least, which adds to the time of a takeover.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// While a `flush` waits for another instance's turn, it asks this often.
 const FLUSH_POLL: Duration = Duration::from_millis(20);
 /// A `flush` gives up after this many failures in a row.
@@ -74,12 +70,6 @@ where
         }
     }
 
-    pub(super) async fn work(self: Arc<Self>) {
-        let watches = join_all(self.streams.iter().map(|stream| self.watch(stream)));
-        let report = super::stats::report_forever(&self.settings.name, || self.stats());
-        tokio::join!(watches, report);
-    }
-
     /// Checks the store, unless that has been done. It may have been down when the journal started.
     pub(super) async fn admit(&self) -> Result<(), Error> {
         if !self.admitted.load(SeqCst) {
@@ -88,44 +78,6 @@ where
             self.admitted.store(true, SeqCst);
         }
         Ok(())
-    }
-
-    async fn watch(&self, stream: &Stream<(K, U)>) {
-        let retries = || Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-        let mut backoff = retries();
-        loop {
-            let looked = self.look(stream).await;
-            let pause = match &looked {
-                Ok(pause) => {
-                    backoff = retries();
-                    *pause
-                }
-                Err(error) => {
-                    self.tally.failed(&self.settings.name, error);
-                    backoff.next_pause()
-                }
-            };
-            let has_failed = looked.is_err();
-            stream
-                .looks
-                .modify(|looks| *looks = Looks { count: looks.count + 1, failure: looked.err() });
-            if has_failed {
-                sleep(pause).await;
-            } else {
-                let _ = timeout(pause, stream.woken.notified()).await;
-            }
-        }
-    }
-
-    /// Takes a turn if the stream is due and free. Returns when to look again.
-    async fn look(&self, stream: &Stream<(K, U)>) -> Result<Duration, Error> {
-        let (state, interval) = (stream.state().await?, self.settings.flush_interval);
-        if !self.is_due(stream, &state) {
-            let age = state.oldest.map_or(Duration::ZERO, |(_, age)| age);
-            return Ok(interval.saturating_sub(age).min(LONGEST_PAUSE));
-        }
-        let has_flushed = Turn::take(self, stream).await?;
-        Ok(if has_flushed { Duration::ZERO } else { interval.min(LONGEST_PAUSE) })
     }
 
     pub(super) fn is_due(&self, stream: &Stream<(K, U)>, state: &StreamState) -> bool {

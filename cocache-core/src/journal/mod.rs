@@ -1,18 +1,21 @@
 //! Write-behind that survives a crash: updates wait in the shared tier until the source has them.
 //!
 //! ```text
-//! put → append.rs → a stream → flusher.rs: is it due? → turn.rs: lease, read → batch.rs: the sink
+//! put → append.rs → a stream → background.rs: due?    → turn.rs: lease, read → batch.rs: the sink
 //!                                                     → turn.rs: evict, acknowledge
 //! ```
 
 mod admission;
 mod append;
+mod background;
 mod batch;
 mod builder;
 mod counter;
 mod dead;
+mod experience;
 mod flusher;
 mod progress;
+mod settings;
 mod sink;
 mod start;
 mod stats;
@@ -31,9 +34,9 @@ use tokio::{
 
 pub use self::{
     builder::JournalBuilder,
-    counter::{CounterSource, SharedCounter},
+    counter::SharedCounter,
     dead::DeadLetter,
-    sink::{Batch, Sink, SinkError},
+    sink::{Batch, CounterSource, Sink, SinkError},
     stats::JournalStats,
 };
 use self::{flusher::Flusher, stream::Stream};

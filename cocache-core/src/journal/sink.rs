@@ -173,6 +173,18 @@ impl<K: 'static, U: 'static, S: Sink<K, U>> DynSink<K, U> for S {
     }
 }
 
+/// The [`Sink`] of a [`SharedCounter`](super::SharedCounter), which also gives the totals. It has to store its position.
+pub trait CounterSource<K>: Sink<K, i64> {
+    /// The total of `key`, or 0, and the stored position of `stream`, or [`Position::START`].
+    ///
+    /// **Read both from one snapshot of the primary**, as one `SELECT` does.
+    fn total(
+        &self,
+        key: &K,
+        stream: &str,
+    ) -> impl Future<Output = Result<(i64, Position), BoxError>> + Send;
+}
+
 #[cfg(test)]
 mod tests {
     use cocache_api::Error;

@@ -6,7 +6,7 @@ use cocache_api::{BoxFuture, Epoch, Error, JournalStream, Position, StreamState,
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{append::Appender, batch::Experience, builder::Settings};
+use super::{append::Appender, experience::Experience, settings::Settings};
 use crate::{observable::Observable, tasks::Tasks, timeout::RequestTimeout};
 
 pub(super) struct Stream<P> {

@@ -1,14 +1,11 @@
 //! What the caches of the in-memory store have announced.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use cocache_api::{CatalogEntry, CatalogStore, Error, TtlAt};
-use parking_lot::Mutex;
 
 use super::MemoryStore;
-
-pub(super) type Catalog = Mutex<BTreeMap<CatalogEntry, TtlAt>>;
 
 #[async_trait]
 impl<V: Send + Sync> CatalogStore for MemoryStore<V> {

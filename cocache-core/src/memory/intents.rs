@@ -1,15 +1,11 @@
 //! The clears that writers intend, in the in-memory store.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use cocache_api::{Error, Intent, IntentStore, TtlAt};
-use parking_lot::Mutex;
 
 use super::MemoryStore;
-
-/// Each under its name, with the time at which it lapses.
-pub(super) type Intents = Mutex<BTreeMap<(String, Intent), TtlAt>>;
 
 #[async_trait]
 impl<V: Send + Sync> IntentStore for MemoryStore<V> {

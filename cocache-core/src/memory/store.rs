@@ -1,22 +1,25 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor, Codec,
-    DistributedCache, Error, IntentStore, JournalStream, Lookup, RecordStore, StreamId, Token,
-    TokenStore,
+    CacheStore, CacheValue, Capabilities, CatalogEntry, CatalogStore, Claim, ClearCursor, Codec,
+    DistributedCache, Error, Intent, IntentStore, JournalStream, Lookup, RecordStore, StreamId,
+    Token, TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
 use super::{
-    catalog::Catalog,
     encoding::Encoding,
-    intents::Intents,
     journal::{MemoryStream, Streams},
     key::Key,
     slots::{Slot, Slots},
 };
 use crate::Clock;
+
+type Catalog = Mutex<BTreeMap<CatalogEntry, TtlAt>>;
+
+/// Each under its name, with the time at which it lapses.
+type Intents = Mutex<BTreeMap<(String, Intent), TtlAt>>;
 
 const KEYS_PER_STEP: usize = 1024;
 

@@ -19,7 +19,8 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{BoxFuture, Error, KeyLayout, Loaded};
+use cocache_api::{BoxFuture, Error, Loaded};
+pub use cocache_api::{KeyLayout, SourceIdentity};
 pub use tokio::join;
 
 pub use self::{

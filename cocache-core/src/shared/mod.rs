@@ -28,7 +28,11 @@ use self::{
     breaker::Breaker,
     requests::{Purpose, Requests},
 };
-pub(crate) use self::{admission::Verdict, catalog::Announcements, requests::Keyed};
+pub(crate) use self::{
+    admission::Verdict,
+    catalog::Announcements,
+    requests::{Keyed, is_uncacheable},
+};
 use crate::{
     clock::Clock,
     key::{PerKey, StorageKey},
@@ -37,11 +41,6 @@ use crate::{
     timeout::RequestTimeout,
     usage::Usage,
 };
-
-/// Whether the fault lies with the value, so that no retry could store it.
-pub(crate) fn is_uncacheable(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::Unencodable)
-}
 
 /// What a cache stores.
 #[derive(Clone, Copy)]

@@ -5,8 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use cocache_api::{BoxFuture, Capabilities, DistributedCache, Error, ErrorKind, Partition};
 use futures_util::future::join_all;
 
-use super::{admission::Admission, breaker::Breaker, is_uncacheable};
+use super::{admission::Admission, breaker::Breaker};
 use crate::{key::StorageKey, observe::Monitor, timeout::RequestTimeout, usage::Usage};
+
+/// Whether the fault lies with the value, so that no retry could store it.
+pub(crate) fn is_uncacheable(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::Unencodable)
+}
 
 /// How many requests run side by side on a store that has no batches.
 const UNBATCHED_REQUESTS: usize = 8;

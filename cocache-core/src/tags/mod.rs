@@ -130,13 +130,9 @@ impl Tags {
     ) -> impl Future<Output = Result<WriteGuard, Error>> + Send {
         let (keys, too_long) = self.storage_keys(tags);
         async move {
-            match too_long {
-                Some(error) => Err(error),
-                None => {
-                    let fence = self.fence(Changes::of_keys(keys)).await;
-                    Ok(WriteGuard::new(None, Some(fence), Arc::clone(&self.0) as _))
-                }
-            }
+            too_long.map_or(Ok(()), Err)?;
+            let fence = self.fence(Changes::of_keys(keys)).await;
+            Ok(WriteGuard::new(None, Some(fence), Arc::clone(&self.0) as _))
         }
     }
 

@@ -57,7 +57,7 @@ impl Tasks {
         &self,
         work: F,
     ) -> Unstoppable<'_, F::Output> {
-        Unstoppable::new(self, work)
+        Unstoppable::new(&self.first_runtime, work)
     }
 
     /// [`unstoppable`](Self::unstoppable) work that `close` waits for.

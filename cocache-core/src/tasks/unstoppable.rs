@@ -4,19 +4,22 @@ use std::{
 };
 
 use cocache_api::BoxFuture;
-
-use super::Tasks;
+use tokio::runtime::Handle;
 
 /// A future that runs in its caller's task, and moves to a task of its own if it is dropped before
 /// it has finished. The usual case thus costs no spawn and no hop between threads.
 pub(crate) struct Unstoppable<'r, T: Send + 'static> {
     work: Option<BoxFuture<'static, T>>,
-    tasks: &'r Tasks,
+    /// Where it goes on if it is dropped outside any runtime.
+    first_runtime: &'r Handle,
 }
 
 impl<'r, T: Send + 'static> Unstoppable<'r, T> {
-    pub(super) fn new(tasks: &'r Tasks, work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self { work: Some(Box::pin(work)), tasks }
+    pub(super) fn new(
+        first_runtime: &'r Handle,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Self {
+        Self { work: Some(Box::pin(work)), first_runtime }
     }
 
     /// Lets it run with nobody waiting.
@@ -47,7 +50,7 @@ impl<T: Send + 'static> Future for Unstoppable<'_, T> {
 impl<T: Send + 'static> Drop for Unstoppable<'_, T> {
     fn drop(&mut self) {
         if let Some(work) = self.work.take() {
-            self.tasks.runtime().spawn(work);
+            Handle::try_current().as_ref().unwrap_or(self.first_runtime).spawn(work);
         }
     }
 }

@@ -8,7 +8,6 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cocache_api::{Intent, Token};
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::Writer;
@@ -20,19 +19,6 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 
 /// Past this many failed removals, the further intents are left to lapse.
 const MOST_UNREMOVED: usize = 10_000;
-
-/// What an instance knows of its own intents.
-pub(crate) struct Intents {
-    /// For the clears that are still owed after their writes have ended.
-    shared_token: Token,
-    unremoved: Mutex<Vec<Intent>>,
-}
-
-impl Intents {
-    pub(crate) fn new(shared_token: Token) -> Self {
-        Self { shared_token, unremoved: Mutex::default() }
-    }
-}
 
 impl<V: Send + Sync + 'static> Writer<V> {
     pub(super) fn has_intents(&self) -> bool {

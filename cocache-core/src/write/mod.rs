@@ -14,18 +14,18 @@ mod unfence;
 
 use std::sync::Arc;
 
-use cocache_api::{__validity::Validity, Error, RecordWrite, StoreWrite, WriteOutcome};
+use cocache_api::{
+    __validity::Validity, Error, Intent, RecordWrite, StoreWrite, Token, WriteOutcome,
+};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+#[cfg(feature = "macros")]
+pub(crate) use self::fence::Ending;
 pub use self::guard::WriteGuard;
 pub(crate) use self::{
-    fence::{Ending, Fence},
-    intents::Intents,
-    receipts::Receipts,
-    restore::RestoreGuard,
-    retry::Retrier,
-    unfence::LeftFences,
+    fence::Fence, receipts::Receipts, restore::RestoreGuard, retry::Retrier, unfence::LeftFences,
 };
 use crate::{
     backlog::{Backlog, Eviction},
@@ -41,6 +41,19 @@ use crate::{
     transaction::{Changes, Member},
     usage::Usage,
 };
+
+/// What an instance knows of its own intents.
+pub(crate) struct Intents {
+    /// For the clears that are still owed after their writes have ended.
+    shared_token: Token,
+    unremoved: Mutex<Vec<Intent>>,
+}
+
+impl Intents {
+    pub(crate) fn new(shared_token: Token) -> Self {
+        Self { shared_token, unremoved: Mutex::default() }
+    }
+}
 
 /// Writes to distinct keys.
 type Writes<V> = Vec<(StorageKey, StoreWrite<V>)>;

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use cocache_core::{Audit, CacheStore, CoherentCache, ErrorKind, StaleEntry, Tag, Tier};
+use cocache_api::CacheStore;
+use cocache_core::{Audit, CoherentCache, ErrorKind, StaleEntry, Tag, Tier};
 
 use crate::world::{Builder, Instance, NEW, OLD, World, ms, pass, timed};
 

@@ -1,6 +1,7 @@
 //! A new master may lack the latest changes.
 
-use cocache_core::{CacheStore, CacheValue, Capabilities, TtlAt};
+use cocache_api::{CacheStore, Capabilities};
+use cocache_core::{CacheValue, TtlAt};
 
 use crate::{
     link::{Health, State},

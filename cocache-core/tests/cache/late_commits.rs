@@ -2,9 +2,9 @@
 
 use std::{future::pending, io, sync::Arc};
 
+use cocache_api::DistributedCache;
 use cocache_core::{
-    Backend, CoherentCache, DistributedCache, Error, MemoryBackend, Tag, carry_transaction,
-    transaction,
+    Backend, CoherentCache, Error, MemoryBackend, Tag, carry_transaction, transaction,
 };
 use tokio::{sync::oneshot, time::timeout};
 

@@ -8,12 +8,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, CacheValue,
-    Capabilities, Claim, ClearCursor, ClientId, DistributedCache, Error, ErrorKind, LocalBus,
-    Lookup, Marker, MarkerStore, MemoryStore, Partition, Record, RecordStore, RecordWrite, Seen,
-    ServerState, ServerStates, StoreWrite, Stored, TagToken, Token, TokenStore, WeakSubscriber,
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
+    Claim, ClearCursor, DistributedCache, Lookup, Marker, MarkerStore, Partition, Record,
+    RecordStore, RecordWrite, Seen, ServerState, ServerStates, StoreWrite, Stored, TagToken, Token,
+    TokenStore, WeakSubscriber,
 };
+use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
 
 #[derive(Clone, Copy, Default, PartialEq)]

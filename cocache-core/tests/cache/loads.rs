@@ -7,9 +7,8 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cocache_core::{
-    BoxError, CacheSource, Capabilities, CoherentCache, ErrorKind, LoadError, Loaded,
-};
+use cocache_api::Capabilities;
+use cocache_core::{BoxError, CacheSource, CoherentCache, ErrorKind, LoadError, Loaded};
 use futures_util::future::join_all;
 
 use crate::{

@@ -2,9 +2,8 @@
 
 use std::{io, sync::Arc};
 
-use cocache_core::{
-    CacheStore, CacheValue, DistributedCache, LocalBus, LocalCache, MemoryStore, Token, TtlAt,
-};
+use cocache_api::{CacheStore, DistributedCache, Token};
+use cocache_core::{CacheValue, LocalBus, LocalCache, MemoryStore, TtlAt};
 
 use crate::world::{NEW, OLD, World, ms, pass};
 

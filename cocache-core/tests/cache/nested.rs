@@ -2,7 +2,8 @@
 
 use std::io;
 
-use cocache_core::{CacheStore, CoherentCache, Error, Tag, transaction};
+use cocache_api::CacheStore;
+use cocache_core::{CoherentCache, Error, Tag, transaction};
 use futures_util::future::join_all;
 
 use crate::{

@@ -1,6 +1,7 @@
 //! What readers see while the store or the bus is out of reach.
 
-use cocache_core::{Capabilities, ErrorKind, WriteOutcome};
+use cocache_api::Capabilities;
+use cocache_core::{ErrorKind, WriteOutcome};
 
 use crate::{
     link::{DOWN, Health, State},

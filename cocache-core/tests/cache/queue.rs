@@ -2,7 +2,8 @@
 
 use std::io;
 
-use cocache_core::{Capabilities, ErrorKind, WriteOutcome};
+use cocache_api::Capabilities;
+use cocache_core::{ErrorKind, WriteOutcome};
 
 use crate::{
     link::{DOWN, Health, State},

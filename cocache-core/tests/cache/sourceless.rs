@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, io};
 
-use cocache_core::{CacheStore, Capabilities, ErrorKind, WriteOutcome, transaction};
+use cocache_api::{CacheStore, Capabilities};
+use cocache_core::{ErrorKind, WriteOutcome, transaction};
 
 use crate::{
     link::{DOWN, Health, State},

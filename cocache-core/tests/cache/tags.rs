@@ -2,9 +2,10 @@
 
 use std::{io, sync::Arc};
 
+use cocache_api::{Capabilities, ClientSideCache, LocalCopy};
 use cocache_core::{
-    Capabilities, ClientSideCache, CoherentCache, ErrorKind, LoadError, LocalCache, LocalCopy,
-    MemoryBackend, Tag, Tags, TagsBuilder, UpdateError, WriteOutcome,
+    CoherentCache, ErrorKind, LoadError, LocalCache, MemoryBackend, Tag, Tags, TagsBuilder,
+    UpdateError, WriteOutcome,
 };
 use tokio::time::Instant;
 

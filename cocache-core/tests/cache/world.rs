@@ -8,9 +8,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{
-    CacheBuilder, CacheStore, Clock, CoherentCache, LocalBus, MemoryStore, Tags, TagsBuilder,
-};
+use cocache_api::CacheStore;
+use cocache_core::{CacheBuilder, Clock, CoherentCache, LocalBus, MemoryStore, Tags, TagsBuilder};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Link, State};

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use cocache_core::{Capabilities, ErrorKind};
+use cocache_api::Capabilities;
+use cocache_core::ErrorKind;
 use tokio::runtime::Handle;
 
 use crate::{

@@ -7,8 +7,8 @@ use syn::{Expr, Ident, Type, spanned::Spanned};
 use crate::{
     attribute::{Each, JoinCalls},
     caches::Cache,
-    keys::{at, pattern_for},
-    method::{ERROR, Method, RESULT},
+    keys::{RESULT, at, pattern_for},
+    method::{ERROR, Method},
     paths::hidden,
     tags::TagExpr,
     wrapper::Wrapper,

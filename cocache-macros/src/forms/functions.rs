@@ -1,7 +1,5 @@
 //! Free functions, alone or in a module. The wrapper has each as a method.
 
-use proc_macro2::TokenStream;
-use quote::ToTokens;
 use syn::{Error, Item, ItemFn, ItemMod, Result};
 
 use crate::method::{Function, Method, is_cache};
@@ -28,15 +26,6 @@ pub(super) fn take_from_module(module: &mut ItemMod) -> Vec<Result<Method>> {
     items
         .filter_map(|item| if let Item::Fn(item) = item { Some(take(item)) } else { None })
         .collect()
-}
-
-/// The wrapper goes inside the module, where the names in the signatures are in scope.
-pub(super) fn with_items(module: &ItemMod, more: TokenStream) -> TokenStream {
-    let mut module = module.clone();
-    if let Some((_, items)) = &mut module.content {
-        items.push(Item::Verbatim(more));
-    }
-    module.into_token_stream()
 }
 
 pub(super) fn upper_camel_case(snake_case: &str) -> String {

@@ -2,24 +2,23 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{Error, ForeignItemFn, ImplItem, ImplItemFn, ItemImpl, Result, Type};
+use syn::{Error, ForeignItemFn, Ident, ImplItem, ImplItemFn, ItemImpl, Result, Type};
 
-use super::Form;
 use crate::{
     attribute::Role,
     method::{Function, Method, is_cache},
     paths::replace_self,
-    wrapper::Wrapper,
 };
 
-pub(super) fn form(mut item: ItemImpl) -> std::result::Result<Form, TokenStream> {
+/// The block with the name of its type, or the block behind an error.
+pub(super) fn named(mut item: ItemImpl) -> std::result::Result<(ItemImpl, Ident), TokenStream> {
     let error = match (&item.trait_, &*item.self_ty) {
         (Some((_, path, _)), _) => {
             Error::new_spanned(path, "put `#[cocache]` on the trait itself, not on its `impl`")
         }
         (None, Type::Path(path)) => {
             let name = path.path.segments.last().map(|last| last.ident.clone());
-            return Ok(Form::Impl(item, name.unwrap_or_else(|| format_ident!("Repository"))));
+            return Ok((item, name.unwrap_or_else(|| format_ident!("Repository"))));
         }
         (None, other) => Error::new_spanned(other, "write the `impl` block of a struct"),
     };
@@ -65,29 +64,4 @@ pub(super) fn take_methods(item: &mut ItemImpl) -> Vec<Result<Method>> {
         !moves
     });
     methods
-}
-
-/// The wrapper's methods, for every form but a trait.
-pub(super) fn implement(wrapper: &Wrapper<'_>) -> TokenStream {
-    let method = |method: &Method| {
-        let Method { cfgs, docs, visibility, .. } = method;
-        let signature = syn::Signature { constness: None, ..method.signature.clone() };
-        let body = wrapper.body(method).unwrap_or_else(|| match (&method.role, &method.body) {
-            (Role::Join(calls), _) => wrapper.join(method, calls),
-            (_, body) => {
-                body.iter().flat_map(|body| &body.stmts).map(|step| quote!(#step)).collect()
-            }
-        });
-        let signature =
-            if matches!(method.role, Role::Compose) { &method.written } else { &signature };
-        quote!(#(#cfgs)* #(#docs)* #visibility #signature { #body })
-    };
-    let (methods, lints) = (wrapper.methods.iter().map(method), Wrapper::copied_lints());
-    let (name, (parameters, arguments, bounds)) =
-        (&wrapper.name, wrapper.generics.split_for_impl());
-    quote! {
-        #lints
-        #[allow(dead_code, private_interfaces, clippy::unused_self)]
-        impl #parameters #name #arguments #bounds { #(#methods)* }
-    }
 }

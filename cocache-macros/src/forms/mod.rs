@@ -1,9 +1,8 @@
-//! What `#[cocache]` can stand on. Each form gives its methods, and is emitted with its wrapper.
+//! What `#[cocache]` can stand on. Each form gives its methods.
 
 mod functions;
 mod inherent;
-mod send;
-mod traits;
+pub(crate) mod traits;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -12,7 +11,7 @@ use syn::{
     ext::IdentExt, parse_quote,
 };
 
-use crate::{method::Method, wrapper::Wrapper};
+use crate::method::Method;
 
 pub(crate) enum Form {
     Trait(ItemTrait),
@@ -29,7 +28,9 @@ impl Form {
             Item::Trait(item) => return Ok(Self::Trait(item)),
             Item::Fn(item) => return Ok(Self::Function(item)),
             Item::Mod(item) if item.content.is_some() => return Ok(Self::Module(item)),
-            Item::Impl(item) => return inherent::form(item),
+            Item::Impl(item) => {
+                return inherent::named(item).map(|(item, name)| Self::Impl(item, name));
+            }
             _ => Error::new_spanned(
                 item.to_token_stream().into_iter().next(),
                 "put `#[cocache]` on a trait, an `impl` block, an `async fn`, or a `mod { ... }` of those functions, above attributes such as `#[automock]`",
@@ -56,21 +57,6 @@ impl Form {
         });
         let own = if let Self::Trait(item) = self { traits::check(item) } else { None };
         borrows.chain(own).collect()
-    }
-
-    /// The item with its wrapper.
-    pub(crate) fn expand(&self, wrapper: &Wrapper<'_>) -> TokenStream {
-        let definition = wrapper.definition();
-        let (item, methods) = match self {
-            Self::Trait(item) => (traits::emit(item, wrapper), traits::implement(item, wrapper)),
-            Self::Impl(item, _) => (item.to_token_stream(), inherent::implement(wrapper)),
-            Self::Function(item) => (item.to_token_stream(), inherent::implement(wrapper)),
-            Self::Module(item) => {
-                let methods = inherent::implement(wrapper);
-                return functions::with_items(item, quote!(#definition #methods));
-            }
-        };
-        quote!(#item #definition #methods)
     }
 
     /// The item alone, for when it has mistakes.

@@ -3,10 +3,10 @@
 use quote::ToTokens;
 use syn::{Error, Ident, Result, Signature, spanned::Spanned};
 
-use super::{Method, RESULT};
+use super::Method;
 use crate::{
     attribute::{Each, Role},
-    keys::Use,
+    keys::{RESULT, Use},
     paths::has_word,
 };
 

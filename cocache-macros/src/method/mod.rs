@@ -13,14 +13,12 @@ use syn::{
 pub(crate) use self::check::only_a_part;
 use crate::{
     attribute::{CacheAttribute, Each, InTransaction, Role},
-    keys::Key,
+    keys::{Key, RESULT},
     loading::Loading,
     paths::{has_word, uses_parameter},
     tags::TagExpr,
 };
 
-/// The variable by which a write's key refers to what the write returned.
-pub(crate) const RESULT: &str = "result";
 /// The variable by which `not_found` and `rolled_back` refer to the method's error.
 pub(crate) const ERROR: &str = "error";
 

@@ -198,8 +198,8 @@ async fn under_strict_a_read_returns_the_stores_error_or_is_refused() {
     struct Down;
 
     #[async_trait::async_trait]
-    impl renamed::CacheStore<u64> for Down {
-        async fn get(&self, _: &str) -> renamed::Lookup<u64> {
+    impl cocache_api::CacheStore<u64> for Down {
+        async fn get(&self, _: &str) -> cocache_api::Lookup<u64> {
             Err(renamed::Error::unavailable("down"))
         }
 
@@ -212,7 +212,7 @@ async fn under_strict_a_read_returns_the_stores_error_or_is_refused() {
         }
     }
 
-    impl renamed::DistributedCache<u64> for Down {}
+    impl cocache_api::DistributedCache<u64> for Down {}
 
     let upstream = Upstream::default();
     let error = CachedRates::builder(upstream.clone()).strict(true).build().await.unwrap_err();

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
+use cocache_api::{CacheEvictedEventBus, DistributedCache};
 use renamed::{
-    Backend, CacheEvictedEventBus, CacheRegistry, DistributedCache, ErrorKind, MemoryBackend,
-    MemoryStore, NoOpBus, Tags, cocache,
+    Backend, CacheRegistry, ErrorKind, MemoryBackend, MemoryStore, NoOpBus, Tags, cocache,
 };
 use tokio::time::{sleep, timeout};
 

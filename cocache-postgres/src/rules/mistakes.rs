@@ -1,6 +1,7 @@
 //! Finds the rules that could never evict anything, and what was probably meant.
 
-use cocache_core::{CatalogEntry, Error, KeyLayout};
+use cocache_api::{CatalogEntry, KeyLayout};
+use cocache_core::Error;
 
 use super::rule::{Rule, Target};
 use crate::invalid;

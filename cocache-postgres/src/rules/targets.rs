@@ -2,9 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use cocache_core::{
-    CacheRegistry, CatalogEntry, DistributedCache, Error, RegisteredCache, Tag, Tags, WriteOutcome,
-};
+use cocache_api::{CatalogEntry, DistributedCache};
+use cocache_core::{CacheRegistry, Error, RegisteredCache, Tag, Tags, WriteOutcome};
 use futures_util::future::{OptionFuture, join_all};
 use tokio::{
     sync::Mutex,

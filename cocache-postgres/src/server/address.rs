@@ -11,6 +11,14 @@ use super::{
 };
 use crate::invalid;
 
+/// `sslrootcert`, `sslcert` and `sslkey`. They are read for each connection, so they can be renewed.
+#[cfg(feature = "tls")]
+pub(super) struct Files {
+    pub(super) roots: Option<String>,
+    pub(super) certificate: Option<String>,
+    pub(super) key: Option<String>,
+}
+
 /// Where Debian's and PostgreSQL's own builds put their sockets.
 #[cfg(unix)]
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -21,7 +29,7 @@ pub(crate) struct Address {
     pub(super) endpoints: Vec<Endpoint>,
     pub(super) ssl_mode: SslMode,
     #[cfg(feature = "tls")]
-    pub(super) certificates: super::tls::Files,
+    pub(super) certificates: Files,
     pub(super) user: String,
     pub(super) database: String,
     pub(crate) application_name: String,
@@ -84,7 +92,7 @@ impl Address {
             endpoints: endpoints(&config)?,
             ssl_mode,
             #[cfg(feature = "tls")]
-            certificates: super::tls::Files { roots, certificate, key },
+            certificates: Files { roots, certificate, key },
             database: config.get_dbname().unwrap_or(&user).to_owned(),
             user,
             application_name: name.unwrap_or(default_application_name).to_owned(),

@@ -24,15 +24,8 @@ use x509_cert::{
     ext::pkix::SubjectAltName,
 };
 
-use super::address::SslMode;
+use super::address::{Files, SslMode};
 use crate::invalid;
-
-/// `sslrootcert`, `sslcert` and `sslkey`. They are read for each connection, so they can be renewed.
-pub(super) struct Files {
-    pub(super) roots: Option<String>,
-    pub(super) certificate: Option<String>,
-    pub(super) key: Option<String>,
-}
 
 impl Files {
     pub(super) fn connector(&self, mode: SslMode) -> Result<MakeRustlsConnect, Error> {

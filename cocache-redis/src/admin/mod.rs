@@ -6,27 +6,27 @@ mod entry;
 mod journals;
 mod master;
 mod scan;
+mod timeout;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use cocache_api::{CatalogEntry, CatalogStore, Error};
 
+use self::timeout::delivery;
 pub use self::{
     entry::{Content, Entry, RecordInfo, TagState},
     journals::Flusher,
     master::{Master, ServerInfo},
     scan::{Clear, Scan},
+    timeout::TIMEOUT,
 };
 use crate::{
     RawBytes, Redis,
-    connection::{Delivery, Lane, Timeout},
+    connection::Timeout,
     store::RedisStore,
     topology::{Request, Script},
     wire::{Commands, Reply, unexpected},
 };
-
-/// How long Redis may be silent. An operator is further away than a service, and more patient.
-pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub const CLEAR_CHANNEL: &str = crate::format::event::CLEAR_CHANNEL;
 /// What the keys of tags start with.
@@ -69,10 +69,6 @@ impl Admin {
         let reply = self.0.router.send(delivery(), &[Command(words)]).await.pop();
         reply.unwrap_or_else(|| Err(unexpected(words[0]))).map(|[reply]| reply)
     }
-}
-
-fn delivery() -> Delivery<'static> {
-    Delivery::new(Lane::LargeReads, Timeout::store(TIMEOUT))
 }
 
 struct Command<'a>(&'a [&'a str]);

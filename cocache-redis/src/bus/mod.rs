@@ -48,8 +48,8 @@ pub(crate) struct RedisBus {
 impl RedisBus {
     pub(crate) fn start(config: &RedisConfig, lazy: bool) -> Result<Self, Error> {
         let subscribers = Arc::new(Subscribers::default());
-        let subscribers = Arc::clone(&subscribers);
-        let router = Arc::new(Router::start(config, move || subscribers.fail_over())?);
+        let told = Arc::clone(&subscribers);
+        let router = Arc::new(Router::start(config, move || told.fail_over())?);
         let listener = Listener {
             known: router.watch(),
             subscribers: Arc::clone(&subscribers),

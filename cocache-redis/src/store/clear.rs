@@ -67,6 +67,16 @@ impl<C: Send + Sync> RedisStore<C> {
         Ok(next.map(Progress::encode))
     }
 
+    /// The whole clear, on a scan that it shares with any others that begin about now.
+    pub(super) async fn clear_with_others(&self, prefix: &str) -> Result<(), Error> {
+        refuse_empty(prefix)?;
+        let page = |prefixes: Vec<String>, progress| async move {
+            let prefixes: Vec<_> = prefixes.iter().map(String::as_str).collect();
+            Ok(self.clear_page(&prefixes, progress).await?.1)
+        };
+        self.clears.clear((self.namespace.clone(), self.leases, self.timeout), prefix, page).await
+    }
+
     /// Evicts some keys. Returns how many, and where to go on unless the clear is done.
     pub(crate) async fn clear_page(
         &self,
@@ -145,7 +155,7 @@ impl<C: Send + Sync> RedisStore<C> {
     }
 }
 
-pub(super) fn refuse_empty(prefix: &str) -> Result<(), Error> {
+fn refuse_empty(prefix: &str) -> Result<(), Error> {
     if prefix.is_empty() {
         return Err(Error::new(ErrorKind::Config, "an empty prefix matches the whole database"));
     }

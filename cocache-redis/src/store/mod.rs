@@ -282,7 +282,8 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
     }
 
     fn journal(&self, id: StreamId) -> Option<Arc<dyn JournalStream<V>>> {
-        self.leases.then(|| Arc::new(RedisStream::new(self, &id)) as _)
+        let Self { router, format, timeout, namespace, leases, .. } = self.clone();
+        leases.then(|| Arc::new(RedisStream::new(router, format, timeout, &namespace, &id)) as _)
     }
 
     async fn expire(&self, key: &str, ttl: Duration) -> Result<(), Error> {

@@ -9,7 +9,6 @@ use cocache_api::{Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{RedisStore, clear::refuse_empty};
 use crate::{connection::Timeout, format::namespace::Namespace};
 
 /// A clear that joins a scan makes it begin again, since the pages so far were not searched for its keys.
@@ -48,60 +47,64 @@ impl SharedScan {
         }
         members.is_open
     }
-}
 
-impl SharedClears {
-    fn join_or_start(&self, settings: Settings, prefix: &str) -> Arc<SharedScan> {
-        let mut scans = self.0.lock();
-        scans.retain(|scan| scan.strong_count() > 0);
-        let mut running = scans.iter().filter_map(Weak::upgrade);
-        let joined = running.find(|scan| scan.settings == settings && scan.admit(prefix));
-        joined.unwrap_or_else(|| {
-            let scan = Arc::new(SharedScan::new(settings, prefix));
-            scans.push(Arc::downgrade(&scan));
-            scan
-        })
-    }
-}
-
-impl<C: Send + Sync> RedisStore<C> {
-    /// Evicts every key that starts with `prefix`.
-    pub(super) async fn clear_with_others(&self, prefix: &str) -> Result<(), Error> {
-        refuse_empty(prefix)?;
-        let settings = (self.namespace.clone(), self.leases, self.timeout);
-        let scan = self.clears.join_or_start(settings.clone(), prefix);
-        let outcome = scan.outcome.get_or_init(|| self.run(&scan)).await.clone();
-        let was_shared = scan.members.lock().prefixes.len() > 1;
-        match outcome.as_ref().map_err(Error::kind) {
-            // Redis may have turned down the keys of another member only.
-            Err(ErrorKind::Denied | ErrorKind::Refused) if was_shared => {
-                self.run(&SharedScan::new(settings, prefix)).await
-            }
-            _ => outcome,
-        }
-    }
-
-    async fn run(&self, scan: &SharedScan) -> Result<(), Error> {
-        let mut prefixes = scan.members.lock().prefixes.clone();
+    async fn run<P, F: Future<Output = Result<Option<P>, Error>>>(
+        &self,
+        page: &impl Fn(Vec<String>, Option<P>) -> F,
+    ) -> Result<(), Error> {
+        let mut prefixes = self.members.lock().prefixes.clone();
         let (mut progress, mut pages) = (None, 0);
         loop {
-            let wanted: Vec<_> = prefixes.iter().map(String::as_str).collect();
-            let page = self.clear_page(&wanted, progress).await;
+            let next = page(prefixes.clone(), progress).await;
             pages += 1;
             // The scan closes under the lock that shows its newcomers, so none can slip in at its end.
-            let mut members = scan.members.lock();
+            let mut members = self.members.lock();
             members.is_open &= pages < PAGES_OPEN_TO_NEWCOMERS;
-            match page {
+            match next {
                 Ok(_) if members.prefixes.len() > prefixes.len() => {
                     prefixes.clone_from(&members.prefixes);
                     progress = None;
                 }
-                Ok((_, Some(next))) => progress = Some(next),
+                Ok(Some(next)) => progress = Some(next),
                 last => {
                     members.is_open = false;
                     return last.map(drop);
                 }
             }
         }
+    }
+}
+
+impl SharedClears {
+    /// Evicts every key that starts with `prefix`. `page` evicts some keys that have one of the given
+    /// prefixes, and says where to go on, if anywhere.
+    pub(super) async fn clear<P, F: Future<Output = Result<Option<P>, Error>>>(
+        &self,
+        settings: Settings,
+        prefix: &str,
+        page: impl Fn(Vec<String>, Option<P>) -> F,
+    ) -> Result<(), Error> {
+        let scan = self.join_or_start(&settings, prefix);
+        let outcome = scan.outcome.get_or_init(|| scan.run(&page)).await.clone();
+        let was_shared = scan.members.lock().prefixes.len() > 1;
+        match outcome.as_ref().map_err(Error::kind) {
+            // Redis may have turned down the keys of another member only.
+            Err(ErrorKind::Denied | ErrorKind::Refused) if was_shared => {
+                SharedScan::new(settings, prefix).run(&page).await
+            }
+            _ => outcome,
+        }
+    }
+
+    fn join_or_start(&self, settings: &Settings, prefix: &str) -> Arc<SharedScan> {
+        let mut scans = self.0.lock();
+        scans.retain(|scan| scan.strong_count() > 0);
+        let mut running = scans.iter().filter_map(Weak::upgrade);
+        let joined = running.find(|scan| scan.settings == *settings && scan.admit(prefix));
+        joined.unwrap_or_else(|| {
+            let scan = Arc::new(SharedScan::new(settings.clone(), prefix));
+            scans.push(Arc::downgrade(&scan));
+            scan
+        })
     }
 }

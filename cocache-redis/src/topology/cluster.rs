@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use cocache_api::Error;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
-use super::{Layout, discovery::Nodes};
+use super::{Layout, nodes::Nodes};
 use crate::{
     connection::Node,
     wire::{Address, Commands, Reply, text, unexpected},

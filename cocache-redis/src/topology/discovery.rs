@@ -1,26 +1,17 @@
 //! The servers of a deployment, and the way to find its masters.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use cocache_api::Error;
 use parking_lot::Mutex;
 
-use super::{Layout, cluster, sentinel::Sentinels};
+use super::{Layout, cluster, layout::Found, nodes::Nodes, sentinel::Sentinels};
 use crate::{
     RedisConfig,
     config::Deployment,
     connection::{Context, Node, Server},
-    wire::{Address, Dialer, invalid},
+    wire::{Dialer, invalid},
 };
-
-/// What a search for the masters has come to.
-pub(super) enum Found {
-    Masters(Layout),
-    /// Nobody could be asked. The masters that were found last stay in use.
-    Nothing(Error),
-    /// This instance may be cut off together with a master that has been replaced.
-    CutOff(Error),
-}
 
 pub(super) struct Discovery {
     pub(super) nodes: Nodes,
@@ -31,31 +22,6 @@ enum Method {
     Fixed(Arc<Node>),
     Sentinel(Sentinels),
     Cluster { seeds: Vec<Arc<Node>> },
-}
-
-/// The servers that hold data, so that each has its connections only once.
-pub(super) struct Nodes {
-    dialer: Arc<Dialer>,
-    context: Arc<Context>,
-    by_address: Mutex<BTreeMap<Address, Arc<Node>>>,
-}
-
-impl Nodes {
-    pub(super) fn at(&self, address: Address) -> Arc<Node> {
-        self.at_with(address, &self.dialer)
-    }
-
-    /// Closes the connections to servers that are neither in a layout nor in use.
-    pub(super) fn forget_unused(&self) {
-        self.by_address.lock().retain(|_, node| Arc::strong_count(node) > 1);
-    }
-
-    fn at_with(&self, address: Address, dialer: &Arc<Dialer>) -> Arc<Node> {
-        let new = |address: &Address| {
-            Node::new(Server::new(address.clone(), Arc::clone(dialer), Arc::clone(&self.context)))
-        };
-        Arc::clone(self.by_address.lock().entry(address).or_insert_with_key(new))
-    }
 }
 
 impl Discovery {

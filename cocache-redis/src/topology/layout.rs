@@ -6,6 +6,15 @@ use cocache_api::Error;
 
 use crate::connection::Node;
 
+/// What a search for the masters has come to.
+pub(super) enum Found {
+    Masters(Layout),
+    /// Nobody could be asked. The masters that were found last stay in use.
+    Nothing(Error),
+    /// This instance may be cut off together with a master that has been replaced.
+    CutOff(Error),
+}
+
 const SLOTS: u16 = 16_384;
 
 /// The layout, why there is none, or `None` while requests have to wait: until the first attempt to

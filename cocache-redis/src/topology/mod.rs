@@ -3,6 +3,7 @@
 mod cluster;
 mod discovery;
 mod layout;
+mod nodes;
 mod router;
 mod sentinel;
 mod watcher;

@@ -7,10 +7,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{
-    Layout,
-    discovery::{Found, Nodes},
-};
+use super::{Layout, layout::Found, nodes::Nodes};
 use crate::{
     connection::{Info, Node},
     wire::{Address, Commands, Reply, field, text, unexpected},

@@ -7,10 +7,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Known, Layout,
-    discovery::{Discovery, Found},
-};
+use super::{Known, Layout, discovery::Discovery, layout::Found};
 use crate::{config::Heartbeat, connection::Context};
 
 /// However many requests fail, the masters are not asked for more often than this.

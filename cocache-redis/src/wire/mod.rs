@@ -3,6 +3,7 @@
 //! This crate does not use a Redis client library. None of them tells a server that is silent from
 //! a request that is still queued, or says which server a new connection has reached.
 
+mod address;
 mod commands;
 mod dialer;
 mod errors;
@@ -14,11 +15,11 @@ mod url;
 pub(crate) use redis_protocol::resp2::types::OwnedFrame as Reply;
 
 pub(crate) use self::{
+    address::Address,
     commands::Commands,
     dialer::Dialer,
     errors::{code, from_server, invalid, unexpected},
     socket::Socket,
-    url::Address,
 };
 
 /// The text of a reply that is a string.

@@ -1,38 +1,11 @@
 //! Reads a Redis URL. No error quotes it, since any part of a mistyped one may be the password.
 
-use std::{fmt, path::PathBuf};
-
 use cocache_api::Error;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::invalid;
+use super::{Address, invalid};
 use crate::Credentials;
-
-/// Where a server is. It holds no credentials, and appears in errors.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
-
-impl Address {
-    pub(crate) fn host(&self) -> Option<&str> {
-        match self {
-            Self::Tcp { host, .. } => Some(host),
-            Self::Unix(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
-}
 
 pub(super) struct RedisUrl {
     pub(super) address: Address,

@@ -1,7 +1,8 @@
 //! A clear while its keys move, or its server changes. It is made a step at a time, so that the change
 //! falls between two steps.
 
-use cocache_core::{Backend, ClearCursor, DistributedCache};
+use cocache_api::{ClearCursor, DistributedCache};
+use cocache_core::Backend;
 use cocache_redis::{Redis, RedisConfig};
 use testbed::{Cluster, Proxy, RedisServer, eventually};
 

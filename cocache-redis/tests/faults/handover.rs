@@ -8,9 +8,8 @@ use std::{
     time::Duration,
 };
 
-use cocache_core::{
-    Backend, CacheEvictedEvent, CacheEvictedSubscriber, NamedCache, WeakSubscriber,
-};
+use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, WeakSubscriber};
+use cocache_core::{Backend, NamedCache};
 use cocache_redis::{Redis, RedisConfig};
 use testbed::{Cluster, Sentinel, eventually};
 use tokio::{sync::Mutex, task::block_in_place, time::timeout};

@@ -5,9 +5,8 @@ use std::{
     time::Duration,
 };
 
-use cocache_core::{
-    Backend, CacheEvictedEvent, CacheEvictedSubscriber, Error, NamedCache, WeakSubscriber,
-};
+use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, WeakSubscriber};
+use cocache_core::{Backend, Error, NamedCache};
 use cocache_redis::{Redis, RedisConfig};
 use testbed::{Proxy, RedisServer, Traffic, eventually};
 

@@ -216,10 +216,10 @@ async fn an_update_with_a_new_field_waits_for_a_release_that_knows_it() {
     let (users, database): (CoherentCache<u64, String>, _) =
         (cache(&redis).build().await.unwrap(), Database::default());
     let update = Sparse { id: 7, nick: None, banned: true };
-    let stream = cocache_core::StreamId::new("edits", 0, 1);
+    let stream = cocache_api::StreamId::new("edits", 0, 1);
     let journal = Backend::<(u64, Sparse)>::store(&redis).journal(stream).unwrap();
-    let append = cocache_core::Append::new(Arc::new((7, update.clone())), 0);
-    journal.append(vec![append], cocache_core::AppendLimits::new(10, u64::MAX, 0)).await.unwrap();
+    let append = cocache_api::Append::new(Arc::new((7, update.clone())), 0);
+    journal.append(vec![append], cocache_api::AppendLimits::new(10, u64::MAX, 0)).await.unwrap();
 
     let old = Journal::<_, _, Old>::latest(&users)
         .name("edits")

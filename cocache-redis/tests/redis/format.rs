@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use cocache_core::{
-    Backend, CacheEvictedEvent, CacheValue, Claim, ClientId, CoherentCache, StoreWrite, Token,
-    TtlAt,
-};
+use cocache_api::{CacheEvictedEvent, Claim, StoreWrite, Token};
+use cocache_core::{Backend, CacheValue, ClientId, CoherentCache, TtlAt};
 use cocache_redis::{RawBytes, Text};
 use serde::{Deserialize, Serialize};
 use testbed::{RedisServer, eventually};

@@ -19,8 +19,10 @@ mod refusals;
 mod released;
 mod runtimes;
 mod scale;
+mod shared_clears;
 #[cfg(feature = "tls")]
 mod tls;
+mod tokens;
 
 use std::{io, time::Duration};
 

@@ -4,10 +4,10 @@ use std::sync::{
 };
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, ClientId, Error, NamedCache,
-    WeakSubscriber,
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, WeakSubscriber,
 };
+use cocache_core::{ClientId, Error, NamedCache};
 use parking_lot::Mutex;
 
 use crate::Fault;

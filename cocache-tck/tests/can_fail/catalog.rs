@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cocache_core::{CatalogEntry, CatalogStore, Error};
+use cocache_api::{CatalogEntry, CatalogStore};
+use cocache_core::Error;
 
 use crate::{Fault, store::BrokenStore};
 

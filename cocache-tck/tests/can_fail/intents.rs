@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cocache_core::{Error, Intent, IntentStore};
+use cocache_api::{Intent, IntentStore};
+use cocache_core::Error;
 
 use crate::{Fault, store::BrokenStore};
 

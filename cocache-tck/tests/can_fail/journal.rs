@@ -1,10 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Error, Flushed, Increment,
-    JournalEntry, JournalStream, Position, PutError, ReadLimits, Replayed, StreamState, Token,
+use cocache_api::{
+    Append, AppendLimits, Appended, CounterState, CounterTicket, Epoch, Flushed, Increment,
+    JournalEntry, JournalStream, ReadLimits, Replayed, StreamState, Token,
 };
+use cocache_core::{Error, Position, PutError};
 
 use crate::Fault;
 

@@ -3,7 +3,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use cocache_core::{ClientSideCache, LocalCopy};
+use cocache_api::{ClientSideCache, LocalCopy};
 use parking_lot::Mutex;
 
 use crate::Fault;

@@ -13,7 +13,7 @@ mod store;
 
 use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
 
-use cocache_core::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
+use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
 use cocache_tck::{
     BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
     EventBusSpec, JournalSpec, LocalFixture, MultipleInstanceSyncSpec, RecordSpec, StoreFixture,

@@ -1,7 +1,8 @@
 use std::{collections::HashMap, time::SystemTime};
 
 use async_trait::async_trait;
-use cocache_core::{Error, Marker, MarkerStore, Partition, ServerState, ServerStates};
+use cocache_api::{Marker, MarkerStore, Partition, ServerState, ServerStates};
+use cocache_core::Error;
 use parking_lot::Mutex;
 
 use crate::Fault;

@@ -1,9 +1,10 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    Claim, Error, Record, RecordStore, RecordWrite, Seen, Stored, TagToken, Token, TokenStore,
+use cocache_api::{
+    Claim, Record, RecordStore, RecordWrite, Seen, Stored, TagToken, Token, TokenStore,
 };
+use cocache_core::Error;
 
 use crate::{Fault, store::BrokenStore};
 

@@ -1,12 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, CatalogStore,
-    Claim, ClearCursor, ClientId, DistributedCache, Error, IntentStore, JournalStream, Lookup,
-    MarkerStore, MemoryStore, PublishingStore, RecordStore, StoreWrite, StreamId, Token,
-    TokenStore, TtlAt,
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheStore, Capabilities, CatalogStore, Claim,
+    ClearCursor, DistributedCache, IntentStore, JournalStream, Lookup, MarkerStore,
+    PublishingStore, RecordStore, StoreWrite, StreamId, Token, TokenStore,
 };
+use cocache_core::{CacheValue, ClientId, Error, MemoryStore, TtlAt};
 use parking_lot::Mutex;
 
 use crate::{Fault, bus::BrokenBus, journal::BrokenStream, markers::BrokenMarkers};

@@ -4,6 +4,7 @@ mod cases;
 mod chart;
 mod contenders;
 mod delay_line;
+mod evictor;
 mod repeat;
 mod report;
 mod source;

@@ -25,6 +25,8 @@ pub enum Read {
     HitString,
     HitMacro,
     HitTags,
+    HitGrace,
+    HitAudit,
     SharedHit,
     Miss,
 }
@@ -39,6 +41,8 @@ pub async fn run(url: &str, read: Read, times: usize) -> Result<()> {
         Read::HitString => hits::<CoCacheByString>(url, &source, times).await,
         Read::HitMacro => hits::<CoCacheRepo>(url, &source, times).await,
         Read::HitTags => hits::<TaggedCoCache<3>>(url, &source, times).await,
+        Read::HitGrace => repeat(&CoCache::with_grace(url, &source).await?, times).await,
+        Read::HitAudit => repeat(&CoCache::with_audit(url, &source).await?, times).await,
         Read::SharedHit => {
             first_reads(url, &source, KEYS).await?;
             first_reads(url, &source, times).await
@@ -48,7 +52,10 @@ pub async fn run(url: &str, read: Read, times: usize) -> Result<()> {
 }
 
 async fn hits<C: Contender>(url: &str, source: &Source, times: usize) -> Result<()> {
-    let cache = C::connect(url, source).await?;
+    repeat(&C::connect(url, source).await?, times).await
+}
+
+async fn repeat(cache: &impl Contender, times: usize) -> Result<()> {
     // Until its first heartbeat, a cache reads the exact clock.
     tokio::time::sleep(Duration::from_secs(2)).await;
     for id in (0..HOT_KEYS).cycle().take(HOT_KEYS + times) {

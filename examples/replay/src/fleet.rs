@@ -8,9 +8,8 @@ use std::{
 };
 
 use anyhow::Result;
-use cocache_core::{
-    Backend, CoherentCache, DistributedCache, MemoryBackend, MemoryStore, NoOpBus, Stats,
-};
+use cocache_api::DistributedCache;
+use cocache_core::{Backend, CoherentCache, MemoryBackend, MemoryStore, NoOpBus, Stats};
 use cocache_moka::MokaCache;
 use cocache_redis::Redis;
 

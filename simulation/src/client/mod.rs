@@ -16,18 +16,18 @@ use futures_util::{
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use self::pages::Pages;
 use crate::{
     attempt::{Attempt, UnknownFate},
     audit,
-    history::{Ending, Fence, Key, Moment, Read, UNCOMMITTED, Version},
+    history::{Ending, Fence, Read},
     journal::Journals,
     link::{Link, TagLink},
     local::Unwatched,
+    pages::{Pages, start_pages},
     releases::Profiles,
     rule::Rule,
-    run::TRAFFIC,
-    world::{FENCE_TTL, KEYS, LATEST_COMMIT, Row, SHORT_TTL, World, key_tag, pause, row_tag},
+    units::{Key, Moment, Row, UNCOMMITTED, Version},
+    world::{FENCE_TTL, KEYS, LATEST_COMMIT, SHORT_TTL, TRAFFIC, World, key_tag, pause, row_tag},
 };
 
 type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
@@ -121,7 +121,7 @@ impl Client {
         let journals =
             OptionFuture::from(world.setup.journal.then(|| Journals::start(world, &link)));
         let pages =
-            OptionFuture::from(world.setup.pages.then(|| pages::start(world, &link, &cache)));
+            OptionFuture::from(world.setup.pages.then(|| start_pages(world, &link, &cache)));
         let profiles =
             OptionFuture::from(world.setup.releases.then(|| Profiles::start(world, &link)));
         Ok(Self {

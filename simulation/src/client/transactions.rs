@@ -7,9 +7,10 @@ use cocache_core::transaction;
 use super::Client;
 use crate::{
     attempt::{Attempt, UnknownFate},
-    history::{Fence, Key, Millis, UNCOMMITTED},
+    history::Fence,
     rule::Rule,
-    world::{FENCE_TTL, Row, pause, row_tag},
+    units::{Key, Millis, Row, UNCOMMITTED},
+    world::{FENCE_TTL, pause, row_tag},
 };
 
 /// Within this time, a scope that is still running has begun and finished a renewal.

@@ -1,7 +1,9 @@
 //! Each update counts once and in order, and a counter is exact, whatever the faults.
 
-use super::{Call, Fate, Log, is_poison};
-use crate::history::Moment;
+use crate::{
+    history::journal::{Call, Fate, Log, is_poison},
+    units::Moment,
+};
 
 /// Gives how many calls were checked, or the evidence of a fault.
 pub fn check(log: &Log) -> Result<u64, String> {

@@ -4,72 +4,18 @@ mod checker;
 mod sink;
 mod stream;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use cocache_core::{
-    CoherentCache, Error, Journal, JournalBuilder, MemoryStore, Position, PutError, SharedCounter,
-};
+use cocache_core::{CoherentCache, Error, Journal, JournalBuilder, PutError, SharedCounter};
 
 pub use self::checker::check;
 use self::{sink::TableSink, stream::Streams};
 use crate::{
-    history::{Key, Moment},
+    history::journal::{Call, Fate, Log, UpdateId},
     link::Link,
+    units::Key,
     world::{KEYS, World},
 };
-
-/// An update's place in [`Log::puts`].
-type UpdateId = usize;
-
-/// The sink refuses an update whose id leaves such a remainder, so that a batch may have several.
-fn is_poison(id: UpdateId) -> bool {
-    (7..10).contains(&(id % 19))
-}
-
-/// What the instances of one run share.
-pub struct Stores {
-    updates: MemoryStore<(Key, Vec<UpdateId>)>,
-    increments: MemoryStore<(Key, i64)>,
-}
-
-impl Stores {
-    pub fn new(clock: cocache_core::Clock) -> Self {
-        Self {
-            updates: MemoryStore::new().with_clock(clock),
-            increments: MemoryStore::new().with_clock(clock),
-        }
-    }
-}
-
-/// What happened to the journals, and what the table holds.
-#[derive(Debug, Default, PartialEq)]
-pub struct Log {
-    puts: Vec<Call>,
-    adds: Vec<Call>,
-    /// For each key, its updates in the order in which they were applied.
-    applied: BTreeMap<Key, Vec<UpdateId>>,
-    totals: BTreeMap<Key, i64>,
-    positions: BTreeMap<String, Position>,
-    dead_letters: Vec<UpdateId>,
-    /// What each counter read in the end.
-    last_reads: Vec<(Key, i64)>,
-}
-
-#[derive(Debug, PartialEq)]
-struct Call {
-    key: Key,
-    began: Moment,
-    fate: Fate,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
-    /// When the call returned, and the total that an `add` gave.
-    Accepted(Moment, i64),
-    NotApplied,
-    /// It failed in doubt, or was dropped.
-    Unknown,
-}
 
 #[derive(Clone)]
 pub struct Journals {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use cocache_core::{Batch, BoxError, CounterSource, Position, Sink, SinkError};
 
-use super::{Log, UpdateId, is_poison};
 use crate::{
-    history::Key,
+    history::journal::{Log, UpdateId, is_poison},
     link::Link,
     rule::Rule,
+    units::Key,
     world::{World, pause},
 };
 
@@ -37,7 +37,7 @@ impl TableSink {
             return Err(SinkError::unavailable("crashed"));
         }
         let (world, delay) = (Arc::clone(&self.world), self.world.latency(4000));
-        let is_stormy = world.millis() < crate::run::TRAFFIC;
+        let is_stormy = world.millis() < crate::world::TRAFFIC;
         let commit = tokio::spawn(async move {
             pause(if is_stormy { delay } else { 1 }).await;
             let log = &mut world.state().history.journal;

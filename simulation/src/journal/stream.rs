@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    Append, AppendLimits, Appended, Backend, CacheEvictedEventBus, CacheStore, CacheValue,
-    CounterState, CounterTicket, DistributedCache, Epoch, Error, Flushed, Increment, JournalEntry,
-    JournalStream, Lookup, MemoryStore, NoOpBus, Position, PutError, ReadLimits, Replayed,
-    StreamId, StreamState, Token,
+use cocache_api::{
+    Append, AppendLimits, Appended, CacheEvictedEventBus, CacheStore, CounterState, CounterTicket,
+    DistributedCache, Epoch, Flushed, Increment, JournalEntry, JournalStream, Lookup, ReadLimits,
+    Replayed, StreamId, StreamState, Token,
 };
+use cocache_core::{Backend, CacheValue, Error, MemoryStore, NoOpBus, Position, PutError};
 
 use crate::{link::Link, rule::Rule, world::World};
 

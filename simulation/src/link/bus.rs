@@ -3,18 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, ClientId, Error,
-    WeakSubscriber,
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, WeakSubscriber,
 };
+use cocache_core::{ClientId, Error};
 use tokio::time::Instant;
 
 use super::{Delivery, Link};
 use crate::{
-    history::{Deafness, Millis},
+    history::Deafness,
     rule::Rule,
+    units::Millis,
     world::{HEARTBEAT_DEADLINE, HEARTBEAT_INTERVAL, LONGEST_EVENT, World, pause},
 };
+
+pub(super) const ADDRESS: &str = "simulation";
 
 impl Link {
     /// Loses the subscription without a word, and gets it back after `duration`.
@@ -119,14 +122,11 @@ impl Link {
 
 /// Makes `call` on every instance that hears the present server, each after a delay of its own.
 pub(super) fn deliver(
-    world: &World,
+    world: &Arc<World>,
     call: &(impl Fn(&dyn CacheEvictedSubscriber) + Clone + Send + 'static),
 ) {
-    let (links, server) = {
-        let state = world.state();
-        (state.links.clone(), state.server.number)
-    };
-    for link in links.into_iter().filter(|link| !link.state().crashed) {
+    let server = world.state().server.number;
+    for link in Link::all(world).into_iter().filter(|link| !link.state().crashed) {
         let (delay, call) = (world.roll(0..=LONGEST_EVENT), call.clone());
         tokio::spawn(async move {
             pause(delay).await;
@@ -182,6 +182,6 @@ impl CacheEvictedEventBus for Link {
     }
 
     fn address(&self) -> Option<&str> {
-        Some(super::store::ADDRESS)
+        Some(ADDRESS)
     }
 }

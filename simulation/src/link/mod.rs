@@ -1,48 +1,26 @@
 //! One instance's way to the store and the bus. A request that has left goes on without its sender.
 
 mod bus;
+pub mod state;
 mod store;
 mod tags;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use cocache_core::{CacheEvictedSubscriber, Error, ErrorKind, WeakSubscriber};
+use cocache_api::{CacheEvictedSubscriber, WeakSubscriber};
+use cocache_core::{Error, ErrorKind};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::timeout;
 
-pub use self::tags::TagLink;
+pub use self::{
+    state::{State, Weather},
+    tags::TagLink,
+};
 use crate::{
-    history::{InstanceId, Millis},
     rule::Rule,
+    units::InstanceId,
     world::{World, pause},
 };
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Weather {
-    #[default]
-    Calm,
-    /// Requests fail at once.
-    Down,
-    /// Requests and answers are lost, and requests arrive long after they timed out.
-    Stormy,
-}
-
-#[derive(Default)]
-pub struct State {
-    store: Weather,
-    bus: Weather,
-    deaf: bool,
-    /// Counts the gaps in the subscription, so that no heartbeat spans one.
-    gaps: u64,
-    /// The server that the commands last went to, and the one that the subscription is on.
-    known_server: usize,
-    subscribed_to: usize,
-    frozen_until: Millis,
-    /// Whether the connection for commands has been closed behind the instance's back.
-    pub connection_closed: bool,
-    pub crashed: bool,
-    subscribers: Vec<WeakSubscriber>,
-}
 
 /// Whether a request may be sent again when its connection is lost.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,9 +44,16 @@ impl Link {
         let server = shared.server.number;
         let state = State { known_server: server, subscribed_to: server, ..State::default() };
         let (id, state) = (shared.links.len(), Arc::new(Mutex::new(state)));
-        let link = Self { id, world: Arc::clone(world), state, limit: None };
-        shared.links.push(link.clone());
-        link
+        shared.links.push(Arc::clone(&state));
+        Self { id, world: Arc::clone(world), state, limit: None }
+    }
+
+    /// Every link that has been opened in this run.
+    fn all(world: &Arc<World>) -> Vec<Self> {
+        let states = world.state().links.clone().into_iter().enumerate();
+        states
+            .map(|(id, state)| Self { id, world: Arc::clone(world), state, limit: None })
+            .collect()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

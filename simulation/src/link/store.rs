@@ -3,27 +3,26 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheEvictedEvent, CacheEvictedSubscriber, CacheStore, CacheValue, Capabilities, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, Lookup, Marker, MarkerStore, Partition,
-    PublishingStore, Record, RecordStore, RecordWrite, Seen, ServerStates, StoreWrite, Stored,
-    Token,
+use cocache_api::{
+    CacheEvictedEvent, CacheEvictedSubscriber, CacheStore, Capabilities, Claim, ClearCursor,
+    DistributedCache, Lookup, Marker, MarkerStore, Partition, PublishingStore, Record, RecordStore,
+    RecordWrite, Seen, ServerStates, StoreWrite, Stored, Token,
 };
+use cocache_core::{CacheValue, ClientId, Error};
 use futures_util::future::join_all;
 
 use super::{
     Delivery, Link, Weather,
-    bus::deliver,
+    bus::{ADDRESS, deliver},
     tags::{prove_late, take_current_tokens},
 };
 use crate::{
-    history::{Fill, Key},
+    history::Fill,
     rule::Rule,
     server::is_receipt,
-    world::{KEYS, LONGEST_EVENT, PREFIX, Row, World},
+    units::{Key, Row},
+    world::{KEYS, LONGEST_EVENT, PREFIX, World},
 };
-
-pub(super) const ADDRESS: &str = "simulation";
 
 impl Link {
     pub async fn request<T: Send + 'static, F>(

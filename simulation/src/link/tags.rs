@@ -3,16 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    CacheStore, CacheValue, Capabilities, Claim, ClearCursor, DistributedCache, Error, Lookup,
-    MarkerStore, Record, StoreWrite, TagToken, Token, TokenStore,
+use cocache_api::{
+    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, MarkerStore, Record,
+    StoreWrite, TagToken, Token, TokenStore,
 };
+use cocache_core::{CacheValue, Error};
 use futures_util::future::join_all;
 
 use super::Link;
 use crate::{
     rule::Rule,
-    world::{PREFIX, Row, World},
+    units::Row,
+    world::{PREFIX, World},
 };
 
 pub struct TagLink(pub Link);

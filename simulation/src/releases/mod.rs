@@ -3,72 +3,23 @@
 //! Every field of a profile follows from its version. So however old an answer is, the checker can
 //! tell whether the source ever had it.
 
+mod profile;
 mod store;
 
 use std::{io, sync::Arc};
 
 use cocache_core::{CoherentCache, Error};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use self::store::JsonLink;
+use self::{
+    profile::{New, Old, Profile},
+    store::JsonLink,
+};
 use crate::{
-    history::{Key, Version},
+    history::ProfileRead,
     link::Link,
+    units::Key,
     world::{KEYS, World},
 };
-
-/// The older release's.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Old {
-    version: Version,
-    #[serde(skip)]
-    suspended: bool,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct New {
-    version: Version,
-    #[serde(skip)]
-    suspended: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    banned_since: Option<Version>,
-}
-
-trait Profile:
-    std::fmt::Debug + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
-{
-    fn of(version: Version) -> Self;
-
-    fn version(&self) -> Version;
-}
-
-impl Profile for Old {
-    fn of(version: Version) -> Self {
-        Self { version, suspended: version % 5 == 4 }
-    }
-
-    fn version(&self) -> Version {
-        self.version
-    }
-}
-
-impl Profile for New {
-    fn of(version: Version) -> Self {
-        let banned_since = (version % 2 == 1).then_some(version);
-        Self { version, suspended: Old::of(version).suspended, banned_since }
-    }
-
-    fn version(&self) -> Version {
-        self.version
-    }
-}
-
-/// What a reader got, and what the source had at that version.
-#[derive(Debug, PartialEq)]
-pub struct ProfileRead {
-    pub got: String,
-    pub source: String,
-}
 
 #[derive(Clone)]
 pub enum Profiles {

@@ -3,13 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_core::{
-    BoxError, CacheStore, CacheValue, Capabilities, Claim, Codec, CodecExt, DistributedCache,
-    Error, FieldDiff, Lookup, StoreWrite, Token,
-};
+use cocache_api::{CacheStore, Capabilities, Claim, DistributedCache, Lookup, StoreWrite, Token};
+use cocache_core::{BoxError, CacheValue, Codec, CodecExt, Error, FieldDiff};
 use cocache_redis::Json;
 
-use super::Profile;
+use super::profile::Profile;
 use crate::{link::Link, rule::Rule, world::World};
 
 /// [`Json`], less the check that a run does without.

@@ -2,17 +2,19 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use cocache_api::{Error, ErrorKind, PutError};
 
-use super::RedisStream;
 use crate::{
     connection::{Delivery, Lane, Timeout},
-    format::journal::Keys,
+    format::{journal::Keys, value::ValueFormat},
     store::script::{Lua, millis},
-    topology::{Request, Script},
+    topology::{Request, Router, Script},
     wire::{Commands, Reply, invalid, outcome, text, unexpected},
 };
 
@@ -20,6 +22,16 @@ static JOURNAL: Lua = Lua::new(include_str!("journal.lua"));
 
 /// Enough to get past a connection that has led to a new server.
 const ATTEMPTS: usize = 3;
+
+pub(crate) struct RedisStream<C> {
+    pub(super) router: Arc<Router>,
+    pub(super) format: ValueFormat<C>,
+    pub(super) timeout: Timeout,
+    pub(super) keys: Keys,
+    /// How many streams the journal has.
+    pub(super) count: String,
+    pub(super) owner: String,
+}
 
 /// One step of `journal.lua`.
 pub(super) struct Call<'a> {

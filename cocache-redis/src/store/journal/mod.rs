@@ -15,32 +15,29 @@ use cocache_api::{
 };
 
 use self::call::Call;
-use super::{RedisStore, script::millis};
+pub(super) use self::call::RedisStream;
+use super::script::millis;
 use crate::{
     Codec,
     connection::{Lane, Timeout},
-    format::{journal::Keys, value::ValueFormat},
+    format::{journal::Keys, namespace::Namespace, value::ValueFormat},
     topology::Router,
     wire::{Reply, outcome, parsed, text, unexpected},
 };
 
-pub(super) struct RedisStream<C> {
-    router: Arc<Router>,
-    format: ValueFormat<C>,
-    timeout: Timeout,
-    keys: Keys,
-    /// How many streams the journal has.
-    count: String,
-    owner: String,
-}
-
 impl<C: Send + Sync> RedisStream<C> {
-    pub(super) fn new(store: &RedisStore<C>, id: &StreamId) -> Self {
+    pub(super) fn new(
+        router: Arc<Router>,
+        format: ValueFormat<C>,
+        timeout: Timeout,
+        namespace: &Namespace,
+        id: &StreamId,
+    ) -> Self {
         Self {
-            router: Arc::clone(&store.router),
-            format: store.format.clone(),
-            timeout: store.timeout,
-            keys: Keys::new(&store.namespace, id),
+            router,
+            format,
+            timeout,
+            keys: Keys::new(namespace, id),
             count: id.count.to_string(),
             owner: id.owner.clone(),
         }

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_core::{Backend, CacheValue, Claim, CoherentCache, Token, TtlAt};
+use cocache_api::{Claim, Token};
+use cocache_core::{Backend, CacheValue, CoherentCache, TtlAt};
 use cocache_redis::{RawBytes, Text};
 use serde::{Deserialize, Serialize};
 use testbed::{RedisServer, eventually};

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use cocache_api::{Claim, Seen, Token};
 use cocache_core::{
-    Backend, CacheValue, Claim, CoherentCache, Loss, Provenance, Seen, SharedCounter, Tag, Tags,
-    Token, TtlAt,
+    Backend, CacheValue, CoherentCache, Loss, Provenance, SharedCounter, Tag, Tags, TtlAt,
 };
 use testbed::eventually;
 

@@ -3,22 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cocache_core::Audit;
 
 use super::local::on_threads;
 use crate::{
     contenders::{CoCache, Contender},
     report::Report,
-    source::{IDS, Item, KEYS, Source},
+    source::{IDS, KEYS, Source},
     timing::Bench,
 };
 
 pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let (url, source) = (bench.redis.url(), Source::default());
-    let audit =
-        Audit::with_comparison(0.01, |cached: &Item, current| cached.version == current.version);
-    let audited =
-        Arc::new(CoCache::configured(&url, &source, |builder| builder.audit(audit)).await?);
+    let audited = Arc::new(CoCache::with_audit(&url, &source).await?);
     for &id in IDS.iter() {
         audited.get(id).await?;
     }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use cocache_core::{CacheRegistry, ClientSideCache, CoherentCache, LocalCache, LocalCopy};
+use cocache_api::{ClientSideCache, LocalCopy};
+use cocache_core::{CacheRegistry, CoherentCache, LocalCache};
 use cocache_postgres::{Follower, Rule};
 use cocache_redis::Redis;
 use testbed::{Postgres, eventually};

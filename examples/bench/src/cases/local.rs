@@ -3,10 +3,7 @@
 use std::{
     hint::black_box,
     num::NonZero,
-    sync::{
-        Arc, Barrier,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Barrier},
     thread,
     time::{Duration, Instant},
 };
@@ -20,13 +17,13 @@ use crate::{
         Amalgam, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, Moka, MultiTier,
         QuickCache, Strings,
     },
+    evictor::during_evictions,
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, nanos_each},
 };
 
 const ROUND: Duration = Duration::from_millis(60);
-const EVICTIONS_PER_MILLISECOND: u64 = 20;
 
 pub async fn hits(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut series = Vec::new();
@@ -55,7 +52,7 @@ pub async fn hits(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     bench.interleave(series, report).await?;
     if bench.wants(Case::LocalHitEvictions) {
-        during_evictions(bench, report).await?;
+        beside_evictions(bench, report).await?;
     }
     Ok(())
 }
@@ -123,9 +120,8 @@ async fn read_for_a_round(cache: &impl Contender, ids: &[usize]) -> Result<f64> 
     Ok(nanos_each(began.elapsed(), reads))
 }
 
-async fn during_evictions(bench: &Bench, report: &mut Report) -> Result<()> {
+async fn beside_evictions(bench: &Bench, report: &mut Report) -> Result<()> {
     let cache = CoCache::warm(&bench.redis.url(), &Source::default()).await?;
-    let (stop, published) = (AtomicBool::new(false), AtomicU64::new(0));
     let timed = |rounds| {
         let runtime = Handle::current();
         let read = || {
@@ -135,31 +131,11 @@ async fn during_evictions(bench: &Bench, report: &mut Report) -> Result<()> {
         };
         tokio::task::block_in_place(read)
     };
-    let publish = || -> Result<()> {
-        let (mut connection, began) = (bench.redis.connection()?, Instant::now());
-        while !stop.load(Relaxed) {
-            let due = u64::try_from(began.elapsed().as_millis() + 1)? * EVICTIONS_PER_MILLISECOND;
-            let mut events = redis::pipe();
-            for other in published.swap(due, Relaxed)..due {
-                events.publish("item", format!("cocache:item:other-{other}@@peer")).ignore();
-            }
-            if !events.is_empty() {
-                events.exec(&mut connection)?;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
-    };
-
     report.time("local_hit_no_evictions", CoCache::NAME, timed(bench.rounds)?);
-    let (samples, grown) = thread::scope(|scope| {
-        let publisher = scope.spawn(publish);
-        let measured = timed(bench.rounds).and_then(|_| {
-            let before = resident_bytes()?;
-            Ok((timed(bench.rounds * 10)?, resident_bytes()? - before))
-        });
-        stop.store(true, Relaxed);
-        publisher.join().expect("the publisher panicked").and(measured)
+    let (samples, grown) = during_evictions(&bench.redis, ("item", "cocache:item:"), async {
+        timed(bench.rounds)?;
+        let before = resident_bytes()?;
+        Ok((timed(bench.rounds * 10)?, resident_bytes()? - before))
     })?;
     report.time("local_hit_evictions", CoCache::NAME, samples);
     let heard = cache.0.stats().events_received;

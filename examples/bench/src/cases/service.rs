@@ -10,10 +10,10 @@ use futures_util::future::try_join_all;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Zipf;
 use testbed::RedisServer;
-use tokio::{task::coop::consume_budget, time::sleep};
+use tokio::task::coop::consume_budget;
 
 use crate::{
-    contenders::{Amalgam, CoCache, MultiTier, StrictAmalgam, TwoLevel},
+    contenders::{BackgroundAmalgam, CoCache, MultiTier, StrictAmalgam, TwoLevel},
     delay_line,
     report::Report,
     source::Source,
@@ -28,8 +28,8 @@ const QUERY: Duration = Duration::from_millis(1);
 const HOP: Duration = Duration::from_micros(500);
 const WARM_UP: Duration = Duration::from_secs(5);
 const MEASURED: Duration = Duration::from_secs(10);
-/// More than any contender needs to hear its last event.
-const SETTLING: Duration = Duration::from_secs(2);
+/// A read is stale if it misses a write that had returned this long before it began.
+const TIME_TO_HEAR: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 enum Writes {
@@ -41,7 +41,7 @@ enum Writes {
 pub fn run(report: &Report) -> Result<()> {
     contender::<CoCache>(report, "cocache", Writes::Evicting)?;
     contender::<CoCache>(report, "cocache, fenced", Writes::Fenced)?;
-    contender::<Amalgam>(report, "amalgam", Writes::Evicting)?;
+    contender::<BackgroundAmalgam>(report, "amalgam", Writes::Evicting)?;
     contender::<StrictAmalgam>(report, "amalgam, strict", Writes::Evicting)?;
     contender::<MultiTier>(report, "multi-tier-cache", Writes::Evicting)
 }
@@ -54,36 +54,34 @@ fn contender<C: TwoLevel>(report: &Report, name: &str, writes: Writes) -> Result
         let fleet = try_join_all((0..INSTANCES).map(connect)).await?;
         traffic(&fleet, &source, writes, WARM_UP).await?;
         let before = source.loads();
-        let mut times = traffic(&fleet, &source, writes, MEASURED).await?;
+        let mut log = traffic(&fleet, &source, writes, MEASURED).await?;
+        let (stale_reads, times) = (log.stale_reads(), &mut log.times);
         let loads = usize::try_from(source.loads() - before)?;
         times.sort_unstable();
-        sleep(SETTLING).await;
         Ok(format!(
-            "{:.0} requests a second, p50 {:.1?}, p99 {:.1?}, {:.0} loads for 1,000 requests, {} stale entries",
+            "{:.0} requests a second, p50 {:.1?}, p99 {:.1?}, {:.0} loads for 1,000 requests, {stale_reads} stale reads",
             float(times.len()) / MEASURED.as_secs_f64(),
             times[times.len() / 2],
             times[times.len() * 99 / 100],
             1000.0 * float(loads) / float(times.len()),
-            stale_entries(&fleet, &source).await?,
         ))
     })?;
     report.figure("service", name, figures);
     Ok(())
 }
 
-/// Returns the time of each request.
 async fn traffic<C: TwoLevel>(
     fleet: &[Arc<C>],
     source: &Source,
     writes: Writes,
     length: Duration,
-) -> Result<Vec<Duration>> {
+) -> Result<Log> {
     let (end, ranks) = (Instant::now() + length, Zipf::new(float(ROWS), 1.0)?);
     let caller = |number: usize| {
         let (cache, source) = (Arc::clone(&fleet[number % INSTANCES]), source.clone());
         let mut dice = SmallRng::seed_from_u64(number as u64 + (length.as_secs() << 32));
         tokio::spawn(async move {
-            let mut times = Vec::new();
+            let mut log = Log::default();
             while Instant::now() < end {
                 #[expect(
                     clippy::cast_possible_truncation,
@@ -93,34 +91,65 @@ async fn traffic<C: TwoLevel>(
                 let id = dice.sample(ranks) as usize - 1;
                 let (write, began) =
                     (dice.random_bool(WRITE_SHARE).then_some(writes), Instant::now());
+                let current = source.version(id);
                 match write {
-                    None => drop(cache.get(id).await?),
+                    None => {
+                        let version = cache.get(id).await?;
+                        log.old_reads.extend((version < current).then_some(Event {
+                            id,
+                            version,
+                            at: began,
+                        }));
+                    }
                     Some(Writes::Fenced) => cache.guarded_write(id, source.commit(id)).await?,
                     Some(Writes::Evicting) => {
                         source.commit(id).await;
                         cache.evict(id).await?;
                     }
                 }
-                times.push(began.elapsed());
+                let ended = Instant::now();
+                log.writes.extend(write.map(|_| Event { id, version: current + 1, at: ended }));
+                log.times.push(ended - began);
                 consume_budget().await;
             }
-            anyhow::Ok(times)
+            anyhow::Ok(log)
         })
     };
-    let times = try_join_all((0..CALLERS).map(caller)).await?;
-    Ok(times.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    let mut all = Log::default();
+    for log in try_join_all((0..CALLERS).map(caller)).await? {
+        let Log { times, writes, old_reads } = log?;
+        all.times.extend(times);
+        all.writes.extend(writes);
+        all.old_reads.extend(old_reads);
+    }
+    Ok(all)
 }
 
-/// How many written rows some instance still serves wrongly.
-async fn stale_entries(fleet: &[Arc<impl TwoLevel>], source: &Source) -> Result<usize> {
-    let written: Vec<_> = (0..ROWS).filter(|&id| source.version(id) > 0).collect();
-    let is_stale = async |&id| {
-        let versions = try_join_all(fleet.iter().map(|cache| cache.get(id))).await?;
-        anyhow::Ok(versions.iter().any(|version| *version != source.version(id)))
-    };
-    let mut stale = 0;
-    for ids in written.chunks(100) {
-        stale += try_join_all(ids.iter().map(is_stale)).await?.iter().filter(|is| **is).count();
+#[derive(Default)]
+struct Log {
+    /// How long each request took.
+    times: Vec<Duration>,
+    /// When each write returned, and a version that it made or replaced.
+    writes: Vec<Event>,
+    /// When each read began that got an older version than the source had, and which it got.
+    old_reads: Vec<Event>,
+}
+
+struct Event {
+    id: usize,
+    version: u64,
+    at: Instant,
+}
+
+impl Log {
+    fn stale_reads(&self) -> usize {
+        let mut by_row: Vec<Vec<&Event>> = vec![Vec::new(); ROWS];
+        self.writes.iter().for_each(|write| by_row[write.id].push(write));
+        let is_stale = |read: &&Event| {
+            let was_missed =
+                |write: &&Event| write.version > read.version && write.at + TIME_TO_HEAR <= read.at;
+            by_row[read.id].iter().any(was_missed)
+        };
+        self.old_reads.iter().filter(is_stale).count()
     }
-    Ok(stale)
 }

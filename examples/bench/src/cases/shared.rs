@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Case;
 use crate::{
-    contenders::{Amalgam, BareRedis, CoCache, Contender, MultiTier},
+    contenders::{Amalgam, BackgroundAmalgam, BareRedis, CoCache, Contender, MultiTier},
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, time_tasks},
@@ -43,7 +43,7 @@ pub async fn cold_misses(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     let series = vec![
         miss::<CoCache>(bench),
-        miss::<Amalgam>(bench),
+        miss::<BackgroundAmalgam>(bench),
         miss::<MultiTier>(bench),
         miss::<BareRedis>(bench),
     ];

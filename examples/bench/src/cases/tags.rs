@@ -10,6 +10,7 @@ use testbed::RedisServer;
 use super::{Case, correctness, local::on_threads, shared::hit, writes::change};
 use crate::{
     contenders::{CoCache, Contender, TaggedAmalgam, TaggedCoCache},
+    evictor::during_evictions,
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, time_tasks},
@@ -24,11 +25,21 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     for &id in &IDS[..HEAVY_KEYS] {
         heavy.get(id).await?;
     }
-    let series = vec![
+    let tagged = TaggedCoCache::<3>::warm(&url, &source).await?;
+    let hits = vec![
         on_threads("local_hit_no_tags", CoCache::warm(&url, &source).await?, 1, KEYS),
-        on_threads("local_hit_3_tags", TaggedCoCache::<3>::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_3_tags", Arc::clone(&tagged), 1, KEYS),
         on_threads("local_hit_3_tags", TaggedAmalgam::<false>::warm(&url, &source).await?, 1, KEYS),
         on_threads("local_hit_1000_tags", heavy, 1, HEAVY_KEYS),
+    ];
+    // The channel of tags has the empty name. amalgam has another, and hears none of these.
+    during_evictions(&bench.redis, ("", "cocache::tag:t:"), bench.interleave(hits, report))?;
+    let heard = tagged.1.stats().events_received;
+    ensure!(heard > 0, "no tag was evicted");
+    report.figure("local_hit_3_tags", "evictions", format_args!("{heard:>10} of other tags"));
+    drop(tagged);
+
+    let series = vec![
         hit::<TaggedCoCache<3>>(bench, "shared_hit_3_tags", 1).await?,
         hit::<TaggedAmalgam<false>>(bench, "shared_hit_3_tags", 1).await?,
         change::<TaggedCoCache<3>>(Case::Evict, "evict_tag"),

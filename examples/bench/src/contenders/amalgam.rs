@@ -13,23 +13,37 @@ use crate::source::{Item, Source};
 
 pub type Amalgam = Instance<false>;
 pub type StrictAmalgam = Instance<true>;
+/// A miss does not wait for its write to Redis, as ours does not. An eviction still waits.
+pub type BackgroundAmalgam = Instance<false, true>;
 
-pub struct Instance<const STRICT: bool> {
+pub struct Instance<const STRICT: bool, const BACKGROUND: bool = false> {
     cache: Cache<Arc<Item>>,
     keys: Vec<String>,
     /// Leaked, so that a hit does not pay for cloning it into a loader.
     source: &'static Source,
 }
 
-/// A bound costs amalgam much time, so it gets none if all rows fit, and no local tier if almost
-/// none do.
+const TTL: Duration = Duration::from_secs(3600);
+
 pub async fn builder(
     url: &str,
     source: &Source,
     copies: usize,
     strict: bool,
 ) -> Result<CacheBuilder<Arc<Item>>> {
-    let (rows, options) = (source.spare_id(), EntryOptions::new(Duration::from_secs(3600)));
+    builder_with(url, source, copies, strict, EntryOptions::new(TTL)).await
+}
+
+/// A bound costs amalgam much time, so it gets none if all rows fit, and no local tier if almost
+/// none do.
+async fn builder_with(
+    url: &str,
+    source: &Source,
+    copies: usize,
+    strict: bool,
+    options: EntryOptions,
+) -> Result<CacheBuilder<Arc<Item>>> {
+    let rows = source.spare_id();
     let builder = match copies {
         _ if copies >= rows => Cache::builder().default_options(options),
         _ if copies < rows / 100 => {
@@ -47,7 +61,7 @@ pub async fn builder(
     Ok(builder.strict().distributed_locker(Arc::new(RedisDistributedLocker::connect(url).await?)))
 }
 
-impl<const STRICT: bool> Contender for Instance<STRICT> {
+impl<const STRICT: bool, const BACKGROUND: bool> Contender for Instance<STRICT, BACKGROUND> {
     const NAME: &str = if STRICT { "amalgam, strict" } else { "amalgam" };
 
     async fn connect(url: &str, source: &Source) -> Result<Self> {
@@ -61,9 +75,12 @@ impl<const STRICT: bool> Contender for Instance<STRICT> {
     }
 }
 
-impl<const STRICT: bool> TwoLevel for Instance<STRICT> {
+impl<const STRICT: bool, const BACKGROUND: bool> TwoLevel for Instance<STRICT, BACKGROUND> {
     async fn bounded(url: &str, source: &Source, copies: usize) -> Result<Self> {
-        let builder = builder(url, source, copies, STRICT).await?.disable_tagging(!STRICT);
+        let options =
+            EntryOptions::new(TTL).with_allow_background_distributed_operations(BACKGROUND);
+        let builder = builder_with(url, source, copies, STRICT, options).await?;
+        let builder = builder.disable_tagging(!STRICT);
         Ok(Self {
             cache: builder.try_build_ready().await?,
             keys: ready_made_keys("amalgam", source),
@@ -72,6 +89,8 @@ impl<const STRICT: bool> TwoLevel for Instance<STRICT> {
     }
 
     async fn evict(&self, id: usize) -> Result<()> {
-        Ok(self.cache.remove(&self.keys[id]).await?)
+        let remove = self.cache.remove(&self.keys[id]);
+        let waiting = |it: EntryOptions| it.with_allow_background_distributed_operations(false);
+        Ok(if BACKGROUND { remove.options(waiting) } else { remove }.await?)
     }
 }

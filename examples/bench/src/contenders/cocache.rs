@@ -1,9 +1,9 @@
 //! Default settings, a Redis backend and statistics, as every user has them.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use cocache_core::{CacheBuilder, CoherentCache, cocache};
+use cocache_core::{Audit, CacheBuilder, CoherentCache, cocache};
 use cocache_redis::Redis;
 use futures_util::FutureExt;
 
@@ -13,6 +13,26 @@ use crate::source::{Item, Source};
 pub struct CoCache(pub CoherentCache<usize, Item>);
 
 impl CoCache {
+    /// With an audit of 1% of its hits.
+    pub async fn with_audit(url: &str, source: &Source) -> Result<Self> {
+        let is_same = |cached: &Item, current: &Item| cached.version == current.version;
+        Self::configured(url, source, |it| it.audit(Audit::with_comparison(0.01, is_same))).await
+    }
+
+    /// With every setting for a slow or failing source.
+    pub async fn with_grace(url: &str, source: &Source) -> Result<Self> {
+        const HOUR: Duration = Duration::from_secs(3600);
+        Self::configured(url, source, |builder| {
+            builder
+                .name("graced")
+                .grace(HOUR)
+                .soft_timeout(Duration::from_secs(1))
+                .refresh_ahead(HOUR / 10)
+                .max_concurrent_loads(20)
+        })
+        .await
+    }
+
     /// One with other settings, whose loads fail when the source does.
     pub async fn configured(
         url: &str,

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use self::{
-    amalgam::{Amalgam, StrictAmalgam, builder as amalgam_builder},
+    amalgam::{Amalgam, BackgroundAmalgam, StrictAmalgam, builder as amalgam_builder},
     bare::{BareRedis, Moka, QuickCache},
     cocache::{CoCache, CoCacheByString, CoCacheRepo},
     keys::{Integers, Keys, Strings},

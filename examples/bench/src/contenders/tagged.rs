@@ -14,7 +14,7 @@ fn tag_numbers(id: usize, tags: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..tags).map(move |kind| (kind, if kind == 0 { id } else { id % 100 }))
 }
 
-pub struct TaggedCoCache<const TAGS: usize>(pub CoherentCache<usize, Item>, Tags);
+pub struct TaggedCoCache<const TAGS: usize>(pub CoherentCache<usize, Item>, pub Tags);
 
 impl<const TAGS: usize> Contender for TaggedCoCache<TAGS> {
     const NAME: &str = "cocache";

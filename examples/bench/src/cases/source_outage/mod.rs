@@ -28,15 +28,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     waiting::run(report).await?;
 
     let (url, source) = (bench.redis.url(), Source::default());
-    let with_all = |builder: Builder| {
-        builder
-            .name("graced")
-            .grace(HOUR)
-            .soft_timeout(Duration::from_secs(1))
-            .refresh_ahead(HOUR / 10)
-            .max_concurrent_loads(20)
-    };
-    let graced = Arc::new(CoCache::configured(&url, &source, with_all).await?);
+    let graced = Arc::new(CoCache::with_grace(&url, &source).await?);
     for &id in IDS.iter() {
         graced.get(id).await?;
     }

@@ -1,20 +1,8 @@
 //! What happened in one run.
 
-pub type Key = usize;
-pub type Millis = u64;
-/// Counts the commits of one key.
-pub type Version = usize;
-/// The version of a row that only its own transaction may see.
-pub const UNCOMMITTED: Version = Version::MAX;
-/// An instance that crashes comes back under a new number.
-pub type InstanceId = usize;
+pub mod journal;
 
-/// A point in a run. Many steps happen in the same millisecond.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment {
-    pub millis: Millis,
-    pub step: u64,
-}
+use crate::units::{InstanceId, Key, Millis, Moment, Version};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct History {
@@ -37,9 +25,9 @@ pub struct History {
     pub overtaken_sets: Vec<(Key, Version)>,
     /// From when until when a request could fail, or a lease be taken away.
     pub trouble: Vec<(Millis, Millis)>,
-    pub journal: crate::journal::Log,
-    pub notes: Vec<crate::notes::Look>,
-    pub profiles: Vec<crate::releases::ProfileRead>,
+    pub journal: journal::Log,
+    pub notes: Vec<Look>,
+    pub profiles: Vec<ProfileRead>,
     /// How many hits were audited, and what the audit took for stale although no write was at fault.
     pub audited: u64,
     pub alarms: Vec<String>,
@@ -129,4 +117,32 @@ pub struct Impairment {
 pub struct Rollback {
     pub to: Millis,
     pub at: Millis,
+}
+
+/// A look at a note, and the last write of it that had returned by then.
+#[derive(Debug, PartialEq)]
+pub struct Look {
+    pub instance: InstanceId,
+    pub write: NoteWrite,
+    pub at: Millis,
+    /// What the cache gave, and what the store held before that read.
+    pub read: Option<Version>,
+    pub stored: Option<Version>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct NoteWrite {
+    /// Counts the writes, evictions too.
+    pub version: Version,
+    /// Whether it was a `set` that said `Applied`.
+    pub must_stay: bool,
+    pub began: Millis,
+    pub ended: Millis,
+}
+
+/// What a reader got, and what the source had at that version.
+#[derive(Debug, PartialEq)]
+pub struct ProfileRead {
+    pub got: String,
+    pub source: String,
 }

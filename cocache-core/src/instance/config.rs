@@ -1,0 +1,28 @@
+use std::sync::Arc;
+
+use cocache_api::{CacheEvictedEventBus, CatalogEntry, DistributedCache, KeyFilter};
+
+use super::listing::Listing;
+use crate::{
+    clock::Clock, expiry::ValueTtl, key::KeySpace, local::Copies, records::Tagging,
+    settings::Settings,
+};
+
+/// What the builder has collected.
+pub(crate) struct Config<V> {
+    pub(crate) name: Arc<str>,
+    /// The name on the bus.
+    pub(crate) channel: Arc<str>,
+    pub(crate) keys: KeySpace,
+    /// What it says of itself in the store's catalog.
+    pub(crate) description: Option<CatalogEntry>,
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+    pub(crate) seed: Option<u64>,
+    pub(crate) local: Copies<V>,
+    pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
+    pub(crate) bus: Arc<dyn CacheEvictedEventBus>,
+    pub(crate) tagging: Option<Tagging<V>>,
+    pub(crate) value_ttl: Option<ValueTtl<V>>,
+    pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
+}
