@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use cocache_api::{ClientSideCache, LocalCopy};
+use cocache_api::{ClientSideCache, Deadline, LocalCopy};
 use mini_moka::sync::{Cache, ConcurrentCacheExt};
 use parking_lot::Mutex;
 
@@ -75,6 +75,12 @@ impl<V: Send + Sync + 'static> ClientSideCache<V> for MokaCache<V> {
     fn clear(&self) {
         for slot in &self.slots {
             slot.put(None);
+        }
+    }
+
+    fn evict_expired(&self, deadline: Deadline) {
+        for slot in &self.slots {
+            slot.empty_if_before(deadline);
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use cocache_api::LocalCopy;
+use cocache_api::{Deadline, LocalCopy};
 use parking_lot::Mutex;
 
 /// A key's place in mini-moka, which is filled and emptied where it is.
@@ -16,6 +16,10 @@ impl<V> Slot<V> {
 
     pub(crate) fn put(&self, copy: Option<LocalCopy<V>>) {
         *self.0.lock() = copy.map(|copy| (copy, Instant::now()));
+    }
+
+    pub(crate) fn empty_if_before(&self, deadline: Deadline) {
+        self.0.lock().take_if(|(copy, _)| copy.deadline() < deadline);
     }
 
     pub(crate) fn read(&self, idle_limit: Option<Duration>) -> Option<LocalCopy<V>> {

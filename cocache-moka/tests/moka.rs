@@ -81,3 +81,14 @@ fn a_nonsensical_setting_is_named() {
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(name), "{error}");
     }
 }
+
+#[test]
+fn expired_copies_are_given_back() {
+    let local = MokaCache::builder().build().unwrap();
+    for (key, deadline) in [("past", 6), ("due", 7)] {
+        local
+            .set(key, LocalCopy::new(CacheValue::new(Some(1), TtlAt::FOREVER), Deadline(deadline)));
+    }
+    local.evict_expired(Deadline(7));
+    assert_eq!(["past", "due"].map(|key| local.get(key).is_some()), [false, true]);
+}

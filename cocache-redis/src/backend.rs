@@ -62,8 +62,8 @@ impl Redis {
             max_size: 16 << 20,
             is_lenient: false,
         };
-        let (clears, built) = Default::default();
-        Ok(Self { bus, reader, clears, format, leases: true, markers: true, built })
+        let clears = Arc::new(SharedClears::new(bus.router.background.handle().clone()));
+        Ok(Self { bus, reader, clears, format, leases: true, markers: true, built: Arc::default() })
     }
 }
 

@@ -8,7 +8,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use cocache_api::{Claim, Error, Seen, Stored, TagToken, Token};
+use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token};
 
 use super::Backlog;
 use crate::{
@@ -34,6 +34,15 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
     /// Whether some key cannot be read now.
     pub(crate) fn is_degraded(&self) -> bool {
         !self.backlog.queue.is_empty() || self.shared.is_degraded()
+    }
+
+    /// Whether `entry`, which the store has just given, may be older than a clear that was given up.
+    ///
+    /// A clear that the store cannot make is given up once all entries from before it should have
+    /// expired. An entry that lives longer than any seen so far shows that this was too early, and the
+    /// clear is then queued again.
+    pub(crate) fn may_have_escaped_clear(&self, entry: &CacheValue<V>) -> bool {
+        self.shared.note_ttl(entry.ttl_at()) && self.backlog.note_longer_ttl()
     }
 
     pub(crate) async fn entries(&self, keys: &[StorageKey]) -> Replies<Stored<V>> {

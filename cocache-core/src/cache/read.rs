@@ -319,7 +319,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             let (loader, kept) = (loader.lock().take(), &kept);
             Box::pin(async move {
                 // The read of one key ends with its first load, so there is no second call.
-                let loaded = loader.ok_or(Failure::Kept { not_found: false })?().await;
+                let loaded = loader.ok_or(Failure::CallerOnly { not_found: false })?().await;
                 loaded
                     .map(|value| smallvec![KeyLoad::Done(value)])
                     .map_err(|error| Failure::keep(error, not_found, kept))
@@ -345,8 +345,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     fn shared_error(&self, failure: Failure) -> Error {
         match failure {
-            Failure::Shared(error) => error,
-            Failure::Kept { .. } => {
+            Failure::ForAll(error) => error,
+            Failure::CallerOnly { .. } => {
                 self.instance().monitor.error(ErrorKind::Source, "the loader failed")
             }
         }

@@ -107,7 +107,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
         ids: &[K],
         keys: &[&StorageKey],
     ) -> Loads<V> {
-        let mut loads = self.call(batch.load(ids, keys)).await.map_err(Failure::Shared)?;
+        let mut loads = self.call(batch.load(ids, keys)).await.map_err(Failure::ForAll)?;
         // Only a call for one key can say which row belongs to a key that is spelled differently.
         if let Some(Source::Closure(single) | Source::Custom(single)) = &self.single {
             let unknown: Vec<_> =
@@ -129,13 +129,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
             Ok(values) => {
                 let cause =
                     format!("`load_many` gave {} answers for {} keys", values.len(), ids.len());
-                Err(Failure::Shared(self.error(ErrorKind::Source, cause)))
+                Err(Failure::ForAll(self.error(ErrorKind::Source, cause)))
             }
             // The provided `load_many` is many calls in one, and would time out on every try.
             Err(error) if error.kind() == ErrorKind::Timeout => {
                 Ok(self.load_each(source, ids, 1).await)
             }
-            Err(error) => Err(Failure::Shared(error)),
+            Err(error) => Err(Failure::ForAll(error)),
         }
     }
 

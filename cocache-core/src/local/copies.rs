@@ -25,6 +25,18 @@ impl<V> Copies<V> {
         }
     }
 
+    /// What to give to [`set`](Self::set). A store of the user's weighs its copies itself.
+    pub(super) fn weigh(&self, key: &str, value: Option<&V>) -> u64 {
+        if let Self::Default(copies) = self { copies.weigh(key, value) } else { 0 }
+    }
+
+    pub(super) fn set(&self, key: &str, copy: LocalCopy<V>, weight: u64) {
+        match self {
+            Self::Default(copies) => copies.table.insert(KeyRef::of_text(key), copy, weight),
+            Self::Custom(copies) => copies.set(key, copy),
+        }
+    }
+
     /// Zero for a store of the user's, which does not say.
     pub(super) fn bytes(&self) -> u64 {
         if let Self::Default(copies) = self { copies.table.weight() } else { 0 }

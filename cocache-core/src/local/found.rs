@@ -32,8 +32,14 @@ pub(crate) enum Keep {
     Everywhere,
     /// In the local tier for `degraded_ttl`, because the shared one is out of reach.
     Briefly,
-    /// A write is under way: of its key, of a tag, or of something that it was made from.
+    /// It must not be cached. Usually its key, a tag or something that it was made from is being written.
     Nowhere,
+}
+
+impl Keep {
+    pub(crate) fn stricter(self, other: Self) -> Self {
+        self.max(other)
+    }
 }
 
 pub(crate) struct Found<V> {
@@ -79,6 +85,8 @@ impl<V> Found<V> {
         self.validity.as_ref().is_some_and(|validity| validity.failures > 0)
     }
 
+    /// Whether it has a tag that only its value has shown. That tag's token was not read before the load,
+    /// so nothing proves that it was not evicted meanwhile. Only the names of its tags are kept.
     pub(crate) fn is_unproven(&self) -> bool {
         self.validity.as_ref().is_some_and(|validity| validity.unproven)
     }

@@ -104,12 +104,14 @@ impl<V: Send + Sync> LocalTier<V> {
         seed: u64,
         tags: Option<TagView>,
     ) -> Self {
-        // It may still stand in under grace, and it names its tags for the key's next load.
+        // A copy that is past its deadline still has uses. Its deadline is when its refresh is due, so it may
+        // be fresh or within grace for longer. And it names its tags for the key's next load.
+        let for_grace = settings.refresh_ahead.saturating_add(settings.grace);
         let for_tags = if tags.is_some() { settings.ttl } else { Duration::ZERO };
         let trust = Arc::new(Trust::new(clock));
         Self {
             tags_offset: tags.as_ref().map_or(0, |it| trust.timeline.offset_of(&it.trust.timeline)),
-            afterlife: settings.grace.max(for_tags).min(settings.local_ttl),
+            afterlife: for_grace.max(for_tags).min(settings.local_ttl),
             copies,
             keys,
             clock,
@@ -150,7 +152,7 @@ impl<V: Send + Sync> LocalTier<V> {
         )
     }
 
-    /// A hit with all that is known of it. Like the next two, it takes a key's text without the prefix.
+    /// A hit with all that is known of it. A `bare_key` is a key's text without the prefix.
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
         self.serve(KeyRef::of_text(bare_key), declared, Found::from_copy)
     }
@@ -243,7 +245,8 @@ impl<V: Send + Sync> LocalTier<V> {
         entry: &Found<V>,
         read: ReadContext,
     ) -> bool {
-        self.stamps.if_unchanged(key, stamp, || self.write(key, entry, read))
+        let weight = self.weigh(key, entry);
+        self.stamps.if_unchanged(key, stamp, || self.write(key, entry, weight, read))
     }
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
@@ -260,10 +263,11 @@ impl<V: Send + Sync> LocalTier<V> {
         entry: &Found<V>,
         read: ReadContext,
     ) {
+        let weight = self.weigh(key, entry);
         self.note_write(key);
         self.stamps.bump(key, |before| {
             if expected.is_none_or(|expected| expected == before) {
-                self.write(key, entry, read);
+                self.write(key, entry, weight, read);
             } else {
                 self.copies.store().evict(self.bare(key));
             }
@@ -345,7 +349,12 @@ impl<V: Send + Sync> LocalTier<V> {
         self.filter.iter().for_each(|filter| filter.keys.insert(self.bare(key)));
     }
 
-    fn write(&self, key: &str, found: &Found<V>, read: ReadContext) {
+    /// This may serialize the value, so it is done before the stamp's lock is taken.
+    fn weigh(&self, key: &str, found: &Found<V>) -> u64 {
+        self.copies.weigh(self.bare(key), found.entry.value().filter(|_| !found.is_unproven()))
+    }
+
+    fn write(&self, key: &str, found: &Found<V>, weight: u64, read: ReadContext) {
         let (Found { entry, validity, .. }, now, date) = (found, Instant::now(), self.clock.now());
         let life = entry.ttl_at().remaining(date).unwrap_or(Duration::MAX);
         // The copy ends when a refresh is due, so that a hit never has to ask whether one is.
@@ -372,7 +381,7 @@ impl<V: Send + Sync> LocalTier<V> {
                 if is_unproven { unproven() } else { entry.clone() },
                 Deadline(deadline),
             );
-            self.copies.store().set(self.bare(key), copy.with_validity(validity.clone()));
+            self.copies.set(self.bare(key), copy.with_validity(validity.clone()), weight);
         } else {
             self.copies.store().evict(self.bare(key));
         }

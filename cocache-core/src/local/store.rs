@@ -7,8 +7,10 @@ use cocache_api::{ClientSideCache, Deadline, LocalCopy};
 use super::table::{Bounds, Table};
 use crate::key::KeyRef;
 
-/// A copy has to fit into its shard, so a bound in bytes is not split into smaller parts than this.
+/// A bound in bytes is not split into smaller shards than this, since each would keep few copies.
 const SMALLEST_SHARD: u64 = 4 << 20;
+/// A larger bound is as good as none, and sums of weights could overflow under it.
+const MOST_BYTES: u64 = 1 << 60;
 
 type Weigh<V> = dyn Fn(&str, Option<&V>) -> u64 + Send + Sync;
 
@@ -43,20 +45,15 @@ impl<V> LocalCache<V> {
     }
 
     /// Holds up to `max_size` copies, and up to `max_bytes` by `size_of` a value and its key's length.
-    ///
-    /// One weight serves both bounds: a copy counts as no smaller than its even share of the bytes.
     pub(crate) fn bounded(
         max_size: usize,
         max_bytes: u64,
         size_of: impl Fn(&V) -> usize + Send + Sync + 'static,
     ) -> Self {
-        let least_weight = (max_bytes / max_size as u64).max(1);
-        let table = Table::new(Bounds {
-            max_weight: max_bytes.min(least_weight.saturating_mul(max_size as u64)),
-            least_weight,
-            expected_size: max_size,
-            most_shards: usize::try_from(max_bytes / SMALLEST_SHARD).unwrap_or(usize::MAX),
-        });
+        let max_bytes = max_bytes.min(MOST_BYTES);
+        let most_shards = usize::try_from(max_bytes / SMALLEST_SHARD).unwrap_or(usize::MAX);
+        let bounds = Bounds { most_shards, ..Bounds::new(max_bytes, max_size) };
+        let table = Table::new(bounds.with_room_for_heavy_copies().for_at_most(max_size as u64));
         let weigh =
             move |key: &str, value: Option<&V>| (key.len() + value.map_or(0, &size_of)) as u64;
         Self { table, weigh: Some(Box::new(weigh)) }
@@ -71,6 +68,10 @@ impl<V> LocalCache<V> {
         self
     }
 
+    pub(super) fn weigh(&self, key: &str, value: Option<&V>) -> u64 {
+        self.weigh.as_ref().map_or(0, |weigh| weigh(key, value))
+    }
+
     pub(crate) fn has_room_for(copies: usize) -> bool {
         Table::<V>::has_room_for(copies)
     }
@@ -83,7 +84,7 @@ impl<V: Send + Sync> ClientSideCache<V> for LocalCache<V> {
     }
 
     fn set(&self, key: &str, copy: LocalCopy<V>) {
-        let weight = self.weigh.as_ref().map_or(0, |weigh| weigh(key, copy.entry().value()));
+        let weight = self.weigh(key, copy.entry().value());
         self.table.insert(KeyRef::of_text(key), copy, weight);
     }
 

@@ -4,6 +4,7 @@
 //! cache hands out only clones, and a hit needs no more than one part of a copy.
 
 use std::{
+    cell::RefCell,
     hash::{BuildHasher, Hash, Hasher},
     num::NonZero,
     sync::{
@@ -39,11 +40,36 @@ pub(super) struct Bounds {
     pub(super) least_weight: u64,
     pub(super) expected_size: usize,
     pub(super) most_shards: usize,
+    /// The room, beside `max_weight`, for copies that are too heavy for their own shard.
+    pub(super) spare_weight: u64,
 }
 
 impl Bounds {
     pub(super) fn new(max_weight: u64, expected_size: usize) -> Self {
-        Self { max_weight, least_weight: 1, expected_size, most_shards: usize::MAX }
+        Self {
+            max_weight,
+            least_weight: 1,
+            expected_size,
+            most_shards: usize::MAX,
+            spare_weight: 0,
+        }
+    }
+
+    /// With many shards, each is too small for a large value. So 3/16 of the weight are set aside for
+    /// those: of 128 MiB, that takes the 16 MiB which Redis is given by default.
+    pub(super) fn with_room_for_heavy_copies(self) -> Self {
+        let spare_weight = self.max_weight / 16 * 3;
+        if self.max_weight / self.shards() as u64 >= spare_weight {
+            return self;
+        }
+        Self { max_weight: self.max_weight - spare_weight, spare_weight, ..self }
+    }
+
+    /// One weight serves both bounds: a copy counts as no lighter than its even share.
+    pub(super) fn for_at_most(self, copies: u64) -> Self {
+        let least_weight = (self.max_weight / copies).max(1);
+        let max_weight = self.max_weight.min(least_weight.saturating_mul(copies));
+        Self { max_weight, least_weight, ..self }
     }
 
     /// A power of two.
@@ -56,6 +82,9 @@ impl Bounds {
 
 pub(super) struct Table<V> {
     shards: Box<[Shard<V>]>,
+    /// Has the copies that weigh more than `heaviest`, whatever their keys.
+    spare: Option<Box<Shard<V>>>,
+    heaviest: u64,
     hasher: RandomState,
     total: Total,
 }
@@ -66,19 +95,26 @@ struct Shard<V>(RwLock<Cache<Key, Slot<V>, Scale, RandomState, Total>>);
 
 impl<V> Table<V> {
     pub(super) fn new(bounds: Bounds) -> Self {
-        let (shards, total) = (bounds.shards(), Total::default());
-        let options = OptionsBuilder::new()
-            .weight_capacity(bounds.max_weight.div_ceil(shards as u64))
-            .estimated_items_capacity(bounds.expected_size.div_ceil(shards))
-            .hot_allocation(PROVEN_SHARE)
-            .ghost_allocation(REMEMBERED_SHARE)
-            .build()
-            .expect("both capacities are set");
-        let shard = |_| {
+        let (count, total) = (bounds.shards(), Total::default());
+        let shard = |weight, size| {
+            // A shard takes no copy that is heavier than its room for proven ones.
+            let proven_share = if bounds.expected_size == 1 { 1.0 } else { PROVEN_SHARE };
+            let options = OptionsBuilder::new()
+                .weight_capacity(weight)
+                .estimated_items_capacity(size)
+                .hot_allocation(proven_share)
+                .ghost_allocation(REMEMBERED_SHARE)
+                .build()
+                .expect("both capacities are set");
             let (scale, hasher) = (Scale { least: bounds.least_weight }, RandomState::default());
-            Shard(RwLock::new(Cache::with_options(options.clone(), scale, hasher, total.clone())))
+            Shard(RwLock::new(Cache::with_options(options, scale, hasher, total.clone())))
         };
-        Self { shards: (0..shards).map(shard).collect(), hasher: RandomState::default(), total }
+        let weight = bounds.max_weight.div_ceil(count as u64);
+        let shards =
+            (0..count).map(|_| shard(weight, bounds.expected_size.div_ceil(count))).collect();
+        let spare = (bounds.spare_weight > 0)
+            .then(|| shard(bounds.spare_weight, LEAST_COPIES_PER_SHARD).into());
+        Self { shards, spare, heaviest: weight / 3 * 2, hasher: RandomState::default(), total }
     }
 
     /// Asks the allocator, since `quick_cache` aborts the process when it is refused.
@@ -106,51 +142,98 @@ impl<V> Table<V> {
     ) -> Option<R> {
         // Each kind of key has a type and a search of its own, in which nothing asks for the kind.
         match key {
-            KeyRef::Number(number) => read(&self.shard(number).0.read().get(&Number(number))?.copy),
+            KeyRef::Number(number) => self.find(number, &Number(number), read),
             KeyRef::Text(text) => {
                 let text = self.hashed(text);
-                read(&self.shard(text.hash.into()).0.read().get(&text)?.copy)
+                self.find(text.hash.into(), &text, read)
             }
         }
     }
 
+    #[expect(clippy::inline_always, reason = "handing a result back through memory slows a hit")]
+    #[inline(always)]
+    fn find<R>(
+        &self,
+        number: u64,
+        key: &(impl Hash + Equivalent<Key>),
+        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
+    ) -> Option<R> {
+        if let Some(slot) = self.shard(number).0.read().get(key) {
+            return read(&slot.copy);
+        }
+        self.find_heavy(key, read)
+    }
+
+    #[inline(never)]
+    fn find_heavy<R>(
+        &self,
+        key: &(impl Hash + Equivalent<Key>),
+        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
+    ) -> Option<R> {
+        read(&self.spare.as_ref()?.0.read().get(key)?.copy)
+    }
+
+    /// In a table with a spare shard, the changes of one key must not run side by side.
     pub(super) fn insert(&self, key: KeyRef<'_>, copy: LocalCopy<V>, weight: u64) {
         let key = match key {
             KeyRef::Number(number) => Key::Number(number),
             KeyRef::Text(text) => Key::Text { hash: self.hashed(text).hash, text: text.into() },
         };
+        let own = self.shard(key.number());
+        let (Shard(shard), other) = match self.spare.as_deref() {
+            Some(spare) if weight > self.heaviest => (spare, Some(own)),
+            spare => (own, spare),
+        };
+        self.remove_from(other, &key);
         self.total.0.fetch_add(weight, Relaxed);
         // These are dropped once the lock has been released.
         let mut pushed_out = Default::default();
-        let Shard(shard) = self.shard(key.number());
         shard.write().insert_with_lifecycle(key, Slot { copy, weight }, &mut pushed_out);
     }
 
     pub(super) fn remove(&self, key: KeyRef<'_>) {
-        let removed = match key {
-            KeyRef::Number(number) => self.shard(number).0.write().remove(&Number(number)),
+        let shards = |number| [self.shard(number)].into_iter().chain(self.spare.as_deref());
+        match key {
+            KeyRef::Number(number) => self.remove_from(shards(number), &Number(number)),
             KeyRef::Text(text) => {
                 let text = self.hashed(text);
-                self.shard(text.hash.into()).0.write().remove(&text)
+                self.remove_from(shards(text.hash.into()), &text);
             }
-        };
-        removed.inspect(|(_, slot)| self.total.subtract(slot));
+        }
+    }
+
+    fn remove_from<'a>(
+        &'a self,
+        shards: impl IntoIterator<Item = &'a Shard<V>>,
+        key: &(impl Hash + Equivalent<Key>),
+    ) {
+        for Shard(shard) in shards {
+            let removed = shard.write().remove(key);
+            removed.inspect(|(_, slot)| self.total.subtract(slot));
+        }
     }
 
     pub(super) fn remove_if(&self, is_unwanted: impl Fn(&LocalCopy<V>) -> bool) {
-        for Shard(shard) in &self.shards {
+        for Shard(shard) in self.all_shards() {
+            // These are dropped once the lock has been released.
+            let removed = RefCell::new(Vec::new());
             shard.write().retain(|_, slot| {
                 let is_unwanted = is_unwanted(&slot.copy);
                 if is_unwanted {
                     self.total.subtract(slot);
+                    removed.borrow_mut().push(slot.copy.clone());
                 }
                 !is_unwanted
             });
         }
     }
 
+    fn all_shards(&self) -> impl Iterator<Item = &Shard<V>> {
+        self.shards.iter().chain(self.spare.as_deref())
+    }
+
     pub(super) fn len(&self) -> usize {
-        self.shards.iter().map(|Shard(shard)| shard.read().len()).sum()
+        self.all_shards().map(|Shard(shard)| shard.read().len()).sum()
     }
 
     /// The sum of what the copies weigh.

@@ -62,7 +62,7 @@ impl TagView {
     }
 
     /// Until when the tags vouch for `copy`, on their own timeline, or `None` if they are against it.
-    /// It is a snapshot that leaves reading the clock to the hit, which has to do that anyway.
+    /// The caller compares that with the clock, which a hit has to read anyway.
     #[inline]
     pub(super) fn vouch_for<V>(
         &self,

@@ -66,8 +66,8 @@ pub(super) struct Fetch<V> {
 
 impl<V> Fetch<V> {
     pub(super) fn new(caller: Caller, of_value: Option<ValueTags<V>>) -> Self {
-        let Caller { is_fresh, loads, .. } = caller;
-        let request = Request { of_value, is_fresh, loads, held: HeldTags::new() };
+        let Caller { must_ask_store, loads, .. } = caller;
+        let request = Request { of_value, must_ask_store, loads, held: HeldTags::new() };
         let (to_lease, to_load, to_refresh, answers) = Default::default();
         Self { caller, request, to_lease, to_load, to_refresh, answers }
     }
@@ -176,11 +176,11 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         mut found: Found<V>,
         began: Instant,
     ) -> Result<(), Failure> {
-        // A clear that the store cannot make is given up once all entries from before it have
-        // expired. One that lives longer than any seen so far may be such an entry all the same.
-        if let Some(reads) = &self.lookup.reads
-            && reads.shared.note_ttl(found.entry.ttl_at())
-            && reads.backlog.note_longer_ttl()
+        if self
+            .lookup
+            .reads
+            .as_ref()
+            .is_some_and(|reads| reads.may_have_escaped_clear(&found.entry))
         {
             return self.plan(fetch, job, Next::Load(Keep::Briefly));
         }
@@ -217,18 +217,20 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         if_leased: IfLeased,
     ) -> Result<Answers<V>, Failure> {
         let mut waiting = Waiting::new(if_leased, &self.settings, fetch.to_lease.len());
-        let mut polled = usize::MAX;
+        // It asks for all keys first. While others hold them it polls only a sample, and once one of
+        // those has come free it asks for all again.
+        let mut asks_all = true;
         loop {
-            let unasked = fetch.to_lease.len().saturating_sub(polled);
+            let unasked =
+                if asks_all { 0 } else { fetch.to_lease.len().saturating_sub(POLLED_KEYS) };
             let jobs: PerKey<_> = fetch.to_lease.drain(unasked..).collect();
             let leases = boxed(|| self.lease(&mut fetch, jobs, &mut waiting)).await?;
             if if_leased == IfLeased::LoadInOneCall {
                 let unleased = fetch.to_lease.drain(..);
                 fetch.to_load.extend(unleased.map(|job| Job { keep: Keep::Nowhere, ..job }));
             }
-            let (is_held, loads) = (fetch.to_lease.len() > unasked, fetch.to_load.len());
-            // If the keys that were polled have come free, the others probably have too.
-            polled = if loads > 0 && polled == POLLED_KEYS { usize::MAX } else { POLLED_KEYS };
+            let (is_still_leased, loads) = (fetch.to_lease.len() > unasked, fetch.to_load.len());
+            asks_all = !asks_all && loads > 0;
             if if_leased == IfLeased::Leave {
                 self.monitor.add(Count::Refreshes, loads);
             }
@@ -238,7 +240,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
             if fetch.to_lease.is_empty() {
                 return Ok(fetch.answers);
             }
-            if is_held {
+            if is_still_leased {
                 // The result is seen at most a quarter of its load's time late.
                 let pause = waiting.began.elapsed() / 4;
                 sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50))).await;
@@ -286,7 +288,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
                     self.hit(fetch, job, Found::plain(entry, Provenance::Shared), began)?;
                 }
                 Ok(Claim::Changed) if waiting.changes < MOST_CHANGES => changed.push(job),
-                // A fence stands: the source is being written.
+                // The source is being written: a fence stands, or the record keeps changing.
                 Ok(_) => self.plan(fetch, job, Next::Load(Keep::Nowhere))?,
                 Err(cause) => self.plan(fetch, job, cause.into())?,
             }
@@ -332,8 +334,11 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
             match load {
                 KeyLoad::Done(value) => {
                     let entry = self.prepare(&job, value, inputs, &fetch.request);
-                    job.keep = job.keep.max(entry.keep).max(entry.found.keep);
-                    job.lease.take_if(|_| job.keep != Keep::Everywhere);
+                    // The look, the entry's tags and the load's own reads each have a say.
+                    job.keep = job.keep.stricter(entry.keep).stricter(entry.found.keep);
+                    if job.keep != Keep::Everywhere {
+                        job.lease = None;
+                    }
                     unfilled.extend(job.lease.is_none().then_some(key));
                     loaded.push((job, entry));
                 }
@@ -385,10 +390,10 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
             self.filler.evict_outdated(jobs.iter().collect()).await;
         }
         let load = match &failure {
-            Failure::Shared(error) => {
+            Failure::ForAll(error) => {
                 Some(Arc::new(FailedLoad { error: error.clone(), keys: keys_of(&jobs) }))
             }
-            Failure::Kept { .. } => None,
+            Failure::CallerOnly { .. } => None,
         };
         for job in jobs {
             job.fail(load.clone());

@@ -37,7 +37,7 @@ pub(super) struct Leases<'a, V: Send + Sync + 'static> {
 }
 
 impl<V: Send + Sync + 'static> Leases<'_, V> {
-    /// Leaves the other keys to their fills.
+    /// Releases the `unfilled` keys, by being dropped, and leaves the others to their fills.
     pub(super) fn release_only(mut self, unfilled: &HashSet<StorageKey>) {
         self.keys.retain(|key| unfilled.contains(key));
     }
@@ -52,6 +52,19 @@ impl<V: Send + Sync + 'static> Drop for Leases<'_, V> {
 }
 
 type Fill<V> = (Job<V>, Prepared<V>);
+
+enum Destination {
+    /// The shared tier, and the local one if that takes it.
+    Shared(RecordWrite),
+    LocalOnly(Keep),
+}
+
+struct Filled<V> {
+    job: Job<V>,
+    found: Found<V>,
+    /// Whether the value itself cannot be stored, so that an old entry of its key has to go.
+    is_unstorable: bool,
+}
 
 pub(crate) struct Filler<V> {
     pub(crate) local: Arc<LocalTier<V>>,
@@ -74,8 +87,8 @@ impl<V: Send + Sync + 'static> Filler<V> {
         began: Instant,
         caller: Caller,
     ) -> Answers<V> {
-        // The load around a fresh read has to know whether the store took this answer.
-        let early = if caller.is_fresh { None } else { self.answer_early(&loaded) };
+        // A load that has made this read has to know whether the store took this answer.
+        let early = if caller.must_ask_store { None } else { self.answer_early(&loaded) };
         let filler = Arc::clone(self);
         let fill = self.tasks.tracked(async move { filler.fill_tiers(loaded, began).await });
         match early {
@@ -111,66 +124,72 @@ impl<V: Send + Sync + 'static> Filler<V> {
         Some(loaded.iter().map(answer).collect())
     }
 
+    /// The shared tier comes first, since its answer says whether a local copy may be kept.
     async fn fill_tiers(&self, loaded: PerKey<Fill<V>>, began: Instant) -> Answers<V> {
-        let shared = self.shared.as_ref().filter(|_| !self.local.is_closed());
-        // Without leases, only the stamp can tell that an eviction has passed.
-        let is_current = |job: &Job<V>| self.local.stamp(job.key()) == job.stamp;
-        // Each answer, and whether its value or what that was made from keeps it out of the cache.
-        let mut done = PerKey::with_capacity(loaded.len());
-        let (mut sent, mut writes) = (PerKey::new(), PerKey::new());
+        let (mut done, mut sent, mut writes) = (PerKey::new(), PerKey::new(), PerKey::new());
         for (job, entry) in loaded {
             let is_unstorable = entry.rejected.is_some()
                 || entry.found.keep == Keep::Nowhere
                 || entry.found.entry.ttl_at().is_expired(self.clock.now());
-            let write = match (job.lease, job.keep, shared) {
-                (Some(token), ..) => Ok(RecordWrite::Fill(token)),
-                (None, Keep::Everywhere, Some(_)) if is_current(&job) => Ok(RecordWrite::Set),
-                (None, Keep::Everywhere, Some(_)) => Err(Keep::Nowhere),
-                (None, keep, _) => Err(keep),
-            };
-            match write {
-                Ok(write) => {
+            match self.destination(&job) {
+                Destination::Shared(write) => {
                     writes.push((Arc::clone(job.key()), entry.write(write)));
-                    sent.push((job, entry.found, is_unstorable));
+                    sent.push(Filled { job, found: entry.found, is_unstorable });
                 }
-                Err(keep) => {
+                Destination::LocalOnly(keep) => {
                     let found = self.fill_local(&job, entry.found, keep, began);
-                    done.push((job, found, is_unstorable));
+                    done.push(Filled { job, found, is_unstorable });
                 }
             }
         }
 
-        let (mut overtaken, mut unused) = (Vec::new(), Vec::new());
+        let (mut overtaken, mut unused_leases) = (Vec::new(), Vec::new());
         let stored = match &self.shared {
             Some(shared) => shared.write(&writes).await,
             None => Vec::new(),
         };
-        for ((job, found, is_unstorable), stored) in sent.into_iter().zip(stored) {
+        for (Filled { job, found, is_unstorable }, stored) in sent.into_iter().zip(stored) {
             let is_rejected = stored.as_ref().is_err_and(is_uncacheable);
             let found = match stored {
                 Ok(true) => self.fill_local(&job, found, Keep::Everywhere, began),
+                // An eviction has taken the lease away.
                 Ok(false) => self.fill_local(&job, found, Keep::Nowhere, began),
                 Err(_) if is_rejected => found.kept(Keep::Nowhere),
                 Err(_) => self.fill_local(&job, found, Keep::Briefly, began),
             };
             match job.lease {
                 Some(token) if stored.is_err() => {
-                    unused.push((Arc::clone(job.key()), StoreWrite::Release(token)));
+                    unused_leases.push((Arc::clone(job.key()), StoreWrite::Release(token)));
                 }
                 // An eviction may have passed just before the write, and has to be repeated.
-                None if !is_current(&job) => overtaken.push(Arc::clone(job.key())),
+                None if !self.is_current(&job) => overtaken.push(Arc::clone(job.key())),
                 _ => {}
             }
-            done.push((job, found, is_unstorable || is_rejected));
+            done.push(Filled { job, found, is_unstorable: is_unstorable || is_rejected });
         }
-        self.write_once(unused);
+        self.write_once(unused_leases);
         if !overtaken.is_empty() {
             Box::pin(self.writer.evict(overtaken)).await;
         }
-        let outdated =
-            done.iter().filter(|(.., is_unstorable)| *is_unstorable).map(|(job, ..)| job);
+        let outdated = done.iter().filter(|it| it.is_unstorable).map(|it| &it.job);
         self.evict_outdated(outdated.collect()).await;
-        done.into_iter().map(|(job, found, _)| job.answer(Some(found))).collect()
+        done.into_iter().map(|it| it.job.answer(Some(it.found))).collect()
+    }
+
+    fn destination(&self, job: &Job<V>) -> Destination {
+        let has_store = self.shared.is_some() && !self.local.is_closed();
+        match job.lease {
+            Some(token) => Destination::Shared(RecordWrite::Fill(token)),
+            None if !has_store || job.keep != Keep::Everywhere => Destination::LocalOnly(job.keep),
+            None if self.is_current(job) => Destination::Shared(RecordWrite::Set),
+            None => Destination::LocalOnly(Keep::Nowhere),
+        }
+    }
+
+    /// In a store without leases, only the stamp can tell that an eviction has passed. It may move during
+    /// the write, so it is looked at before and after. A local fill checks it again, under its lock.
+    fn is_current(&self, job: &Job<V>) -> bool {
+        self.local.stamp(job.key()) == job.stamp
     }
 
     /// Evicts the old entries of keys whose source has given a newer answer that is not stored.

@@ -50,7 +50,7 @@ pub(super) struct Caller {
     /// Whether its answer must not rest on having heard every event. Such a read asks the shared
     /// tier itself, for entries and for tokens, and shares only a read of its own kind that began
     /// after it.
-    pub(super) is_fresh: bool,
+    pub(super) must_ask_store: bool,
 }
 
 pub(super) struct Flight<V> {
@@ -115,8 +115,8 @@ impl<V> Flights<V> {
         let slot = flights.entry(Arc::clone(key));
         if let Entry::Occupied(current) = &slot {
             let flight = current.get();
-            let fresh = flight.stamp >= stamp && flight.began.elapsed() < max_age;
-            if fresh && (flight.leader.loads || !caller.loads) {
+            let is_current = flight.stamp >= stamp && flight.began.elapsed() < max_age;
+            if is_current && (flight.leader.loads || !caller.loads) {
                 match (flight.open_until.get(), flight.outcome.get()) {
                     (Some(until), _) if *until <= Instant::now() => {}
                     (Some(_), Some(Outcome::Answered(Some(entry)))) => {

@@ -55,7 +55,7 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             })
             .collect();
         let mut request =
-            Request { of_value, is_fresh: false, loads: false, held: HeldTags::new() };
+            Request { of_value, must_ask_store: false, loads: false, held: HeldTags::new() };
         let began = Instant::now();
         let findings = fetcher.lookup.look(&targets, &mut request).await;
         for (index, finding) in findings.into_iter().enumerate() {

@@ -75,6 +75,6 @@ impl<V> Job<V> {
     pub(super) fn fail_alone(self, error: Error) -> Failure {
         let keys = smallvec![Arc::clone(self.key())];
         self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys })));
-        Failure::Shared(error)
+        Failure::ForAll(error)
     }
 }

@@ -52,9 +52,13 @@ impl LoadLimits {
 
     /// Runs `call` in its turn, however long that takes. This is for a cached method whose error
     /// type cannot say that it got none.
+    ///
+    /// A call from inside a load that holds a turn does not wait. Two caches whose loads read each other
+    /// could otherwise wait for each other's turns for ever, and the outer limit bounds it anyway.
     #[cfg(feature = "macros")]
     pub(crate) async fn whenever_in_turn<T>(&self, call: impl Future<Output = T>) -> T {
-        self.holding(self.turn().await, call).await
+        let is_nested = TURNS.try_with(|_| ()).is_ok();
+        self.holding(if is_nested { None } else { self.turn().await }, call).await
     }
 
     /// `None` if the caller needs none.

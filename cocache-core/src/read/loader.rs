@@ -14,9 +14,9 @@ use crate::key::{PerKey, StorageKey};
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// An error that every caller can have.
-    Shared(Error),
+    ForAll(Error),
     /// The caller's loader failed, and the caller has the error.
-    Kept {
+    CallerOnly {
         /// Whether that error says that there is no such value.
         not_found: bool,
     },
@@ -27,14 +27,14 @@ impl Failure {
     pub(crate) fn keep<E>(error: E, not_found: fn(&E) -> bool, slot: &Mutex<Option<E>>) -> Self {
         let not_found = not_found(&error);
         *slot.lock() = Some(error);
-        Self::Kept { not_found }
+        Self::CallerOnly { not_found }
     }
 
     /// Whether the source has answered that there is no such value, rather than failed to answer.
     pub(super) fn is_not_found(&self) -> bool {
         match self {
-            Self::Shared(error) => is_not_found(error),
-            Self::Kept { not_found } => *not_found,
+            Self::ForAll(error) => is_not_found(error),
+            Self::CallerOnly { not_found } => *not_found,
         }
     }
 }
@@ -102,7 +102,7 @@ impl<V> Loader<'_, V> {
                 Self::Detached(load) => load(wanted).await,
                 Self::Borrowed(load) | Self::BorrowedOnce(load) => {
                     let loads = limits.in_turn(async { load(wanted).await }).await;
-                    loads.unwrap_or_else(|error| Err(Failure::Shared(error)))
+                    loads.unwrap_or_else(|error| Err(Failure::ForAll(error)))
                 }
             }
         };

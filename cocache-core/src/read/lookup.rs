@@ -34,7 +34,7 @@ pub(super) enum Next {
 pub(super) struct Request<V> {
     pub(super) of_value: Option<ValueTags<V>>,
     /// Whether to ignore what this instance knows, since an event may be on its way.
-    pub(super) is_fresh: bool,
+    pub(super) must_ask_store: bool,
     /// Whether it is going to ask for the leases that the look suggests.
     pub(super) loads: bool,
     /// The tags whose tokens have been read, all before the loads that are still to come.
@@ -113,7 +113,8 @@ impl<V: Send + Sync + 'static> Lookup<V> {
         let (required, expected): (Vec<_>, Vec<_>) = (targets.iter().zip(&stored))
             .map(|(target, stored)| self.tags_of(recorder, target.as_ref(), stored, request))
             .unzip();
-        let freshness = if request.is_fresh { Freshness::FromStore } else { Freshness::Known };
+        let freshness =
+            if request.must_ask_store { Freshness::FromStore } else { Freshness::Known };
         recorder.hold(&expected.iter().collect::<Vec<_>>(), freshness, &mut request.held).await;
         let records = stored.iter().filter_map(|stored| match stored {
             Ok(Stored::Record(record)) => Some(&*record.metadata),
@@ -134,7 +135,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
                 Finding { found: recorder.verify(&stored, &required[at], &request.held), next }
             }
             // With no shared tier, an old local copy takes the place of its record.
-            Err(next) if self.reads.is_none() && !request.is_fresh => {
+            Err(next) if self.reads.is_none() && !request.must_ask_store => {
                 let target = targets[at].as_ref();
                 let bare_key = self.local.bare(&target.key);
                 Finding { found: self.local.get_aged(bare_key, &request.declared(target)), next }

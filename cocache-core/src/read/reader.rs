@@ -58,11 +58,11 @@ impl<V: Send + Sync + 'static> Reader<V> {
         loader: &Loader<'_, V>,
     ) -> Result<Entries<V>, Failure> {
         let Fetcher { lookup, local, settings, entropy, tasks, .. } = &*self.fetcher;
-        let input = Enclosing::inputs().map(|inputs| inputs.begin_read());
+        let outer_load = Enclosing::inputs().map(|inputs| inputs.begin_read());
         // Inside a load, an answer that a late event has yet to remove would become a lasting entry.
         let may_be_late = lookup.reads.is_some() || (settings.has_peers && loader.loads());
-        let is_fresh = input.is_some() && may_be_late;
-        let caller = Caller { id: entropy.serial(), loads: loader.loads(), is_fresh };
+        let must_ask_store = outer_load.is_some() && may_be_late;
+        let caller = Caller { id: entropy.serial(), loads: loader.loads(), must_ask_store };
         let (tags, entries) = (local.tag_snapshot(), smallvec![None; misses.len()]);
         let mut read = Read { reader: self, misses, of_value, loader, caller, tags, entries };
 
@@ -77,8 +77,9 @@ impl<V: Send + Sync + 'static> Reader<V> {
                 boxed(|| read.run_with_grace()).await?;
             }
         }
-        if let Some(input) = input {
-            input.answer(read.entries.iter().map(|found| self.as_input(found.as_ref(), caller)));
+        if let Some(outer_load) = outer_load {
+            outer_load
+                .answer(read.entries.iter().map(|found| self.as_input(found.as_ref(), caller)));
         }
         Ok(read.entries)
     }
@@ -161,7 +162,9 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         for open in open {
             let target @ Target { key, .. } = &self.misses[open.position];
             self.check_reentry(&enclosing, key)?;
-            let max_age = local.max_read_age().unwrap_or(settings.load_timeout);
+            // Trust is read before the stamp, or an eviction and the heartbeat after it could both pass
+            // in between. A flight whose waiters have given up on it is too old in any case.
+            let max_age = local.max_read_age().unwrap_or(Duration::MAX).min(settings.load_timeout);
             // Taken before anything is read, so that any later eviction of the key voids the local fill.
             let stamp = local.stamp(key);
             let job = |leader| Job::new(open.position, target, stamp, leader);
@@ -169,9 +172,9 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 roles.alone.push(job(None));
                 continue;
             }
-            let admits = |found: &Found<V>| !self.caller.is_fresh && self.admits(open, found);
+            let admits = |found: &Found<V>| !self.caller.must_ask_store && self.admits(open, found);
             match self.reader.flights.join(key, stamp, self.caller, max_age, admits) {
-                Role::Leader(leader) if self.caller.is_fresh => {
+                Role::Leader(leader) if self.caller.must_ask_store => {
                     roles.leading.push(job(Some(leader)));
                 }
                 // The flight before this one may have finished since the local tier was asked. Its
@@ -253,23 +256,24 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 }
                 Ok(Outcome::Answered(_)) => again.push(open.after(false)),
                 Ok(Outcome::Failed(Some(load))) if is_own(load) => {
-                    return Err(Failure::Shared(load.error.clone()));
+                    return Err(Failure::ForAll(load.error.clone()));
                 }
                 Ok(Outcome::Failed(_)) | Err(_) => again.push(open.after(true)),
                 Ok(Outcome::Abandoned) => again.push(open),
             }
         }
-        Ok(self.without_stand_ins(again).await)
+        Ok(self.answer_failed_from_grace(again).await)
     }
 
     /// Whether a waiter may take what `flight` has found.
     fn may_share(&self, open: OpenKey, flight: &Flight<V>, found: Option<&Found<V>>) -> bool {
         // The flight that a key meets first may be older than this read. Any later one is not.
         let is_younger = open.elections > 0;
-        let is_fresh_enough = !self.caller.is_fresh || (is_younger && flight.leader().is_fresh);
+        let is_recent_enough =
+            !self.caller.must_ask_store || (is_younger && flight.leader().must_ask_store);
         // Its load read the source after this caller had arrived, so no tag can be against the result.
         let is_new = |found: &Found<V>| is_younger && found.provenance == Provenance::Loaded;
-        is_fresh_enough && found.is_none_or(|found| is_new(found) || self.admits(open, found))
+        is_recent_enough && found.is_none_or(|found| is_new(found) || self.admits(open, found))
     }
 
     /// Whether the tags of another's result allow this reader to have it. A key's stamp does not
@@ -295,8 +299,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             biased;
             result = self.run() => match result {
                 Ok(()) => None,
-                Err(Failure::Shared(error)) if error.kind() == ErrorKind::Reentrant => {
-                    return Err(Failure::Shared(error));
+                Err(Failure::ForAll(error)) if error.kind() == ErrorKind::Reentrant => {
+                    return Err(Failure::ForAll(error));
                 }
                 Err(failure) => Some(stand_ins().await.ok_or(failure)?),
             },
@@ -310,7 +314,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     }
 
     /// A waiter whose leader kept its error takes an old entry too, before it tries the source.
-    async fn without_stand_ins(&mut self, mut open: Vec<OpenKey>) -> Vec<OpenKey> {
+    /// Returns the keys that are still open.
+    async fn answer_failed_from_grace(&mut self, mut open: Vec<OpenKey>) -> Vec<OpenKey> {
         if self.fetcher().settings.grace.is_zero() {
             return open;
         }
@@ -342,7 +347,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                     *answer = Some(Found::plain(entry, Provenance::Loaded).kept(Keep::Nowhere));
                 }
                 KeyLoad::Unknown => {}
-                KeyLoad::Failed(error) => return Err(Failure::Shared(error)),
+                KeyLoad::Failed(error) => return Err(Failure::ForAll(error)),
             }
         }
         Ok(())
@@ -352,7 +357,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         let Fetcher { limits, monitor, .. } = self.fetcher();
         if enclosing.is_loading(limits.address(), key) {
             let error = monitor.error(ErrorKind::Reentrant, "a load asked for its own key");
-            return Err(Failure::Shared(error));
+            return Err(Failure::ForAll(error));
         }
         Ok(())
     }

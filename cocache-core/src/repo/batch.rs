@@ -4,7 +4,7 @@ use cocache_api::{BoxFuture, Error};
 use foldhash::{HashSet, HashSetExt};
 use parking_lot::Mutex;
 
-use super::{Cache, Declared, Errors, ReadMany, Ttl, call_through, detached, loaded};
+use super::{Cache, Declared, Errors, ReadMany, Ttl, Unanswered, call_through, detached, loaded};
 use crate::{
     CacheKey,
     audit::Sample,
@@ -89,7 +89,7 @@ impl<'c, Id: Clone + Eq + Hash + Send + Sync, V: Send + Sync + 'static> BatchRea
         };
         let loader = if once { Loader::BorrowedOnce(&load) } else { Loader::Borrowed(&load) };
         let read = cache.instance().reader.read(&batch.misses, of_value, &loader).await;
-        let read = read.map_err(|_| kept.lock().take());
+        let read = read.map_err(|_| kept.lock().take().into());
         rows.conclude(ids, batch, read, |ids| call_through(cache, || call(ids))).await
     }
 
@@ -195,13 +195,13 @@ impl<Id: Clone + Eq + Hash, V> Rows<Id, V> {
         &self,
         ids: Vec<Id>,
         batch: Probed<V>,
-        read: Result<Entries<V>, Option<R::Error>>,
+        read: Result<Entries<V>, Unanswered<R::Error>>,
         call: impl FnOnce(Vec<Id>) -> F,
     ) -> R {
         let read = match read {
             Ok(read) => Ok(read),
-            Err(Some(error)) => Err(error),
-            Err(None) => return call(ids).await,
+            Err(Unanswered::Method(error)) => Err(error),
+            Err(Unanswered::Cache) => return call(ids).await,
         };
         R::rebuild(read.map(|read| {
             let entries: Vec<_> = batch.complete(&read).collect();

@@ -5,7 +5,7 @@ use std::{fmt, io, sync::Arc};
 use cocache_api::{Error, ErrorKind};
 use parking_lot::Mutex;
 
-use super::Cache;
+use super::{Cache, Unanswered};
 use crate::{
     audit::Sample,
     key::{PerKey, Target},
@@ -98,7 +98,7 @@ pub(super) async fn read<V, E, F>(
     errors: Errors<E>,
     not_found: fn(&E) -> bool,
     call: impl Fn(Wanted) -> F + Send + Sync + 'static,
-) -> Result<Entries<V>, Option<E>>
+) -> Result<Entries<V>, Unanswered<E>>
 where
     V: Send + Sync + 'static,
     E: Send + 'static,
@@ -111,16 +111,15 @@ where
     let kept = Arc::new(Mutex::new(None));
     let slot = Arc::clone(&kept);
     let fail = move |error| match wrap {
-        Some(wrap) if not_found(&error) => Failure::Shared(wrap(error, io::ErrorKind::NotFound)),
-        Some(wrap) => Failure::Shared(wrap(error, io::ErrorKind::Other)),
+        Some(wrap) if not_found(&error) => Failure::ForAll(wrap(error, io::ErrorKind::NotFound)),
+        Some(wrap) => Failure::ForAll(wrap(error, io::ErrorKind::Other)),
         None => Failure::keep(error, not_found, &slot),
     };
     let loader = Loader::Detached(loader(cache, call, fail));
     cache.instance().reader.read(misses, of_value, &loader).await.map_err(|failure| match failure {
-        // A method that asks for its own key is simply called again.
-        Failure::Shared(error) if error.kind() == ErrorKind::Reentrant => None,
-        Failure::Shared(error) => unwrap.map(|unwrap| unwrap(error)),
-        Failure::Kept { .. } => kept.lock().take(),
+        Failure::ForAll(error) if error.kind() == ErrorKind::Reentrant => Unanswered::Cache,
+        Failure::ForAll(error) => unwrap.map(|unwrap| unwrap(error)).into(),
+        Failure::CallerOnly { .. } => kept.lock().take().into(),
     })
 }
 
@@ -133,7 +132,7 @@ pub(super) fn audit<V, E, F>(
     V: Send + Sync + 'static,
     F: Future<Output = Result<PerKey<KeyLoad<V>>, E>> + Send + 'static,
 {
-    sample.audit(loader(cache, call, |_| Failure::Kept { not_found: false }), 0);
+    sample.audit(loader(cache, call, |_| Failure::CallerOnly { not_found: false }), 0);
 }
 
 fn loader<V, E, F>(
@@ -148,6 +147,6 @@ where
     let limits = Arc::clone(&cache.instance().limits);
     cache.carry(Arc::new(move |wanted| {
         let (call, limits, fail) = (call(wanted), Arc::clone(&limits), fail.clone());
-        Box::pin(async move { limits.in_time(call).await.map_err(Failure::Shared)?.map_err(fail) })
+        Box::pin(async move { limits.in_time(call).await.map_err(Failure::ForAll)?.map_err(fail) })
     }))
 }

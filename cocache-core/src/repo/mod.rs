@@ -31,7 +31,7 @@ pub use self::{
     key::RepoKey,
     many::{Held, ReadMany, ReadRows},
     not_found::{Fault, OtherFault},
-    read::{Miss, Read},
+    read::{Read, SlowRead},
     shape::{
         NotText, Peel, SameKey, Shape, imagine, imagine_item, is_newtype, never, not_text, part,
         same,
@@ -52,6 +52,20 @@ fn loaded<V>(value: Arc<V>, ttl: Ttl<V>) -> Loaded<V> {
     match ttl(&value) {
         Some(ttl) => Loaded::new(value).with_ttl(ttl),
         None => Loaded::new(value),
+    }
+}
+
+/// Why a read has no value for its method to return.
+enum Unanswered<E> {
+    /// The method has been called, and has failed.
+    Method(E),
+    /// The cache has failed, or the method has asked for its own key. It is then called through.
+    Cache,
+}
+
+impl<E> From<Option<E>> for Unanswered<E> {
+    fn from(error: Option<E>) -> Self {
+        error.map_or(Self::Cache, Self::Method)
     }
 }
 

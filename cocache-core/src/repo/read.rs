@@ -3,7 +3,9 @@ use std::{any::type_name, convert::Infallible, io, sync::Arc};
 use cocache_api::BoxFuture;
 use smallvec::smallvec;
 
-use super::{Cache, Declared, Errors, Keys, Outcome, Ttl, Write, call_through, detached, loaded};
+use super::{
+    Cache, Declared, Errors, Keys, Outcome, Ttl, Unanswered, Write, call_through, detached, loaded,
+};
 use crate::{
     CacheKey, LoadError,
     audit::Sample,
@@ -14,7 +16,7 @@ use crate::{
 };
 
 /// A read that needs more than the local tier.
-pub struct Miss<V>(Need<V>);
+pub struct SlowRead<V>(Need<V>);
 
 enum Need<V> {
     /// A read of the other tiers.
@@ -58,14 +60,15 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         cache: &Cache<V>,
         key: &(impl CacheKey + Sync),
         declared: &Declared<'_, V>,
-    ) -> Result<Self, Miss<V>> {
+    ) -> Result<Self, SlowRead<V>> {
         let mut sampled = None;
         let hit = cache.local_hit(key, declared, |sample| sampled = Some(sample));
         if let Some(found) = hit.and_then(|entry| Self::found(entry.into_value())) {
-            return sampled.map_or(Ok(found), |sample| Err(Miss(Need::Audit(sample))));
+            return sampled.map_or(Ok(found), |sample| Err(SlowRead(Need::Audit(sample))));
         }
-        let miss =
-            |key: Option<_>| Miss(key.map_or(Need::Call, |key| Need::Read(key, declared.of_value)));
+        let miss = |key: Option<_>| {
+            SlowRead(key.map_or(Need::Call, |key| Need::Read(key, declared.of_value)))
+        };
         match cache.probe_filter(key, declared.tags) {
             Ok(Probe::Answered(_)) => {
                 Self::found(None).ok_or_else(|| miss(cache.target(key, declared.tags).ok()))
@@ -78,7 +81,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     /// On any failure of the cache, it calls through.
     fn load<'a, F>(
         cache: &'a Cache<V>,
-        Miss(need): Miss<V>,
+        SlowRead(need): SlowRead<V>,
         ttl: Ttl<V>,
         not_found: fn(&Self::Error) -> bool,
         call: impl FnOnce() -> F + Send + 'a,
@@ -104,10 +107,12 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
             let read = cache.read_with(miss, of_value, not_found, load).await;
             let read = match (read.value, read.graced_error) {
                 // A "missing" that stands in is of no use to a type that cannot return it.
-                (Ok(None), Some(error)) if Self::found(None).is_none() => Err(Some(error)),
+                (Ok(None), Some(error)) if Self::found(None).is_none() => {
+                    Err(Unanswered::Method(error))
+                }
                 (Ok(value), _) => Ok(value),
-                (Err(LoadError::Loader(error)), _) => Err(Some(error)),
-                (Err(LoadError::Cache(_)), _) => Err(None),
+                (Err(LoadError::Loader(error)), _) => Err(Unanswered::Method(error)),
+                (Err(LoadError::Cache(_)), _) => Err(Unanswered::Cache),
             };
             conclude(cache, key, read, call_once).await
         })
@@ -116,7 +121,7 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
     /// [`load`](Self::load) for a call that owns what it needs.
     fn load_detached<F>(
         cache: &Cache<V>,
-        Miss(need): Miss<V>,
+        SlowRead(need): SlowRead<V>,
         ttl: Ttl<V>,
         not_found: fn(&Self::Error) -> bool,
         errors: Errors<Self::Error>,
@@ -178,13 +183,13 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
 async fn conclude<V: Send + Sync + 'static, R: Read<V>, F: Future<Output = R>>(
     cache: &Cache<V>,
     key: StorageKey,
-    read: Result<Option<Arc<V>>, Option<R::Error>>,
+    read: Result<Option<Arc<V>>, Unanswered<R::Error>>,
     call: impl FnOnce() -> F,
 ) -> R {
     match read.map(R::found) {
         Ok(Some(found)) => found,
-        Err(Some(error)) => R::failed(error),
-        Err(None) => call_through(cache, call).await,
+        Err(Unanswered::Method(error)) => R::failed(error),
+        Err(Unanswered::Cache) => call_through(cache, call).await,
         // A "missing" that this type cannot return is a miss, and goes if the source disagrees.
         Ok(None) => {
             let parts = call_through(cache, call).await.split();

@@ -145,3 +145,16 @@ async fn a_copy_is_given_back_only_after_its_grace() {
     crate::world::pass(15_000).await;
     assert_eq!(cache.stats().local_size, 0);
 }
+
+#[tokio::test]
+async fn the_smallest_and_the_largest_bounds_hold() {
+    for (size, bytes) in [(1, 128 << 20), (1, u64::MAX), (2, u64::MAX), (40, u64::MAX)] {
+        let builder = World::new().local_builder().local_max_size(size).local_max_bytes(bytes);
+        let cache = builder.build().await.unwrap();
+        for key in 0..100 {
+            cache.set(&key, NEW).await.unwrap();
+            assert_eq!(cache.get(&key).await.unwrap().as_deref(), Some(&NEW));
+        }
+        assert_eq!((cache.stats().local_hits, cache.stats().local_size), (100, size));
+    }
+}

@@ -57,3 +57,16 @@ async fn a_key_that_nobody_reads_is_not_refreshed_and_a_short_lived_one_only_hal
         assert_eq!(instance.stats().refreshes, refreshes);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_store_a_copy_whose_refresh_is_long_overdue_lasts_through_its_ttl_and_grace() {
+    for idle in [50_000, 69_000] {
+        let world = World::new();
+        let builder = world.local_builder().ttl(ms(60_000)).ttl_amplitude(ms(0));
+        let cache = builder.refresh_ahead(ms(30_000)).grace(ms(10_000)).build().await.unwrap();
+        cache.get(&1).await.unwrap();
+        world.source().failing = true;
+        pass(idle).await;
+        assert_eq!(cache.get(&1).await.unwrap().as_deref(), Some(&OLD));
+    }
+}

@@ -226,3 +226,37 @@ async fn under_strict_a_read_returns_the_stores_error_or_is_refused() {
         (Err(Fault::Cache(ErrorKind::Unavailable)), 0)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_limited_caches_that_read_each_other_do_not_wait_for_ever() {
+    #[cocache(name = "node", value = u32, max_concurrent_loads = 1)]
+    trait Nodes {
+        #[cache(get)]
+        async fn depth(&self, id: u32) -> Option<u32>;
+    }
+
+    /// Every node but 0 asks the other cache for that one.
+    #[derive(Clone, Default)]
+    struct Linked(Arc<std::sync::OnceLock<CachedNodes<Linked>>>);
+
+    impl Linked {
+        fn parent(&self, id: u32) -> futures_util::future::BoxFuture<'_, Option<u32>> {
+            Box::pin(self.0.get().unwrap().depth(id / 2))
+        }
+    }
+
+    impl Nodes for Linked {
+        async fn depth(&self, id: u32) -> Option<u32> {
+            sleep(Duration::from_millis(1)).await;
+            if id == 0 { Some(0) } else { Some(self.parent(id).await? + 1) }
+        }
+    }
+
+    let sources = [Linked::default(), Linked::default()];
+    for (own, other) in [(0, 1), (1, 0)] {
+        let cache = CachedNodes::builder(sources[own].clone()).build().await.unwrap();
+        sources[other].0.get_or_init(|| cache);
+    }
+    let reads = join_all(sources.iter().map(|source| source.parent(2)));
+    assert_eq!(timeout(Duration::from_secs(600), reads).await.unwrap(), [Some(1), Some(1)]);
+}

@@ -59,6 +59,11 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Bincode> {
         }
     }
 
+    fn encoded_size(&self, value: &V) -> usize {
+        bincode::serde::encode_into_std_write(value, &mut std::io::sink(), config::standard())
+            .map_or(0, |body| self.0.header().len() + body)
+    }
+
     fn verify(&self, _: &V, bytes: &[u8]) -> Result<(), BoxError> {
         Codec::<V>::decode(self, bytes).map(drop)
     }
@@ -71,6 +76,10 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Bincode {
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
         Unchecked(*self).decode(bytes)
+    }
+
+    fn encoded_size(&self, value: &V) -> usize {
+        Unchecked(*self).encoded_size(value)
     }
 
     fn verify(&self, value: &V, bytes: &[u8]) -> Result<(), BoxError> {

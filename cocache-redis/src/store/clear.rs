@@ -12,6 +12,7 @@ use futures_util::future::try_join_all;
 use super::{
     RedisStore,
     scan::{self, Cursor},
+    shared_clear::Pages,
     write::{self, Write},
 };
 use crate::{
@@ -65,16 +66,6 @@ impl<C: Send + Sync> RedisStore<C> {
         let (_, next) =
             self.clear_page(&[prefix], cursor.as_ref().and_then(Progress::parse)).await?;
         Ok(next.map(Progress::encode))
-    }
-
-    /// The whole clear, on a scan that it shares with any others that begin about now.
-    pub(super) async fn clear_with_others(&self, prefix: &str) -> Result<(), Error> {
-        refuse_empty(prefix)?;
-        let page = |prefixes: Vec<String>, progress| async move {
-            let prefixes: Vec<_> = prefixes.iter().map(String::as_str).collect();
-            Ok(self.clear_page(&prefixes, progress).await?.1)
-        };
-        self.clears.clear((self.namespace.clone(), self.leases, self.timeout), prefix, page).await
     }
 
     /// Evicts some keys. Returns how many, and where to go on unless the clear is done.
@@ -152,6 +143,27 @@ impl<C: Send + Sync> RedisStore<C> {
             keys.iter().map(|key| Write::new(key, self.set_operation(), None)).collect();
         let evicted = write::send(&self.router, &evictions, self.timeout).await;
         evicted.into_iter().try_for_each(|evicted| evicted.map(drop))
+    }
+}
+
+impl<C: Send + Sync + 'static> RedisStore<C> {
+    /// The whole clear, on a scan that it shares with any others that begin about now.
+    pub(super) async fn clear_with_others(&self, prefix: &str) -> Result<(), Error> {
+        refuse_empty(prefix)?;
+        self.clears.clear((self.namespace.clone(), self.leases, self.timeout), prefix, self).await
+    }
+}
+
+impl<C: Send + Sync + 'static> Pages for RedisStore<C> {
+    type Cursor = Progress;
+
+    async fn evict(
+        &self,
+        prefixes: &[String],
+        cursor: Option<Progress>,
+    ) -> Result<Option<Progress>, Error> {
+        let prefixes: Vec<_> = prefixes.iter().map(String::as_str).collect();
+        Ok(self.clear_page(&prefixes, cursor).await?.1)
     }
 }
 

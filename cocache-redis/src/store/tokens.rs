@@ -1,9 +1,6 @@
 //! The tokens of tags.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{Error, ErrorKind, TagToken, Token, TokenStore};
@@ -61,22 +58,15 @@ impl<C: Send + Sync> TokenStore for RedisStore<C> {
             let replies = scripts.iter().zip(replies);
             replies.flat_map(|(script, reply)| tokens(reply, script.keys.len())).collect::<Vec<_>>()
         };
-        let one_slot_only = &self.router.keeps_slots_apart;
-        if keys.len() < 2 || one_slot_only.load(Relaxed) {
+        if keys.len() < 2 || self.router.keeps_slots_apart() {
             return obtain(1).await;
         }
         let together = obtain(keys.len()).await;
-        let refusal = together[0].as_ref().err().map(Error::kind);
-        if !matches!(refusal, Some(ErrorKind::Refused | ErrorKind::Denied)) {
-            return together;
+        match together[0].as_ref().map_err(Error::kind) {
+            // One key can spoil the script for all: it is in another slot, or is new and Redis is full.
+            Err(ErrorKind::Refused | ErrorKind::Denied) => obtain(1).await,
+            _ => together,
         }
-        // One key can spoil the script for all, as a new token does in a Redis that is full.
-        let apart = obtain(1).await;
-        // If no key is at fault, the server is a proxy over shards, which refuses to span them.
-        if apart.iter().all(Result::is_ok) {
-            one_slot_only.store(true, Relaxed);
-        }
-        apart
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use cocache_api::{Error, ErrorKind};
@@ -60,8 +63,7 @@ pub(crate) struct Router {
     pub(crate) background: Background,
     /// Text that is equal only for routers of the same deployment.
     pub(crate) name: String,
-    /// Whether the keys of one script have to be in one hash slot.
-    pub(crate) keeps_slots_apart: AtomicBool,
+    keeps_slots_apart: AtomicBool,
     discovery: Arc<Discovery>,
     layout: watch::Receiver<Known>,
     rediscover: Arc<Notify>,
@@ -104,6 +106,12 @@ impl Router {
 
     pub(crate) fn is_cluster(&self) -> bool {
         self.discovery.is_cluster()
+    }
+
+    /// Whether the keys of one script have to be in one hash slot: in a cluster, or behind a proxy over
+    /// shards that has said so.
+    pub(crate) fn keeps_slots_apart(&self) -> bool {
+        self.keeps_slots_apart.load(Relaxed)
     }
 
     pub(crate) async fn layout(&self) -> Result<Arc<Layout>, Error> {
@@ -229,6 +237,7 @@ impl Router {
                 call.results[position] = Ok(replies);
                 continue;
             };
+            self.keeps_slots_apart.fetch_or(code(refusal) == "CROSSSLOT", Relaxed);
             call.results[position] = Err(self.explain(route, refusal));
             if let Some(next) = self.detour(&call.layout, route, refusal) {
                 let key = (next.node.address().clone(), next.asking, next.script);

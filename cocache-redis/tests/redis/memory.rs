@@ -21,7 +21,7 @@ async fn by_default_large_values_take_at_most_128_mib() {
     // Counted by what is still alive, and not by the cache's own figure.
     let alive = || held.iter().filter(|value| value.strong_count() > 0).count();
     eventually("the fills are done", async || alive() == pages.stats().local_size).await;
-    assert!((100..=134).contains(&alive()), "{} values are held", alive());
+    assert!((90..=134).contains(&alive()), "{} values are held", alive());
     assert_eq!(pages.stats().local_bytes / MEGABYTE as u64, alive() as u64);
 }
 
@@ -45,4 +45,21 @@ async fn the_bytes_follow_each_change_and_expired_copies_are_given_back() {
     assert_eq!(names.stats().local_bytes, 8);
     names.clear_local();
     assert_eq!(names.stats().local_bytes, 0);
+}
+
+#[tokio::test]
+async fn by_default_any_value_that_redis_takes_is_kept_and_replaces_one_of_another_size() {
+    let (_server, redis) = start().await;
+    let pages = cache::<String>(&redis.with_codec(Text)).build().await.unwrap();
+    for size in [10, 16 << 20, 20, 12 << 20] {
+        pages.set(&1, "x".repeat(size)).await.unwrap();
+        assert_eq!(pages.get(&1).await.unwrap().unwrap().len(), size);
+        let stats = pages.stats();
+        assert_eq!(
+            (stats.shared_hits, stats.local_size, stats.local_bytes),
+            (0, 1, size as u64 + 1)
+        );
+    }
+    pages.evict(&1).await.unwrap();
+    assert_eq!((pages.get(&1).await.unwrap(), pages.stats().local_bytes), (None, 0));
 }

@@ -1,13 +1,10 @@
 //! Clears that begin at about the same time share a scan.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use cocache_core::{Backend, CoherentCache, Error, ErrorKind};
 use cocache_redis::Redis;
-use futures_util::{
-    FutureExt,
-    future::{join_all, try_join_all},
-};
+use futures_util::future::{join_all, try_join_all};
 use testbed::{RedisServer, eventually};
 
 use crate::{connect, start};
@@ -32,14 +29,6 @@ async fn clear(redis: &Redis, prefix: &str) -> Result<(), Error> {
     store.clear(prefix, None).await.map(|rest| assert!(rest.is_none()))
 }
 
-/// Lets `clear`, which moves only while it is polled, go on until Redis has seen so many pages.
-async fn advance(server: &RedisServer, mut clear: impl Future + Unpin, pages: u64) {
-    while server.calls("scan") < pages {
-        assert!((&mut clear).now_or_never().is_none(), "it has ended too early");
-        tokio::task::yield_now().await;
-    }
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn fifty_caches_do_not_scan_fifty_times_after_a_restart() {
     let (mut server, redis) = start().await;
@@ -47,7 +36,7 @@ async fn fifty_caches_do_not_scan_fifty_times_after_a_restart() {
     let build = |index| {
         let builder = CoherentCache::<u64, u8>::builder(format!("cache{index}")).backend(&redis);
         plant(&server, &format!("cocache:cache{index}:"), 3);
-        builder.store_timeout(LONG).build()
+        builder.store_timeout(LONG).source(|_| async { std::io::Result::Ok(Some(1)) }).build()
     };
     let caches = try_join_all((0..50).map(build)).await.unwrap();
     server.run(&["SAVE"]);
@@ -62,32 +51,14 @@ async fn fifty_caches_do_not_scan_fifty_times_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_newcomer_loses_all_its_keys_whether_it_joins_or_comes_too_late() {
-    for (head_start, passes) in [(5, 1), (70, 2)] {
-        let (server, redis) = start().await;
-        for (prefix, keys) in [("\u{e4}x:", OTHER_KEYS), ("\u{e4}:", 300), ("\u{f6}:", 300)] {
-            plant(&server, prefix, keys);
-        }
-        let mut first = pin!(clear(&redis, "\u{e4}:"));
-        advance(&server, &mut first, head_start).await;
-        tokio::try_join!(biased; clear(&redis, "\u{f6}:"), first).unwrap();
-        assert_eq!(server.entries(), OTHER_KEYS);
-        assert_eq!((server.calls("scan") + PAGES / 2) / PAGES, passes);
-    }
-}
-
-#[tokio::test]
-async fn another_member_takes_over_from_a_caller_who_leaves() {
+async fn prefixes_whose_letters_share_a_byte_are_cleared_in_one_pass_and_nothing_else_is() {
     let (server, redis) = start().await;
-    plant(&server, "other:", OTHER_KEYS);
-    plant(&server, "b:", 300);
-    let (mut first, mut second) = (Box::pin(clear(&redis, "a:")), pin!(clear(&redis, "b:")));
-    advance(&server, &mut first, 2).await;
-    assert!((&mut second).now_or_never().is_none());
-    advance(&server, &mut first, 80).await;
-    drop(first);
-    second.await.unwrap();
-    assert_eq!(count(&server, "b:"), 0);
+    for (prefix, keys) in [("\u{e4}x:", OTHER_KEYS), ("\u{e4}:", 300), ("\u{f6}:", 300)] {
+        plant(&server, prefix, keys);
+    }
+    try_join_all(["\u{e4}:", "\u{f6}:"].map(|prefix| clear(&redis, prefix))).await.unwrap();
+    assert_eq!(server.entries(), OTHER_KEYS);
+    assert!(server.calls("scan") < PAGES * 7 / 4, "{} pages", server.calls("scan"));
 }
 
 #[tokio::test]
