@@ -101,7 +101,7 @@ fn a_single_key_pays_for_no_batch() {
     });
     let stores_hit = each_key(&runtime, async |id| drop(store.get_many(key(id)).await));
     let own = (shared_hit - stores_hit, miss - stores_miss);
-    assert!(own.0 <= 6 && own.1 <= 16, "a shared hit and a miss allocate {own:?} times");
+    assert!(own.0 <= 6 && own.1 <= 17, "a shared hit and a miss allocate {own:?} times");
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::{
     local::{Declared, Hit, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
+    tasks::boxed,
 };
 
 /// Why [`get_with`](CoherentCache::get_with) failed.
@@ -187,7 +188,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             Probe::Answered(entry) => Ok(entry.into_value()),
             Probe::Miss(miss) => {
                 self.instance().note_loader();
-                Box::pin(self.read_with(miss, None, is_not_found, loader)).await.value
+                boxed(|| self.read_with(miss, None, is_not_found, loader)).await.value
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The user's code that gives a value which no tier has, and how it is called.
 
-use std::{any::Any, io, sync::Arc};
+use std::{any::Any, io, pin::pin, sync::Arc};
 
 use cocache_api::{BoxError, BoxFuture, Error, Loaded};
 use parking_lot::Mutex;
@@ -106,7 +106,7 @@ impl<V> Loader<'_, V> {
                 }
             }
         };
-        let loads = Enclosing::enter(limits.address(), caller, sole_key, inputs, load)
+        let loads = Enclosing::enter(limits.address(), caller, sole_key, inputs, pin!(load))
             .instrument(tracing::debug_span!("cocache.load", cache, keys))
             .await;
         let has_failed = |load: &&KeyLoad<V>| matches!(load, KeyLoad::Failed(_));

@@ -4,12 +4,14 @@
 //! others wait. A waiter who cannot use the outcome joins the next flight, or leads it.
 
 use std::{
+    mem::take,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use cocache_api::{ErrorKind, Loaded};
+use cocache_api::{BoxFuture, ErrorKind, Loaded};
 use foldhash::HashSet;
+use futures_util::{FutureExt, future::Either};
 use smallvec::smallvec;
 use tokio::time::{sleep, timeout_at};
 
@@ -17,7 +19,7 @@ use super::{
     fetch::{Fetch, Fetcher, IfLeased},
     flights::{Caller, FailedLoad, Flight, Flights, Outcome, Role},
     grace::Grace,
-    job::Job,
+    job::{Answers, Job},
     loader::{Failure, KeyLoad, Loader},
     reentry::Enclosing,
     refresh::Refreshes,
@@ -28,7 +30,7 @@ use crate::{
     key::{PerKey, StorageKey, Target},
     local::{Declared, Found, Keep, Provenance, TagSnapshot, ValueTags},
     observe::Count,
-    tasks::boxed,
+    tasks::{Unstoppable, boxed},
     transaction,
 };
 
@@ -38,6 +40,12 @@ const ELECTIONS: u8 = 2;
 
 /// One for each key of a read. `None` is a miss by a caller that has nothing to load from.
 pub(crate) type Entries<V> = PerKey<Option<Found<V>>>;
+
+/// A load that goes on without its caller, or one that ends with it.
+type Loading<'a, V> = Either<
+    Unstoppable<'a, Result<Answers<V>, Failure>>,
+    BoxFuture<'a, Result<Answers<V>, Failure>>,
+>;
 
 pub(crate) struct Reader<V> {
     flights: Flights<V>,
@@ -125,6 +133,12 @@ struct Roles<V> {
     alone: PerKey<Job<V>>,
 }
 
+impl<V> Default for Roles<V> {
+    fn default() -> Self {
+        Self { leading: PerKey::new(), waiting: Vec::new(), alone: PerKey::new() }
+    }
+}
+
 struct Read<'a, 'l, V> {
     reader: &'a Reader<V>,
     misses: &'a [Target],
@@ -138,27 +152,30 @@ struct Read<'a, 'l, V> {
 
 impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     async fn run(&mut self) -> Result<(), Failure> {
+        let is_once = matches!(self.loader, Loader::BorrowedOnce(_));
+        let if_leased = if is_once { IfLeased::LoadInOneCall } else { IfLeased::Wait };
         let open = |position| OpenKey { position, elections: 0, has_failed: false };
-        let mut roles = self.join((0..self.misses.len()).map(open))?;
+        let mut roles = Roles::default();
+        self.join((0..self.misses.len()).map(open), &mut roles)?;
         loop {
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
-            let Roles { leading, waiting, alone } = roles;
-            let is_once = matches!(self.loader, Loader::BorrowedOnce(_));
-            self.fetch(leading, if is_once { IfLeased::LoadInOneCall } else { IfLeased::Wait })
-                .await?;
-            if waiting.is_empty() && alone.is_empty() {
+            self.fetch(&mut roles.leading, if_leased).await?;
+            if roles.waiting.is_empty() && roles.alone.is_empty() {
                 return Ok(());
             }
-            boxed(|| self.fetch(alone, IfLeased::Load)).await?;
-            let open = boxed(|| self.wait(waiting)).await?;
-            roles = self.join(open.into_iter())?;
+            self.fetch(&mut roles.alone, IfLeased::Load).await?;
+            let open = boxed(|| self.wait(take(&mut roles.waiting))).await?;
+            self.join(open.into_iter(), &mut roles)?;
         }
     }
 
     /// Joins each key's flight, or starts one.
-    fn join(&mut self, open: impl Iterator<Item = OpenKey>) -> Result<Roles<V>, Failure> {
+    fn join(
+        &mut self,
+        open: impl Iterator<Item = OpenKey>,
+        roles: &mut Roles<V>,
+    ) -> Result<(), Failure> {
         let (Fetcher { local, settings, .. }, enclosing) = (self.fetcher(), Enclosing::current());
-        let mut roles = Roles { leading: PerKey::new(), waiting: Vec::new(), alone: PerKey::new() };
         for open in open {
             let target @ Target { key, .. } = &self.misses[open.position];
             self.check_reentry(&enclosing, key)?;
@@ -193,32 +210,51 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 Role::Waiter(flight) => roles.waiting.push((open, flight)),
             }
         }
-        Ok(roles)
+        Ok(())
     }
 
-    async fn fetch(&mut self, jobs: PerKey<Job<V>>, if_leased: IfLeased) -> Result<(), Failure> {
-        if jobs.is_empty() {
-            return Ok(());
+    /// Takes the `jobs`, and answers their keys from the shared tier or the loader.
+    async fn fetch(
+        &mut self,
+        jobs: &mut PerKey<Job<V>>,
+        if_leased: IfLeased,
+    ) -> Result<(), Failure> {
+        if !jobs.is_empty()
+            && let Some(load) = boxed(|| self.look(take(jobs), if_leased)).await?
+        {
+            self.answer(load.await?);
         }
-        let Reader { fetcher, refreshes, .. } = self.reader;
+        Ok(())
+    }
+
+    /// Answers the keys that the shared tier has. Returns the load of the others, if there are any.
+    ///
+    /// The look ends with its caller, so that reads which nobody waits for cannot pile up. A detached
+    /// load goes on.
+    async fn look(
+        &mut self,
+        jobs: PerKey<Job<V>>,
+        if_leased: IfLeased,
+    ) -> Result<Option<Loading<'a, V>>, Failure> {
+        let (Reader { fetcher, refreshes, .. }, loader) = (self.reader, self.loader);
         let mut fetch = Fetch::new(self.caller, self.of_value);
-        // The look ends with its caller, so that reads which nobody waits for cannot pile up.
-        boxed(|| fetcher.look(&mut fetch, jobs)).await?;
-        refreshes.start(fetcher, self.loader, &mut fetch);
-        let answers = if fetch.is_done() {
-            fetch.answers
-        } else if let Loader::Detached(load) = self.loader {
-            let (owned, loader) = (Arc::clone(fetcher), Loader::Detached(Arc::clone(load)));
-            let load = async move { owned.lease_and_load(fetch, &loader, if_leased).await };
-            fetcher.tasks.unstoppable(load).await?
-        } else {
-            // Boxed like the other, so that a shared hit does not pay for the size of this future.
-            boxed(|| fetcher.lease_and_load(fetch, self.loader, if_leased)).await?
-        };
+        fetcher.look(&mut fetch, jobs).await?;
+        refreshes.start(fetcher, loader, &mut fetch);
+        self.answer(take(&mut fetch.answers));
+        Ok((!fetch.is_done()).then(|| match loader {
+            Loader::Detached(load) => {
+                let (owned, loader) = (Arc::clone(fetcher), Loader::Detached(Arc::clone(load)));
+                let load = async move { owned.lease_and_load(fetch, &loader, if_leased).await };
+                Either::Left(fetcher.tasks.unstoppable(load))
+            }
+            _ => Either::Right(fetcher.lease_and_load(fetch, loader, if_leased).boxed()),
+        }))
+    }
+
+    fn answer(&mut self, answers: Answers<V>) {
         for (position, entry) in answers {
             self.entries[position] = entry;
         }
-        Ok(())
     }
 
     /// Returns the keys whose flight brought no answer.
@@ -245,7 +281,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 // an error if the key really depends on itself.
                 let target = &misses[open.position];
                 let job = Job::new(open.position, target, fetcher.local.stamp(&target.key), None);
-                self.fetch(smallvec![job], IfLeased::Load).await?;
+                self.fetch(&mut smallvec![job], IfLeased::Load).await?;
                 continue;
             };
             let deadline = later(flight.began(), fetcher.settings.longest_flight());

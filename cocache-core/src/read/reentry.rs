@@ -3,6 +3,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    future::poll_fn,
+    pin::Pin,
     sync::Arc,
 };
 
@@ -100,15 +102,25 @@ impl Enclosing {
     }
 
     /// Runs `load` as one more enclosing load.
+    ///
+    /// Each load that reads another key puts the whole read path on the stack again, which is 30 to
+    /// 50 KB in an unoptimised build. So a nested load moves to a new stack when this one runs low.
     pub(super) fn enter<F: Future>(
         cache: usize,
         caller: u64,
         key: Option<StorageKey>,
         inputs: Arc<Inputs>,
-        load: F,
+        mut load: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
+        const LEAST_STACK: usize = 256 << 10;
+        const NEW_STACK: usize = 2 << 20;
         let mut enclosing = Self::current();
+        let is_nested = !enclosing.0.is_empty();
         enclosing.0.push(Frame { cache, caller, key, inputs });
+        let load = poll_fn(move |context| {
+            let mut poll = || load.as_mut().poll(context);
+            if is_nested { stacker::maybe_grow(LEAST_STACK, NEW_STACK, poll) } else { poll() }
+        });
         bypass::during(ENCLOSING.scope(enclosing, load))
     }
 }

@@ -20,7 +20,7 @@ use crate::observe::Monitor;
 /// `Box::pin(make())`, with the future made in a stack frame of its own.
 ///
 /// An unoptimised build keeps room in a function's frame for each future that it makes. The read path
-/// is on the stack once more for each load that reads another key, so its frames have to be small.
+/// is on the stack once more for each load that reads another key, so its frames should be small.
 #[inline]
 pub(crate) fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
     Box::pin(make())

@@ -1,11 +1,15 @@
 //! Callers who ask for one key at once share a load, whether or not its result can be cached.
 
-use std::{io, pin::Pin};
+use std::{
+    io,
+    pin::Pin,
+    sync::{Arc, OnceLock},
+};
 
 use cocache_core::{CoherentCache, Tag};
 use futures_util::future::join_all;
 
-use crate::world::{Instance, NEW, World, pass, timed};
+use crate::world::{Instance, NEW, World, ms, pass, timed};
 
 #[tokio::test(start_paused = true)]
 async fn readers_of_a_value_with_too_many_tags_share_its_load() {
@@ -81,7 +85,7 @@ async fn a_reader_after_the_eviction_of_a_tag_shares_no_load_from_before_it() {
 
 /// The stack is that of a test's thread, and the build is not optimised.
 #[tokio::test]
-async fn loads_can_read_other_keys_64_deep() {
+async fn loads_can_read_other_keys_200_deep() {
     type Depth<'a> = Pin<Box<dyn Future<Output = io::Result<Option<u32>>> + Send + 'a>>;
     fn depth(cache: &CoherentCache<u32, u32>, key: u32) -> Depth<'_> {
         Box::pin(async move {
@@ -92,6 +96,27 @@ async fn loads_can_read_other_keys_64_deep() {
             Ok(cache.get_with(&key, load).await.map_err(io::Error::other)?.as_deref().copied())
         })
     }
-    let cache = World::new().sourceless_instance(|it| it).await;
-    assert_eq!(depth(&cache, 63).await.unwrap(), Some(64));
+    for grace in [ms(0), ms(1000)] {
+        let cache = World::new().sourceless_instance(|it| it.grace(grace)).await;
+        assert_eq!(depth(&cache, 199).await.unwrap(), Some(200));
+    }
+}
+
+#[tokio::test]
+async fn so_can_a_source_under_a_limit() {
+    let own = Arc::new(OnceLock::<CoherentCache<u32, u32>>::new());
+    let inner = Arc::clone(&own);
+    let source = move |key: u32| {
+        let own = Arc::clone(&inner);
+        async move {
+            let below = match key.checked_sub(1) {
+                Some(below) => own.get().unwrap().get(&below).await?.map(|depth| *depth),
+                None => Some(0),
+            };
+            Ok::<_, cocache_core::Error>(below.map(|depth| depth + 1))
+        }
+    };
+    let builder = CoherentCache::builder("depth").source(source).max_concurrent_loads(1);
+    own.set(builder.build().await.unwrap()).unwrap();
+    assert_eq!(own.get().unwrap().get(&199).await.unwrap().as_deref(), Some(&200));
 }

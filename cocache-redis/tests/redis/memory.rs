@@ -48,17 +48,16 @@ async fn the_bytes_follow_each_change_and_expired_copies_are_given_back() {
 }
 
 #[tokio::test]
-async fn by_default_any_value_that_redis_takes_is_kept_and_replaces_one_of_another_size() {
+async fn by_default_any_value_that_redis_takes_is_kept_until_it_is_changed() {
     let (_server, redis) = start().await;
     let pages = cache::<String>(&redis.with_codec(Text)).build().await.unwrap();
     for size in [10, 16 << 20, 20, 12 << 20] {
         pages.set(&1, "x".repeat(size)).await.unwrap();
+        pages.get(&1).await.unwrap();
+        let hits = pages.stats().local_hits;
         assert_eq!(pages.get(&1).await.unwrap().unwrap().len(), size);
         let stats = pages.stats();
-        assert_eq!(
-            (stats.shared_hits, stats.local_size, stats.local_bytes),
-            (0, 1, size as u64 + 1)
-        );
+        assert_eq!((stats.local_hits - hits, stats.local_bytes), (1, size as u64 + 1));
     }
     pages.evict(&1).await.unwrap();
     assert_eq!((pages.get(&1).await.unwrap(), pages.stats().local_bytes), (None, 0));
