@@ -32,7 +32,8 @@ impl<V: Send + Sync + 'static> Auditor<V> {
         Arc::new(Self { config, instance, pace, reservoir, shared_hits })
     }
 
-    fn has_room(&self) -> bool {
+    /// Whether it takes a sample now. Each call counts as a sample that has come.
+    pub(crate) fn has_room(&self) -> bool {
         !self.instance.limits.is_saturated()
             && self.reservoir.admits(|| self.instance.expiry.entropy.random())
     }

@@ -11,18 +11,17 @@ use tracing::Instrument;
 
 use super::{Auditor, StaleEntry, Tier, pace::Turn, reservoir::Place};
 use crate::{
-    key::{KeyRef, StorageKey, Target},
+    key::{StorageKey, Target},
     local::{Declared, Found, Provenance, Watch},
     observe::{Count, Sampler},
     read::{KeyLoad, Load},
 };
 
 impl<V: Send + Sync + 'static> Auditor<V> {
-    /// Takes up a local hit that the sampler has picked, unless the audit has no room for it now. The
-    /// copy is read again, so that no other hit has to take more of it than the value.
-    pub(crate) fn sample_local(self: &Arc<Self>, key: KeyRef<'_>) -> Option<Sample<V>> {
-        self.has_room().then_some(())?;
-        key.with_text(|text| self.sample(text, self.instance.local.get(text, &Declared::NOTHING)?))
+    /// Takes up a local hit for which the audit [has room](Self::has_room). The copy is read again, so
+    /// that no other hit has to take more of it than the value.
+    pub(crate) fn sample_local(self: &Arc<Self>, bare_key: &str) -> Option<Sample<V>> {
+        self.sample(bare_key, self.instance.local.get(bare_key, &Declared::NOTHING)?)
     }
 
     fn sample(self: &Arc<Self>, bare_key: &str, hit: Found<V>) -> Option<Sample<V>> {

@@ -5,7 +5,6 @@ use cocache_api::{CacheValue, Error};
 use super::{CoherentCache, read::Probe};
 use crate::{
     AsKey, bypass,
-    key::KeyRef,
     local::{Declared, Found, Provenance},
 };
 
@@ -57,14 +56,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
     ) -> Result<Option<Answer<V>>, Error> {
         let audit = |sample| self.audit_key(key, sample);
-        let find = |text: &str| {
-            let found = self.instance().local.get(text, &Declared::NOTHING)?;
-            if self.instance().count_hit(&found.entry, found.provenance == Provenance::Grace) {
-                self.sample_local(KeyRef::of_text(text), audit);
-            }
-            Some(found)
-        };
-        let copy = if bypass::is_on() { None } else { self.with_bare_key(key, find) };
+        let copy =
+            if bypass::is_on() { None } else { self.any_hit(key, &Declared::NOTHING, audit) };
         let found = match copy {
             Some(found) => Some(found),
             None => match self.probe_filter(key, &[])? {

@@ -4,6 +4,7 @@ mod answer;
 mod batch;
 mod builder;
 mod context;
+mod hit;
 mod read;
 mod registry;
 mod rows;
@@ -28,7 +29,9 @@ pub use self::{
     registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
 };
 #[cfg(feature = "macros")]
-pub(crate) use self::{batch::Probed, read::Probe, rows::match_rows, tagged::WriteThrough};
+pub(crate) use self::{
+    batch::Probed, hit::value_of, read::Probe, rows::match_rows, tagged::WriteThrough,
+};
 use self::{context::Carrier, source::Sources};
 use crate::{
     AsKey, CacheKey, CloseError, Stats,

@@ -4,13 +4,13 @@ use cocache_api::{BoxFuture, CacheValue, Error, ErrorKind, Loaded, TtlAt};
 use parking_lot::Mutex;
 use smallvec::smallvec;
 
-use super::CoherentCache;
+use super::{CoherentCache, hit::value_of};
 use crate::{
     AsKey,
     audit::Sample,
     bypass,
-    key::{KeyRef, PerKey, Tag, Target},
-    local::{Declared, Hit, ValueTags},
+    key::{PerKey, Tag, Target},
+    local::{Declared, ValueTags},
     observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
     tasks::boxed,
@@ -92,10 +92,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the source panics while it loads for this caller. Others who wait for that load retry.
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
-        if let Some(entry) =
-            self.local_hit(key, &Declared::NOTHING, |sample| self.audit_key(key, sample))
-        {
-            return Ok(entry.into_value());
+        let audit = |sample| self.audit_key(key, sample);
+        if let Some(value) = self.local_hit(key, &Declared::NOTHING, value_of, audit) {
+            return Ok(value);
         }
         Ok(self.read_source(key).await?.and_then(CacheValue::into_value))
     }
@@ -109,9 +108,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         &self,
         key: &Q,
     ) -> Result<Option<CacheValue<V>>, Error> {
-        if let Some(entry) =
-            self.local_hit(key, &Declared::NOTHING, |sample| self.audit_key(key, sample))
-        {
+        let audit = |sample| self.audit_key(key, sample);
+        if let Some(entry) = self.local_hit(key, &Declared::NOTHING, CacheValue::clone, audit) {
             return Ok(Some(entry));
         }
         self.read_source(key).await
@@ -181,8 +179,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         E: Send + 'static,
     {
         // The audit cannot call a loader that borrows from its caller.
-        if let Some(entry) = self.local_hit(key, &Declared { tags, of_value: None }, drop) {
-            return Ok(entry.into_value());
+        if let Some(value) = self.local_hit(key, &Declared { tags, of_value: None }, value_of, drop)
+        {
+            return Ok(value);
         }
         match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
@@ -193,50 +192,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         }
     }
 
-    /// The hit path. Its result is kept small, since a larger one costs a tenth more to hand back.
-    #[inline]
-    pub(crate) fn local_hit<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        declared: &Declared<'_, V>,
-        on_sample: impl FnOnce(Sample<V>),
-    ) -> Option<CacheValue<V>> {
-        if bypass::is_on() {
-            return None;
-        }
-        match key.key_ref(&self.inner.format) {
-            Some(key) => self.hit_by(key, declared, on_sample),
-            None => self.hit_by_text(key, declared, on_sample),
-        }
-    }
-
-    /// Out of line, so that a key which needs no buffer does not carry this code in its hit.
-    #[inline(never)]
-    fn hit_by_text<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        declared: &Declared<'_, V>,
-        on_sample: impl FnOnce(Sample<V>),
-    ) -> Option<CacheValue<V>> {
-        self.with_bare_key(key, |text| self.hit_by(KeyRef::of_text(text), declared, on_sample))
-    }
-
-    #[expect(clippy::inline_always, reason = "handing a copy back through memory slows a hit")]
-    #[inline(always)]
-    fn hit_by(
-        &self,
-        key: KeyRef<'_>,
-        declared: &Declared<'_, V>,
-        on_sample: impl FnOnce(Sample<V>),
-    ) -> Option<CacheValue<V>> {
-        let instance = self.instance();
-        let Hit { entry, stands_in } = instance.local.hit(key, declared)?;
-        if instance.count_hit(&entry, stands_in) {
-            self.sample_local(key, on_sample);
-        }
-        Some(entry)
-    }
-
     /// Asks the local tier, and then the key filter.
     pub(crate) fn probe<Q: AsKey<K> + ?Sized>(
         &self,
@@ -244,7 +199,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         declared: &Declared<'_, V>,
         on_sample: impl FnOnce(Sample<V>),
     ) -> Result<Probe<V>, Error> {
-        self.local_hit(key, declared, on_sample).map_or_else(
+        self.local_hit(key, declared, CacheValue::clone, on_sample).map_or_else(
             || self.probe_filter(key, declared.tags),
             |entry| Ok(Probe::Answered(entry)),
         )

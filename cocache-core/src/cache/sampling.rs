@@ -1,20 +1,20 @@
 //! Hands hits to the audit, with the means to load their keys.
 
 use super::CoherentCache;
-use crate::{
-    AsKey,
-    audit::Sample,
-    key::{KeyRef, Target},
-    read::Entries,
-};
+use crate::{AsKey, audit::Sample, key::Target, read::Entries};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K, V> {
     /// Calls `on_sample` if the audit has room for a local hit that was picked.
     #[cold]
     #[inline(never)]
-    pub(super) fn sample_local(&self, key: KeyRef<'_>, on_sample: impl FnOnce(Sample<V>)) {
-        let auditor = self.inner.auditor.as_ref();
-        if let Some(sample) = auditor.and_then(|auditor| auditor.sample_local(key)) {
+    pub(super) fn sample_local<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        on_sample: impl FnOnce(Sample<V>),
+    ) {
+        if let Some(auditor) = self.inner.auditor.as_ref().filter(|auditor| auditor.has_room())
+            && let Some(sample) = self.with_bare_key(key, |text| auditor.sample_local(text))
+        {
             on_sample(sample);
         }
     }

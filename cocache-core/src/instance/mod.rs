@@ -28,7 +28,7 @@ use crate::{
     expiry::Expiry,
     key::{KeySpace, StorageKey},
     local::{Declared, LocalTier},
-    observe::{Count, Monitor, Stats, report_forever},
+    observe::{Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
     records::Recorder,
     settings::Settings,
@@ -145,15 +145,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
                 self.shared.iter().for_each(|shared| shared.admission.server_changed());
             }
         });
-    }
-
-    /// Counts a local hit. Returns whether the audit samples it.
-    #[inline]
-    pub(crate) fn count_hit(&self, entry: &CacheValue<V>, stands_in: bool) -> bool {
-        if stands_in {
-            self.monitor.add(Count::GraceAnswers, 1);
-        }
-        self.monitor.local_hit(entry.value().is_none())
     }
 
     pub(crate) fn storage_key(&self, bare_key: &str) -> Result<StorageKey, Error> {

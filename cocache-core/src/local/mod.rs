@@ -35,7 +35,7 @@ pub(crate) use self::{
     watches::Watch,
 };
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
-use self::{stamps::InvalidationStamps, trust::Trust, watches::Watches};
+use self::{stamps::InvalidationStamps, timeline::Moment, trust::Trust, watches::Watches};
 use crate::{
     clock::{Clock, later},
     key::{KeyRef, KeySpace, StorageKey, Tag},
@@ -63,13 +63,6 @@ pub(crate) struct ReadContext {
     pub(crate) began: Instant,
     /// Whether it was loaded while the shared tier was out of reach, so that no lease protects it.
     pub(crate) degraded: bool,
-}
-
-/// A copy that may be served.
-pub(crate) struct Hit<V> {
-    pub(crate) entry: CacheValue<V>,
-    /// Whether it has expired, and stands in under grace.
-    pub(crate) stands_in: bool,
 }
 
 pub(crate) struct LocalTier<V> {
@@ -138,53 +131,57 @@ impl<V: Send + Sync> LocalTier<V> {
         self.filter.as_ref().is_some_and(is_ruled_out)
     }
 
-    /// The hit path. It takes no stripe lock.
+    /// The copy under a key's text without the prefix, if it may be served.
+    pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
+        let trusted_until = self.trust.until();
+        let copy = self.copies.store().get(bare_key)?;
+        let until = self.served_until(&copy, trusted_until, declared)?;
+        self.trust.timeline.is_before(until).then(|| Found::from_copy(&copy))
+    }
+
+    /// [`get`](Self::get) for the usual hit, which takes from the copy only what its caller needs. It
+    /// also gives `None` for a copy that is about to expire, stands in under grace or is very large.
     #[inline(always)]
-    pub(crate) fn hit(&self, key: KeyRef<'_>, declared: &Declared<'_, V>) -> Option<Hit<V>> {
-        self.serve(
+    pub(crate) fn peek<R>(
+        &self,
+        key: KeyRef<'_>,
+        declared: &Declared<'_, V>,
+        take: impl FnOnce(&CacheValue<V>) -> R,
+    ) -> Option<R> {
+        let (now, trusted_until) = (self.trust.timeline.now_or_later(), self.trust.until());
+        self.copies.read(
             key,
-            declared,
             #[inline(always)]
-            |copy| Hit {
-                entry: copy.entry().clone(),
-                stands_in: copy.deadline().0 & STANDS_IN != 0,
+            |copy| {
+                let stands_in = copy.deadline().0 & STANDS_IN != 0;
+                if stands_in || self.served_until(copy, trusted_until, declared)? <= now {
+                    return None;
+                }
+                Some(take(copy.entry()))
             },
         )
     }
 
-    /// A hit with all that is known of it. A `bare_key` is a key's text without the prefix.
-    pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        self.serve(KeyRef::of_text(bare_key), declared, Found::from_copy)
-    }
-
-    /// Gives what `take` makes of the key's copy, if that may be served: its deadline has not passed,
-    /// its tags stand, and this instance would have heard of an eviction.
+    /// The rules of a hit: a copy is served until its deadline, while its tags stand, and while this
+    /// instance would have heard of an eviction. Read `trusted_until` *before* the copy, or an event and
+    /// the heartbeat after it could both pass in between.
     #[inline(always)]
-    fn serve<R>(
+    fn served_until(
         &self,
-        key: KeyRef<'_>,
+        copy: &LocalCopy<V>,
+        trusted_until: Moment,
         declared: &Declared<'_, V>,
-        take: impl FnOnce(&LocalCopy<V>) -> R,
-    ) -> Option<R> {
-        // Before the copy, or an event and the heartbeat after it could both pass in between.
-        let trusted_until = self.trust.until();
-        let (taken, until) = self.copies.read(
-            key,
-            #[inline(always)]
-            |copy| {
-                let Deadline(own) = copy.deadline();
-                let mut until = own & !MARKS;
-                if own & SHORT_LIVED == 0 {
-                    until = until.min(trusted_until);
-                }
-                if let Some(tags) = &self.tags {
-                    let vouched = tags.vouch_for(copy, declared)?;
-                    until = until.min(vouched.saturating_add_signed(self.tags_offset));
-                }
-                Some((take(copy), until))
-            },
-        )?;
-        self.trust.timeline.is_before(until).then_some(taken)
+    ) -> Option<Moment> {
+        let Deadline(own) = copy.deadline();
+        let mut until = own & !MARKS;
+        if own & SHORT_LIVED == 0 {
+            until = until.min(trusted_until);
+        }
+        if let Some(tags) = &self.tags {
+            let vouched = tags.vouch_for(copy, declared)?;
+            until = until.min(vouched.saturating_add_signed(self.tags_offset));
+        }
+        Some(until)
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.

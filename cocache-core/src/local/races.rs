@@ -52,7 +52,9 @@ pub(crate) fn tier() -> Arc<LocalTier<u8>> {
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    tier.hit(crate::key::KeyRef::of_text(KEY), &super::Declared::NOTHING)?.entry.value().copied()
+    let (key, declared) = (crate::key::KeyRef::of_text(KEY), &super::Declared::NOTHING);
+    let usual = tier.peek(key, declared, |entry| entry.value().copied());
+    usual.or_else(|| Some(tier.get(KEY, declared)?.entry.value().copied()))?
 }
 
 /// Reads `source` as a miss does: the stamp first, and the copy last.

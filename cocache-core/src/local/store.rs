@@ -80,7 +80,7 @@ impl<V> LocalCache<V> {
 impl<V: Send + Sync> ClientSideCache<V> for LocalCache<V> {
     #[inline]
     fn get(&self, key: &str) -> Option<LocalCopy<V>> {
-        self.table.read(KeyRef::of_text(key), |copy| Some(copy.clone()))
+        self.table.get(KeyRef::of_text(key))
     }
 
     fn set(&self, key: &str, copy: LocalCopy<V>) {

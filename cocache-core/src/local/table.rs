@@ -132,7 +132,7 @@ impl<V> Table<V> {
         }
     }
 
-    /// Lends the key's copy to `read`, under its shard's lock.
+    /// Lends the key's copy to `read`, under its shard's lock. It does not look in the spare shard.
     #[expect(clippy::inline_always, reason = "handing a result back through memory slows a hit")]
     #[inline(always)]
     pub(super) fn read<R>(
@@ -142,44 +142,36 @@ impl<V> Table<V> {
     ) -> Option<R> {
         // Each kind of key has a type and a search of its own, in which nothing asks for the kind.
         match key {
-            KeyRef::Number(number) => self.find(number, &Number(number), read),
+            KeyRef::Number(number) => {
+                read(&self.shard_of_number(number).0.read().get(&Number(number))?.copy)
+            }
             KeyRef::Text(text) => {
                 let text = self.hashed(text);
-                self.find(text.hash.into(), &text, read)
+                read(&self.shard(text.hash).0.read().get(&text)?.copy)
             }
         }
     }
 
-    #[expect(clippy::inline_always, reason = "handing a result back through memory slows a hit")]
-    #[inline(always)]
-    fn find<R>(
-        &self,
-        number: u64,
-        key: &(impl Hash + Equivalent<Key>),
-        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
-    ) -> Option<R> {
-        if let Some(slot) = self.shard(number).0.read().get(key) {
-            return read(&slot.copy);
-        }
-        self.find_heavy(key, read)
-    }
-
-    #[inline(never)]
-    fn find_heavy<R>(
-        &self,
-        key: &(impl Hash + Equivalent<Key>),
-        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
-    ) -> Option<R> {
-        read(&self.spare.as_ref()?.0.read().get(key)?.copy)
+    pub(super) fn get(&self, key: KeyRef<'_>) -> Option<LocalCopy<V>> {
+        self.read(key, |copy| Some(copy.clone())).or_else(|| {
+            let spare = self.spare.as_ref()?.0.read();
+            let slot = match key {
+                KeyRef::Number(number) => spare.get(&Number(number)),
+                KeyRef::Text(text) => spare.get(&self.hashed(text)),
+            };
+            Some(slot?.copy.clone())
+        })
     }
 
     /// In a table with a spare shard, the changes of one key must not run side by side.
     pub(super) fn insert(&self, key: KeyRef<'_>, copy: LocalCopy<V>, weight: u64) {
-        let key = match key {
-            KeyRef::Number(number) => Key::Number(number),
-            KeyRef::Text(text) => Key::Text { hash: self.hashed(text).hash, text: text.into() },
+        let (own, key) = match key {
+            KeyRef::Number(number) => (self.shard_of_number(number), Key::Number(number)),
+            KeyRef::Text(text) => {
+                let hash = self.hashed(text).hash;
+                (self.shard(hash), Key::Text { hash, text: text.into() })
+            }
         };
-        let own = self.shard(key.number());
         let (Shard(shard), other) = match self.spare.as_deref() {
             Some(spare) if weight > self.heaviest => (spare, Some(own)),
             spare => (own, spare),
@@ -192,12 +184,14 @@ impl<V> Table<V> {
     }
 
     pub(super) fn remove(&self, key: KeyRef<'_>) {
-        let shards = |number| [self.shard(number)].into_iter().chain(self.spare.as_deref());
+        let with_spare = |own| [own].into_iter().chain(self.spare.as_deref());
         match key {
-            KeyRef::Number(number) => self.remove_from(shards(number), &Number(number)),
+            KeyRef::Number(number) => {
+                self.remove_from(with_spare(self.shard_of_number(number)), &Number(number));
+            }
             KeyRef::Text(text) => {
                 let text = self.hashed(text);
-                self.remove_from(shards(text.hash.into()), &text);
+                self.remove_from(with_spare(self.shard(text.hash)), &text);
             }
         }
     }
@@ -249,10 +243,14 @@ impl<V> Table<V> {
         Text { hash: hasher.finish() as u32, text }
     }
 
-    /// For a key's [`number`](Key::number).
     #[inline]
-    fn shard(&self, number: u64) -> &Shard<V> {
-        &self.shards[(self.hasher.hash_one(number) >> 32) as usize & (self.shards.len() - 1)]
+    fn shard_of_number(&self, number: u64) -> &Shard<V> {
+        self.shard((self.hasher.hash_one(number) >> 32) as u32)
+    }
+
+    #[inline]
+    fn shard(&self, hash: u32) -> &Shard<V> {
+        &self.shards[hash as usize & (self.shards.len() - 1)]
     }
 }
 
@@ -267,19 +265,13 @@ enum Key {
     },
 }
 
-impl Key {
-    /// What stands for it when a shard is picked, and again inside the shard. So text is hashed once.
-    fn number(&self) -> u64 {
-        match self {
-            Self::Number(number) => *number,
-            Self::Text { hash, .. } => (*hash).into(),
-        }
-    }
-}
-
+/// A text is hashed once, to pick its shard. Inside the shard, that hash stands for it.
 impl Hash for Key {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.number());
+        hasher.write_u64(match self {
+            Self::Number(number) => *number,
+            Self::Text { hash, .. } => (*hash).into(),
+        });
     }
 }
 

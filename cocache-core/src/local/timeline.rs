@@ -1,6 +1,6 @@
 //! The monotonic clock, in the form that a hit can afford to read.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -16,21 +16,21 @@ const COARSE_LAG: Moment = 50_000_000;
 /// unlike one that a task ticks, is right after the process was frozen.
 pub(super) struct Timeline {
     epoch: Instant,
-    /// The coarse clock's reading at `epoch`, if there is one and the date is the system's.
-    coarse_epoch: Option<Moment>,
-    /// The coarse clock knows nothing of a test that pauses tokio's. So it is used only once a
-    /// heartbeat has shown that the cache is on a real network, where time cannot be paused.
-    real_time: AtomicBool,
+    /// The coarse clock's reading at `epoch`. Zero if there is none, or the date is not the system's.
+    coarse_epoch: Moment,
+    /// The coarse clock knows nothing of a test that pauses tokio's. So this is zero, and becomes
+    /// `coarse_epoch` once a heartbeat has shown that the cache is on a real network.
+    coarse_origin: AtomicU64,
 }
 
 impl Timeline {
     pub(super) fn new(clock: Clock) -> Self {
-        let coarse_epoch = coarse_now().filter(|_| clock.is_system());
-        Self { epoch: Instant::now(), coarse_epoch, real_time: AtomicBool::new(false) }
+        let coarse_epoch = if clock.is_system() { coarse_now() } else { 0 };
+        Self { epoch: Instant::now(), coarse_epoch, coarse_origin: AtomicU64::new(0) }
     }
 
     pub(super) fn follow_real_time(&self) {
-        self.real_time.store(true, Relaxed);
+        self.coarse_origin.store(self.coarse_epoch, Relaxed);
     }
 
     #[inline]
@@ -45,32 +45,35 @@ impl Timeline {
     }
 
     /// Whether `moment` is still to come. Only one that is near needs the exact time.
-    #[expect(clippy::inline_always, reason = "a call would make the hit put its copy into memory")]
-    #[inline(always)]
     pub(super) fn is_before(&self, moment: Moment) -> bool {
-        if self.real_time.load(Relaxed)
-            && let Some((now, epoch)) = coarse_now().zip(self.coarse_epoch)
-            && now - epoch + COARSE_LAG < moment
-        {
-            return true;
+        self.now_or_later() < moment || self.now() < moment
+    }
+
+    /// The present, or a moment up to [`COARSE_LAG`] after it.
+    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
+    #[inline(always)]
+    pub(super) fn now_or_later(&self) -> Moment {
+        match self.coarse_origin.load(Relaxed) {
+            0 => self.now(),
+            origin => coarse_now() + COARSE_LAG - origin,
         }
-        self.is_exactly_before(moment)
     }
 
     #[inline(never)]
-    fn is_exactly_before(&self, moment: Moment) -> bool {
-        self.moment(Instant::now()) < moment
+    fn now(&self) -> Moment {
+        self.moment(Instant::now())
     }
 }
 
 #[cfg(target_os = "linux")]
 #[inline]
-fn coarse_now() -> Option<Moment> {
+fn coarse_now() -> Moment {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
-    Some(Moment::try_from(now.tv_sec).ok()? * 1_000_000_000 + Moment::try_from(now.tv_nsec).ok()?)
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
 }
 
+/// Zero stands for no such clock.
 #[cfg(not(target_os = "linux"))]
-fn coarse_now() -> Option<Moment> {
-    None
+fn coarse_now() -> Moment {
+    0
 }

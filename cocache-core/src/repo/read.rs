@@ -9,7 +9,7 @@ use super::{
 use crate::{
     CacheKey, LoadError,
     audit::Sample,
-    cache::Probe,
+    cache::{Probe, value_of},
     key::{StorageKey, Target},
     local::ValueTags,
     read::KeyLoad,
@@ -62,8 +62,8 @@ pub trait Read<V: Send + Sync + 'static>: Sized + Send {
         declared: &Declared<'_, V>,
     ) -> Result<Self, SlowRead<V>> {
         let mut sampled = None;
-        let hit = cache.local_hit(key, declared, |sample| sampled = Some(sample));
-        if let Some(found) = hit.and_then(|entry| Self::found(entry.into_value())) {
+        let hit = cache.local_hit(key, declared, value_of, |sample| sampled = Some(sample));
+        if let Some(found) = hit.and_then(Self::found) {
             return sampled.map_or(Ok(found), |sample| Err(SlowRead(Need::Audit(sample))));
         }
         let miss = |key: Option<_>| {

@@ -1,6 +1,6 @@
 //! What tags cost a read and a write, and what the races of `correctness` leave behind with them.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use cocache_core::{CoherentCache, Tag, Tags};
@@ -10,7 +10,6 @@ use testbed::RedisServer;
 use super::{Case, correctness, local::on_threads, shared::hit, writes::change};
 use crate::{
     contenders::{CoCache, Contender, TaggedAmalgam, TaggedCoCache},
-    evictor::during_evictions,
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, time_tasks},
@@ -32,11 +31,12 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         on_threads("local_hit_3_tags", TaggedAmalgam::<false>::warm(&url, &source).await?, 1, KEYS),
         on_threads("local_hit_1000_tags", heavy, 1, HEAVY_KEYS),
     ];
-    // The channel of tags has the empty name. amalgam has another, and hears none of these.
-    during_evictions(&bench.redis, ("", "cocache::tag:t:"), bench.interleave(hits, report))?;
-    let heard = tagged.1.stats().events_received;
-    ensure!(heard > 0, "no tag was evicted");
-    report.figure("local_hit_3_tags", "evictions", format_args!("{heard:>10} of other tags"));
+    let evicting = tokio::spawn(evict_other_tags(url.clone(), tagged.1.clone()));
+    bench.interleave(hits, report).await?;
+    ensure!(!evicting.is_finished(), "the evictions have stopped");
+    evicting.abort();
+    let evicted = tagged.1.stats().events_published;
+    report.figure("local_hit_3_tags", "evictions", format_args!("{evicted:>10} of other tags"));
     drop(tagged);
 
     let series = vec![
@@ -50,6 +50,21 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     correctness::contender::<TaggedCoCache<3>>("tag_correctness", report).await?;
     correctness::contender::<TaggedAmalgam<false>>("tag_correctness", report).await?;
     correctness::contender::<TaggedAmalgam<true>>("tag_correctness", report).await
+}
+
+/// Evicts up to 10,000 tags a second. An entry of another cache has them, since the eviction of a tag
+/// that is not in use costs a hit nothing.
+async fn evict_other_tags(url: String, tags: Tags) -> Result<()> {
+    let others = || (0..100).map(|number| Tag::new("other", number));
+    let builder = CoherentCache::builder("other").backend(&Redis::connect(url).await?).tags(&tags);
+    let source = |()| async { Ok::<_, Infallible>(Some(0_u8)) };
+    let cache = builder.key_tags(move |()| others()).source(source).build().await?;
+    let mut pace = tokio::time::interval(Duration::from_millis(10));
+    loop {
+        pace.tick().await;
+        cache.get(&()).await?;
+        tags.evict(others()).await?;
+    }
 }
 
 /// A tag can be evicted only once with its entries behind it, so they all get one for each of
