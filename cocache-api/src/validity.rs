@@ -19,12 +19,9 @@ pub struct TagFlag {
 
 /// What decides whether a copy may be served, besides its deadline.
 #[derive(Debug, Default)]
-#[repr(C)] // what a hit reads comes first, so that it shares a cache line
 pub struct Validity {
     /// The number of the latest eviction at which every flag was found standing.
     pub checked: AtomicU64,
-    /// Tells from a few counters whether one of the flags may have been marked since then.
-    pub stripes: [u16; 4],
     /// Whether a tag was learnt only from the value. Such a copy is never served, and only names
     /// its tags for the next load.
     pub unproven: bool,

@@ -2,7 +2,7 @@
 
 use cocache_api::{ClientSideCache, LocalCopy};
 
-use super::store::LocalCache;
+use super::{store::LocalCache, stripes::SlotStripes};
 use crate::key::KeyRef;
 
 pub(crate) enum Copies<V> {
@@ -17,11 +17,11 @@ impl<V> Copies<V> {
     pub(super) fn read<R>(
         &self,
         key: KeyRef<'_>,
-        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
+        read: impl FnOnce(&LocalCopy<V>, Option<&SlotStripes>) -> Option<R>,
     ) -> Option<R> {
         match self {
             Self::Default(copies) => copies.table.read(key, read),
-            Self::Custom(copies) => read(&get_by_text(&**copies, key)?),
+            Self::Custom(copies) => read(&get_by_text(&**copies, key)?, None),
         }
     }
 

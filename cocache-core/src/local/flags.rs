@@ -7,7 +7,7 @@
 use std::{
     borrow::Borrow,
     collections::VecDeque,
-    hash::{BuildHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     sync::{
         Arc,
         atomic::Ordering::{Relaxed, SeqCst},
@@ -20,21 +20,14 @@ use cocache_api::{
     ClientSideCache, LocalCopy, Token,
 };
 use ecow::EcoString;
-use foldhash::{HashMap, HashSet, fast::FixedState};
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
+use super::stripes::Stripes;
 use crate::sync::{AtomicU64, Mutex};
 
 /// How many tags stay known after their last copy has gone.
 const REMEMBERED: usize = 10_000;
-
-/// Each flag belongs to one stripe, which notes the latest eviction among its flags. So a hit reads
-/// its copy's flags, each in an allocation of its own, only if one of their stripes has moved.
-const STRIPES: u16 = 1024;
-/// It moves with every eviction, for a copy that has more tags than room for stripes.
-const ANY_STRIPE: u16 = 0;
-/// It never moves, and fills the room that a copy does not need.
-const NO_STRIPE: u16 = 1;
 
 /// A tag's token, as this process has last read it.
 #[derive(Clone, Copy)]
@@ -53,7 +46,7 @@ pub(crate) struct TagFlags {
     table: Mutex<Table>,
     /// How many invalidations have marked a flag, plus one.
     evictions: AtomicU64,
-    stripes: [AtomicU64; STRIPES as usize],
+    pub(super) stripes: Stripes,
 }
 
 #[derive(Default)]
@@ -81,8 +74,7 @@ impl Table {
 
 impl TagFlags {
     pub(crate) fn new() -> Self {
-        let stripes = std::array::from_fn(|_| AtomicU64::new(0));
-        Self { table: Mutex::default(), evictions: AtomicU64::new(1), stripes }
+        Self { table: Mutex::default(), evictions: AtomicU64::new(1), stripes: Stripes::new() }
     }
 
     /// The flag of `tag`, and its token if that is known. Call it before reading the token.
@@ -128,18 +120,10 @@ impl TagFlags {
     }
 
     /// Whether no tag of `validity` was invalidated up to the eviction `latest`.
-    #[inline]
-    pub(crate) fn stood(&self, validity: &Validity, latest: u64) -> bool {
-        let checked = validity.checked.load(Relaxed);
-        let has_moved =
-            |stripe: &u16| self.stripes[usize::from(stripe % STRIPES)].load(SeqCst) > checked;
-        checked >= latest
-            || !validity.stripes.iter().any(has_moved)
-            || Self::flags_stood(validity, latest)
-    }
-
-    #[inline(never)]
-    fn flags_stood(validity: &Validity, latest: u64) -> bool {
+    pub(crate) fn stood(validity: &Validity, latest: u64) -> bool {
+        if validity.checked.load(Relaxed) >= latest {
+            return true;
+        }
         let stood =
             validity.flags.iter().all(|flag| !(1..=latest).contains(&flag.evicted.load(SeqCst)));
         if stood {
@@ -159,31 +143,13 @@ impl TagFlags {
         let (number, mut marked) = (self.latest() + 1, false);
         for ByTag(flag) in flags {
             flag.evicted.store(number, SeqCst);
-            self.stripes[usize::from(stripe_of(&flag))].store(number, SeqCst);
+            self.stripes.note_eviction(&flag, number);
             marked = true;
         }
         if marked {
-            self.stripes[usize::from(ANY_STRIPE)].store(number, SeqCst);
             self.evictions.store(number, SeqCst);
         }
     }
-}
-
-/// The validity of a copy that has these flags, and nothing else against it.
-pub(crate) fn validity_with(flags: Box<[Arc<TagFlag>]>) -> Validity {
-    let mut stripes = [NO_STRIPE; 4];
-    if flags.len() > stripes.len() {
-        stripes[0] = ANY_STRIPE;
-    } else {
-        stripes.iter_mut().zip(&flags).for_each(|(stripe, flag)| *stripe = stripe_of(flag));
-    }
-    Validity { flags, stripes, ..Validity::default() }
-}
-
-#[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the stripe")]
-fn stripe_of(flag: &TagFlag) -> u16 {
-    let hash = FixedState::default().hash_one(&flag.tag) as u16;
-    (hash % STRIPES).max(NO_STRIPE + 1)
 }
 
 /// A flag that a set finds by its tag.

@@ -8,6 +8,7 @@ mod found;
 pub(crate) mod races;
 mod stamps;
 mod store;
+mod stripes;
 mod table;
 mod tags;
 mod timeline;
@@ -28,14 +29,17 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::{
     copies::Copies,
     filter::Filter,
-    flags::{FlagsAsStore, KnownToken, TagFlags, validity_with},
+    flags::{FlagsAsStore, KnownToken, TagFlags},
     found::{Found, Keep},
     stamps::Stamp,
     tags::{TagSnapshot, TagView, ValueTags},
     watches::Watch,
 };
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
-use self::{stamps::InvalidationStamps, timeline::Moment, trust::Trust, watches::Watches};
+use self::{
+    stamps::InvalidationStamps, stripes::SlotStripes, timeline::Moment, trust::Trust,
+    watches::Watches,
+};
 use crate::{
     clock::{Clock, later},
     key::{KeyRef, KeySpace, StorageKey, Tag},
@@ -135,7 +139,7 @@ impl<V: Send + Sync> LocalTier<V> {
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
         let trusted_until = self.trust.until();
         let copy = self.copies.store().get(bare_key)?;
-        let until = self.served_until(&copy, trusted_until, declared)?;
+        let until = self.served_until(&copy, None, trusted_until, declared)?;
         self.trust.timeline.is_before(until).then(|| Found::from_copy(&copy))
     }
 
@@ -152,9 +156,9 @@ impl<V: Send + Sync> LocalTier<V> {
         self.copies.read(
             key,
             #[inline(always)]
-            |copy| {
+            |copy, stripes| {
                 let stands_in = copy.deadline().0 & STANDS_IN != 0;
-                if stands_in || self.served_until(copy, trusted_until, declared)? <= now {
+                if stands_in || self.served_until(copy, stripes, trusted_until, declared)? <= now {
                     return None;
                 }
                 Some(take(copy.entry()))
@@ -169,6 +173,7 @@ impl<V: Send + Sync> LocalTier<V> {
     fn served_until(
         &self,
         copy: &LocalCopy<V>,
+        stripes: Option<&SlotStripes>,
         trusted_until: Moment,
         declared: &Declared<'_, V>,
     ) -> Option<Moment> {
@@ -178,7 +183,7 @@ impl<V: Send + Sync> LocalTier<V> {
             until = until.min(trusted_until);
         }
         if let Some(tags) = &self.tags {
-            let vouched = tags.vouch_for(copy, declared)?;
+            let vouched = tags.vouch_for(copy, stripes, declared)?;
             until = until.min(vouched.saturating_add_signed(self.tags_offset));
         }
         Some(until)
@@ -217,7 +222,7 @@ impl<V: Send + Sync> LocalTier<V> {
     }
 
     /// `None` in a cache without tags.
-    pub(crate) fn tag_snapshot(&self) -> Option<TagSnapshot<'_>> {
+    pub(crate) fn tag_snapshot(&self) -> Option<TagSnapshot> {
         self.tags.as_ref().map(TagView::snapshot)
     }
 

@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{CacheValue, ClientSideCache, LocalCopy, TtlAt};
+use cocache_api::{__validity::Validity, CacheValue, ClientSideCache, Deadline, LocalCopy, TtlAt};
 use shuttle::thread;
 use tokio::time::Instant;
 
-use super::{FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagFlags};
+use super::{
+    Declared, FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagFlags, TagView,
+    stripes::SlotStripes, trust::Trust,
+};
 use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
 
 pub(crate) const KEY: &str = "key";
@@ -52,7 +55,7 @@ pub(crate) fn tier() -> Arc<LocalTier<u8>> {
 }
 
 fn copy(tier: &LocalTier<u8>) -> Option<u8> {
-    let (key, declared) = (crate::key::KeyRef::of_text(KEY), &super::Declared::NOTHING);
+    let (key, declared) = (crate::key::KeyRef::of_text(KEY), &Declared::NOTHING);
     let usual = tier.peek(key, declared, |entry| entry.value().copied());
     usual.or_else(|| Some(tier.get(KEY, declared)?.entry.value().copied()))?
 }
@@ -152,12 +155,17 @@ fn a_tag_is_invalid_once_any_of_its_evictions_has_returned() {
     explore(|| {
         let flags = Arc::new(TagFlags::new());
         let (store, flag) = (FlagsAsStore(Arc::clone(&flags)), flags.watch(KEY).0);
-        let validity = super::validity_with([flag].into());
+        let validity = Validity { flags: [flag].into(), needs_trust: true, ..Validity::default() };
+        let stripes = SlotStripes::of(&validity.flags);
+        let copy = LocalCopy::new(CacheValue::new(Some(OLD), TtlAt::FOREVER), Deadline(u64::MAX));
+        let copy = copy.with_validity(Some(Arc::new(validity)));
+        let view = TagView { flags, trust: Arc::new(Trust::new(Clock::SYSTEM)) };
+        let is_served = || view.vouch_for(&copy, Some(&stripes), &Declared::NOTHING).is_some();
         thread::scope(|scope| {
-            scope.spawn(|| flags.stood(&validity, flags.latest()));
+            scope.spawn(is_served);
             scope.spawn(|| store.evict(KEY));
             store.evict(KEY);
-            assert!(!flags.stood(&validity, flags.latest()));
+            assert!(!is_served());
         });
     });
 }

@@ -20,6 +20,7 @@ use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use quick_cache::{Equivalent, Lifecycle, OptionsBuilder, Weighter, unsync::Cache};
 
+use super::stripes::SlotStripes;
 use crate::key::KeyRef;
 
 /// The room for copies that have been read again. With `quick_cache`'s own 97%, new keys have too
@@ -138,22 +139,26 @@ impl<V> Table<V> {
     pub(super) fn read<R>(
         &self,
         key: KeyRef<'_>,
-        read: impl FnOnce(&LocalCopy<V>) -> Option<R>,
+        read: impl FnOnce(&LocalCopy<V>, Option<&SlotStripes>) -> Option<R>,
     ) -> Option<R> {
         // Each kind of key has a type and a search of its own, in which nothing asks for the kind.
         match key {
             KeyRef::Number(number) => {
-                read(&self.shard_of_number(number).0.read().get(&Number(number))?.copy)
+                let shard = self.shard_of_number(number).0.read();
+                let Slot { copy, stripes, .. } = shard.get(&Number(number))?;
+                read(copy, Some(stripes))
             }
             KeyRef::Text(text) => {
                 let text = self.hashed(text);
-                read(&self.shard(text.hash).0.read().get(&text)?.copy)
+                let shard = self.shard(text.hash).0.read();
+                let Slot { copy, stripes, .. } = shard.get(&text)?;
+                read(copy, Some(stripes))
             }
         }
     }
 
     pub(super) fn get(&self, key: KeyRef<'_>) -> Option<LocalCopy<V>> {
-        self.read(key, |copy| Some(copy.clone())).or_else(|| {
+        self.read(key, |copy, _| Some(copy.clone())).or_else(|| {
             let spare = self.spare.as_ref()?.0.read();
             let slot = match key {
                 KeyRef::Number(number) => spare.get(&Number(number)),
@@ -177,10 +182,11 @@ impl<V> Table<V> {
             spare => (own, spare),
         };
         self.remove_from(other, &key);
+        let stripes = SlotStripes::of(copy.validity().map_or(&[], |validity| &validity.flags));
         self.total.0.fetch_add(weight, Relaxed);
         // These are dropped once the lock has been released.
         let mut pushed_out = Default::default();
-        shard.write().insert_with_lifecycle(key, Slot { copy, weight }, &mut pushed_out);
+        shard.write().insert_with_lifecycle(key, Slot { copy, stripes, weight }, &mut pushed_out);
     }
 
     pub(super) fn remove(&self, key: KeyRef<'_>) {
@@ -300,12 +306,27 @@ impl Hash for Text<'_> {
 impl Equivalent<Key> for Text<'_> {
     #[inline]
     fn equivalent(&self, key: &Key) -> bool {
-        matches!(key, Key::Text { text, .. } if **text == *self.text)
+        matches!(key, Key::Text { text, .. } if is_same(text.as_bytes(), self.text.as_bytes()))
+    }
+}
+
+/// `==` without the call of `memcmp`, for the lengths that most keys have.
+#[inline]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    fn have_same_ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        one.first_chunk::<N>() == other.first_chunk() && one.last_chunk::<N>() == other.last_chunk()
+    }
+    match one.len() {
+        length if length != other.len() => false,
+        8..16 => have_same_ends::<8>(one, other),
+        16..=32 => have_same_ends::<16>(one, other),
+        _ => one == other,
     }
 }
 
 struct Slot<V> {
     copy: LocalCopy<V>,
+    stripes: SlotStripes,
     weight: u64,
 }
 
@@ -337,6 +358,23 @@ impl<V> Lifecycle<Key, Slot<V>> for Total {
         self.subtract(&slot);
         if let Some(free) = state.iter_mut().find(|held| held.is_none()) {
             *free = Some(slot);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn texts_that_differ_in_any_one_byte_or_in_length_are_not_the_same() {
+        for text in (0..40).map(|length| vec![b'a'; length]) {
+            assert!(
+                super::is_same(&text, &text) && !super::is_same(&text, &[&text[..], b"a"].concat())
+            );
+            for at in 0..text.len() {
+                let mut other = text.clone();
+                other[at] = b'b';
+                assert!(!super::is_same(&text, &other), "at {at} of {}", text.len());
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{__validity::Validity, CacheValue, LocalCopy};
 
-use super::{Found, TagFlags, timeline::Moment, trust::Trust};
+use super::{Found, TagFlags, stripes::SlotStripes, timeline::Moment, trust::Trust};
 use crate::key::Tag;
 
 pub(crate) type ValueTags<V> = fn(&V) -> Vec<Tag>;
@@ -23,14 +23,13 @@ impl<V> Declared<'_, V> {
     pub const NOTHING: Self = Self { tags: &[], of_value: None };
 
     #[inline]
-    fn is_covered(&self, entry: &CacheValue<V>, validity: &Validity) -> bool {
-        (self.tags.is_empty() && self.of_value.is_none()) || self.is_among(entry, validity)
+    fn is_nothing(&self) -> bool {
+        self.tags.is_empty() && self.of_value.is_none()
     }
 
     /// A value's tags are worked out only for a copy that has none at all, since that is all that a
     /// `set` can leave under the key of such a read.
-    #[inline(never)]
-    fn is_among(&self, entry: &CacheValue<V>, Validity { flags, .. }: &Validity) -> bool {
+    fn is_covered(&self, entry: &CacheValue<V>, Validity { flags, .. }: &Validity) -> bool {
         let has = |tag: &Tag| flags.binary_search_by(|flag| (*flag.tag).cmp(tag.as_str())).is_ok();
         let has_no_tags =
             || entry.value().zip(self.of_value).is_none_or(|(value, tags)| tags(value).is_empty());
@@ -48,35 +47,63 @@ pub(crate) struct TagView {
 
 /// What a reader had to know of tags when it began.
 #[derive(Clone, Copy)]
-pub(crate) struct TagSnapshot<'a> {
-    flags: &'a TagFlags,
+pub(crate) struct TagSnapshot {
     trusted: bool,
     latest_eviction: u64,
 }
 
 impl TagView {
     /// Trust is read first, or an event and the heartbeat after it could both pass in between.
-    pub(crate) fn snapshot(&self) -> TagSnapshot<'_> {
-        let (flags, trusted) = (&*self.flags, self.trust.holds());
-        TagSnapshot { flags, trusted, latest_eviction: flags.latest() }
+    pub(crate) fn snapshot(&self) -> TagSnapshot {
+        let trusted = self.trust.holds();
+        TagSnapshot { trusted, latest_eviction: self.flags.latest() }
     }
 
     /// Until when the tags vouch for `copy`, on their own timeline, or `None` if they are against it.
     /// The caller compares that with the clock, which a hit has to read anyway.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
+    #[inline(always)]
     pub(super) fn vouch_for<V>(
         &self,
         copy: &LocalCopy<V>,
+        stripes: Option<&SlotStripes>,
         declared: &Declared<'_, V>,
     ) -> Option<Moment> {
-        let (validity, flags, trusted_until) = (copy.validity()?, &*self.flags, self.trust.until());
-        TagSnapshot { flags, trusted: true, latest_eviction: flags.latest() }
-            .allows(copy.entry(), validity, declared)
-            .then_some(if validity.needs_trust { trusted_until } else { Moment::MAX })
+        let trusted_until = self.trust.until();
+        if declared.is_nothing() && stripes.is_some_and(|it| !self.flags.stripes.have_moved(it)) {
+            return Some(trusted_until);
+        }
+        self.check_flags(copy, stripes, declared, trusted_until)
+    }
+
+    #[inline(never)]
+    fn check_flags<V>(
+        &self,
+        copy: &LocalCopy<V>,
+        stripes: Option<&SlotStripes>,
+        declared: &Declared<'_, V>,
+        trusted_until: Moment,
+    ) -> Option<Moment> {
+        let (validity, latest_eviction) = (copy.validity()?, self.flags.latest());
+        if !(TagSnapshot { trusted: true, latest_eviction }).allows(
+            copy.entry(),
+            validity,
+            declared,
+        ) {
+            return None;
+        }
+        if !validity.needs_trust {
+            return Some(Moment::MAX);
+        }
+        // With declared tags this is reached by every hit, and a store would make the cores contend.
+        if let Some(stripes) = stripes.filter(|it| self.flags.stripes.have_moved(it)) {
+            stripes.note_checked(latest_eviction);
+        }
+        Some(trusted_until)
     }
 }
 
-impl TagSnapshot<'_> {
+impl TagSnapshot {
     /// Whether such a reader may have what someone else has found.
     pub(crate) fn admits<V>(self, found: &Found<V>, declared: &Declared<'_, V>) -> bool {
         found.validity.as_ref().is_some_and(|it| self.allows(&found.entry, it, declared))
@@ -91,7 +118,7 @@ impl TagSnapshot<'_> {
     ) -> bool {
         !validity.unproven
             && (self.trusted || !validity.needs_trust)
-            && self.flags.stood(validity, self.latest_eviction)
+            && TagFlags::stood(validity, self.latest_eviction)
             && declared.is_covered(entry, validity)
     }
 }

@@ -27,7 +27,8 @@ impl HitCounter {
     }
 
     /// Returns whether the sampler picks this hit.
-    #[inline]
+    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
+    #[inline(always)]
     pub(super) fn count(&self, missing: bool) -> bool {
         let thread = thread_number();
         let stripe = &self.0[if thread < OWNED { thread } else { OWNED + thread % SHARED }];

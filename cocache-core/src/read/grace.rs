@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{fetch::Fetcher, lookup::Request};
 use crate::{
     key::{PerKey, Target},
-    local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags, validity_with},
+    local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags},
     observe::Count,
     records::HeldTags,
 };
@@ -99,7 +99,8 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             needs_trust: validity.needs_trust,
             life: Some(life),
             failures: earlier_failures.saturating_add(1),
-            ..validity_with(validity.flags.clone())
+            flags: validity.flags.clone(),
+            ..Validity::default()
         };
         let ttl_at = TtlAt::at(backoff.min(left), Duration::ZERO, date, 0);
         let entry = CacheValue::from_arc(found.entry.into_value(), ttl_at);

@@ -146,7 +146,7 @@ struct Read<'a, 'l, V> {
     loader: &'a Loader<'l, V>,
     caller: Caller,
     /// The evictions of tags that had happened when it began, if the cache has tags.
-    tags: Option<TagSnapshot<'a>>,
+    tags: Option<TagSnapshot>,
     entries: Entries<V>,
 }
 

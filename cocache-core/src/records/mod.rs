@@ -19,7 +19,7 @@ use crate::{
     clock::Clock,
     entropy::Entropy,
     key::{MAX_TAGS, Tag},
-    local::{Declared, Found, Keep, Provenance, validity_with},
+    local::{Declared, Found, Keep, Provenance},
     observe::Monitor,
     settings::Settings,
 };
@@ -205,7 +205,7 @@ impl<V> Recorder<V> {
     fn unproven(&self, tags: &[Tag]) -> Option<Arc<Validity>> {
         let flags = &self.tagging.as_ref()?.tokens.view.flags;
         let flags = tags.iter().map(|tag| flags.watch(tag.as_str()).0).collect();
-        Some(Arc::new(Validity { unproven: true, ..validity_with(flags) }))
+        Some(Arc::new(Validity { unproven: true, flags, ..Validity::default() }))
     }
 }
 
@@ -213,7 +213,8 @@ fn validity(tags: &[&Held], life: Option<Life>) -> Arc<Validity> {
     Arc::new(Validity {
         needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
         life,
-        ..validity_with(tags.iter().map(|held| Arc::clone(&held.flag)).collect())
+        flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
+        ..Validity::default()
     })
 }
 
