@@ -37,8 +37,8 @@ pub(crate) use self::{
 };
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
 use self::{
-    stamps::InvalidationStamps, stripes::SlotStripes, timeline::Moment, trust::Trust,
-    watches::Watches,
+    stamps::InvalidationStamps, stripes::SlotStripes, tags::TagVerdict, timeline::Moment,
+    trust::Trust, watches::Watches,
 };
 use crate::{
     clock::{Clock, later},
@@ -67,6 +67,13 @@ pub(crate) struct ReadContext {
     pub(crate) began: Instant,
     /// Whether it was loaded while the shared tier was out of reach, so that no lease protects it.
     pub(crate) degraded: bool,
+}
+
+/// Until when this instance would have heard of the eviction of a key, and of a tag.
+#[derive(Clone, Copy)]
+struct TrustedUntil {
+    keys: Moment,
+    tags: Moment,
 }
 
 pub(crate) struct LocalTier<V> {
@@ -137,7 +144,7 @@ impl<V: Send + Sync> LocalTier<V> {
 
     /// The copy under a key's text without the prefix, if it may be served.
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        let trusted_until = self.trust.until();
+        let trusted_until = self.trusted_until();
         let copy = self.copies.store().get(bare_key)?;
         let until = self.served_until(&copy, None, trusted_until, declared)?;
         self.trust.timeline.is_before(until).then(|| Found::from_copy(&copy))
@@ -152,7 +159,7 @@ impl<V: Send + Sync> LocalTier<V> {
         declared: &Declared<'_, V>,
         take: impl FnOnce(&CacheValue<V>) -> R,
     ) -> Option<R> {
-        let (now, trusted_until) = (self.trust.timeline.now_or_later(), self.trust.until());
+        let (now, trusted_until) = (self.trust.timeline.now_or_later(), self.trusted_until());
         self.copies.read(
             key,
             #[inline(always)]
@@ -174,19 +181,26 @@ impl<V: Send + Sync> LocalTier<V> {
         &self,
         copy: &LocalCopy<V>,
         stripes: Option<&SlotStripes>,
-        trusted_until: Moment,
+        trusted_until: TrustedUntil,
         declared: &Declared<'_, V>,
     ) -> Option<Moment> {
         let Deadline(own) = copy.deadline();
         let mut until = own & !MARKS;
         if own & SHORT_LIVED == 0 {
-            until = until.min(trusted_until);
+            until = until.min(trusted_until.keys);
         }
-        if let Some(tags) = &self.tags {
-            let vouched = tags.vouch_for(copy, stripes, declared)?;
-            until = until.min(vouched.saturating_add_signed(self.tags_offset));
+        let Some(tags) = &self.tags else { return Some(until) };
+        match tags.judge(copy, stripes, declared) {
+            TagVerdict::Stands => Some(until),
+            TagVerdict::StandsWhileTrusted => Some(until.min(trusted_until.tags)),
+            TagVerdict::Refused => None,
         }
-        Some(until)
+    }
+
+    #[inline(always)]
+    fn trusted_until(&self) -> TrustedUntil {
+        let of_tags = |tags: &TagView| tags.trust.until().saturating_add_signed(self.tags_offset);
+        TrustedUntil { keys: self.trust.until(), tags: self.tags.as_ref().map_or(0, of_tags) }
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.

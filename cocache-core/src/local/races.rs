@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     Declared, FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagFlags, TagView,
-    stripes::SlotStripes, trust::Trust,
+    stripes::SlotStripes, tags::TagVerdict, trust::Trust,
 };
 use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
 
@@ -160,7 +160,8 @@ fn a_tag_is_invalid_once_any_of_its_evictions_has_returned() {
         let copy = LocalCopy::new(CacheValue::new(Some(OLD), TtlAt::FOREVER), Deadline(u64::MAX));
         let copy = copy.with_validity(Some(Arc::new(validity)));
         let view = TagView { flags, trust: Arc::new(Trust::new(Clock::SYSTEM)) };
-        let is_served = || view.vouch_for(&copy, Some(&stripes), &Declared::NOTHING).is_some();
+        let is_served =
+            || view.judge(&copy, Some(&stripes), &Declared::NOTHING) != TagVerdict::Refused;
         thread::scope(|scope| {
             scope.spawn(is_served);
             scope.spawn(|| store.evict(KEY));

@@ -36,10 +36,11 @@ impl Stripes {
         }
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
+    #[inline(always)]
     pub(super) fn have_moved(&self, slot: &SlotStripes) -> bool {
-        let checked = slot.checked.load(Relaxed);
-        slot.stripes.iter().any(|it| self.0[usize::from(it % STRIPES)].load(SeqCst) > checked)
+        let latest = |at: usize| self.0[usize::from(slot.stripes[at] % STRIPES)].load(SeqCst);
+        latest(0).max(latest(1)).max(latest(2).max(latest(3))) > slot.checked.load(Relaxed)
     }
 }
 

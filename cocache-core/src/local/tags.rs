@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{__validity::Validity, CacheValue, LocalCopy};
 
-use super::{Found, TagFlags, stripes::SlotStripes, timeline::Moment, trust::Trust};
+use super::{Found, TagFlags, stripes::SlotStripes, trust::Trust};
 use crate::key::Tag;
 
 pub(crate) type ValueTags<V> = fn(&V) -> Vec<Tag>;
@@ -52,6 +52,16 @@ pub(crate) struct TagSnapshot {
     latest_eviction: u64,
 }
 
+/// What a copy's tags say of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TagVerdict {
+    /// It has none, or lives too briefly to rely on their events.
+    Stands,
+    /// It stands for as long as the evictions of tags would have been heard.
+    StandsWhileTrusted,
+    Refused,
+}
+
 impl TagView {
     /// Trust is read first, or an event and the heartbeat after it could both pass in between.
     pub(crate) fn snapshot(&self) -> TagSnapshot {
@@ -59,47 +69,44 @@ impl TagView {
         TagSnapshot { trusted, latest_eviction: self.flags.latest() }
     }
 
-    /// Until when the tags vouch for `copy`, on their own timeline, or `None` if they are against it.
-    /// The caller compares that with the clock, which a hit has to read anyway.
+    /// `stripes` are those in the copy's slot, if its store has slots.
     #[expect(clippy::inline_always, reason = "it is a part of the hit")]
     #[inline(always)]
-    pub(super) fn vouch_for<V>(
+    pub(super) fn judge<V>(
         &self,
         copy: &LocalCopy<V>,
         stripes: Option<&SlotStripes>,
         declared: &Declared<'_, V>,
-    ) -> Option<Moment> {
-        let trusted_until = self.trust.until();
-        if declared.is_nothing() && stripes.is_some_and(|it| !self.flags.stripes.have_moved(it)) {
-            return Some(trusted_until);
+    ) -> TagVerdict {
+        if declared.is_nothing()
+            && let Some(stripes) = stripes
+            && !self.flags.stripes.have_moved(stripes)
+        {
+            return TagVerdict::StandsWhileTrusted;
         }
-        self.check_flags(copy, stripes, declared, trusted_until)
+        self.check_flags(copy, stripes, declared)
     }
 
+    #[cold]
     #[inline(never)]
     fn check_flags<V>(
         &self,
         copy: &LocalCopy<V>,
         stripes: Option<&SlotStripes>,
         declared: &Declared<'_, V>,
-        trusted_until: Moment,
-    ) -> Option<Moment> {
-        let (validity, latest_eviction) = (copy.validity()?, self.flags.latest());
-        if !(TagSnapshot { trusted: true, latest_eviction }).allows(
-            copy.entry(),
-            validity,
-            declared,
-        ) {
-            return None;
-        }
+    ) -> TagVerdict {
+        // The caller sees to trust.
+        let snapshot = TagSnapshot { trusted: true, latest_eviction: self.flags.latest() };
+        let validity = copy.validity().filter(|it| snapshot.allows(copy.entry(), it, declared));
+        let Some(validity) = validity else { return TagVerdict::Refused };
         if !validity.needs_trust {
-            return Some(Moment::MAX);
+            return TagVerdict::Stands;
         }
         // With declared tags this is reached by every hit, and a store would make the cores contend.
         if let Some(stripes) = stripes.filter(|it| self.flags.stripes.have_moved(it)) {
-            stripes.note_checked(latest_eviction);
+            stripes.note_checked(snapshot.latest_eviction);
         }
-        Some(trusted_until)
+        TagVerdict::StandsWhileTrusted
     }
 }
 
