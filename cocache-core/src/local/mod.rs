@@ -204,13 +204,11 @@ impl<V: Send + Sync> LocalTier<V> {
     }
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
-    pub(crate) fn get_aged(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
+    /// It may be filled in again, under a stamp that was taken before this call.
+    pub(crate) fn get_aged(&self, key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
         let (is_trusted, snapshot) = (self.is_trusted(), self.tag_snapshot());
-        let copy = self
-            .copies
-            .store()
-            .get(bare_key)
-            .filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
+        let copy = self.stamps.at_rest(key, || self.copies.store().get(self.bare(key)));
+        let copy = copy.filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
         let found = Found::from_copy(&copy);
         let Life { loaded_at, expires_at } = found.life()?;
         let is_young =
@@ -294,8 +292,7 @@ impl<V: Send + Sync> LocalTier<V> {
     pub(crate) fn reset(&self) {
         self.watches.iter().for_each(Watches::notify_all);
         self.filter.iter().for_each(Filter::reset);
-        self.stamps.bump_all();
-        self.copies.store().clear();
+        self.stamps.bump_all(|| self.copies.store().clear());
     }
 
     /// Trust ends before the reset, so that no long-lived copy follows it. Returns whether the

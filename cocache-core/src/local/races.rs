@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{__validity::Validity, CacheValue, ClientSideCache, Deadline, LocalCopy, TtlAt};
+use cocache_api::{
+    __validity::{Life, Validity},
+    CacheValue, ClientSideCache, Deadline, LocalCopy, TtlAt,
+};
 use shuttle::thread;
 use tokio::time::Instant;
 
@@ -83,6 +86,36 @@ fn race_with_a_reader(write: fn(&LocalTier<u8>, &Mutex<u8>)) {
         });
         assert_ne!(copy(&tier), Some(OLD));
     });
+}
+
+/// Without a store, grace and refresh read an old copy and fill it in again.
+#[test]
+fn an_old_copy_that_is_put_back_does_not_outlive_an_invalidation_or_a_reset() {
+    let removals: [fn(&LocalTier<u8>); 2] = [|tier| _ = tier.invalidate(KEY), LocalTier::reset];
+    for remove in removals {
+        explore(move || {
+            let (tier, context) = (tier(), ReadContext { began: Instant::now(), degraded: false });
+            let life = Some(Life { loaded_at: Clock::SYSTEM.now(), expires_at: TtlAt::FOREVER });
+            let validity = Some(Arc::new(Validity { life, ..Validity::default() }));
+            let entry = CacheValue::new(Some(OLD), TtlAt::FOREVER);
+            tier.fill(
+                KEY,
+                tier.stamp(KEY),
+                &Found::new(entry, validity, Provenance::Loaded),
+                context,
+            );
+            assert!(tier.get_aged(KEY, &Declared::NOTHING).is_some());
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    let stamp = tier.stamp(KEY);
+                    tier.get_aged(KEY, &Declared::NOTHING)
+                        .map(|old| tier.fill(KEY, stamp, &old, context))
+                });
+                remove(&tier);
+            });
+            assert_eq!(copy(&tier), None);
+        });
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub(crate) struct Stamp(u64);
 pub(super) struct InvalidationStamps {
     stripes: Box<[Stripe]>,
     hasher: FixedState,
+    /// How many calls of [`bump_all`](Self::bump_all) are under way.
+    resets: AtomicU64,
 }
 
 #[derive(Default)]
@@ -31,6 +33,7 @@ impl InvalidationStamps {
         Self {
             stripes: (0..STRIPES).map(|_| Stripe::default()).collect(),
             hasher: FixedState::with_seed(seed),
+            resets: AtomicU64::new(0),
         }
     }
 
@@ -47,12 +50,25 @@ impl InvalidationStamps {
         Stamp(before + 1)
     }
 
-    pub(super) fn bump_all(&self) {
+    /// Moves every stamp, and runs `then`.
+    pub(super) fn bump_all(&self, then: impl FnOnce()) {
+        self.resets.fetch_add(1, SeqCst);
         for stripe in &self.stripes {
             // The lock waits out a fill that has passed its check and has yet to write.
             let _locked = stripe.lock.lock();
             stripe.count.fetch_add(1, SeqCst);
         }
+        then();
+        self.resets.fetch_sub(1, SeqCst);
+    }
+
+    /// Runs `read` unless the key is in the middle of an invalidation.
+    ///
+    /// An invalidation moves the stamp before it removes the copy. A reader in between would get the
+    /// new stamp with the old copy, and could put that copy back.
+    pub(super) fn at_rest<R>(&self, key: &str, read: impl FnOnce() -> Option<R>) -> Option<R> {
+        let _locked = self.stripe(key).lock.lock();
+        (self.resets.load(SeqCst) == 0).then(read)?
     }
 
     /// Runs `write` if the key's stamp is still `stamp`, as one step.

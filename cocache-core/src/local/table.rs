@@ -9,7 +9,10 @@ use std::{
     num::NonZero,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     thread::available_parallelism,
 };
@@ -86,6 +89,8 @@ pub(super) struct Table<V> {
     /// Has the copies that weigh more than `heaviest`, whatever their keys.
     spare: Option<Box<Shard<V>>>,
     heaviest: u64,
+    /// Until then, nobody needs to take the lock that all keys share.
+    has_used_spare: AtomicBool,
     hasher: RandomState,
     total: Total,
 }
@@ -115,7 +120,8 @@ impl<V> Table<V> {
             (0..count).map(|_| shard(weight, bounds.expected_size.div_ceil(count))).collect();
         let spare = (bounds.spare_weight > 0)
             .then(|| shard(bounds.spare_weight, LEAST_COPIES_PER_SHARD).into());
-        Self { shards, spare, heaviest: weight / 3 * 2, hasher: RandomState::default(), total }
+        let (heaviest, has_used_spare) = (weight / 3 * 2, AtomicBool::new(false));
+        Self { shards, spare, heaviest, has_used_spare, hasher: RandomState::default(), total }
     }
 
     /// Asks the allocator, since `quick_cache` aborts the process when it is refused.
@@ -159,7 +165,7 @@ impl<V> Table<V> {
 
     pub(super) fn get(&self, key: KeyRef<'_>) -> Option<LocalCopy<V>> {
         self.read(key, |copy, _| Some(copy.clone())).or_else(|| {
-            let spare = self.spare.as_ref()?.0.read();
+            let spare = self.used_spare()?.0.read();
             let slot = match key {
                 KeyRef::Number(number) => spare.get(&Number(number)),
                 KeyRef::Text(text) => spare.get(&self.hashed(text)),
@@ -178,8 +184,11 @@ impl<V> Table<V> {
             }
         };
         let (Shard(shard), other) = match self.spare.as_deref() {
-            Some(spare) if weight > self.heaviest => (spare, Some(own)),
-            spare => (own, spare),
+            Some(spare) if weight > self.heaviest => {
+                self.has_used_spare.store(true, SeqCst);
+                (spare, Some(own))
+            }
+            _ => (own, self.used_spare()),
         };
         self.remove_from(other, &key);
         let stripes = SlotStripes::of(copy.validity().map_or(&[], |validity| &validity.flags));
@@ -190,7 +199,7 @@ impl<V> Table<V> {
     }
 
     pub(super) fn remove(&self, key: KeyRef<'_>) {
-        let with_spare = |own| [own].into_iter().chain(self.spare.as_deref());
+        let with_spare = |own| [own].into_iter().chain(self.used_spare());
         match key {
             KeyRef::Number(number) => {
                 self.remove_from(with_spare(self.shard_of_number(number)), &Number(number));
@@ -228,8 +237,12 @@ impl<V> Table<V> {
         }
     }
 
+    fn used_spare(&self) -> Option<&Shard<V>> {
+        self.spare.as_deref().filter(|_| self.has_used_spare.load(SeqCst))
+    }
+
     fn all_shards(&self) -> impl Iterator<Item = &Shard<V>> {
-        self.shards.iter().chain(self.spare.as_deref())
+        self.shards.iter().chain(self.used_spare())
     }
 
     pub(super) fn len(&self) -> usize {

@@ -15,8 +15,26 @@ use crate::{
 };
 
 tokio::task_local! {
-    /// The addresses of the limits under which the current future already has its turn.
-    static TURNS: Vec<usize>;
+    static TURNS: Turns;
+}
+
+/// What the loads around the current future hold.
+struct Turns {
+    /// The addresses of the limits under which they have their turn.
+    held: Vec<usize>,
+    /// One more turn in any cache, for the calls inside the innermost load. Without it, two caches whose
+    /// loads read each other could wait for each other's turns for ever.
+    #[cfg_attr(
+        not(feature = "macros"),
+        expect(dead_code, reason = "only the macro waits for ever")
+    )]
+    spare: Arc<Semaphore>,
+}
+
+impl Turns {
+    fn new(held: Vec<usize>) -> Self {
+        Self { held, spare: Arc::new(Semaphore::new(1)) }
+    }
 }
 
 pub(crate) struct LoadLimits {
@@ -52,13 +70,16 @@ impl LoadLimits {
 
     /// Runs `call` in its turn, however long that takes. This is for a cached method whose error
     /// type cannot say that it got none.
-    ///
-    /// A call from inside a load that holds a turn does not wait. Two caches whose loads read each other
-    /// could otherwise wait for each other's turns for ever, and the outer limit bounds it anyway.
     #[cfg(feature = "macros")]
     pub(crate) async fn whenever_in_turn<T>(&self, call: impl Future<Output = T>) -> T {
-        let is_nested = TURNS.try_with(|_| ()).is_ok();
-        self.holding(if is_nested { None } else { self.turn().await }, call).await
+        let spare = TURNS.try_with(|turns| Arc::clone(&turns.spare)).ok();
+        let spare_turn = async { spare.as_ref()?.acquire().await.ok() };
+        let turn = tokio::select! {
+            biased;
+            turn = self.turn() => turn,
+            Some(turn) = spare_turn => Some(turn),
+        };
+        self.holding(turn, call).await
     }
 
     /// `None` if the caller needs none.
@@ -66,7 +87,7 @@ impl LoadLimits {
         let turns = self.turns.as_ref()?;
         // A load that reads its own cache would otherwise wait for the turn that it holds.
         // A transaction holds a connection, which the loads that have a turn may be waiting for.
-        if TURNS.try_with(|held| held.contains(&self.address())) == Ok(true)
+        if TURNS.try_with(|turns| turns.held.contains(&self.address())) == Ok(true)
             || transaction::is_open()
         {
             return None;
@@ -84,14 +105,14 @@ impl LoadLimits {
         call: impl Future<Output = T>,
     ) -> T {
         let Some(_turn) = turn else { return call.await };
-        let mut held = TURNS.try_with(Vec::clone).unwrap_or_default();
+        let mut held = TURNS.try_with(|turns| turns.held.clone()).unwrap_or_default();
         held.push(self.address());
-        TURNS.scope(held, call).await
+        TURNS.scope(Turns::new(held), call).await
     }
 
     /// Runs `call` as if it had a turn, so that no caller has to wait for it.
     pub(crate) async fn without_turn<T>(&self, call: impl Future<Output = T>) -> T {
-        TURNS.scope(vec![self.address()], call).await
+        TURNS.scope(Turns::new(vec![self.address()]), call).await
     }
 
     /// Whether a new load would have to wait.

@@ -137,8 +137,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
             // With no shared tier, an old local copy takes the place of its record.
             Err(next) if self.reads.is_none() && !request.must_ask_store => {
                 let target = targets[at].as_ref();
-                let bare_key = self.local.bare(&target.key);
-                Finding { found: self.local.get_aged(bare_key, &request.declared(target)), next }
+                Finding { found: self.local.get_aged(&target.key, &request.declared(target)), next }
             }
             Err(next) => Finding { found: None, next },
         };

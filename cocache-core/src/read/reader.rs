@@ -220,18 +220,18 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         if_leased: IfLeased,
     ) -> Result<(), Failure> {
         if !jobs.is_empty()
-            && let Some(load) = boxed(|| self.look(take(jobs), if_leased)).await?
+            && let Some(lease_and_load) = boxed(|| self.begin_fetch(take(jobs), if_leased)).await?
         {
-            self.answer(load.await?);
+            self.answer(lease_and_load.await?);
         }
         Ok(())
     }
 
-    /// Answers the keys that the shared tier has. Returns the load of the others, if there are any.
+    /// Answers the keys that the shared tier has. Returns the future that leases and loads the others.
     ///
     /// The look ends with its caller, so that reads which nobody waits for cannot pile up. A detached
     /// load goes on.
-    async fn look(
+    async fn begin_fetch(
         &mut self,
         jobs: PerKey<Job<V>>,
         if_leased: IfLeased,

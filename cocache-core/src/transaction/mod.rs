@@ -1,7 +1,7 @@
 //! The scope that ties every cache's writes to the end of a database transaction.
 //!
 //! The scope only knows who takes part. What a write does in one is in `write/open.rs`, and what
-//! a read does is in `read/direct.rs`.
+//! a read does is in `read/reader.rs`.
 
 mod commit;
 mod scope;

@@ -260,3 +260,17 @@ async fn two_limited_caches_that_read_each_other_do_not_wait_for_ever() {
     let reads = join_all(sources.iter().map(|source| source.parent(2)));
     assert_eq!(timeout(Duration::from_secs(600), reads).await.unwrap(), [Some(1), Some(1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_fans_out_into_a_hung_cache_adds_one_call_to_its_limit() {
+    let upstream = Upstream::default();
+    upstream.set(3_600_000, false);
+    let rates =
+        CachedRates::builder(upstream.clone()).max_concurrent_loads(2).build().await.unwrap();
+    let pages = renamed::CoherentCache::<u8, usize>::builder("page").max_concurrent_loads(1);
+    let pages = pages.build().await.unwrap();
+    let render =
+        async || Ok::<_, Fault>(Some(join_all((0..500).map(|id| rates.plain(id))).await.len()));
+    timeout(Duration::from_secs(600), pages.get_with(&1, render)).await.unwrap_err();
+    assert_eq!(upstream.calls(), 3);
+}
