@@ -6,20 +6,18 @@ use anyhow::{Result, ensure};
 
 use super::local::on_threads;
 use crate::{
-    contenders::{CoCache, Contender},
+    contenders::{CoCache, warm_beside_plain},
     report::Report,
-    source::{IDS, KEYS, Source},
+    source::{KEYS, Source},
     timing::Bench,
 };
 
 pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let (url, source) = (bench.redis.url(), Source::default());
-    let audited = Arc::new(CoCache::with_audit(&url, &source).await?);
-    for &id in IDS.iter() {
-        audited.get(id).await?;
-    }
+    let audited = CoCache::with_audit(&url, &source).await?;
+    let (audited, plain) = warm_beside_plain(audited, &url, &source).await?;
     let series = vec![
-        on_threads("local_hit_no_audit", CoCache::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_no_audit", plain, 1, KEYS),
         on_threads("local_hit_audit", Arc::clone(&audited), 1, KEYS),
     ];
     bench.interleave(series, report).await?;

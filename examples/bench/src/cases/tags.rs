@@ -9,7 +9,7 @@ use testbed::RedisServer;
 
 use super::{Case, correctness, local::on_threads, shared::hit, writes::change};
 use crate::{
-    contenders::{CoCache, Contender, TaggedAmalgam, TaggedCoCache},
+    contenders::{Contender, TaggedAmalgam, TaggedCoCache, warm_beside_plain},
     report::Report,
     source::{IDS, KEYS, Source},
     timing::{Bench, Series, time_tasks},
@@ -24,9 +24,10 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     for &id in &IDS[..HEAVY_KEYS] {
         heavy.get(id).await?;
     }
-    let tagged = TaggedCoCache::<3>::warm(&url, &source).await?;
+    let tagged = TaggedCoCache::<3>::connect(&url, &source).await?;
+    let (tagged, plain) = warm_beside_plain(tagged, &url, &source).await?;
     let hits = vec![
-        on_threads("local_hit_no_tags", CoCache::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_no_tags", plain, 1, KEYS),
         on_threads("local_hit_3_tags", Arc::clone(&tagged), 1, KEYS),
         on_threads("local_hit_3_tags", TaggedAmalgam::<false>::warm(&url, &source).await?, 1, KEYS),
         on_threads("local_hit_1000_tags", heavy, 1, HEAVY_KEYS),

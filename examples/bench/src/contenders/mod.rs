@@ -40,6 +40,21 @@ pub trait Contender: Sized + Send + Sync + 'static {
     }
 }
 
+/// Warms `special` beside a plain cache, key by key, and returns both. One that was warmed first would
+/// get the gaps in the heap, and its scattered values would count against its feature.
+pub async fn warm_beside_plain<C: Contender>(
+    special: C,
+    url: &str,
+    source: &Source,
+) -> Result<(Arc<C>, Arc<CoCache>)> {
+    let plain = CoCache::connect(url, source).await?;
+    for &id in IDS.iter() {
+        special.get(id).await?;
+        plain.get(id).await?;
+    }
+    Ok((Arc::new(special), Arc::new(plain)))
+}
+
 /// A contender with a local tier, a shared tier and a bus.
 pub trait TwoLevel: Contender {
     /// [`connect`](Contender::connect), with room for only so many `copies` in the local tier.

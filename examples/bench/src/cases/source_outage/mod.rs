@@ -4,16 +4,16 @@
 mod failing;
 mod waiting;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use cocache_core::CacheBuilder;
 
 use super::local::on_threads;
 use crate::{
-    contenders::{CoCache, Contender},
+    contenders::{CoCache, warm_beside_plain},
     report::Report,
-    source::{IDS, Item, KEYS, Source},
+    source::{Item, KEYS, Source},
     timing::Bench,
 };
 
@@ -28,12 +28,10 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     waiting::run(report).await?;
 
     let (url, source) = (bench.redis.url(), Source::default());
-    let graced = Arc::new(CoCache::with_grace(&url, &source).await?);
-    for &id in IDS.iter() {
-        graced.get(id).await?;
-    }
+    let graced = CoCache::with_grace(&url, &source).await?;
+    let (graced, plain) = warm_beside_plain(graced, &url, &source).await?;
     let series = vec![
-        on_threads("local_hit_no_grace", CoCache::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_no_grace", plain, 1, KEYS),
         on_threads("local_hit_grace", graced, 1, KEYS),
     ];
     bench.interleave(series, report).await
