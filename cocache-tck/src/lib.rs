@@ -3,7 +3,8 @@
 //! Write a fixture that makes your part, and one macro line gives a named `#[test]` for each case.
 //!
 //! ```
-//! use cocache_core::{DistributedCache, MemoryStore};
+//! use cocache_api::DistributedCache;
+//! use cocache_core::MemoryStore;
 //! use cocache_tck::StoreFixture;
 //!
 //! struct Memory(MemoryStore<String>);
