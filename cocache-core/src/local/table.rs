@@ -264,7 +264,10 @@ impl<V> Table<V> {
 
     #[inline]
     fn shard_of_number(&self, number: u64) -> &Shard<V> {
-        self.shard((self.hasher.hash_one(number) >> 32) as u32)
+        // Under some seeds the fast hash spreads consecutive numbers unevenly, and a full shard pushes
+        // copies out while others have room. One more multiplication evens that out.
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        self.shard((self.hasher.hash_one(number).wrapping_mul(GOLDEN_RATIO) >> 32) as u32)
     }
 
     #[inline]
