@@ -1,16 +1,9 @@
 //! A rule: which keys or tags the rows of one table stand for.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    hash::{DefaultHasher, Hasher},
-    io::{self, BufRead},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use cocache_core::{BoxError, CacheKey, Error};
 use heck::ToUpperCamelCase;
-use tokio::sync::OnceCell;
 
 use super::{Row, template::Template};
 use crate::invalid;
@@ -256,24 +249,9 @@ impl Rule {
     }
 }
 
-/// A hash of this program's file, or a random number if that cannot be read.
 async fn build() -> u64 {
-    static BUILD: OnceCell<u64> = OnceCell::const_new();
-    let hash = || {
-        let mut program = io::BufReader::new(std::fs::File::open(std::env::current_exe()?)?);
-        let mut hasher = DefaultHasher::new();
-        while let bytes @ [_, ..] = program.fill_buf()? {
-            let length = bytes.len();
-            hasher.write(bytes);
-            program.consume(length);
-        }
-        io::Result::Ok(hasher.finish())
-    };
-    let hash_or_random = || async move {
-        let hashed = tokio::task::spawn_blocking(hash).await;
-        hashed.ok().and_then(Result::ok).unwrap_or_else(|| fastrand::u64(..))
-    };
-    *BUILD.get_or_init(hash_or_random).await
+    let id = tokio::task::spawn_blocking(cocache_build_id::build_id).await;
+    id.unwrap_or_else(|_| cocache_build_id::build_id())
 }
 
 impl fmt::Debug for Rule {

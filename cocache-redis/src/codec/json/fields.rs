@@ -8,13 +8,16 @@
 //! JSON ignores. Where serde does not name them, the trailer ends with a *stamp* of the program, and only
 //! the same program can be sure of having the same fields. docs/format.md has the layout.
 
-use std::{collections::BTreeMap, fmt, hash::Hasher};
+use std::{
+    any::type_name,
+    collections::BTreeMap,
+    fmt,
+    hash::{DefaultHasher, Hasher},
+};
 
 use cocache_api::FieldDiff;
 use fnv::FnvHasher;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-
-use super::program;
 
 /// The trailer's digits, in base 4.
 const DIGITS: [u8; 4] = *b" \t\n\r";
@@ -28,7 +31,10 @@ fn digits<const N: usize>(hash: u64) -> [u8; N] {
 }
 
 fn stamp<V>() -> [u8; DIGITS_PER_STAMP] {
-    digits(program::id_with::<V>())
+    let mut hasher = DefaultHasher::new();
+    hasher.write_u64(cocache_build_id::build_id());
+    hasher.write(type_name::<V>().as_bytes());
+    digits(hasher.finish())
 }
 
 /// A hash of the field names from the top of a document down to one field. An array adds nothing to

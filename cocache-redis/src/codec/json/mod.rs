@@ -1,6 +1,5 @@
 mod fields;
 mod omitted;
-mod program;
 
 use std::io;
 
