@@ -10,7 +10,6 @@ use crate::{
     audit::Sample,
     key::{PerKey, Tag, Target},
     local::{Declared, ValueTags},
-    observe::Count,
     read::{Entries, Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
     tasks::boxed,
 };
@@ -210,14 +209,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         key: &Q,
         tags: &[Tag],
     ) -> Result<Probe<V>, Error> {
-        let (instance, target) = (self.instance(), self.target(key, tags)?);
+        let target = self.target(key, tags)?;
         // The filter does not know the rows that a transaction has just inserted, and can be as late as a
         // local copy.
-        if !self.bypasses_copies() && instance.local.rules_out(&target) {
-            instance.monitor.add(Count::FilteredReads, 1);
-            return Ok(Probe::Answered(instance.expiry.entry(None, None)));
-        }
-        Ok(Probe::Miss(target))
+        let missing =
+            if self.bypasses_copies() { None } else { self.instance().reader.ask_filter(&target) };
+        Ok(missing.map_or(Probe::Miss(target), Probe::Answered))
     }
 
     /// Boxed, so that a hit does not pay for the size of this future.

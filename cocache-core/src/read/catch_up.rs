@@ -9,7 +9,7 @@ use cocache_api::{CaughtUp, Error, ErrorKind};
 use futures_util::future::{OptionFuture, join};
 use tokio::time::timeout;
 
-use super::flights::Basis;
+use super::caller::Basis;
 use crate::{
     bus::Inbox,
     fresh::Scope,

@@ -17,8 +17,9 @@ use tokio::{
 };
 
 use super::{
+    caller::{Basis, Caller},
     fill::{Filler, Leases},
-    flights::{Basis, Caller, FailedLoad},
+    flights::FailedLoad,
     forecast::Forecast,
     inputs::Inputs,
     job::{Answers, Job},

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::{
-    flights::Caller,
+    caller::Caller,
     job::{Answers, Job},
 };
 use crate::{

@@ -12,6 +12,7 @@ use cocache_api::Error;
 use foldhash::{HashMap, fast::RandomState};
 use tokio::{sync::SetOnce, time::Instant};
 
+use super::caller::Caller;
 use crate::{
     key::{PerKey, StorageKey},
     local::{Found, Stamp},
@@ -38,41 +39,6 @@ pub(super) enum Outcome<V> {
 pub(super) struct FailedLoad {
     pub(super) error: Error,
     pub(super) keys: PerKey<StorageKey>,
-}
-
-/// Who asks to join a flight.
-#[derive(Clone, Copy)]
-pub(super) struct Caller {
-    /// The same for all keys of one batch.
-    pub(super) id: u64,
-    /// Whether it has a source or a loader.
-    pub(super) loads: bool,
-    pub(super) basis: Basis,
-    /// Whether it has to see every write that has returned on any instance.
-    pub(super) is_fresh: bool,
-}
-
-impl Caller {
-    pub(super) fn plain(id: u64) -> Self {
-        Self { id, loads: true, basis: Basis::Copies, is_fresh: false }
-    }
-
-    /// Whether it must ignore what this instance knows, of entries and of tokens.
-    pub(super) fn must_ask_store(self) -> bool {
-        self.basis != Basis::Copies
-    }
-}
-
-/// What a read's answer may rest on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Basis {
-    /// Any tier, and another's flight.
-    Copies,
-    /// The shared tier or the source, since an event may still be on its way. It shares only a read of its
-    /// own kind that began after it.
-    Store,
-    /// The source alone. The bus does not answer, so the store may be a master that has been replaced.
-    Source,
 }
 
 pub(super) struct Flight<V> {

@@ -74,7 +74,7 @@ pub(crate) enum Loader<'a, V> {
     Detached(Arc<Load<'static, V>>),
     /// It may borrow from its caller, and ends with it.
     Borrowed(&'a Load<'a, V>),
-    /// The same for a batch loader that can be called only once, and so waits for no other load.
+    /// The same for a batch loader that can be called only once.
     #[cfg_attr(not(feature = "macros"), expect(dead_code, reason = "only the macro has these"))]
     BorrowedOnce(&'a Load<'a, V>),
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! catch_up a fresh read first waits for the events that are on their way
-//! reader   lead the key's flight, or wait for the caller who does      (flights)
+//! reader   lead the key's flight, or wait for the caller who does      (flights, caller)
 //! fetch    look → lease → load, as the leader
 //! lookup     look: is there an entry in the shared tier, and do its tags match?
 //!                  It is left out where a miss is likely                (forecast)
@@ -12,6 +12,7 @@
 //!
 //! `grace` steps in when a load fails, and `refresh` loads a key before it expires.
 
+mod caller;
 mod catch_up;
 mod fetch;
 mod fill;

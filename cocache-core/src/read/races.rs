@@ -4,7 +4,10 @@ use cocache_api::{CacheValue, TtlAt};
 use shuttle::{future::block_on, thread};
 use tokio::time::Instant;
 
-use super::flights::{Caller, Flights, Leader, Outcome, Role};
+use super::{
+    caller::Caller,
+    flights::{Flights, Leader, Outcome, Role},
+};
 use crate::{
     local::{
         Found, LocalTier, Provenance,

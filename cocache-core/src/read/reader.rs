@@ -9,16 +9,17 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{BoxFuture, ErrorKind, Loaded};
+use cocache_api::{BoxFuture, CacheValue, ErrorKind, Loaded};
 use foldhash::HashSet;
 use futures_util::{FutureExt, future::Either};
 use smallvec::smallvec;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
+    caller::{Basis, Caller, Joined},
     catch_up::CatchUp,
     fetch::{Fetch, Fetcher, IfLeased},
-    flights::{Basis, Caller, FailedLoad, Flight, Flights, Outcome, Role},
+    flights::{FailedLoad, Flight, Flights, Outcome, Role},
     grace::Grace,
     job::{Answers, Job},
     loader::{Failure, KeyLoad, Loader},
@@ -102,6 +103,15 @@ impl<V: Send + Sync + 'static> Reader<V> {
         Ok(read.entries)
     }
 
+    /// The entry that says "missing", if the key filter knows that the source lacks the key.
+    pub(crate) fn ask_filter(&self, target: &Target) -> Option<CacheValue<V>> {
+        let Fetcher { local, expiry, monitor, .. } = &*self.fetcher;
+        local.rules_out(target).then(|| {
+            monitor.add(Count::FilteredReads, 1);
+            expiry.entry(None, None)
+        })
+    }
+
     /// Finds out what a read of so many `keys` may rest on. One in a fresh `scope` waits for the bus here.
     async fn caller(
         &self,
@@ -164,9 +174,13 @@ struct OpenKey {
 }
 
 impl OpenKey {
+    fn new(position: usize) -> Self {
+        Self { position, elections: 0, has_failed: false }
+    }
+
     /// The flight that a key meets first may be older than its read. Any later one is not.
-    fn meets_younger_flights(self) -> bool {
-        self.elections > 0
+    fn waits_for<V>(self, flight: &Flight<V>) -> Joined {
+        Joined { leader: flight.leader(), is_younger: self.elections > 0 }
     }
 
     fn after(self, has_failed: bool) -> Self {
@@ -204,30 +218,35 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     async fn run(&mut self) -> Result<(), Failure> {
         let is_once = matches!(self.loader, Loader::BorrowedOnce(_));
         let if_leased = if is_once { IfLeased::LoadInOneCall } else { IfLeased::Wait };
-        let open = |position| OpenKey { position, elections: 0, has_failed: false };
         let mut roles = Roles::default();
         // Such a read never loads alone, so failing loads could keep it in a queue for any time.
         let queued_since = (self.caller.basis == Basis::Source).then(Instant::now);
-        self.join((0..self.misses.len()).map(open), &mut roles)?;
-        loop {
+        self.join((0..self.misses.len()).map(OpenKey::new), &mut roles)?;
+        for round in 1_usize.. {
+            // Its one call has to wait until it can be made for all keys that are left.
+            let mut open: Vec<_> = if is_once && !roles.waiting.is_empty() {
+                roles.leading.drain(..).map(|job| OpenKey::new(job.position).after(false)).collect()
+            } else {
+                Vec::new()
+            };
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             self.fetch(&mut roles.leading, if_leased).await?;
             if roles.waiting.is_empty() && roles.alone.is_empty() {
-                return Ok(());
+                break;
             }
             self.fetch(&mut roles.alone, IfLeased::Load).await?;
-            let open = boxed(|| self.wait(take(&mut roles.waiting))).await?;
-            if let Some(since) = queued_since {
-                self.check_patience(since, &open)?;
+            open.extend(boxed(|| self.wait(take(&mut roles.waiting))).await?);
+            if round >= ELECTIONS.into() && !open.is_empty() {
+                queued_since.map_or(Ok(()), |since| self.check_patience(since))?;
             }
             self.join(open.into_iter(), &mut roles)?;
         }
+        Ok(())
     }
 
-    fn check_patience(&self, since: Instant, open: &[OpenKey]) -> Result<(), Failure> {
+    fn check_patience(&self, since: Instant) -> Result<(), Failure> {
         let Fetcher { settings, monitor, .. } = self.fetcher();
-        let has_lost_often = open.iter().any(|open| open.elections >= ELECTIONS);
-        if has_lost_often && since.elapsed() >= settings.load_timeout {
+        if since.elapsed() >= settings.load_timeout {
             let cause =
                 "a fresh read without the bus had no turn at the source within `load_timeout`";
             return Err(Failure::ForAll(monitor.error(ErrorKind::Timeout, cause)));
@@ -278,14 +297,19 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 Role::Answered(found) => {
                     self.local_hit(open, Found { provenance: Provenance::Local, ..found });
                 }
-                // If that flight failed, this key would need a second call.
-                Role::Waiter(_) if matches!(self.loader, Loader::BorrowedOnce(_)) => {
-                    roles.leading.push(job(None));
-                }
+                Role::Waiter(_) if !self.may_wait(&enclosing) => roles.leading.push(job(None)),
                 Role::Waiter(flight) => roles.waiting.push((open, flight)),
             }
         }
         Ok(())
+    }
+
+    /// A loader that can be called only once loads nothing while it waits, since a flight that failed would
+    /// need a second call. So it waits only to keep a flood off the source, and not inside a load, where it
+    /// may have to end a circle with a call.
+    fn may_wait(&self, enclosing: &Enclosing) -> bool {
+        !matches!(self.loader, Loader::BorrowedOnce(_))
+            || (self.caller.basis == Basis::Source && enclosing.is_empty())
     }
 
     /// Whether to load the key without regard to others.
@@ -305,14 +329,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
 
     /// Returns whether the local tier or the key filter has answered.
     fn answer_locally(&mut self, open: OpenKey) -> bool {
-        let (Fetcher { local, expiry, monitor, .. }, target) =
-            (self.fetcher(), &self.misses[open.position]);
         if let Some(found) = self.copy(open) {
             self.local_hit(open, found);
-        } else if !self.caller.must_ask_store() && local.rules_out(target) {
-            monitor.add(Count::FilteredReads, 1);
-            self.entries[open.position] =
-                Some(Found::plain(expiry.entry(None, None), Provenance::Local));
+        } else if !self.caller.must_ask_store() {
+            let missing = self.reader.ask_filter(&self.misses[open.position]);
+            self.entries[open.position] = missing.map(|it| Found::plain(it, Provenance::Local));
         }
         self.entries[open.position].is_some()
     }
@@ -393,15 +414,20 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 continue;
             };
             let deadline = later(flight.began(), fetcher.settings.longest_flight());
+            let joined = open.waits_for(&flight);
             match timeout_at(deadline, flight.outcome()).await {
-                Ok(Outcome::Answered(found)) if self.may_share(open, &flight, found.as_ref()) => {
+                Ok(Outcome::Answered(found))
+                    if self
+                        .caller
+                        .may_share(joined, found.as_ref(), |it| self.admits(open, it)) =>
+                {
                     fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[open.position].clone_from(found);
                 }
                 Ok(Outcome::Answered(_)) => again.push(open.after(false)),
                 // An error can be an answer, such as "no such row".
                 Ok(Outcome::Failed(Some(load)))
-                    if self.may_share_error(open, &flight) && is_own(load) =>
+                    if self.caller.may_share_error(joined) && is_own(load) =>
                 {
                     return Err(Failure::ForAll(load.error.clone()));
                 }
@@ -412,39 +438,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         Ok(self.answer_failed_from_grace(again).await)
     }
 
-    /// Whether a waiter may take what `flight` has found.
-    fn may_share(&self, open: OpenKey, flight: &Flight<V>, found: Option<&Found<V>>) -> bool {
-        let Some(found) = found else {
-            // Another reader takes a failure of the store for a miss.
-            return self.is_recent(open, flight)
-                && (flight.leader().is_fresh || !self.caller.is_fresh);
-        };
-        // Any write since the flight began has moved the stamp, unless the flight met that write's fence.
-        let is_watched = !self.caller.must_ask_store() && found.keep == Keep::Everywhere;
-        // Its load read the source after this caller had arrived, so no tag can be against the result.
-        let is_new = open.meets_younger_flights() && found.provenance == Provenance::Loaded;
-        (is_watched || self.is_recent(open, flight)) && (is_new || self.admits(open, found))
-    }
-
-    /// The reads inside a fresh read's load get less grace than others, so it can fail where they would not. A
-    /// plain read refuses that error only once, or a failing source would soon have all waiters load alone.
-    fn may_share_error(&self, open: OpenKey, flight: &Flight<V>) -> bool {
-        let is_alike = self.caller.is_fresh || !flight.leader().is_fresh;
-        self.is_recent(open, flight) && (is_alike || open.meets_younger_flights())
-    }
-
-    /// Whether `flight` began late enough for this caller, whatever it has found.
-    fn is_recent(&self, open: OpenKey, flight: &Flight<V>) -> bool {
-        if self.caller.must_ask_store() {
-            return open.meets_younger_flights() && flight.leader().must_ask_store();
-        }
-        open.meets_younger_flights() || !self.caller.is_fresh
-    }
-
-    /// A fresh read gets an old entry only if it would have heard of that one's eviction.
     fn has_grace(&self) -> bool {
-        let may_have_missed_it = self.caller.is_fresh && self.caller.must_ask_store();
-        !self.fetcher().settings.grace.is_zero() && !may_have_missed_it
+        !self.fetcher().settings.grace.is_zero() && self.caller.may_have_grace()
     }
 
     /// Whether the tags of another's result allow this reader to have it. A key's stamp does not

@@ -74,6 +74,10 @@ impl Enclosing {
         ENCLOSING.try_with(innermost).ok().flatten()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn is_loading(&self, cache: usize, key: &StorageKey) -> bool {
         self.0.iter().any(|frame| frame.cache == cache && frame.key.as_ref() == Some(key))
     }
@@ -115,7 +119,7 @@ impl Enclosing {
         const LEAST_STACK: usize = 256 << 10;
         const NEW_STACK: usize = 2 << 20;
         let mut enclosing = Self::current();
-        let is_nested = !enclosing.0.is_empty();
+        let is_nested = !enclosing.is_empty();
         enclosing.0.push(Frame { cache, caller, key, inputs });
         let load = poll_fn(move |context| {
             let mut poll = || load.as_mut().poll(context);

@@ -6,8 +6,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    caller::Caller,
     fetch::{Fetch, Fetcher, IfLeased},
-    flights::{Caller, Flights, Role},
+    flights::{Flights, Role},
     job::Job,
     loader::Loader,
 };

@@ -102,15 +102,25 @@ async fn a_registry_manages_caches_without_knowing_their_types() {
 async fn stats_reach_the_metrics_recorder() {
     let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
     let _local = metrics::set_default_local_recorder(&recorder);
-    let instance = World::new().instance().await;
-    for key in [1, 1, 1] {
-        instance.read(key).await;
-    }
+    let instance = World::new().instance_with(|it| it.require_fences(true)).await;
+    instance.read(1).await;
+    instance.link.state().pings = Health::Slow(ms(5));
+    cocache_core::fresh(async { (instance.read(1).await, instance.read(1).await) }).await;
+    (instance.link.state().pings, instance.link.state().store) = (DOWN, DOWN);
+    cocache_core::fresh(instance.read(1)).await;
+    instance.try_begin_write([&2]).await.unwrap_err();
     pass(1001).await;
     let page = recorder.handle().render();
-    for line in
-        ["cocache_local_hits_total{cache=\"row\"} 2", "cocache_local_entries{cache=\"row\"} 1"]
-    {
-        assert!(page.contains(line), "{page}");
+    for (series, value) in [
+        ("local_hits_total", 2),
+        ("local_entries", 1),
+        ("fresh_reads_total", 3),
+        ("fresh_waits_total", 1),
+        ("fresh_pings_total", 1),
+        ("fresh_bypasses_total", 1),
+        ("unfenced_writes_total", 1),
+    ] {
+        let line = format!("cocache_{series}{{cache=\"row\"}} {value}\n");
+        assert!(page.contains(&line), "no {line} in {page}");
     }
 }

@@ -76,6 +76,59 @@ async fn a_fresh_method_is_true_while_the_bus_is_silent_and_shares_its_callers_s
     assert_eq!(fresh(roles.shown_level(1)).await, Some(1));
 }
 
+#[derive(Default)]
+struct Connection {
+    calls: u32,
+}
+
+#[derive(Default)]
+struct Slow {
+    running: std::sync::Mutex<Vec<u64>>,
+    calls: AtomicU32,
+}
+
+#[cocache(name = "slow", value = u32)]
+impl Slow {
+    /// The `&mut` argument lets the cache call it only once. The first calls fail.
+    #[cache(get_many(id in ids), key = id, skip(connection), in_transaction = false)]
+    async fn find(
+        &self,
+        connection: &mut Connection,
+        ids: &[u64],
+    ) -> io::Result<HashMap<u64, u32>> {
+        assert!(
+            !ids.iter().any(|id| self.running.lock().unwrap().contains(id)),
+            "two loads of one key"
+        );
+        self.running.lock().unwrap().extend(ids);
+        connection.calls += 1;
+        let call = self.calls.fetch_add(1, SeqCst);
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        self.running.lock().unwrap().retain(|id| !ids.contains(id));
+        if call < 2 {
+            return Err(io::Error::other("injected"));
+        }
+        Ok(ids.iter().map(|id| (*id, 7)).collect())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_bus_batches_that_can_be_called_once_keep_one_load_of_a_key_running() {
+    let outage = Outage::default();
+    let slow = CachedSlow::builder(Slow::default()).backend(&outage);
+    let slow = &slow.build().await.unwrap();
+    outage.begin();
+    let reads = (0..60).map(|number| async move {
+        let (mut connection, ids) = (Connection::default(), [number % 3, (number + 1) % 3]);
+        let found = fresh(slow.find(&mut connection, &ids)).await;
+        assert!(found.iter().all(|found| *found == ids.map(|id| (id, 7)).into()));
+        (connection.calls, found.is_err())
+    });
+    let outcomes = futures_util::future::join_all(reads).await;
+    assert_eq!(outcomes.iter().filter(|(_, has_failed)| *has_failed).count(), 2);
+    assert!(outcomes.iter().map(|(calls, _)| calls).sum::<u32>() <= 5);
+}
+
 #[tokio::test]
 async fn a_write_whose_fence_is_refused_is_not_called_and_ends_its_other_fences() {
     let (table, outage) = (Table::default(), Outage::default());

@@ -1,0 +1,83 @@
+//! Who reads, and what that reader may take from another's flight.
+
+use crate::local::{Found, Keep, Provenance};
+
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    /// The same for all keys of one batch.
+    pub(super) id: u64,
+    /// Whether it has a source or a loader.
+    pub(super) loads: bool,
+    pub(super) basis: Basis,
+    /// Whether it has to see every write that has returned on any instance.
+    pub(super) is_fresh: bool,
+}
+
+/// What a read's answer may rest on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Basis {
+    /// Any tier, and another's flight.
+    Copies,
+    /// The shared tier or the source, since an event may still be on its way. It shares only a read of its
+    /// own kind that began after it.
+    Store,
+    /// The source alone. The bus does not answer, so the store may be a master that has been replaced.
+    Source,
+}
+
+/// A flight as one of its waiters sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Joined {
+    pub(super) leader: Caller,
+    /// Whether it is known to have begun after the waiter's read.
+    pub(super) is_younger: bool,
+}
+
+impl Caller {
+    pub(super) fn plain(id: u64) -> Self {
+        Self { id, loads: true, basis: Basis::Copies, is_fresh: false }
+    }
+
+    /// Whether it must ignore what this instance knows, of entries and of tokens.
+    pub(super) fn must_ask_store(self) -> bool {
+        self.basis != Basis::Copies
+    }
+
+    /// A fresh read gets an old entry only if it would have heard of that one's eviction.
+    pub(super) fn may_have_grace(self) -> bool {
+        !(self.is_fresh && self.must_ask_store())
+    }
+
+    /// Whether it may take what `flight` has found. `tags_admit` says whether no tag is against that.
+    pub(super) fn may_share<V>(
+        self,
+        flight: Joined,
+        found: Option<&Found<V>>,
+        tags_admit: impl FnOnce(&Found<V>) -> bool,
+    ) -> bool {
+        let Some(found) = found else {
+            // Another reader takes a failure of the store for a miss.
+            return self.is_recent(flight) && (flight.leader.is_fresh || !self.is_fresh);
+        };
+        // Any write since the flight began has moved the stamp, unless the flight met that write's fence.
+        let is_watched = !self.must_ask_store() && found.keep == Keep::Everywhere;
+        // Its load read the source after this caller had arrived, so no tag can be against the result.
+        let is_new = flight.is_younger && found.provenance == Provenance::Loaded;
+        (is_watched || self.is_recent(flight)) && (is_new || tags_admit(found))
+    }
+
+    /// The reads inside a fresh read's load get less grace than others, so it can fail where they would not. A
+    /// plain read refuses that error only once, or a failing source would soon have all waiters load alone.
+    pub(super) fn may_share_error(self, flight: Joined) -> bool {
+        let is_alike = self.is_fresh || !flight.leader.is_fresh;
+        self.is_recent(flight) && (is_alike || flight.is_younger)
+    }
+
+    /// Whether `flight` began late enough for this caller, whatever it has found.
+    fn is_recent(self, flight: Joined) -> bool {
+        if self.must_ask_store() {
+            return flight.is_younger && flight.leader.must_ask_store();
+        }
+        flight.is_younger || !self.is_fresh
+    }
+}
