@@ -12,6 +12,9 @@ pub(crate) enum Lane {
     LargeWrites,
     /// Appends to journals.
     Journal,
+    /// The entries that flushers read. Parsing them is most of a flusher's work, and each connection does that
+    /// on one task, so a journal's streams are spread over several.
+    Pages(u16),
     /// Appends and fences that wait for replicas.
     Replicated,
 }
@@ -23,6 +26,6 @@ impl Lane {
     }
 
     pub(super) fn carries_reads(self) -> bool {
-        matches!(self, Self::Reads | Self::LargeReads)
+        matches!(self, Self::Reads | Self::LargeReads | Self::Pages(_))
     }
 }

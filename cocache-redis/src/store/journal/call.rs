@@ -29,6 +29,7 @@ pub(crate) struct RedisStream<C> {
     pub(super) timeout: Timeout,
     pub(super) namespace: Namespace,
     pub(super) keys: Keys,
+    pub(super) index: u16,
     /// How many streams the journal has.
     pub(super) count: String,
     pub(super) owner: String,

@@ -39,6 +39,7 @@ impl<C: Send + Sync> RedisStream<C> {
             timeout,
             keys: Keys::new(&namespace, id),
             namespace,
+            index: id.index,
             count: id.count.to_string(),
             owner: id.owner.clone(),
         }

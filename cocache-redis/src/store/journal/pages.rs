@@ -12,6 +12,7 @@ use crate::{
 
 /// A reply of this many entries holds up its connection only briefly.
 const LARGEST_PAGE: usize = 500;
+const LANES: u16 = 2;
 /// Before the size of any entry is known.
 const FIRST_PAGE: usize = 16;
 
@@ -57,7 +58,7 @@ impl<C: Send + Sync> RedisStream<C> {
         while entries.len() < limits.count && bytes < limits.bytes {
             count = count.min(limits.count - entries.len());
             let request = [Page { key, meta: &self.keys.meta, after, epoch, count }];
-            let delivery = Delivery::new(Lane::LargeReads, self.timeout);
+            let delivery = Delivery::new(Lane::Pages(self.index % LANES), self.timeout);
             let Some([Reply::Array(page), id]) =
                 self.router.send(delivery, &request).await.pop().transpose()?
             else {
