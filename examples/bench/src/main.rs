@@ -33,6 +33,9 @@ struct Args {
     /// How often each contender is timed
     #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// How many keys the reads go through. Fewer give a quick and rough look
+    #[arg(long, value_name = "N", default_value_t = source::USUAL_KEYS, value_parser = clap::value_parser!(u16).range(500..=10_000))]
+    keys: u16,
     /// Times only this contender, for a profile
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
@@ -55,6 +58,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    source::KEYS.get_or_init(|| args.keys.into());
     if let Some(figures) = args.row.measure().await {
         println!("{}", figures?);
         return Ok(());

@@ -11,7 +11,7 @@ use crate::{
         BareRedis, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, QuickCache, Strings,
         TaggedCoCache,
     },
-    source::{KEYS, Source},
+    source::{Source, all_keys},
     timing::time_tasks,
 };
 
@@ -49,7 +49,8 @@ pub async fn run(url: &str, read: Read, times: usize, tasks: usize) -> Result<()
         Read::HitGrace => repeat(&CoCache::with_grace(url, &source).await?, times).await,
         Read::HitAudit => repeat(&CoCache::with_audit(url, &source).await?, times).await,
         Read::BareSharedHit | Read::BareMiss => {
-            let rounds = [KEYS, times].into_iter().skip(matches!(read, Read::BareMiss).into());
+            let rounds =
+                [all_keys(), times].into_iter().skip(matches!(read, Read::BareMiss).into());
             for keys in rounds {
                 each_once(&Arc::new(BareRedis::connect(url, &source).await?), keys, tasks).await?;
             }
@@ -57,7 +58,7 @@ pub async fn run(url: &str, read: Read, times: usize, tasks: usize) -> Result<()
         }
         Read::SharedHit | Read::SharedHitGrace | Read::Miss => {
             let grace = Duration::from_secs(matches!(read, Read::SharedHitGrace).into());
-            for keys in [KEYS, times].into_iter().skip(matches!(read, Read::Miss).into()) {
+            for keys in [all_keys(), times].into_iter().skip(matches!(read, Read::Miss).into()) {
                 // Under valgrind, the default would take the slow client for an outage.
                 let patient =
                     |it: CacheBuilder<_, _>| it.store_timeout(Duration::from_secs(30)).grace(grace);

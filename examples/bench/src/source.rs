@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
@@ -11,12 +11,20 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub const KEYS: usize = 5000;
 const JSON_BYTES: usize = 250;
+pub const USUAL_KEYS: u16 = 5000;
+
+/// What `--keys` says.
+pub static KEYS: OnceLock<usize> = OnceLock::new();
+
+/// How many keys the cases for reads go through.
+pub fn all_keys() -> usize {
+    *KEYS.get_or_init(|| USUAL_KEYS.into())
+}
 
 /// Every id once, in no order.
 pub static IDS: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    let mut ids = (0..KEYS).collect::<Vec<_>>();
+    let mut ids = (0..all_keys()).collect::<Vec<_>>();
     fastrand::Rng::with_seed(1).shuffle(&mut ids);
     ids
 });
@@ -56,7 +64,7 @@ pub struct Source {
 
 impl Default for Source {
     fn default() -> Self {
-        Self::with_rows(KEYS)
+        Self::with_rows(all_keys())
     }
 }
 

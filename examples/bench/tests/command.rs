@@ -13,6 +13,8 @@ fn json_names_each_contender_of_each_case() {
         "--json",
         "--rounds",
         "1",
+        "--keys",
+        "500",
     ];
     let output = Command::new(env!("CARGO_BIN_EXE_bench")).args(args).output().unwrap();
     assert!(output.status.success(), "{output:?}");

@@ -8,7 +8,7 @@ use super::local::on_threads;
 use crate::{
     contenders::{CoCache, warm_beside_plain},
     report::Report,
-    source::{KEYS, Source},
+    source::{Source, all_keys},
     timing::Bench,
 };
 
@@ -17,8 +17,8 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let audited = CoCache::with_audit(&url, &source).await?;
     let (audited, plain) = warm_beside_plain(audited, &url, &source).await?;
     let series = vec![
-        on_threads("local_hit_no_audit", plain, 1, KEYS),
-        on_threads("local_hit_audit", Arc::clone(&audited), 1, KEYS),
+        on_threads("local_hit_no_audit", plain, 1, all_keys()),
+        on_threads("local_hit_audit", Arc::clone(&audited), 1, all_keys()),
     ];
     bench.interleave(series, report).await?;
     let stats = audited.0.stats();

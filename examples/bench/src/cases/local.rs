@@ -19,7 +19,7 @@ use crate::{
     },
     evictor::during_evictions,
     report::Report,
-    source::{IDS, KEYS, Source},
+    source::{IDS, Source, all_keys},
     timing::{Bench, Series, nanos_each},
 };
 
@@ -47,7 +47,7 @@ pub async fn hits(bench: &Bench, report: &mut Report) -> Result<()> {
             "local_hit_macro",
             CoCacheRepo::warm(&url, &source).await?,
             1,
-            KEYS,
+            all_keys(),
         ));
     }
     bench.interleave(series, report).await?;
@@ -61,8 +61,8 @@ async fn contender<C: Contender>(bench: &Bench) -> Result<Vec<Series<'static>>> 
     let cache = C::warm(&bench.redis.url(), &Source::default()).await?;
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let all = [
-        (Case::LocalHit, "local_hit", 1, KEYS),
-        (Case::LocalHitThreads, "local_hit_threads", cores, KEYS),
+        (Case::LocalHit, "local_hit", 1, all_keys()),
+        (Case::LocalHitThreads, "local_hit_threads", cores, all_keys()),
         (Case::LocalHitThreads, "local_hit_threads_hot_key", cores, 1),
     ];
     let wanted = all.into_iter().filter(|(case, ..)| bench.wants(*case));
@@ -73,7 +73,7 @@ async fn contender<C: Contender>(bench: &Bench) -> Result<Vec<Series<'static>>> 
 
 async fn by_string<C: Contender>(bench: &Bench) -> Result<Series<'static>> {
     let cache = C::warm(&bench.redis.url(), &Source::default()).await?;
-    Ok(on_threads("local_hit_string", cache, 1, KEYS))
+    Ok(on_threads("local_hit_string", cache, 1, all_keys()))
 }
 
 /// All threads read the first `keys` ids, each from another place. The figure is the time that
@@ -91,8 +91,8 @@ pub fn on_threads<'a, C: Contender>(
                 .iter()
                 .copied()
                 .cycle()
-                .skip(thread * KEYS / threads)
-                .take(KEYS)
+                .skip(thread * all_keys() / threads)
+                .take(all_keys())
                 .collect();
             start.wait();
             runtime.block_on(read_for_a_round(&*cache, &ids)).map(f64::recip)

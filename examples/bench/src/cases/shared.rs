@@ -8,7 +8,7 @@ use super::Case;
 use crate::{
     contenders::{Amalgam, BackgroundAmalgam, BareRedis, CoCache, Contender, MultiTier},
     report::Report,
-    source::{IDS, KEYS, Source},
+    source::{IDS, Source, all_keys},
     timing::{Bench, Series, time_tasks},
 };
 
@@ -40,7 +40,7 @@ pub async fn cold_misses(bench: &Bench, report: &mut Report) -> Result<()> {
     fn miss<C: Contender>(bench: &Bench) -> Series<'_> {
         Series::new("cold_miss", C::NAME, || {
             bench.redis.run(&["FLUSHALL"]);
-            read_all::<C>(bench, 1, KEYS)
+            read_all::<C>(bench, 1, all_keys())
         })
     }
     let series = vec![
@@ -65,7 +65,7 @@ pub async fn hit<'a, C: Contender>(
 async fn read_all<C: Contender>(bench: &Bench, tasks: usize, loads: usize) -> Result<f64> {
     let source = Source::default();
     let cache = Arc::new(C::connect(&bench.redis.url(), &source).await?);
-    cache.get(KEYS).await?;
+    cache.get(all_keys()).await?;
     let (before, share) = (source.loads(), |task| {
         let cache = Arc::clone(&cache);
         async move {
@@ -75,7 +75,7 @@ async fn read_all<C: Contender>(bench: &Bench, tasks: usize, loads: usize) -> Re
             Ok(())
         }
     });
-    let nanos = time_tasks(KEYS, (0..tasks).map(share)).await?;
+    let nanos = time_tasks(all_keys(), (0..tasks).map(share)).await?;
     ensure!(source.loads() - before == loads as u64, "{} did not load {loads} keys", C::NAME);
     Ok(nanos)
 }
@@ -86,10 +86,10 @@ async fn batches(bench: &Bench) -> Result<f64> {
         for ids in IDS.chunks(100) {
             cache.get_many(ids).await?;
         }
-        ensure!(cache.stats().shared_hits == KEYS as u64, "not all were shared hits");
+        ensure!(cache.stats().shared_hits == all_keys() as u64, "not all were shared hits");
         Ok(())
     };
-    time_tasks(KEYS / 100, [read]).await
+    time_tasks(all_keys() / 100, [read]).await
 }
 
 async fn bare_batches(bench: &Bench) -> Result<f64> {
@@ -100,5 +100,5 @@ async fn bare_batches(bench: &Bench) -> Result<f64> {
         }
         Ok(())
     };
-    time_tasks(KEYS / 100, [read]).await
+    time_tasks(all_keys() / 100, [read]).await
 }

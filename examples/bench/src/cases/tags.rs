@@ -11,7 +11,7 @@ use super::{Case, correctness, local::on_threads, shared::hit, writes::change};
 use crate::{
     contenders::{Contender, TaggedAmalgam, TaggedCoCache, warm_beside_plain},
     report::Report,
-    source::{IDS, KEYS, Source},
+    source::{IDS, Source, all_keys},
     timing::{Bench, Series, time_tasks},
 };
 
@@ -27,9 +27,14 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let tagged = TaggedCoCache::<3>::connect(&url, &source).await?;
     let (tagged, plain) = warm_beside_plain(tagged, &url, &source).await?;
     let hits = vec![
-        on_threads("local_hit_no_tags", plain, 1, KEYS),
-        on_threads("local_hit_3_tags", Arc::clone(&tagged), 1, KEYS),
-        on_threads("local_hit_3_tags", TaggedAmalgam::<false>::warm(&url, &source).await?, 1, KEYS),
+        on_threads("local_hit_no_tags", plain, 1, all_keys()),
+        on_threads("local_hit_3_tags", Arc::clone(&tagged), 1, all_keys()),
+        on_threads(
+            "local_hit_3_tags",
+            TaggedAmalgam::<false>::warm(&url, &source).await?,
+            1,
+            all_keys(),
+        ),
         on_threads("local_hit_1000_tags", heavy, 1, HEAVY_KEYS),
     ];
     let evicting = tokio::spawn(evict_other_tags(url.clone(), tagged.1.clone()));

@@ -13,7 +13,7 @@ use super::local::on_threads;
 use crate::{
     contenders::{CoCache, warm_beside_plain},
     report::Report,
-    source::{Item, KEYS, Source},
+    source::{Item, Source, all_keys},
     timing::Bench,
 };
 
@@ -31,8 +31,8 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let graced = CoCache::with_grace(&url, &source).await?;
     let (graced, plain) = warm_beside_plain(graced, &url, &source).await?;
     let series = vec![
-        on_threads("local_hit_no_grace", plain, 1, KEYS),
-        on_threads("local_hit_grace", graced, 1, KEYS),
+        on_threads("local_hit_no_grace", plain, 1, all_keys()),
+        on_threads("local_hit_grace", graced, 1, all_keys()),
     ];
     bench.interleave(series, report).await
 }
