@@ -59,6 +59,10 @@ impl Instance {
         read
     }
 
+    pub fn reads(&self) -> u64 {
+        self.reads.load(SeqCst)
+    }
+
     /// The key picks the strategy.
     pub async fn write(&self, key: usize) {
         let commit = async { io::Result::Ok(self.rows[key].fetch_add(1, SeqCst) + 1) };
@@ -163,14 +167,13 @@ impl Fleet {
     }
 
     pub async fn keeps_reading(&mut self) {
-        let reads = |instance: &Instance| instance.reads.load(SeqCst);
-        let before: Vec<_> = self.instances.iter().map(reads).collect();
+        let before: Vec<_> = self.instances.iter().map(Instance::reads).collect();
         eventually("every instance keeps reading", async || {
             self.readers.check();
             self.instances
                 .iter()
                 .zip(&before)
-                .all(|(instance, before)| reads(instance) > before + 100)
+                .all(|(instance, before)| instance.reads() > before + 100)
         })
         .await;
     }

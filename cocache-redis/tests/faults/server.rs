@@ -79,9 +79,14 @@ async fn full_under_noeviction() {
 async fn leases_and_fences_dropped_by_allkeys_lru() {
     let (server, mut fleet) = start().await;
     server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    // Each squeeze can leave a lease that readers wait for. By the clock, they would starve on a busy machine.
+    let (instance, mut due) = (fleet.instances[0].clone(), 0);
     let squeeze = async || {
-        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
-        server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+        if instance.reads() >= due {
+            server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+            server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+            due = instance.reads() + 10;
+        }
         false
     };
     tokio::select! {
@@ -89,6 +94,7 @@ async fn leases_and_fences_dropped_by_allkeys_lru() {
         () = fleet.last_writes() => {}
         () = eventually("the writes end", squeeze) => {}
     }
+    drop(instance);
     assert!(server.info("evicted_keys").unwrap().parse::<usize>().unwrap() > KEYS);
     fleet.assert_heals([&server]).await;
 }
