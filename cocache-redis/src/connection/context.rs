@@ -28,6 +28,8 @@ pub(crate) enum Gap {
     RunId,
     Markers,
     Notes,
+    /// There are replicas, and there may be a proxy that sends plain reads to them.
+    Proxy,
     /// Plain reads are answered by a replica.
     LateReads,
 }
@@ -58,21 +60,24 @@ impl Context {
         self.gaps.lock().contains(&gap)
     }
 
-    /// Returns whether the gap is new, and warns of it then.
+    /// Returns whether the gap is new, and logs it then.
     pub(crate) fn note_gap(&self, gap: Gap) -> bool {
-        if matches!(gap, Gap::Info | Gap::RunId | Gap::LateReads) {
+        if matches!(gap, Gap::Info | Gap::RunId | Gap::Proxy | Gap::LateReads) {
             self.doubts_reads.store(true, Relaxed);
         }
         let is_new = self.gaps.lock().insert(gap);
-        if is_new {
-            tracing::warn!("{}", gap.warning());
+        match gap {
+            _ if !is_new => {}
+            // That is the usual state of a managed service.
+            Gap::Proxy => tracing::info!("{}", gap.message()),
+            _ => tracing::warn!("{}", gap.message()),
         }
         is_new
     }
 }
 
 impl Gap {
-    fn warning(self) -> &'static str {
+    fn message(self) -> &'static str {
         match self {
             Self::Info => {
                 "Redis does not allow INFO (the right `+info`), so reads go by script, every new subscription counts as a failover, and a restart from a snapshot can go unnoticed"
@@ -85,6 +90,9 @@ impl Gap {
             }
             Self::Notes => {
                 "Redis does not allow notes (the right `+incr`), so a proxy can hide a failover, or that it reads from a replica"
+            }
+            Self::Proxy => {
+                "Redis has replicas, and CLIENT INFO (the right `+client|info`) does not rule out a proxy that reads from them, so reads go by script"
             }
             Self::LateReads => {
                 "Redis has answered a read from a replica that was behind, so reads go by script from now on"

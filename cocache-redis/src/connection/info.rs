@@ -44,6 +44,12 @@ impl Info {
         self.get("role") == Some("slave")
     }
 
+    /// A replica that has lost its link is not counted, and may still answer reads. The backlog stays
+    /// for an hour after the last one has gone.
+    pub(super) fn may_have_replicas(&self) -> bool {
+        self.get("connected_slaves") != Some("0") || self.get("repl_backlog_active") == Some("1")
+    }
+
     /// How many replicas are keeping up with this master.
     pub(crate) fn replicas_in_touch(&self) -> usize {
         let lags = self.0.lines().filter(|line| line.contains(",state=online,"));

@@ -2,6 +2,7 @@
 
 mod background;
 mod context;
+mod direct;
 mod info;
 mod lane;
 mod node;

@@ -7,7 +7,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -18,6 +18,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     context::{Context, Gap},
+    direct,
     info::Info,
     note::{self, Expectation, Fate, Note},
 };
@@ -114,6 +115,8 @@ pub(crate) struct Server {
     dialer: Arc<Dialer>,
     /// A sentinel holds no data, and is not examined.
     is_sentinel: bool,
+    /// Whether the last connection was seen to pass through no proxy.
+    is_direct: AtomicBool,
     /// It is locked while the caches are told of a change, so that no connection to the new server gets
     /// going before they know.
     identity: tokio::sync::Mutex<Option<Identity>>,
@@ -132,6 +135,7 @@ impl Server {
             context,
             dialer,
             is_sentinel: false,
+            is_direct: false.into(),
             identity,
             notes,
             dropped_keys,
@@ -147,12 +151,15 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self, purpose: Purpose) -> Result<(Connection, Examined), Error> {
-        let greeting = if self.is_sentinel { Commands::default } else { Info::request };
-        let (mut connection, replies) =
+        let greeting = if self.is_sentinel { Commands::default } else { greeting };
+        let (mut connection, mut replies) =
             self.dialer.connect(&self.address, purpose, greeting).await?;
         let examined = if self.is_sentinel {
             Examined { epoch: self.epoch(), name: String::new(), info: None, is_replica: false }
         } else {
+            let seen = replies.pop().zip(connection.socket().ends());
+            let is_direct = seen.is_some_and(|(reply, ends)| direct::is_direct(&reply, ends));
+            self.is_direct.store(is_direct, Relaxed);
             let info = Info::parse(&self.address, &replies)?;
             self.examine(info, &mut connection).await?
         };
@@ -192,6 +199,9 @@ impl Server {
         match &found.info {
             None => drop(self.context.note_gap(Gap::Info)),
             Some(info) if info.run_id().is_none() => drop(self.context.note_gap(Gap::RunId)),
+            Some(info) if info.may_have_replicas() && !self.is_direct.load(Relaxed) => {
+                self.context.note_gap(Gap::Proxy);
+            }
             Some(_) => {}
         }
         let info = found.info.clone();
@@ -346,4 +356,11 @@ impl Server {
         let number = *current.borrow();
         Epoch(current, number)
     }
+}
+
+/// What a new connection asks first.
+fn greeting() -> Commands {
+    let mut commands = Info::request();
+    commands.push(&direct::QUESTION);
+    commands
 }

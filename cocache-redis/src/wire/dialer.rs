@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     Address, Commands, Connection, Refusal, Reply,
     login::{Login, Logins, Renewals},
-    socket::{Socket, Stream},
+    socket::{Ends, Socket, Stream},
     url::RedisUrl,
 };
 use crate::{Credentials, RedisConfig};
@@ -112,9 +112,8 @@ impl Dialer {
         let mut protocol =
             if wants_resp3 { ProtocolVersion::RESP3 } else { ProtocolVersion::RESP2 };
         loop {
-            let stream = self.open(attempt).await;
-            let stream = stream.map_err(|cause| unreachable(attempt.address, &cause))?;
-            let socket = Socket::new(stream, attempt.address.clone());
+            let socket = self.open(attempt).await;
+            let socket = socket.map_err(|cause| unreachable(attempt.address, &cause))?;
             let (login, config) =
                 (self.settings(credentials, protocol), self.config(attempt, protocol));
             let error = match Connection::open(socket.clone(), &login, config).await {
@@ -157,24 +156,31 @@ impl Dialer {
         }
     }
 
-    async fn open(&self, Attempt { address, ip, .. }: Attempt<'_>) -> io::Result<Box<dyn Stream>> {
-        let Some(ip) = ip else { return open_unix(address).await };
+    async fn open(&self, Attempt { address, ip, .. }: Attempt<'_>) -> io::Result<Socket> {
+        let socket = |stream, ends| Socket::new(stream, address.clone(), ends);
+        let Some(ip) = ip else { return Ok(socket(open_unix(address).await?, None)) };
         let open = async || {
             let stream = TcpStream::connect(ip).await?;
-            stream.set_nodelay(true).map(|()| stream)
+            stream.set_nodelay(true)?;
+            io::Result::Ok((Ends { client: stream.local_addr()?, server: ip }, stream))
         };
         #[cfg(feature = "tls-no-provider")]
         if let Some((tls, host)) = self.tls.as_ref().zip(address.host()) {
-            let secured = tls.secure(open().await?, host).await;
+            let secure = async |name| {
+                let (ends, stream) = open().await?;
+                Ok(socket(tls.secure(stream, name).await?, Some(ends)))
+            };
+            let secured = secure(host).await;
             // A cluster may announce addresses where its certificate has only a name.
             return match self.address().host().filter(|name| *name != host) {
                 Some(name) if super::tls::lacks_address(host, &secured) => {
-                    tls.secure(open().await?, name).await.or(secured)
+                    secure(name).await.or(secured)
                 }
                 _ => secured,
             };
         }
-        Ok(Box::new(open().await?))
+        let (ends, stream) = open().await?;
+        Ok(socket(Box::new(stream), Some(ends)))
     }
 }
 

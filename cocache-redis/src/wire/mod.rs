@@ -28,7 +28,7 @@ pub(crate) use self::{
     connection::Connection,
     dialer::{Dialer, Purpose},
     errors::{Refusal, invalid, unexpected},
-    socket::Traffic,
+    socket::{Ends, Traffic},
     subscription::{Heard, Subscription},
 };
 

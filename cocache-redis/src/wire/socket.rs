@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
@@ -18,6 +19,13 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
+/// The two ends of a TCP connection, as this side sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends {
+    pub(crate) client: SocketAddr,
+    pub(crate) server: SocketAddr,
+}
+
 /// How many bytes a socket has moved so far.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
@@ -32,6 +40,8 @@ pub(crate) struct Socket(Arc<Mutex<State>>);
 struct State {
     stream: Box<dyn Stream>,
     address: Address,
+    /// `None` for a Unix socket.
+    ends: Option<Ends>,
     traffic: Traffic,
     /// Why it has ended. The crate tells that to one request at most.
     failure: Option<String>,
@@ -40,13 +50,17 @@ struct State {
 }
 
 impl Socket {
-    pub(super) fn new(stream: Box<dyn Stream>, address: Address) -> Self {
+    pub(super) fn new(stream: Box<dyn Stream>, address: Address, ends: Option<Ends>) -> Self {
         let (traffic, failure, reader) = Default::default();
-        Self(Arc::new(Mutex::new(State { stream, address, traffic, failure, reader })))
+        Self(Arc::new(Mutex::new(State { stream, address, ends, traffic, failure, reader })))
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
         self.0.lock().traffic
+    }
+
+    pub(crate) fn ends(&self) -> Option<Ends> {
+        self.0.lock().ends
     }
 
     pub(super) fn address(&self) -> Address {

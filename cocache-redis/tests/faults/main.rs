@@ -14,6 +14,7 @@ mod managed;
 mod moved;
 mod network;
 mod pair;
+mod replica_reads;
 mod restore;
 mod sentinel;
 mod server;

@@ -1,126 +1,15 @@
 //! Servers behind a proxy that hides who they are, or what has happened to them.
 
-use std::{future::ready, io, sync::Arc, time::Duration};
+use std::{future::ready, io, time::Duration};
 
-use cocache_core::{CacheBuilder, Journal, Loss, NoOpBus};
+use cocache_core::{Journal, Loss};
 use cocache_redis::{Credentials, Redis, RedisConfig};
 use testbed::{Behaviour, Cluster, Logs, Managed, RedisServer, Table, eventually};
 
 use crate::{
     fleet::Fleet,
-    pair::{Cache, KEY, Source, builder, read, without_heartbeats},
+    pair::{KEY, Source, read, until_a_shared_hit, without_heartbeats},
 };
-
-async fn until_a_shared_hit(cache: &Cache, check: impl Fn(u64)) {
-    let before = cache.stats().shared_hits;
-    eventually("it is hitting again", async || {
-        cache.clear_local();
-        check(read(cache).await);
-        cache.stats().shared_hits > before
-    })
-    .await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn reads_do_not_come_from_a_replica_that_lags() {
-    let (service, source) = (Managed::start(Behaviour::ReadsFromReplica), Source::default());
-    service.set_lag(None);
-    let writer = source.warm_instance(service.url()).await;
-    service.set_lag(Some(Duration::ZERO));
-    service.await_replica();
-    service.set_lag(None);
-    assert_eq!(service.servers[1].query::<u64>(&["GET", KEY]), 0);
-
-    source.write();
-    writer.evict(&7).await.unwrap();
-    assert_eq!(read(&writer).await, 1);
-    assert_eq!(read(&source.instance(service.url()).await).await, 1);
-
-    // The replica does not have this key, so a scan there would leave it.
-    writer.set(&8, 99).await.unwrap();
-    writer.clear().await.unwrap();
-    assert_eq!(service.servers[0].entries(), 0);
-}
-
-/// No heartbeat comes in time to notice the lag. Plain entries and records each have their way to be read.
-#[tokio::test(flavor = "multi_thread")]
-async fn nor_from_one_that_lags_only_between_two_heartbeats() {
-    for version in [None, Some(1)] {
-        let service = Managed::start(Behaviour::ReadsFromReplica);
-        service.set_lag(Some(Duration::ZERO));
-        let builder = async || {
-            let builder = builder(without_heartbeats(service.url())).await;
-            version.into_iter().fold(builder, CacheBuilder::schema_version)
-        };
-        let other = builder().await.build().await.unwrap();
-        other.set_many([(6, 0), (7, 0), (8, 0)]).await.unwrap();
-        let listener = builder().await.build().await.unwrap();
-        let deaf = builder().await.bus(Arc::new(NoOpBus)).build().await.unwrap();
-        service.await_replica();
-        service.set_lag(None);
-        let value = async |cache: &Cache, key| cache.get(&key).await.unwrap().map(|it| *it);
-
-        deaf.evict(&8).await.unwrap();
-        assert_eq!(value(&deaf, 8).await, None, "its own change");
-        other.set(&7, 1).await.unwrap();
-        eventually("it has heard", async || listener.stats().events_received == 1).await;
-        assert_eq!(value(&listener, 7).await, Some(1), "another's change");
-
-        listener.get(&1).await.and(listener.get(&2).await).unwrap();
-        assert!(service.servers[1].calls("pttl") > 0, "other keys are still read there");
-        let resets = listener.stats().resets;
-        other.clear().await.unwrap();
-        eventually("it has heard", async || listener.stats().resets > resets).await;
-        assert_eq!(value(&listener, 6).await, None, "a clear");
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_heartbeat_lets_a_changed_key_be_read_without_a_script_again() {
-    let server = RedisServer::start();
-    let cache = builder(server.url()).await.build().await.unwrap();
-    cache.set(&7, 1).await.unwrap();
-    eventually("it is a plain read", async || {
-        cache.clear_local();
-        read(&cache).await == 1 && server.calls("getrange") > 0
-    })
-    .await;
-}
-
-/// The cache has passed its first check. The replica then misses a change whose event is still to come.
-async fn with_a_replica_that_falls_behind() -> (Managed, Cache) {
-    let (service, source) = (Managed::start(Behaviour::ReadsFromReplica), Source::default());
-    service.set_lag(Some(Duration::ZERO));
-    let cache = source.warm_instance(service.url()).await;
-    service.await_replica();
-    service.set_lag(None);
-    source.write();
-    service.servers[0].run(&["DEL", KEY]);
-    (service, cache)
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_lag_that_begins_later_is_noticed_and_its_copies_go() {
-    let (_service, cache) = with_a_replica_that_falls_behind().await;
-    // This makes a copy of the replica's value, unless the lag has been noticed by then.
-    until_a_shared_hit(&cache, drop).await;
-    eventually("it has the new value", async || read(&cache).await == 1).await;
-    until_a_shared_hit(&cache, |version| assert_eq!(version, 1)).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn so_it_is_when_each_read_has_a_runtime_of_its_own() {
-    let (_service, cache) = with_a_replica_that_falls_behind().await;
-    let read_apart = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        cache.clear_local();
-        runtime.unwrap().block_on(read(&cache))
-    };
-    eventually("it has the new value", async || {
-        std::thread::scope(|threads| threads.spawn(read_apart).join().unwrap()) == 1
-    })
-    .await;
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_eviction_that_a_hidden_failover_loses_is_made_again() {

@@ -60,3 +60,13 @@ impl Source {
 pub async fn read(cache: &Cache) -> u64 {
     *cache.get(&7).await.unwrap().unwrap()
 }
+
+pub async fn until_a_shared_hit(cache: &Cache, check: impl Fn(u64)) {
+    let before = cache.stats().shared_hits;
+    eventually("it is hitting again", async || {
+        cache.clear_local();
+        check(read(cache).await);
+        cache.stats().shared_hits > before
+    })
+    .await;
+}

@@ -47,6 +47,7 @@ impl Managed {
             master: watch::Sender::new(servers[0].port()),
             replica: servers.get(1).map(RedisServer::port),
             lag: watch::Sender::new(Some(lag)),
+            hides_replicas: false.into(),
             tokens: Mutex::default(),
             fails_over_after: Mutex::default(),
             expired_connections: AtomicUsize::new(0),
@@ -61,6 +62,13 @@ impl Managed {
             managed.await_replica();
         }
         managed
+    }
+
+    /// Makes `INFO` say that the master has never had a replica.
+    #[must_use]
+    pub fn hiding_replicas(self) -> Self {
+        self.state.hides_replicas.store(true, SeqCst);
+        self
     }
 
     /// Its URL, without a login.

@@ -128,6 +128,10 @@ impl Relay {
     }
 
     fn edit_info(&self, reply: Vec<u8>) -> Vec<u8> {
+        if self.state.hides_replicas.load(SeqCst) {
+            let text = String::from_utf8_lossy(&reply).replace("_slaves:1", "_slaves:0");
+            return text.replace("_backlog_active:1", "_backlog_active:0").into_bytes();
+        }
         let (run_id, uptime) = match self.state.behaviour {
             _ if reply.starts_with(b"-") => return reply,
             Behaviour::HidesFailovers => (Some("run_id:endpoint"), Some("uptime_in_seconds:86400")),

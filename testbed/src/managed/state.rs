@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::atomic::AtomicUsize,
+    sync::atomic::{AtomicBool, AtomicUsize},
     time::{Duration, Instant},
 };
 
@@ -34,6 +34,7 @@ pub(super) struct State {
     pub(super) replica: Option<u16>,
     /// `None` while the replica gets nothing.
     pub(super) lag: watch::Sender<Option<Duration>>,
+    pub(super) hides_replicas: AtomicBool,
     /// Each with its end.
     pub(super) tokens: Mutex<HashMap<String, Instant>>,
     /// The reply to this command is held back until its client has sent more. A failover follows.
