@@ -37,10 +37,11 @@ fn build_at(address: usize) -> Option<u64> {
     });
     let mut hasher = DefaultHasher::new();
     hasher.write_u64(hash_executable().ok()?);
-    if let Some((_, id)) = objects.iter().skip(1).find(|(has_address, _)| *has_address) {
-        id.as_ref()?.hash(&mut hasher);
-    }
-    Some(hasher.finish())
+    let position = objects.iter().position(|(has_address, _)| *has_address)?;
+    // Even the first one's id counts: under `ld.so PROGRAM`, the executable is the loader.
+    let (_, id) = &objects[position];
+    id.hash(&mut hasher);
+    (position == 0 || id.is_some()).then(|| hasher.finish())
 }
 
 fn hash_executable() -> io::Result<u64> {
