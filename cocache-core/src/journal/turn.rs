@@ -88,7 +88,9 @@ where
                 Some((known, stored)) if known == epoch => stored,
                 _ => self.ask_position(epoch, &state).await?,
             };
-            let entries = self.read(epoch).await?;
+            let mut entries = self.read(epoch).await?;
+            // A replica may have answered, which still has entries that were acknowledged.
+            entries.retain(|entry| state.oldest.is_none_or(|(oldest, _)| entry.position >= oldest));
             if entries.is_empty() {
                 return Err(Error::unavailable("the stream has changed under its flusher"));
             }

@@ -27,6 +27,7 @@ const TRIALS: &[&str] = &[
     "ping",
     "time",
     "info server",
+    "client info",
     "scan 0 COUNT 1",
     "eval return 0",
     "evalsha 0 0",
@@ -136,7 +137,8 @@ impl Master {
         for (trial, reply) in TRIALS.iter().zip(self.node.send(delivery(), trials).await?) {
             let Some(refusal) = Refusal::of(&reply) else { continue };
             if refusal.says("permissions to run") || refusal.says("unknown command") {
-                denied.extend(trial.split(' ').next());
+                let name = trial.split(' ').next();
+                denied.extend(name.map(|name| if name == "client" { "client|info" } else { name }));
             } else if refusal.code == "NOPERM" {
                 has_keys = false;
             }

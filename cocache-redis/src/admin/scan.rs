@@ -55,7 +55,7 @@ impl Scan<'_> {
 
     /// SCAN counts through its hash table with the bits of its cursor reversed.
     pub fn percent_done(&self) -> u64 {
-        let Some(Cursor { shard, position }) = self.cursor else { return 100 };
+        let Some(Cursor { shard, position, .. }) = self.cursor else { return 100 };
         let of_this_master = position.reverse_bits() / (u64::MAX / 100);
         (shard as u64 * 100 + of_this_master) / self.masters as u64
     }

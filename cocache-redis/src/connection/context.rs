@@ -53,7 +53,12 @@ impl Context {
     /// Whether a plain read of one of `keys` may reach a replica that is behind. A proxy sends a script to
     /// the master, since it may write.
     pub(crate) fn reads_by_script<'k>(&self, keys: impl IntoIterator<Item = &'k [u8]>) -> bool {
-        self.doubts_reads.load(Relaxed) || !self.watermark.covers(keys)
+        self.doubts_reads() || !self.watermark.covers(keys)
+    }
+
+    /// Whether there is a reason to think that any plain read may reach a replica.
+    pub(crate) fn doubts_reads(&self) -> bool {
+        self.doubts_reads.load(Relaxed)
     }
 
     pub(crate) fn has(&self, gap: Gap) -> bool {

@@ -1,21 +1,19 @@
 //! Whether a connection leads straight to its server.
 //!
 //! Only a proxy can send a plain read to a replica. It has connections of its own to the servers, so those
-//! see other addresses at *both* ends than we do. A network that translates addresses often changes only one.
+//! see another address than ours at the client's end. The server's end proves nothing, since a sidecar may dial
+//! the very address that we have dialled.
 
 use std::net::SocketAddr;
 
-use crate::wire::{Ends, Reply, text};
+use crate::wire::{Reply, text};
 
 pub(super) const QUESTION: [&str; 2] = ["CLIENT", "INFO"];
 
 /// Takes the reply to the [`QUESTION`], which may be a refusal.
-pub(super) fn is_direct(reply: &Reply, Ends { client, server }: Ends) -> bool {
-    let mut fields = text(reply).unwrap_or_default().split(' ').filter_map(|it| it.split_once('='));
-    fields.any(|(name, value)| {
-        let is = |end| value.parse::<SocketAddr>() == Ok(end);
-        (name == "addr" && is(client)) || (name == "laddr" && is(server))
-    })
+pub(super) fn is_direct(reply: &Reply, own_end: SocketAddr) -> bool {
+    let mut fields = text(reply).unwrap_or_default().split(' ');
+    fields.any(|field| field.strip_prefix("addr=").is_some_and(|seen| seen.parse() == Ok(own_end)))
 }
 
 #[cfg(test)]
@@ -23,18 +21,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_end_that_both_sides_see_alike_is_enough() {
-        let ends = Ends {
-            client: "10.0.0.1:5000".parse().unwrap(),
-            server: "[::2]:6379".parse().unwrap(),
-        };
+    fn only_the_clients_end_counts() {
         let seen = [
             "id=3 addr=10.0.0.1:5000 laddr=10.9.9.9:6379 fd=8",
-            "id=3 addr=10.9.9.9:5000 laddr=[::2]:6379 fd=8",
-            "id=3 addr=10.0.0.1:5001 laddr=[::2]:6380 fd=8",
+            "id=3 addr=10.0.0.1:5001 laddr=10.0.0.1:5000 fd=8",
             "",
         ];
-        let direct = seen.map(|line| is_direct(&Reply::BulkString(line.into()), ends));
-        assert_eq!(direct, [true, true, false, false]);
+        let own_end = "10.0.0.1:5000".parse().unwrap();
+        let direct = seen.map(|line| is_direct(&Reply::BulkString(line.into()), own_end));
+        assert_eq!(direct, [true, false, false]);
     }
 }

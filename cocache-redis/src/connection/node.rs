@@ -234,7 +234,9 @@ impl Node {
         }
         // It is low on the master too if writes were lost just now, and is replaced then.
         self.examine(Delivery::new(Lane::Control, reads.timeout)).await?;
-        if self.server.keeps(&note) && context.note_gap(Gap::LateReads) {
+        // Where a proxy was suspected, no value has been read plainly.
+        if self.server.keeps(&note) && context.note_gap(Gap::LateReads) && !context.has(Gap::Proxy)
+        {
             self.server.assume_failover();
         }
         Ok(())

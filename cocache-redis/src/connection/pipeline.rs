@@ -110,7 +110,11 @@ impl Pipeline {
             is_open: true,
             waiting: VecDeque::new(),
             sent: VecDeque::new(),
-            window: Window::new(if lane == Lane::LargeReads { 1 << 20 } else { 1 << 10 }),
+            window: Window::new(if matches!(lane, Lane::LargeReads | Lane::Pages(_)) {
+                1 << 20
+            } else {
+                1 << 10
+            }),
             silence: Silence::new(),
             has_large_buffers: false,
             last_count: None,

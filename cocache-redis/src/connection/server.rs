@@ -115,8 +115,8 @@ pub(crate) struct Server {
     dialer: Arc<Dialer>,
     /// A sentinel holds no data, and is not examined.
     is_sentinel: bool,
-    /// Whether the last connection was seen to pass through no proxy.
-    is_direct: AtomicBool,
+    /// Whether any connection so far may have passed through a proxy.
+    may_have_proxy: AtomicBool,
     /// It is locked while the caches are told of a change, so that no connection to the new server gets
     /// going before they know.
     identity: tokio::sync::Mutex<Option<Identity>>,
@@ -135,7 +135,7 @@ impl Server {
             context,
             dialer,
             is_sentinel: false,
-            is_direct: false.into(),
+            may_have_proxy: false.into(),
             identity,
             notes,
             dropped_keys,
@@ -157,9 +157,9 @@ impl Server {
         let examined = if self.is_sentinel {
             Examined { epoch: self.epoch(), name: String::new(), info: None, is_replica: false }
         } else {
-            let seen = replies.pop().zip(connection.socket().ends());
-            let is_direct = seen.is_some_and(|(reply, ends)| direct::is_direct(&reply, ends));
-            self.is_direct.store(is_direct, Relaxed);
+            let seen = replies.pop().zip(connection.socket().own_end());
+            let is_direct = seen.is_some_and(|(reply, end)| direct::is_direct(&reply, end));
+            self.may_have_proxy.fetch_or(!is_direct, Relaxed);
             let info = Info::parse(&self.address, &replies)?;
             self.examine(info, &mut connection).await?
         };
@@ -199,8 +199,11 @@ impl Server {
         match &found.info {
             None => drop(self.context.note_gap(Gap::Info)),
             Some(info) if info.run_id().is_none() => drop(self.context.note_gap(Gap::RunId)),
-            Some(info) if info.may_have_replicas() && !self.is_direct.load(Relaxed) => {
-                self.context.note_gap(Gap::Proxy);
+            Some(info) if info.may_have_replicas() && self.may_have_proxy.load(Relaxed) => {
+                // A replica that has just been added may have answered reads already.
+                if self.context.note_gap(Gap::Proxy) && self.known().await.is_some() {
+                    self.context.fail_over();
+                }
             }
             Some(_) => {}
         }

@@ -16,7 +16,7 @@ use super::{
     write::{self, Write},
 };
 use crate::{
-    connection::{Delivery, Lane, Node},
+    connection::{Delivery, Gap, Lane, Node},
     format::{catalog, intent, journal, marker},
     wire::{Commands, text},
 };
@@ -45,15 +45,15 @@ impl Progress {
     fn parse(cursor: &ClearCursor) -> Option<Self> {
         let numbers: Vec<u64> =
             cursor.0.split(' ').map(|it| it.parse().ok()).collect::<Option<_>>()?;
-        let [shard, position, pass, processes, slots] = numbers[..] else { return None };
-        let cursor = Cursor { shard: shard.try_into().ok()?, position };
+        let [shard, position, by_script, pass, processes, slots] = numbers[..] else { return None };
+        let cursor = Cursor { shard: shard.try_into().ok()?, position, by_script: by_script == 1 };
         Some(Self { cursor, pass, began: Servers { processes, slots } })
     }
 
     fn encode(self) -> ClearCursor {
-        let Self { cursor: Cursor { shard, position }, pass, began: Servers { processes, slots } } =
-            self;
-        ClearCursor(format!("{shard} {position} {pass} {processes} {slots}"))
+        let Self { cursor, pass, began: Servers { processes, slots } } = self;
+        let (Cursor { shard, position, .. }, by_script) = (cursor, u8::from(cursor.by_script));
+        ClearCursor(format!("{shard} {position} {by_script} {pass} {processes} {slots}"))
     }
 }
 
@@ -74,7 +74,10 @@ impl<C: Send + Sync> RedisStore<C> {
         prefixes: &[&str],
         progress: Option<Progress>,
     ) -> Result<(usize, Option<Progress>), Error> {
-        let begin = |pass, began| Progress { cursor: Cursor::default(), pass, began };
+        let begin = |pass, began| {
+            let by_script = self.router.context.has(Gap::LateReads);
+            Progress { cursor: Cursor { by_script, ..Cursor::default() }, pass, began }
+        };
         let progress = if let Some(progress) = progress {
             progress
         } else {
@@ -83,7 +86,11 @@ impl<C: Send + Sync> RedisStore<C> {
         };
         let (keys, next) = self.scan_entries(prefixes, progress.cursor).await?;
         self.evict_scanned(&keys).await?;
-        if let Some(cursor) = next {
+        // A proxy may have sent this scan to a replica that is behind.
+        let is_doubtful = self.leases && self.router.context.doubts_reads();
+        let again = Cursor { by_script: true, ..Cursor::default() };
+        if let Some(cursor) = next.or((is_doubtful && !progress.cursor.by_script).then_some(again))
+        {
             return Ok((keys.len(), Some(Progress { cursor, ..progress })));
         }
         let (Progress { pass, began, .. }, now) = (progress, self.servers().await?);

@@ -39,7 +39,8 @@ impl<C> RedisStore<C> {
         if is_replica {
             return Err(master.server.replica_error(ErrorKind::Unavailable));
         }
-        if self.leases && !master.server.context.watermark.covers([]) {
+        // In a cluster, no heartbeat does this for the masters that carry no events.
+        if self.leases && (layout.is_cluster() || !master.server.context.watermark.covers([])) {
             master.check_reads(self.timeout).await?;
         }
         if name.is_empty() {

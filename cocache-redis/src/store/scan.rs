@@ -11,12 +11,17 @@ use crate::{
 /// Few enough that one step keeps Redis busy for milliseconds.
 const KEYS_PER_STEP: &str = "500";
 
+/// Runs its arguments as a command, which a proxy then sends to the master.
+pub(crate) const RELAY: &str = "return redis.call(unpack(ARGV))";
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cursor {
     /// The index of the master.
     pub(crate) shard: usize,
     /// SCAN's own cursor on that master.
     pub(crate) position: u64,
+    /// A script runs on the master, but sees only one of the shards that a proxy may hide.
+    pub(crate) by_script: bool,
 }
 
 /// Some keys, and where to go on unless they were the last.
@@ -24,7 +29,7 @@ pub(crate) async fn step(
     router: &Router,
     timeout: Timeout,
     pattern: &str,
-    Cursor { shard, position }: Cursor,
+    Cursor { shard, position, by_script }: Cursor,
 ) -> Result<(Vec<Vec<u8>>, Option<Cursor>), Error> {
     let delivery = Delivery::new(Lane::Changes, timeout);
     let layout = router.layout_within(delivery).await?;
@@ -33,16 +38,14 @@ pub(crate) async fn step(
     };
     let position = position.to_string();
     let words = ["SCAN", &position, "MATCH", pattern, "COUNT", KEYS_PER_STEP];
-    // A replica would lack the newest keys. But a script sees only one of the shards that a proxy may
-    // hide, so it is not used on mere suspicion.
-    let by_script = router.context.has(Gap::LateReads);
-    let script: &[&str] =
-        if by_script { &["EVAL", "return redis.call(unpack(ARGV))", "0"] } else { &[] };
+    // A replica would lack the newest keys.
+    let needs_master = by_script || router.context.has(Gap::LateReads);
+    let script: &[&str] = if needs_master { &["EVAL", RELAY, "0"] } else { &[] };
     let scan = || Commands::of(&[&[script, &words].concat()]);
     let replies = master.accepted(master.send(delivery, scan).await?)?;
     let (position, keys) = page(replies).ok_or_else(|| unexpected("SCAN"))?;
     let shard = shard + usize::from(position == 0);
-    Ok((keys, (shard < layout.masters().len()).then_some(Cursor { shard, position })))
+    Ok((keys, (shard < layout.masters().len()).then_some(Cursor { shard, position, by_script })))
 }
 
 /// The next position and the keys in a reply to `SCAN`.

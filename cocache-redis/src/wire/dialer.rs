@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     Address, Commands, Connection, Refusal, Reply,
     login::{Login, Logins, Renewals},
-    socket::{Ends, Socket, Stream},
+    socket::{Socket, Stream},
     url::RedisUrl,
 };
 use crate::{Credentials, RedisConfig};
@@ -157,18 +157,18 @@ impl Dialer {
     }
 
     async fn open(&self, Attempt { address, ip, .. }: Attempt<'_>) -> io::Result<Socket> {
-        let socket = |stream, ends| Socket::new(stream, address.clone(), ends);
+        let socket = |stream, own_end| Socket::new(stream, address.clone(), own_end);
         let Some(ip) = ip else { return Ok(socket(open_unix(address).await?, None)) };
         let open = async || {
             let stream = TcpStream::connect(ip).await?;
             stream.set_nodelay(true)?;
-            io::Result::Ok((Ends { client: stream.local_addr()?, server: ip }, stream))
+            io::Result::Ok((stream.local_addr()?, stream))
         };
         #[cfg(feature = "tls-no-provider")]
         if let Some((tls, host)) = self.tls.as_ref().zip(address.host()) {
             let secure = async |name| {
-                let (ends, stream) = open().await?;
-                Ok(socket(tls.secure(stream, name).await?, Some(ends)))
+                let (own_end, stream) = open().await?;
+                Ok(socket(tls.secure(stream, name).await?, Some(own_end)))
             };
             let secured = secure(host).await;
             // A cluster may announce addresses where its certificate has only a name.
@@ -179,8 +179,8 @@ impl Dialer {
                 _ => secured,
             };
         }
-        let (ends, stream) = open().await?;
-        Ok(socket(Box::new(stream), Some(ends)))
+        let (own_end, stream) = open().await?;
+        Ok(socket(Box::new(stream), Some(own_end)))
     }
 }
 

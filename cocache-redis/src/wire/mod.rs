@@ -28,7 +28,7 @@ pub(crate) use self::{
     connection::Connection,
     dialer::{Dialer, Purpose},
     errors::{Refusal, invalid, unexpected},
-    socket::{Ends, Traffic},
+    socket::Traffic,
     subscription::{Heard, Subscription},
 };
 

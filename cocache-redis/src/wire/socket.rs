@@ -19,13 +19,6 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// The two ends of a TCP connection, as this side sees them.
-#[derive(Clone, Copy)]
-pub(crate) struct Ends {
-    pub(crate) client: SocketAddr,
-    pub(crate) server: SocketAddr,
-}
-
 /// How many bytes a socket has moved so far.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
@@ -41,7 +34,7 @@ struct State {
     stream: Box<dyn Stream>,
     address: Address,
     /// `None` for a Unix socket.
-    ends: Option<Ends>,
+    own_end: Option<SocketAddr>,
     traffic: Traffic,
     /// Why it has ended. The crate tells that to one request at most.
     failure: Option<String>,
@@ -50,17 +43,21 @@ struct State {
 }
 
 impl Socket {
-    pub(super) fn new(stream: Box<dyn Stream>, address: Address, ends: Option<Ends>) -> Self {
+    pub(super) fn new(
+        stream: Box<dyn Stream>,
+        address: Address,
+        own_end: Option<SocketAddr>,
+    ) -> Self {
         let (traffic, failure, reader) = Default::default();
-        Self(Arc::new(Mutex::new(State { stream, address, ends, traffic, failure, reader })))
+        Self(Arc::new(Mutex::new(State { stream, address, own_end, traffic, failure, reader })))
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
         self.0.lock().traffic
     }
 
-    pub(crate) fn ends(&self) -> Option<Ends> {
-        self.0.lock().ends
+    pub(crate) fn own_end(&self) -> Option<SocketAddr> {
+        self.0.lock().own_end
     }
 
     pub(super) fn address(&self) -> Address {

@@ -150,3 +150,15 @@ async fn so_it_is_when_each_read_has_a_runtime_of_its_own() {
     })
     .await;
 }
+
+/// Without the right to notes, nothing shows that the replica lags, as when another replica answers them.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clear_reaches_the_keys_that_a_known_replica_lacks() {
+    let service = Managed::start(Behaviour::ReadsFromReplica);
+    service.servers[0].run(&["ACL", "SETUSER", "default", "-incr"]);
+    service.set_lag(None);
+    let cache = builder(service.url()).await.build().await.unwrap();
+    cache.set(&7, 1).await.unwrap();
+    cache.clear().await.unwrap();
+    assert_eq!(service.servers[0].entries(), 0);
+}

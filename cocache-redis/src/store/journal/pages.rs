@@ -1,4 +1,5 @@
-//! Reads entries and dead letters with plain commands, since a script would copy each of them twice.
+//! Reads entries and dead letters with plain commands, since a script would copy each of them twice. Only
+//! behind a proxy that may read from a replica is that worth it.
 
 use cocache_api::{Epoch, Error, JournalEntry, Position, ReadLimits};
 
@@ -6,6 +7,7 @@ use super::{RedisStream, replies};
 use crate::{
     Codec,
     connection::{Delivery, Lane},
+    store::scan::RELAY,
     topology::{Request, Script},
     wire::{Commands, Reply, parsed, unexpected},
 };
@@ -24,6 +26,8 @@ struct Page<'a> {
     /// `None` for all.
     epoch: Option<Epoch>,
     count: usize,
+    /// Whether a plain read could reach a replica that is behind.
+    by_script: bool,
 }
 
 impl Request<2> for Page<'_> {
@@ -33,11 +37,14 @@ impl Request<2> for Page<'_> {
 
     fn write(&self, command: usize, _: Script, commands: &mut Commands) {
         let end = self.epoch.map_or_else(|| "+".to_owned(), |epoch| epoch.number.to_string());
+        let script: &[&str] =
+            if self.by_script { &["EVAL", RELAY, "2", self.key, self.meta] } else { &[] };
+        let mut push = |words: &[&str]| commands.push(&[script, words].concat());
         if command == 0 {
             let (start, count) = (format!("({}", self.after), self.count.to_string());
-            commands.push(&["XRANGE", self.key, &start, &end, "COUNT", &count]);
+            push(&["XRANGE", self.key, &start, &end, "COUNT", &count]);
         } else {
-            commands.push(&["HGET", self.meta, &format!("epoch:{end}")]);
+            push(&["HGET", self.meta, &format!("epoch:{end}")]);
         }
     }
 }
@@ -55,9 +62,10 @@ impl<C: Send + Sync> RedisStream<C> {
         C: Codec<V>,
     {
         let (mut entries, mut bytes, mut largest, mut count) = (Vec::new(), 0, 1, FIRST_PAGE);
+        let by_script = self.router.context.doubts_reads();
         while entries.len() < limits.count && bytes < limits.bytes {
             count = count.min(limits.count - entries.len());
-            let request = [Page { key, meta: &self.keys.meta, after, epoch, count }];
+            let request = [Page { key, meta: &self.keys.meta, after, epoch, count, by_script }];
             let delivery = Delivery::new(Lane::Pages(self.index % LANES), self.timeout);
             let Some([Reply::Array(page), id]) =
                 self.router.send(delivery, &request).await.pop().transpose()?
