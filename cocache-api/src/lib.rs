@@ -11,6 +11,7 @@
 //! | a local tier | [`ClientSideCache`] |
 //! | a bus | [`CacheEvictedEventBus`] |
 //! | a shared tier and a bus as one | [`Backend`] |
+//! | all of a service's caches from one URL | [`Deployment`] |
 //! | the data behind the cache | [`CacheSource`] |
 //!
 //! These traits are dyn-compatible. Their asynchronous methods are spelled with one lifetime per
@@ -36,7 +37,7 @@ mod tick;
 mod ttl;
 mod value;
 
-pub use backend::Backend;
+pub use backend::{Backend, Deployment};
 pub use bus::{CacheEvictedEventBus, CacheEvictedSubscriber, CaughtUp, Reach, WeakSubscriber};
 pub use cache::{Cache, CacheGetter, CacheSetter, NamedCache, WriteOutcome};
 pub use codec::{Codec, CodecExt, FieldDiff};

@@ -19,14 +19,14 @@
 //! # }
 //! ```
 //!
-//! Start at [`CoherentCache`]. This crate needs a tokio runtime with the timer enabled. It re-exports
+//! Start at [`Caches`] for a whole service, or at [`CoherentCache`] for one cache. This crate needs a tokio runtime with the timer enabled. It re-exports
 //! what an application needs of `cocache-api`. The author of a store or a bus depends on that directly.
 //!
 //! | feature | adds |
 //! | --- | --- |
 //! | `macros` (default) | `#[cocache]` for repository traits |
 //! | `uuid` | `uuid::Uuid` as a key |
-//! | `serde` | `CacheConfig`, for settings from a file, and `Serialize` for [`Stats`] |
+//! | `serde` | settings from a file for [`CachesConfig`], and `Serialize` for [`Stats`] and [`Health`] |
 //! | `metrics` | every cache reports its [`Stats`] to the `metrics` recorder once a second |
 
 #[cfg(feature = "macros")]
@@ -39,6 +39,7 @@ mod bloom;
 mod bus;
 mod bypass;
 mod cache;
+mod caches;
 mod clock;
 mod entropy;
 mod expiry;
@@ -55,6 +56,7 @@ mod read;
 mod records;
 mod settings;
 mod shared;
+mod spelling;
 mod sync;
 mod tags;
 mod tasks;
@@ -67,8 +69,9 @@ mod written;
 
 pub use cocache_api::{
     Backend, BoxError, BoxFuture, Cache, CacheGetter, CacheSetter, CacheSource, CacheValue,
-    ClientId, Codec, CodecExt, Error, ErrorKind, FieldDiff, JoinCache, JoinKeyExtractor, JoinValue,
-    KeyConverter, KeyFilter, Loaded, Loss, NamedCache, Position, PutError, TtlAt, WriteOutcome,
+    ClientId, Codec, CodecExt, Deployment, Error, ErrorKind, FieldDiff, JoinCache,
+    JoinKeyExtractor, JoinValue, KeyConverter, KeyFilter, Loaded, Loss, NamedCache, Position,
+    PutError, TtlAt, WriteOutcome,
 };
 /// Implements [`CacheKey`](trait@CacheKey) for a struct or an enum whose fields are keys.
 #[cfg(feature = "macros")]
@@ -139,24 +142,30 @@ pub use cocache_macros::CacheKey;
 /// A read that is declared `fresh` runs in a [`fresh`](fresh()) scope, and its cache requires its fences.
 ///
 /// `tag = ("seller", id)` gives a read a [`Tag`], and makes a write evict it. A tag may use `result`,
-/// and may repeat: `tag = ("product", p.id) for p in result`.
+/// and may repeat: `tag = ("product", p.id) for p in result`. In place of the text, it can name a
+/// [`TagKind`] or a [`TenantTagKind`].
 ///
+/// `tenant = org` or `tenant = self.org` in `#[cocache]` makes that the first part of every key, and keeps
+/// each `clear` to it. A method without that argument says where it has its own: `tenant = user.org`.
 #[cfg(feature = "macros")]
 pub use cocache_macros::cocache;
 
 #[cfg(feature = "macros")]
 #[doc(inline)]
 pub use crate::__support::RepoKey;
-#[cfg(feature = "serde")]
-pub use crate::cache::CacheConfig;
+#[doc(hidden)]
+pub use crate::cache::Service as __Service;
+#[doc(hidden)]
+pub use crate::spelling::likely as __likely;
 pub use crate::{
     audit::{Audit, StaleEntry, Tier},
     bloom::BloomKeyFilter,
     bus::{LocalBus, NoOpBus},
     cache::{
-        Answer, CacheBuilder, CacheRegistry, CoherentCache, EntryInfo, Inspection, LoadError,
-        RegisteredCache,
+        Answer, CacheBuilder, CacheConfig, CacheRegistry, CoherentCache, EntryInfo, Health,
+        Inspection, LoadError, RegisteredCache, Trouble,
     },
+    caches::{Caches, CachesConfig, TagsConfig},
     clock::Clock,
     fresh::{fresh, fresh_for_client},
     instance::CloseError,
@@ -165,9 +174,9 @@ pub use crate::{
         Batch, CounterSource, DeadLetter, Journal, JournalBuilder, JournalStats, SharedCounter,
         Sink, SinkError,
     },
-    key::{AsKey, CacheKey, DisplayKeys, Tag},
+    key::{AsKey, CacheKey, DisplayKeys, Tag, TagKind, TenantTagKind},
     local::{LocalCache, Provenance},
-    memory::{MemoryBackend, MemoryStore},
+    memory::{EncodingBackend, MemoryBackend, MemoryStore},
     observe::Stats,
     tags::{Tags, TagsBuilder, UpdateError},
     transaction::{carry_transaction, transaction},

@@ -6,6 +6,7 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// From the top. A module may use those in later rows, and no others.
 const LAYERS: &[&[&str]] = &[
+    &["caches"],
     &["repo", "write_behind", "journal", "join", "bloom", "memory"],
     &["cache"],
     &["tags", "audit"],
@@ -17,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["local", "shared", "bus"],
     &["expiry", "tasks", "transaction", "fresh"],
     &["observe", "key", "settings", "entropy", "clock", "timeout", "sync", "observable"],
-    &["bypass", "usage", "written"],
+    &["bypass", "usage", "written", "spelling"],
 ];
 
 fn layer(module: &str) -> usize {

@@ -59,6 +59,8 @@ pub(crate) struct CacheAttribute {
     /// The families whose caches a write clears. `None` stands for every cache of the repository.
     pub(crate) clears: Vec<Option<LitStr>>,
     pub(crate) in_transaction: Option<InTransaction>,
+    /// Where this method has its tenant, if not where the repository says.
+    pub(crate) tenant: Option<Expr>,
 }
 
 /// `in_transaction`, or `in_transaction = condition`.
@@ -68,7 +70,7 @@ pub(crate) struct InTransaction {
 }
 
 const ROLES: &str = "write `get`, `get_many(id in ids)`, `evict`, `put`, `clear`, `join(...)`, `forward` or `compose` first";
-const OPTIONS: &str = "only `key`, `skip(...)`, `ignore(...)`, `leaves(...)`, `tag`, `only_tags`, `value`, `by`, `ttl`, `unless`, `not_found`, `rolled_back`, `detached`, `shared`, `fresh`, `clear` and `in_transaction` can follow, each after a comma";
+const OPTIONS: &str = "only `key`, `tenant`, `skip(...)`, `ignore(...)`, `leaves(...)`, `tag`, `only_tags`, `value`, `by`, `ttl`, `unless`, `not_found`, `rolled_back`, `detached`, `shared`, `fresh`, `clear` and `in_transaction` can follow, each after a comma";
 
 impl Parse for CacheAttribute {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
@@ -112,7 +114,7 @@ impl CacheAttribute {
     pub(crate) fn new(word: Ident, role: Role) -> Self {
         let (keys, tags, only_tags, loading, skipped, value, by, clears, in_transaction) =
             Default::default();
-        let (ignored, leaves, not_found, rolled_back) = Default::default();
+        let (ignored, leaves, not_found, rolled_back, tenant) = Default::default();
         Self {
             word,
             role,
@@ -129,6 +131,7 @@ impl CacheAttribute {
             by,
             clears,
             in_transaction,
+            tenant,
         }
     }
 
@@ -137,6 +140,7 @@ impl CacheAttribute {
             || input.parse::<Token![=]>().map_err(|error| Error::new(error.span(), OPTIONS));
         let was_set = match option.to_string().as_str() {
             "value" => self.value.replace(equals().and_then(|_| input.parse())?).is_some(),
+            "tenant" => self.tenant.replace(equals().and_then(|_| input.parse())?).is_some(),
             "by" => self.by.replace(equals().and_then(|_| input.parse())?).is_some(),
             "not_found" => self.not_found.replace(equals().and_then(|_| input.parse())?).is_some(),
             "rolled_back" => {

@@ -104,13 +104,19 @@ impl Wrapper<'_> {
         let clear = self.methods.iter().any(|method| cache.is_cleared_by(method));
         let have_families =
             own_reads.clone().map(Method::family).collect::<BTreeSet<_>>().len() > 1;
-        let tags = self.methods.iter().flat_map(|method| &method.tags).map(|tag| {
-            let (kind, parts) = (&tag.kind, tag.value.parts.len());
-            quote!((#kind, #parts))
+        let tags = self.methods.iter().flat_map(|method| {
+            let cfgs = &method.cfgs;
+            method
+                .tags
+                .iter()
+                .map(|tag| tag.description(support))
+                .map(move |it| quote!(#(#cfgs)* #it))
         });
         let inner = self.inner.clone().unwrap_or_else(|| quote!(()));
         let source = if own_reads.clone().next().is_some() {
-            quote!(::core::option::Option::Some(#support::SourceIdentity::new::<Self, #inner>()))
+            // What sets two inner values apart is in their keys then.
+            let state = if self.has_tenant_in_self() { quote!(()) } else { inner.clone() };
+            quote!(::core::option::Option::Some(#support::SourceIdentity::new::<Self, #state>()))
         } else {
             quote!(::core::option::Option::None)
         };
@@ -151,7 +157,7 @@ impl Wrapper<'_> {
             let unrefusing_write = ::core::option::Option::None;
             #(#unrefusing)*
             #support::Methods {
-                tags: &[#(#tags),*],
+                tags: const { &[#(#tags),*] },
                 detach: #detach,
                 detach_here: #detach_here,
                 clear: #clear,
@@ -179,6 +185,12 @@ impl Wrapper<'_> {
             .collect();
         let names = self.caches.iter().map(|cache| self.name_of(cache));
         let doc = format!("Builds the caches of a [`{wrapper}`] together.");
+        let arms = quote! {
+            (#(::core::result::Result::Ok(#fields)),*) => {
+                ::core::result::Result::Ok(#wrapper { inner: self.inner.into(), #(#fields,)* marker: self.marker })
+            }
+            (#(#fields),*) => ::core::result::Result::Err(#support::first_error([#(#support::abandon(#fields)),*])),
+        };
         quote! {
             #[doc = #doc]
             #[must_use = "call `build`"]
@@ -224,18 +236,25 @@ impl Wrapper<'_> {
                     }
                 )*
 
+                /// Builds every cache as one of `caches`, with their backend, tags, settings and limits.
+                ///
+                /// # Errors
+                ///
+                /// As for `build`.
+                pub async fn build_in<CoCacheBackend: #core::Deployment>(self, caches: &#core::Caches<CoCacheBackend>) -> ::core::result::Result<#wrapper #arguments, #core::Error>
+                where
+                    #(#core::Caches<CoCacheBackend>: #core::Backend<#values>, for<'cocache> #values: ::core::cmp::PartialEq,)*
+                {
+                    match #support::join!(#(self.#fields.build_in(caches)),*) { #arms }
+                }
+
                 /// Builds every cache.
                 ///
                 /// # Errors
                 ///
                 /// That of the first cache which cannot be built. The others are then closed.
                 pub async fn build(self) -> ::core::result::Result<#wrapper #arguments, #core::Error> {
-                    match #support::join!(#(self.#fields.build()),*) {
-                        (#(::core::result::Result::Ok(#fields)),*) => {
-                            ::core::result::Result::Ok(#wrapper { inner: self.inner.into(), #(#fields,)* marker: self.marker })
-                        }
-                        (#(#fields),*) => ::core::result::Result::Err(#support::first_error([#(#support::abandon(#fields)),*])),
-                    }
+                    match #support::join!(#(self.#fields.build()),*) { #arms }
                 }
             }
 

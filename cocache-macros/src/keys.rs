@@ -45,6 +45,8 @@ pub(crate) enum Use {
 
 pub(crate) struct Key {
     pub(crate) parts: Vec<Expr>,
+    /// What stands before the parts, in a repository with tenants.
+    pub(crate) tenant: Option<Expr>,
     /// Whether the user wrote it, rather than leaving it to the arguments.
     pub(crate) explicit: bool,
     /// What an error about the whole key points at.
@@ -59,12 +61,13 @@ impl Key {
             Expr::Paren(inner) => vec![*inner.expr],
             other => vec![other],
         };
-        Self { parts, explicit: true, origin }
+        Self { parts, tenant: None, explicit: true, origin }
     }
 
     pub(crate) fn of_arguments<'a>(names: impl Iterator<Item = &'a Ident>, word: &Ident) -> Self {
         Self {
             parts: names.map(|name| syn::parse_quote!(#name)).collect(),
+            tenant: None,
             explicit: false,
             origin: word.to_token_stream(),
         }
@@ -82,14 +85,27 @@ impl Key {
         self.family_literal().map(LitStr::value)
     }
 
-    /// The use of the variable `name` in it, if there is one.
-    pub(crate) fn mention(&self, name: &str) -> Option<Ident> {
-        self.parts.iter().find_map(|part| find_variable(part.to_token_stream(), name))
+    pub(crate) fn all_parts(&self) -> impl Iterator<Item = &Expr> {
+        self.tenant.iter().chain(&self.parts)
     }
 
-    /// How much it uses of the variable `name`.
+    /// The use of the variable `name` in it, if there is one.
+    pub(crate) fn mention(&self, name: &str) -> Option<Ident> {
+        self.all_parts().find_map(|part| find_variable(part.to_token_stream(), name))
+    }
+
+    /// The same, apart from a tenant that is worked out from the variable, as in `tx.org` or `org_of(user)`.
+    pub(crate) fn holds(&self, name: &str) -> Option<Ident> {
+        self.own_parts().find_map(|part| find_variable(part.to_token_stream(), name))
+    }
+
+    fn own_parts(&self) -> impl Iterator<Item = &Expr> {
+        self.tenant.iter().filter(|tenant| variable_of(tenant).is_some()).chain(&self.parts)
+    }
+
+    /// How much it holds of the variable `name`.
     pub(crate) fn use_of(&self, name: &str) -> Use {
-        let uses = self.parts.iter().map(|part| use_in(part.to_token_stream(), name));
+        let uses = self.own_parts().map(|part| use_in(part.to_token_stream(), name));
         uses.max().unwrap_or(Use::Part)
     }
 
@@ -98,17 +114,27 @@ impl Key {
             self.parts.iter().map(|part| part.to_token_stream().to_string()).collect();
         if let [only] = &parts[..] { only.clone() } else { format!("({})", parts.join(", ")) }
     }
+}
 
-    /// An expression that borrows the parts, from the position `first` on.
-    pub(crate) fn borrowed(&self, first: usize, support: &TokenStream) -> TokenStream {
-        let parts: Vec<_> = self.parts[first..]
-            .iter()
-            .map(|part| {
-                at(part.span(), &quote!(#support::part), &quote_spanned!(part.span()=> &#part))
-            })
-            .collect();
-        if let [only] = &parts[..] { quote!(&#only) } else { quote!(&(#(#parts),*)) }
-    }
+/// An expression that borrows a key of these `parts`, under the `tenant` if there is one.
+pub(crate) fn borrowed(
+    tenant: Option<&Expr>,
+    parts: &[Expr],
+    support: &TokenStream,
+) -> TokenStream {
+    let borrow = |part: &Expr| {
+        at(part.span(), &quote!(#support::part), &quote_spanned!(part.span()=> &#part))
+    };
+    let mut all: Vec<_> = tenant.into_iter().chain(parts).map(borrow).collect();
+    // A tenant is always followed by a `:`, which is how a clear finds its keys.
+    all.extend(tenant.filter(|_| parts.is_empty()).map(|_| quote!(())));
+    if let [only] = &all[..] { quote!(&#only) } else { quote!(&(#(#all),*)) }
+}
+
+/// An expression for the type of `part`, without what makes no difference to its text.
+pub(crate) fn shape(part: &Expr, support: &TokenStream) -> TokenStream {
+    let whole = at(part.span(), &quote!(#support::Shape::of), &quote!(&#part));
+    quote_spanned!(part.span()=> #whole.peel().peel().peel())
 }
 
 /// The call `function(arguments)`, whose errors point at `span`.
@@ -173,6 +199,21 @@ fn is_dot(token: &TokenTree) -> bool {
 
 fn keeps_all(method: &str) -> bool {
     NORMALISERS.contains(&method) || CONVERSIONS.contains(&method)
+}
+
+/// The variable that `part` is, perhaps borrowed, converted or taken out of its newtype.
+pub(crate) fn variable_of(part: &Expr) -> Option<&Ident> {
+    match part {
+        Expr::Path(path) => path.path.get_ident(),
+        Expr::Field(field) if field.member == Member::from(0) => variable_of(&field.base),
+        Expr::MethodCall(call) if keeps_all(&call.method.to_string()) => {
+            variable_of(&call.receiver)
+        }
+        Expr::Paren(inner) => variable_of(&inner.expr),
+        Expr::Reference(inner) => variable_of(&inner.expr),
+        Expr::Unary(inner) => variable_of(&inner.expr),
+        _ => None,
+    }
 }
 
 /// What a part of a key is called: `id` for `id`, `&user.id` and `user.id.to_string()`.

@@ -23,8 +23,13 @@ impl Wrapper<'_> {
             let (cfgs, key, family) = (&read.cfgs, &read.keys[0], read.family());
             // A family that has a cache to itself is in that cache's name, and not in its keys.
             let parts = key.parts[cache.family.is_some().into()..].iter();
-            let parts: Vec<_> = parts.map(|part| self.part_layout(read, part)).collect();
-            let names = key.parts[family.is_some().into()..].iter().map(part_name);
+            let parts = key.tenant.iter().chain(parts);
+            let mut parts: Vec<_> = parts.map(|part| self.part_layout(read, part)).collect();
+            if key.tenant.is_some() && parts.len() == 1 {
+                parts.push(quote!(#support::KeyLayout::default()));
+            }
+            let names =
+                key.tenant.iter().chain(&key.parts[family.is_some().into()..]).map(part_name);
             let tuple = quote!(#support::KeyLayout::tuple(&[#(#names),*], [#(#parts),*]));
             let (layout, family) =
                 (if parts.len() == 1 { &parts[0] } else { &tuple }, family.iter());

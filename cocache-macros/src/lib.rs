@@ -34,13 +34,15 @@ pub fn cocache(options: TokenStream, item: TokenStream) -> TokenStream {
         Err(item_with_error) => return item_with_error.into(),
     };
     let (mut methods, mut errors) = (Vec::new(), Vec::new());
+    let options = syn::parse::<Options>(options);
+    let tenant = options.as_ref().ok().and_then(|options| options.tenant.as_ref());
     for method in form.take_methods() {
-        match method {
+        match method.and_then(|method| method.complete(tenant)) {
             Ok(method) => methods.push(method),
             Err(error) => errors.push(error),
         }
     }
-    let options = syn::parse::<Options>(options).map_err(|error| errors.push(error));
+    let options = options.map_err(|error| errors.push(error));
     if let Ok(options) = &options {
         if errors.is_empty() {
             rules::order_like_reads(&mut methods, options);

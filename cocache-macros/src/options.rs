@@ -21,12 +21,15 @@ pub(crate) struct Options {
     pub(crate) in_transaction: Option<Expr>,
     /// A function that makes a write's error from that of a required fence.
     pub(crate) fence_error: Option<Expr>,
+    /// The first part of every key, from an argument or from `self`.
+    pub(crate) tenant: Option<Expr>,
 }
 
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let (mut name, mut value, mut defaults, mut seen) = (None, None, Vec::new(), Vec::new());
-        let (mut key_prefix, mut in_transaction, mut fence_error) = (None, None, None);
+        let (mut key_prefix, mut in_transaction, mut fence_error, mut tenant) =
+            (None, None, None, None);
         let parser = syn::meta::parser(|meta| {
             let option = meta.path.require_ident()?.clone();
             if seen.contains(&option) {
@@ -38,6 +41,7 @@ impl Parse for Options {
                 "key_prefix" => key_prefix = Some(meta.value()?.parse()?),
                 "in_transaction" => in_transaction = Some(meta.value()?.parse()?),
                 "fence_error" => fence_error = Some(meta.value()?.parse()?),
+                "tenant" => tenant = Some(meta.value()?.parse()?),
                 "fresh" | "require_fences" => {
                     let is_on = meta.input.peek(Token![=]).then(|| meta.value()?.parse::<Expr>());
                     let is_on = is_on.transpose()?.map_or_else(|| quote!(true), |it| quote!(#it));
@@ -52,7 +56,7 @@ impl Parse for Options {
                     defaults.push(quote!(.#option(#number)));
                 }
                 "local" => meta.parse_nested_meta(|meta| local(&meta).map(|call| defaults.push(call)))?,
-                _ => return Err(meta.error("unknown option; write `name`, `value`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version`, `fresh`, `require_fences`, `fence_error`, `in_transaction` or `local(...)`, and set the rest on the builder")),
+                _ => return Err(meta.error("unknown option; write `name`, `value`, `tenant`, `key_prefix`, `ttl`, `ttl_amplitude`, `missing_ttl`, `grace`, `soft_timeout`, `refresh_ahead`, `max_concurrent_loads`, `schema_version`, `fresh`, `require_fences`, `fence_error`, `in_transaction` or `local(...)`, and set the rest on the builder")),
             }
             seen.push(option);
             Ok(())
@@ -69,6 +73,7 @@ impl Parse for Options {
             defaults,
             in_transaction,
             fence_error,
+            tenant,
             background: seen
                 .into_iter()
                 .find(|option| option == "soft_timeout" || option == "refresh_ahead"),

@@ -40,10 +40,19 @@ pub(crate) fn uses_parameter(tokens: &impl ToTokens, generics: &Generics) -> boo
 
 /// For tokens that move to the wrapper, where `Self` is another type.
 pub(crate) fn replace_self(tokens: &impl ToTokens, with: &impl ToTokens) -> TokenStream {
+    replace_word(tokens, "Self", with)
+}
+
+pub(crate) fn replace_word(
+    tokens: &impl ToTokens,
+    word: &str,
+    with: &impl ToTokens,
+) -> TokenStream {
     let replace = |token| match token {
-        TokenTree::Ident(ident) if ident == "Self" => with.to_token_stream(),
+        TokenTree::Ident(ident) if ident == word => with.to_token_stream(),
         TokenTree::Group(group) => {
-            let mut replaced = Group::new(group.delimiter(), replace_self(&group.stream(), with));
+            let mut replaced =
+                Group::new(group.delimiter(), replace_word(&group.stream(), word, with));
             replaced.set_span(group.span());
             replaced.into_token_stream()
         }

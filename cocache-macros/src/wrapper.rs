@@ -53,6 +53,10 @@ impl<'a> Wrapper<'a> {
         quote!(#ident #arguments)
     }
 
+    pub(crate) fn has_tenant_in_self(&self) -> bool {
+        has_word(&self.options.tenant, "self")
+    }
+
     /// These lints are about the user's own tokens, which are copied to where they do not apply.
     pub(crate) fn copied_lints() -> TokenStream {
         quote!(#[allow(deprecated, unused_variables, clippy::needless_borrow, clippy::used_underscore_binding, clippy::vec_init_then_push)])
@@ -131,9 +135,19 @@ impl<'a> Wrapper<'a> {
             );
             quote!(#[doc = #doc] pub fn #field(&self) -> &#kind { &self.#field })
         });
-        let inner = self.inner.iter();
+        let (inner, fields) = (self.inner.iter(), self.caches.iter().map(|cache| &cache.field));
+        let for_tenant = self.inner.as_ref().filter(|_| self.has_tenant_in_self()).map(|inner| {
+            quote! {
+                /// The same caches in front of another tenant's `inner` value. It is cheap enough for each request.
+                #[must_use]
+                pub fn for_tenant(&self, inner: #inner) -> Self {
+                    Self { inner: inner.into(), #(#fields: ::core::clone::Clone::clone(&self.#fields),)* marker: self.marker }
+                }
+            }
+        });
         quote! {
             #(#caches)*
+            #for_tenant
             #(
                 /// The implementation behind the cache. Writes through it are not seen.
                 pub fn inner(&self) -> &#inner { &self.inner }

@@ -1,6 +1,8 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
-use cocache_api::{Backend, BuiltCaches, CacheEvictedEventBus, DistributedCache, Error};
+use cocache_api::{
+    Backend, BuiltCaches, CacheEvictedEventBus, Deployment, DistributedCache, Error, ErrorKind,
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -160,6 +162,21 @@ impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for Redis<C> {
 
     fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
         self.bus.clone()
+    }
+}
+
+impl<C: Codec<String> + Default> Deployment for Redis<C> {
+    type Codec = C;
+
+    async fn open(url: &str, namespace: Option<&str>) -> Result<Self, Error> {
+        let redis = match Redis::connect(url).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => {
+                Redis::connect_lazy(url)?
+            }
+            connected => connected?,
+        };
+        let redis = redis.with_codec(C::default());
+        namespace.map_or_else(|| Ok(redis.clone()), |name| redis.with_namespace(name))
     }
 }
 

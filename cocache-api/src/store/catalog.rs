@@ -13,6 +13,15 @@ pub enum CatalogEntry {
     /// The name of a cache whose loads have read a cache. A tool that clears several caches has to
     /// clear it again after its inputs.
     Derived(String),
+    /// The name of a cache that can load its entries again, and so can be switched off.
+    Loads(String),
+    /// An operator has switched off the cache of this name, or all caches.
+    Off(Option<String>),
+}
+
+impl CatalogEntry {
+    /// How long an [`Off`](Self::Off) stays unless it is removed: ten years.
+    pub const OFF_TTL: Duration = Duration::from_secs(10 * 365 * 86_400);
 }
 
 /// A cache in the catalog. During a deploy, one name can have several.
@@ -36,7 +45,7 @@ impl CacheDescription {
 
 /// For a store that can keep one set of [`CatalogEntry`]s, which no `clear` removes.
 pub trait CatalogStore: Send + Sync {
-    /// Adds `entry` or renews it, so that it stays for `ttl` from now.
+    /// Adds `entry` or renews it, so that it stays for `ttl` from now. A `ttl` of zero removes it.
     fn announce<'s, 'f>(
         &'s self,
         entry: CatalogEntry,

@@ -3,6 +3,7 @@
 mod answer;
 mod batch;
 mod builder;
+mod config;
 mod context;
 mod hit;
 mod read;
@@ -14,19 +15,22 @@ mod tagged;
 mod traits;
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use cocache_api::{Error, KeyConverter};
 
-#[cfg(feature = "serde")]
-pub use self::builder::CacheConfig;
 #[cfg(feature = "macros")]
 pub use self::builder::Methods;
+pub(crate) use self::builder::Surroundings;
 pub use self::{
     answer::Answer,
     builder::CacheBuilder,
+    config::CacheConfig,
     read::LoadError,
-    registry::{CacheRegistry, EntryInfo, Inspection, RegisteredCache},
+    registry::{CacheRegistry, EntryInfo, Health, Inspection, RegisteredCache, Service, Trouble},
 };
 #[cfg(feature = "macros")]
 pub(crate) use self::{
@@ -68,6 +72,7 @@ struct Inner<K, V: Send + Sync + 'static> {
     auditor: Option<Arc<Auditor<V>>>,
     tags: Option<Tags>,
     key_tags: Option<TagsOf<K>>,
+    registry: Option<CacheRegistry>,
 }
 
 impl<K, V: Send + Sync + 'static> Drop for Inner<K, V> {
@@ -121,6 +126,18 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     pub async fn close(&self) -> Result<(), CloseError> {
         self.instance().unlist();
         self.instance().close().await
+    }
+
+    /// Has the cache's registry, if there is one, close `service` before the cache. `is_closed` owns its handle.
+    pub(crate) fn register(
+        &self,
+        service: Weak<dyn Service>,
+        is_closed: impl Fn() -> bool + Send + Sync + 'static,
+    ) {
+        if let Some(registry) = &self.inner.registry {
+            registry.add_service(service);
+            registry.keep(is_closed);
+        }
     }
 
     #[inline]

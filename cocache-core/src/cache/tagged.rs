@@ -97,10 +97,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         let WriteThrough { target: Target { key, tags }, held } = write;
         let entry = self.instance().expiry.entry(Some(value), None);
         let declared = Declared { tags: &tags, of_value: None };
-        match &self.instance().recorder {
-            Some(recorder) => (key, recorder.prepare(entry, &declared, &held)),
-            None => (key, entry.into()),
-        }
+        let prepared = match &self.instance().recorder {
+            Some(recorder) => recorder.prepare(&key, entry, &declared, &held),
+            None => entry.into(),
+        };
+        (key, prepared)
     }
 }
 

@@ -5,7 +5,7 @@ use futures_util::future::OptionFuture;
 
 use super::CoherentCache;
 use crate::{
-    AsKey, UpdateError,
+    AsKey, CacheKey, UpdateError,
     clock::Backoff,
     key::{PerKey, StorageKey, Target},
     records::Prepared,
@@ -290,6 +290,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the store or the bus cannot clear.
     pub async fn clear(&self) -> Result<WriteOutcome, Error> {
         self.instance().writer.clear("").await
+    }
+
+    /// [`clear`](Self::clear) for the keys whose first part is exactly `part`, such as one tenant's.
+    ///
+    /// `"acme"` reaches `("acme", 7)` and leaves `("acme2", 7)` alone, and no sign in it is a pattern. Every
+    /// instance drops all its local copies, and reads the other keys from the shared tier again.
+    ///
+    /// # Errors
+    ///
+    /// As for `clear`, or if a cache with neither a source nor a shared tier would lose its other values. The
+    /// first part of a key that is a plain string ends at its first `:`, so there `part` may have no `:` or `\`.
+    pub fn clear_under(
+        &self,
+        part: &(impl CacheKey + ?Sized),
+    ) -> impl Future<Output = Result<WriteOutcome, Error>> + Send {
+        let start = self.instance().keys.under(part);
+        async move { self.instance().writer.clear_under(&start?).await }
     }
 
     /// The last item for each storage key, and the error of a key that was left out.

@@ -51,7 +51,12 @@ impl<V: Send + Sync + 'static> Instance<V> {
             return Ok(());
         }
         let name = self.monitor.name();
-        let error = CloseError { cache_names: vec![Arc::clone(name)], keys, needs_clear };
+        let error = CloseError {
+            cache_names: vec![Arc::clone(name)],
+            keys,
+            needs_clear,
+            failures: Vec::new(),
+        };
         tracing::error!(cache = &**name, "{error}");
         Err(error)
     }

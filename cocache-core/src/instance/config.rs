@@ -4,7 +4,12 @@ use cocache_api::{CacheEvictedEventBus, CatalogEntry, DistributedCache, KeyFilte
 
 use super::listing::Listing;
 use crate::{
-    clock::Clock, expiry::ValueTtl, key::KeySpace, local::Copies, records::Tagging,
+    clock::Clock,
+    expiry::ValueTtl,
+    key::KeySpace,
+    local::{Budget, Copies},
+    read::Database,
+    records::Tagging,
     settings::Settings,
 };
 
@@ -20,9 +25,20 @@ pub(crate) struct Config<V> {
     pub(crate) clock: Clock,
     pub(crate) seed: Option<u64>,
     pub(crate) local: Copies<V>,
+    pub(crate) budget: Option<Arc<Budget>>,
+    pub(crate) database: Option<Database>,
     pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
     pub(crate) bus: Option<Arc<dyn CacheEvictedEventBus>>,
     pub(crate) tagging: Option<Tagging<V>>,
     pub(crate) value_ttl: Option<ValueTtl<V>>,
     pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
+}
+
+/// Either of these takes a cache out of use.
+#[derive(Default)]
+pub(crate) struct Switches {
+    /// Whether this process has switched it off.
+    pub(crate) own: bool,
+    /// Whether the store's catalog has it switched off.
+    pub(crate) fleet: bool,
 }

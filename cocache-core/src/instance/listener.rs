@@ -12,6 +12,7 @@ use crate::{
     key::KeySpace,
     local::LocalTier,
     observe::{Count, Monitor},
+    shared::Announcements,
     write::Writer,
 };
 
@@ -22,6 +23,7 @@ pub(super) struct Listener<V> {
     pub(super) local: Arc<LocalTier<V>>,
     pub(super) writer: Arc<Writer<V>>,
     pub(super) backlog: Arc<Backlog>,
+    pub(super) announcements: Arc<Announcements>,
     pub(super) monitor: Arc<Monitor>,
 }
 
@@ -43,6 +45,7 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     }
 
     fn on_reset(&self) {
+        self.announcements.may_have_switched.notify_one();
         self.backlog.recent.outage_ended();
         if self.local.reconnect() {
             self.monitor.recovered("the bus");
@@ -60,6 +63,8 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
 
     fn on_cleared(&self, publisher_id: &ClientId) {
         if *publisher_id != self.client_id {
+            // Whoever throws a switch announces a clear.
+            self.announcements.may_have_switched.notify_one();
             self.local.reset();
             self.monitor.add(Count::Resets, 1);
         }

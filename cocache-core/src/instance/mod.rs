@@ -6,6 +6,7 @@ mod close_error;
 mod config;
 mod listener;
 mod listing;
+mod switches;
 mod wiring;
 
 use std::sync::{Arc, Once};
@@ -28,7 +29,7 @@ use crate::{
     bus::{Inbox, NoOpBus},
     expiry::Expiry,
     key::{KeySpace, StorageKey},
-    local::{Declared, LocalTier},
+    local::{Declared, LocalTier, Spender},
     observe::{Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
     records::Recorder,
@@ -59,6 +60,7 @@ pub(crate) struct Instance<V> {
     restore_guard: Option<RestoreGuard<V>>,
     listing: Option<Listing>,
     first_loader: Once,
+    switches: Mutex<config::Switches>,
     /// The backend's list of caches, for as long as this one is in it.
     listed_in: Mutex<Option<Arc<BuiltCaches>>>,
     /// The bus holds it only weakly.
@@ -80,7 +82,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let announce = instance.shared.as_ref().map(|shared| instance.announcements.send(shared));
         let (_, announced) =
             tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
-        announced.transpose()?;
+        if let Some(is_off) = announced.transpose()?.flatten() {
+            instance.throw(|switches| switches.fleet = is_off);
+        }
         OptionFuture::from(instance.lister().map(Lister::list_first)).await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
         Ok(instance)
@@ -89,7 +93,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
     async fn work(self: Arc<Self>) {
         let probe = async {
             if let Some(shared) = &self.shared {
-                tokio::join!(biased; shared.probe_forever(), self.announcements.renew_forever(shared));
+                let set_off = |is_off| self.throw(|switches| switches.fleet = is_off);
+                let renew = self.announcements.renew_forever(shared, set_off);
+                tokio::join!(biased; shared.probe_forever(), renew);
             }
         };
         let check = async {
@@ -108,6 +114,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             self.writer.honour_intents_forever(),
             OptionFuture::from(self.lister().map(Lister::list_forever)),
             self.local.evict_expired_forever(),
+            self.monitor.outage.watch_forever(|| self.is_degraded()),
             report
         );
     }
@@ -145,6 +152,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             let usage = &self.writer.usage;
             if !usage.reloads() {
                 usage.note_loader();
+                self.throw(|_| {});
+                self.announcements.add_loads();
                 self.shared.iter().for_each(|shared| shared.admission.server_changed());
             }
         });
@@ -179,10 +188,14 @@ impl<V: Send + Sync + 'static> Instance<V> {
         stats.local_bytes = self.local.bytes();
         stats.queued_evictions = self.backlog.queue.len();
         stats.delayed_evictions = self.backlog.timer.len() + self.backlog.doubts.len();
-        stats.degraded = !self.local.is_trusted()
+        (stats.degraded, stats.off) = (self.is_degraded(), self.local.is_off());
+        stats
+    }
+
+    pub(crate) fn is_degraded(&self) -> bool {
+        !self.local.is_trusted()
             || !self.backlog.queue.is_empty()
             || self.shared.as_ref().is_some_and(|shared| shared.is_degraded())
-            || self.recorder.as_ref().is_some_and(|recorder| recorder.is_degraded());
-        stats
+            || self.recorder.as_ref().is_some_and(|recorder| recorder.is_degraded())
     }
 }

@@ -42,13 +42,17 @@ impl<V: Send + Sync + 'static> Instance<V> {
             clock,
             entropy: entropy.clone(),
         });
-        let limits = Arc::new(LoadLimits::new(&settings, monitor.clone()));
+        let limits = Arc::new(LoadLimits::new(&settings, config.database, monitor.clone()));
         let (client_id, timeout) = (entropy.client_id()?, settings.store_timeout);
 
         let tags = tagging.as_ref().map(|tagging| tagging.tokens.view.clone());
         let (filter, listing) = config.filter.unzip();
         let local = LocalTier::new(local, keys.clone(), &settings, clock, entropy.random(), tags);
-        let local = Arc::new(local.with_filter(filter.map(Filter::new)));
+        let local = local.with_filter(filter.map(Filter::new)).with_budget(config.budget.clone());
+        let local = Arc::new(local);
+        if let Some(budget) = config.budget {
+            budget.add(Arc::<LocalTier<V>>::downgrade(&local));
+        }
         let usage = Arc::new(Usage::new(settings.has_source));
         let has_records = tagging.is_some() || settings.needs_records();
         let format =
@@ -71,8 +75,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
         let recorder = has_records.then(|| {
             let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
-            let is_shared = shared.is_some();
-            Arc::new(Recorder { tagging, is_shared, clock, settings, entropy, monitor })
+            let (is_shared, keys) = (shared.is_some(), keys.clone());
+            Arc::new(Recorder { keys, tagging, is_shared, clock, settings, entropy, monitor })
         });
 
         let writer = Arc::new(Writer {
@@ -109,6 +113,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
             monitor: monitor.clone(),
         };
         let announcements = Arc::new(Announcements::new(config.description));
+        if settings.has_source {
+            announcements.add_loads();
+        }
         // A record's lease has to name the record that it replaces.
         // And no lease is sent twice, so only a look gets a strict cache past a connection that died idle.
         let is_eager = !has_records
@@ -137,6 +144,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local: local.clone(),
             writer: writer.clone(),
             backlog: backlog.clone(),
+            announcements: announcements.clone(),
             monitor: monitor.clone(),
         });
         Ok(Self {
@@ -158,6 +166,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             journals: Arc::default(),
             announcements,
             first_loader: Once::new(),
+            switches: Mutex::default(),
             listed_in: Mutex::new(None),
             listener,
             subscription: Mutex::new(None),

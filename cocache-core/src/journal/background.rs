@@ -3,7 +3,10 @@
 //! No instance owns a stream between turns. So the work spreads over the fleet by itself, and an
 //! instance that ends between two turns leaves nothing to be taken over.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use cocache_api::Error;
 use futures_util::future::join_all;
@@ -44,9 +47,11 @@ where
                 }
             };
             let has_failed = looked.is_err();
-            stream
-                .looks
-                .modify(|looks| *looks = Looks { count: looks.count + 1, failure: looked.err() });
+            stream.looks.modify(|looks| {
+                let failing_since =
+                    has_failed.then(|| looks.failing_since.unwrap_or_else(SystemTime::now));
+                *looks = Looks { count: looks.count + 1, failure: looked.err(), failing_since };
+            });
             if has_failed {
                 sleep(pause).await;
             } else {

@@ -210,7 +210,10 @@ where
         let worker = Worker::new(Arc::clone(&instance.monitor));
         worker.start(instance.tasks.runtime(), &flusher, Flusher::work);
         let (name, closed) = (Mutex::new(Some(name)), OnceCell::new());
-        Ok(Journal(Arc::new(Inner { flusher, worker, name, closed })))
+        let inner = Arc::new(Inner { flusher, worker, name, closed });
+        let (service, kept) = (Arc::<Inner<K, V, U>>::downgrade(&inner), Arc::clone(&inner));
+        inner.flusher.cache.register(service, move || kept.closed.initialized());
+        Ok(Journal(inner))
     }
 }
 

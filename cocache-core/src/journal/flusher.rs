@@ -104,7 +104,7 @@ where
                 .await
                 .is_ok()
             {
-                let Looks { count, failure } = stream.looks.read(Looks::clone);
+                let Looks { count, failure, .. } = stream.looks.read(Looks::clone);
                 seen = count;
                 failures = if failure.is_some() { failures + 1 } else { 0 };
                 if let Some(error) = failure.filter(|_| failures >= FLUSH_ATTEMPTS) {

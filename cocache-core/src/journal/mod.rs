@@ -25,7 +25,7 @@ mod turn;
 
 use std::{fmt, sync::Arc};
 
-use cocache_api::{Append, Appended, Error, ErrorKind, PutError};
+use cocache_api::{Append, Appended, BoxFuture, Error, ErrorKind, PutError};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::{
@@ -43,6 +43,7 @@ pub use self::{
 use self::{flusher::Flusher, stream::Stream};
 use crate::{
     AsKey, CoherentCache,
+    cache::{Service, Trouble},
     clock::{Backoff, later},
     tasks::Worker,
 };
@@ -233,6 +234,27 @@ fn stream_number(key: &str, streams: usize) -> usize {
         .bytes()
         .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     hash as usize % streams
+}
+
+impl<K, V, U> Service for Inner<K, V, U>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    U: Clone + Send + Sync + 'static,
+{
+    fn close(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move { Journal(self).close().await })
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        let Flusher { streams, settings, .. } = &*self.flusher;
+        let failing = streams.iter().filter(|_| !self.closed.initialized()).filter_map(|stream| {
+            stream.looks.read(|looks| looks.failure.clone().zip(looks.failing_since))
+        });
+        let (error, since) = failing.min_by_key(|(_, since)| *since)?;
+        let cause = format!("it cannot be flushed: {}", stats::without_values(&error));
+        Some(Trouble::new(format!("journal {}", settings.name), cause, since))
+    }
 }
 
 impl<K, V: Send + Sync + 'static, U> Clone for Journal<K, V, U> {

@@ -43,6 +43,11 @@ pub struct JournalStats {
     pub last_error: Option<Error>,
 }
 
+/// A database's message may quote the values.
+pub(super) fn without_values(error: &Error) -> &dyn std::fmt::Display {
+    if error.kind() == ErrorKind::Source { &ErrorKind::Source } else { error }
+}
+
 #[derive(Default)]
 pub(super) struct Tally {
     own: Mutex<JournalStats>,
@@ -59,9 +64,7 @@ impl Tally {
 
     pub(super) fn failed(&self, journal: &str, error: &Error) {
         if self.failures.allows() {
-            // A database's message may quote the values.
-            let error: &dyn std::fmt::Display =
-                if error.kind() == ErrorKind::Source { &ErrorKind::Source } else { error };
+            let error = without_values(error);
             tracing::warn!(journal, %error, "the journal cannot be flushed, and keeps its updates");
         }
         let mut own = self.own.lock();

@@ -33,6 +33,8 @@ pub(super) struct Looks {
     pub(super) count: u64,
     /// Why the latest has failed, if it has.
     pub(super) failure: Option<Error>,
+    /// When the first of the failures in a row was.
+    pub(super) failing_since: Option<std::time::SystemTime>,
 }
 
 impl<P: Send + Sync + 'static> Stream<P> {

@@ -36,6 +36,10 @@ use super::reference::KeyRef;
     note = "`Uuid` needs the `uuid` feature of cocache-core"
 )]
 pub trait CacheKey {
+    /// The length of a tuple, and 1 for any other type.
+    #[doc(hidden)]
+    const TUPLE_LENGTH: usize = 1;
+
     /// Appends this key's text to `out`.
     fn write_key(&self, out: &mut String);
 
@@ -110,6 +114,8 @@ impl CacheKey for char {
 }
 
 impl CacheKey for () {
+    const TUPLE_LENGTH: usize = 0;
+
     fn write_key(&self, _: &mut String) {}
 
     fn layout() -> KeyLayout {
@@ -167,6 +173,8 @@ impl<K: CacheKey> CacheKey for Option<K> {
 macro_rules! tuple_keys {
     ($(($($Part:ident $position:tt),+))+) => {$(
         impl<A: CacheKey, $($Part: CacheKey),+> CacheKey for (A, $($Part),+) {
+            const TUPLE_LENGTH: usize = 1 + [$($position),+].len();
+
             #[inline]
             fn write_key(&self, out: &mut String) {
                 write_part(&self.0, out);
@@ -201,6 +209,16 @@ pub fn write_part(part: &impl CacheKey, out: &mut String) {
     if out.as_bytes()[start..].iter().any(|byte| matches!(byte, b':' | b'\\')) {
         escape_from(start, out);
     }
+}
+
+/// The first of the parts that [`write_part`] has written, without its escapes.
+pub(crate) fn first_part(text: &str) -> impl Iterator<Item = char> {
+    let mut rest = text.chars();
+    std::iter::from_fn(move || match rest.next()? {
+        ':' => None,
+        '\\' => rest.next(),
+        character => Some(character),
+    })
 }
 
 /// Appends the escaped text and then removes the plain one, which needs no second buffer.

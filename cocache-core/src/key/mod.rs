@@ -2,6 +2,7 @@
 
 mod buffer;
 mod encode;
+mod kind;
 mod lookup;
 mod reference;
 mod space;
@@ -15,11 +16,18 @@ use cocache_api::KeyConverter;
 pub use self::encode::write_part;
 pub(crate) use self::{
     buffer::with_buffer,
+    encode::first_part,
     lookup::KeyFormat,
     space::{KeySpace, MAX_KEY_BYTES, PerKey, StorageKey, Target},
     tag::{MAX_TAGS, TAG_PREFIX},
 };
-pub use self::{encode::CacheKey, lookup::AsKey, reference::KeyRef, tag::Tag};
+pub use self::{
+    encode::CacheKey,
+    kind::{TagKind, TenantTagKind},
+    lookup::AsKey,
+    reference::KeyRef,
+    tag::Tag,
+};
 
 /// Converts any key through its `Display`, for [`builder_with_keys`](crate::CoherentCache::builder_with_keys).
 /// Different keys must display differently.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cocache_api::{Error, ErrorKind};
+use cocache_api::{Error, ErrorKind, KeyLayout};
 use smallvec::SmallVec;
 
-use super::{Tag, with_buffer};
+use super::{CacheKey, Tag, with_buffer};
 
 /// A key with the cache's prefix, as stores and buses see it.
 pub(crate) type StorageKey = Arc<str>;
@@ -33,11 +33,17 @@ pub(crate) const MAX_KEY_BYTES: usize = 8 * 1024;
 #[derive(Clone)]
 pub(crate) struct KeySpace {
     prefix: Arc<str>,
+    /// Whether a `:` inside a part of a key is sure to be escaped, which it is not in a plain string.
+    has_parts: bool,
 }
 
 impl KeySpace {
     pub(crate) fn new(prefix: &str) -> Self {
-        Self { prefix: prefix.into() }
+        Self { prefix: prefix.into(), has_parts: false }
+    }
+
+    pub(crate) fn with_layout(self, layout: &KeyLayout) -> Self {
+        Self { has_parts: !layout.parts.is_empty(), ..self }
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -65,6 +71,16 @@ impl KeySpace {
             }
             Ok(text.as_str().into())
         })
+    }
+
+    /// What the storage keys start with that have this `first_part`, and more parts after it.
+    pub(crate) fn under(&self, first_part: &(impl CacheKey + ?Sized)) -> Result<StorageKey, Error> {
+        let start = self.storage_key_of(|text| (first_part, ()).write_key(text))?;
+        if !self.has_parts && self.bare(&start).contains('\\') {
+            let cause = "its keys are plain text, where a part cannot hold a `:` or a `\\`: make them tuples, such as `(tenant, id)`";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        Ok(start)
     }
 
     /// Takes the prefix off one of this cache's storage keys.

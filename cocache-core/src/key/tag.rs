@@ -3,7 +3,7 @@ use std::fmt;
 use cocache_api::{Error, ErrorKind};
 use ecow::EcoString;
 
-use super::{CacheKey, with_buffer};
+use super::{CacheKey, first_part, with_buffer};
 
 /// What the storage keys of tags start with. It is the default prefix for the empty name, which no
 /// cache can have.
@@ -36,11 +36,7 @@ impl Tag {
 
     /// Its kind.
     pub fn kind(&self) -> String {
-        let (mut kind, mut rest) = (String::new(), self.0.chars());
-        while let Some(character) = rest.next().filter(|character| *character != ':') {
-            kind.extend(if character == '\\' { rest.next() } else { Some(character) });
-        }
-        kind
+        first_part(&self.0).collect()
     }
 
     /// For cocache-postgres: whether it is within the limit. No entry is cached under one that is not.

@@ -2,7 +2,7 @@
 
 use cocache_api::{ClientSideCache, LocalCopy};
 
-use super::{store::LocalCache, stripes::SlotStripes};
+use super::{store::LocalCache, stripes::SlotStripes, table::Table};
 use crate::key::KeyRef;
 
 pub(crate) enum Copies<V> {
@@ -37,9 +37,9 @@ impl<V> Copies<V> {
         }
     }
 
-    /// Zero for a store of the user's, which does not say.
-    pub(super) fn bytes(&self) -> u64 {
-        if let Self::Default(copies) = self { copies.table.weight() } else { 0 }
+    /// `None` for a store of the user's, which does not say how large it is.
+    pub(super) fn table(&self) -> Option<&Table<V>> {
+        if let Self::Default(copies) = self { Some(&copies.table) } else { None }
     }
 }
 

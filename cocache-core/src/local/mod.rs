@@ -1,5 +1,6 @@
 //! The local tier: this instance's copies, behind the stamps that keep old values out.
 
+mod budget;
 mod copies;
 mod filter;
 mod flags;
@@ -28,6 +29,7 @@ use cocache_api::{
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::{
+    budget::{Budget, Spender},
     copies::Copies,
     filter::Filter,
     flags::{FlagsAsStore, KnownToken, TagFlags},
@@ -39,8 +41,8 @@ pub(crate) use self::{
 };
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
 use self::{
-    stamps::InvalidationStamps, stripes::SlotStripes, tags::TagVerdict, timeline::Moment,
-    trust::Trust, watches::Watches,
+    stamps::InvalidationStamps, stripes::SlotStripes, table::Table, tags::TagVerdict,
+    timeline::Moment, trust::Trust, watches::Watches,
 };
 use crate::{
     clock::{Clock, later},
@@ -92,7 +94,9 @@ pub(crate) struct LocalTier<V> {
     /// `None` in a cache without an audit.
     watches: Option<Watches>,
     pub(crate) filter: Option<Filter>,
+    budget: Option<Arc<Budget>>,
     closed: AtomicBool,
+    is_off: AtomicBool,
     local_ttl: Duration,
     degraded_ttl: Duration,
     refresh_ahead: Duration,
@@ -126,7 +130,9 @@ impl<V: Send + Sync> LocalTier<V> {
             tags,
             watches: (settings.audit_share > 0.0).then(Watches::default),
             filter: None,
+            budget: None,
             closed: AtomicBool::new(false),
+            is_off: AtomicBool::new(false),
             local_ttl: settings.local_ttl,
             degraded_ttl: settings.degraded_ttl,
             refresh_ahead: settings.refresh_ahead,
@@ -137,11 +143,15 @@ impl<V: Send + Sync> LocalTier<V> {
         Self { filter, ..self }
     }
 
+    pub(crate) fn with_budget(self, budget: Option<Arc<Budget>>) -> Self {
+        Self { budget, ..self }
+    }
+
     /// Whether the key filter knows that the source lacks this key. A filter that misses events
     /// misses new keys too, so it needs trust as a copy does. It learns no key from the eviction of a tag.
     pub(crate) fn rules_out(&self, Target { key, tags }: &Target) -> bool {
         let is_ruled_out = |filter: &Filter| self.is_trusted() && filter.rules_out(self.bare(key));
-        tags.is_empty() && self.filter.as_ref().is_some_and(is_ruled_out)
+        tags.is_empty() && self.filter.as_ref().is_some_and(is_ruled_out) && !self.is_off()
     }
 
     /// The copy under a key's text without the prefix, if it may be served.
@@ -279,7 +289,9 @@ impl<V: Send + Sync> LocalTier<V> {
         read: ReadContext,
     ) -> bool {
         let weight = self.weigh(key, entry);
-        self.stamps.if_unchanged(key, stamp, || self.write(key, entry, weight, read))
+        let is_kept = self.stamps.if_unchanged(key, stamp, || self.write(key, entry, weight, read));
+        self.spend(weight);
+        is_kept
     }
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
@@ -305,6 +317,7 @@ impl<V: Send + Sync> LocalTier<V> {
                 self.copies.store().evict(self.bare(key));
             }
         });
+        self.spend(weight);
     }
 
     /// Invalidates every key. Stamps go first, or a fill could slip in behind the clear.
@@ -340,6 +353,16 @@ impl<V: Send + Sync> LocalTier<V> {
         self.reset();
     }
 
+    /// While it is off it keeps no copy, so a hit need not ask.
+    pub(crate) fn set_off(&self, is_off: bool) {
+        self.is_off.store(is_off, SeqCst);
+        self.reset();
+    }
+
+    pub(crate) fn is_off(&self) -> bool {
+        self.is_off.load(SeqCst)
+    }
+
     /// Whether this instance would have heard of an eviction.
     pub(crate) fn is_trusted(&self) -> bool {
         self.trust.holds()
@@ -360,10 +383,6 @@ impl<V: Send + Sync> LocalTier<V> {
         self.copies.store().size()
     }
 
-    pub(crate) fn bytes(&self) -> u64 {
-        self.copies.bytes()
-    }
-
     /// Gives back the memory of copies that can no longer be served.
     pub(crate) async fn evict_expired_forever(&self) {
         loop {
@@ -374,6 +393,10 @@ impl<V: Send + Sync> LocalTier<V> {
             let deadline = self.trust.timeline.moment(Instant::now()).saturating_sub(afterlife);
             self.copies.store().evict_expired(Deadline(deadline));
         }
+    }
+
+    fn spend(&self, bytes: u64) {
+        self.budget.iter().for_each(|budget| budget.spend(bytes));
     }
 
     fn note_write(&self, key: &str) {
@@ -405,7 +428,7 @@ impl<V: Send + Sync> LocalTier<V> {
         if short_lived {
             deadline = deadline.min(later(read.began, self.degraded_ttl));
         }
-        if (deadline > now || is_unproven) && !self.is_closed() {
+        if (deadline > now || is_unproven) && !self.is_closed() && !self.is_off() {
             let deadline = self.trust.timeline.moment(deadline) & !MARKS
                 | if short_lived { SHORT_LIVED } else { 0 }
                 | if found.stands_in() { STANDS_IN } else { 0 };
@@ -418,5 +441,19 @@ impl<V: Send + Sync> LocalTier<V> {
         } else {
             self.copies.store().evict(self.bare(key));
         }
+    }
+}
+
+impl<V: Send + Sync> Spender for LocalTier<V> {
+    fn bytes(&self) -> u64 {
+        self.copies.table().map_or(0, Table::weight)
+    }
+
+    fn tighten(&self) {
+        self.copies.table().into_iter().for_each(Table::tighten);
+    }
+
+    fn loosen(&self) {
+        self.copies.table().into_iter().for_each(Table::loosen);
     }
 }

@@ -33,6 +33,9 @@ const PROVEN_SHARE: f64 = 0.7;
 /// How many dropped keys are remembered, for each copy. Each takes as much room as a copy's slot.
 const REMEMBERED_SHARE: f64 = 0.25;
 
+/// `quick_cache` rounds that number down at each change of capacity, so a shard is made anew now and then.
+const TIGHTENINGS_PER_RENEWAL: u64 = 32;
+
 const SHARDS_PER_CORE: usize = 4;
 /// A smaller shard would choose badly what to keep.
 const LEAST_COPIES_PER_SHARD: usize = 32;
@@ -76,6 +79,16 @@ impl Bounds {
         Self { max_weight, least_weight, ..self }
     }
 
+    /// The weight that each shard holds, and how many copies it expects.
+    fn of_shard(self) -> (u64, usize) {
+        let count = self.shards();
+        (self.max_weight.div_ceil(count as u64), self.expected_size.div_ceil(count))
+    }
+
+    fn of_spare(self) -> (u64, usize) {
+        (self.spare_weight, LEAST_COPIES_PER_SHARD)
+    }
+
     /// A power of two.
     fn shards(self) -> usize {
         let for_cores = available_parallelism().map_or(1, NonZero::get) * SHARDS_PER_CORE;
@@ -89,6 +102,11 @@ pub(super) struct Table<V> {
     /// Has the copies that weigh more than `heaviest`, whatever their keys.
     spare: Option<Box<Shard<V>>>,
     heaviest: u64,
+    bounds: Bounds,
+    /// [`Bounds::of_shard`], which is slow to find out.
+    of_shard: (u64, usize),
+    /// How often a budget has lowered its capacity.
+    tightenings: AtomicU64,
     /// Until then, nobody needs to take the lock that all keys share.
     has_used_spare: AtomicBool,
     hasher: RandomState,
@@ -97,31 +115,43 @@ pub(super) struct Table<V> {
 
 /// Aligned so that no two locks share a cache line.
 #[repr(align(128))]
-struct Shard<V>(RwLock<Cache<Key, Slot<V>, Scale, RandomState, Total>>);
+struct Shard<V>(RwLock<Copies<V>>);
+
+type Copies<V> = Cache<Key, Slot<V>, Scale, RandomState, Total>;
 
 impl<V> Table<V> {
     pub(super) fn new(bounds: Bounds) -> Self {
-        let (count, total) = (bounds.shards(), Total::default());
-        let shard = |weight, size| {
-            // A shard takes no copy that is heavier than its room for proven ones.
-            let proven_share = if bounds.expected_size == 1 { 1.0 } else { PROVEN_SHARE };
-            let options = OptionsBuilder::new()
-                .weight_capacity(weight)
-                .estimated_items_capacity(size)
-                .hot_allocation(proven_share)
-                .ghost_allocation(REMEMBERED_SHARE)
-                .build()
-                .expect("both capacities are set");
-            let (scale, hasher) = (Scale { least: bounds.least_weight }, RandomState::default());
-            Shard(RwLock::new(Cache::with_options(options, scale, hasher, total.clone())))
-        };
-        let weight = bounds.max_weight.div_ceil(count as u64);
-        let shards =
-            (0..count).map(|_| shard(weight, bounds.expected_size.div_ceil(count))).collect();
-        let spare = (bounds.spare_weight > 0)
-            .then(|| shard(bounds.spare_weight, LEAST_COPIES_PER_SHARD).into());
-        let (heaviest, has_used_spare) = (weight / 3 * 2, AtomicBool::new(false));
-        Self { shards, spare, heaviest, has_used_spare, hasher: RandomState::default(), total }
+        let (total, of_shard) = (Total::default(), bounds.of_shard());
+        let shard = |size| Shard(RwLock::new(Self::new_copies(bounds, size, &total)));
+        let shards = (0..bounds.shards()).map(|_| shard(of_shard)).collect();
+        let spare = (bounds.spare_weight > 0).then(|| shard(bounds.of_spare()).into());
+        let (heaviest, hasher) = (of_shard.0 / 3 * 2, RandomState::default());
+        let (tightenings, has_used_spare) = Default::default();
+        Self {
+            shards,
+            spare,
+            heaviest,
+            bounds,
+            of_shard,
+            tightenings,
+            has_used_spare,
+            hasher,
+            total,
+        }
+    }
+
+    fn new_copies(bounds: Bounds, (weight, size): (u64, usize), total: &Total) -> Copies<V> {
+        // A shard takes no copy that is heavier than its room for proven ones.
+        let proven_share = if bounds.expected_size == 1 { 1.0 } else { PROVEN_SHARE };
+        let options = OptionsBuilder::new()
+            .weight_capacity(weight)
+            .estimated_items_capacity(size)
+            .hot_allocation(proven_share)
+            .ghost_allocation(REMEMBERED_SHARE)
+            .build()
+            .expect("both capacities are set");
+        let (scale, hasher) = (Scale { least: bounds.least_weight }, RandomState::default());
+        Cache::with_options(options, scale, hasher, total.clone())
     }
 
     /// Asks the allocator, since `quick_cache` aborts the process when it is refused.
@@ -235,6 +265,40 @@ impl<V> Table<V> {
                 !is_unwanted
             });
         }
+    }
+
+    /// Lowers the capacity of each shard that holds anything to less than that.
+    pub(super) fn tighten(&self) {
+        let is_worn =
+            (self.tightenings.fetch_add(1, Relaxed) + 1).is_multiple_of(TIGHTENINGS_PER_RENEWAL);
+        for (Shard(shard), size) in self.shards_with_sizes() {
+            let mut shard = shard.write();
+            let weight @ 1.. = shard.weight() else { continue };
+            let capacity = weight - weight.div_ceil(16);
+            shard.set_capacity(capacity);
+            if is_worn {
+                let mut renewed = Self::new_copies(self.bounds, size, &self.total);
+                renewed.set_capacity(capacity);
+                shard.drain().for_each(|(key, slot)| renewed.insert(key, slot));
+                *shard = renewed;
+            }
+        }
+    }
+
+    /// Gives each shard back a part of what [`tighten`](Self::tighten) has taken.
+    pub(super) fn loosen(&self) {
+        for (Shard(shard), (full, _)) in self.shards_with_sizes() {
+            let mut shard = shard.write();
+            let capacity = shard.capacity();
+            if capacity < full {
+                shard.set_capacity(full.min(capacity + capacity / 8 + full.div_ceil(1024)));
+            }
+        }
+    }
+
+    fn shards_with_sizes(&self) -> impl Iterator<Item = (&Shard<V>, (u64, usize))> {
+        let spare = self.used_spare().map(|shard| (shard, self.bounds.of_spare()));
+        self.shards.iter().map(|shard| (shard, self.of_shard)).chain(spare)
     }
 
     fn used_spare(&self) -> Option<&Shard<V>> {

@@ -7,14 +7,14 @@ use cocache_api::{__validity::Validity, CacheValue, LocalCopy};
 use super::{Found, TagFlags, stripes::SlotStripes, trust::Trust};
 use crate::key::Tag;
 
-pub(crate) type ValueTags<V> = fn(&V) -> Vec<Tag>;
+pub(crate) type ValueTags<V> = fn(&V, &str) -> Vec<Tag>;
 
 /// The tags that one call says its entry depends on, beyond those that the cache gives all entries.
 #[derive(Debug)]
 pub struct Declared<'a, V> {
     /// Those that are known before the load.
     pub tags: &'a [Tag],
-    /// Gives those that follow from the value.
+    /// Gives those that follow from the value. It also gets the key's text, which may name a tenant.
     pub of_value: Option<ValueTags<V>>,
 }
 
@@ -31,8 +31,9 @@ impl<V> Declared<'_, V> {
     /// `set` can leave under the key of such a read.
     fn is_covered(&self, entry: &CacheValue<V>, Validity { flags, .. }: &Validity) -> bool {
         let has = |tag: &Tag| flags.binary_search_by(|flag| (*flag.tag).cmp(tag.as_str())).is_ok();
-        let has_no_tags =
-            || entry.value().zip(self.of_value).is_none_or(|(value, tags)| tags(value).is_empty());
+        let has_no_tags = || {
+            entry.value().zip(self.of_value).is_none_or(|(value, tags)| tags(value, "").is_empty())
+        };
         self.tags.iter().all(has) && (!flags.is_empty() || has_no_tags())
     }
 }

@@ -8,7 +8,7 @@ use cocache_api::{CatalogEntry, CatalogStore, Error, TtlAt};
 use super::MemoryStore;
 
 #[async_trait]
-impl<V: Send + Sync> CatalogStore for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> CatalogStore for MemoryStore<V, S> {
     async fn announce(&self, entry: CatalogEntry, ttl: Duration) -> Result<(), Error> {
         self.catalog.lock().insert(entry, TtlAt::at(ttl, Duration::ZERO, self.clock.now(), 0));
         Ok(())

@@ -1,57 +1,59 @@
-//! Puts values through a codec on their way into the in-memory store, so that a test sees what
-//! production would.
+//! How the in-memory store turns a value `V` into the `S` that it holds.
 
 use std::sync::Arc;
 
 use cocache_api::{CacheValue, Codec, CodecExt, Error};
 
-/// Without a codec, values are stored as they are.
-pub(super) struct Encoding<V>(Option<Arc<dyn RoundTrip<V>>>);
+pub(super) trait Encoding<V, S>: Send + Sync {
+    fn encode(&self, value: Arc<V>) -> Result<Arc<S>, Error>;
 
-/// A [`Codec`], without the `'static` that this would ask of `V` as a trait object.
-trait RoundTrip<V>: Send + Sync {
-    fn round_trip(&self, value: &V) -> Result<V, Error>;
+    fn decode(&self, stored: &Arc<S>) -> Result<Arc<V>, Error>;
+
     fn size(&self, value: &V) -> usize;
+
+    fn encode_entry(&self, entry: CacheValue<V>) -> Result<CacheValue<S>, Error> {
+        let ttl_at = entry.ttl_at();
+        let stored = entry.into_value().map(|value| self.encode(value)).transpose()?;
+        Ok(CacheValue::from_arc(stored, ttl_at))
+    }
+
+    /// `None` if it cannot be decoded.
+    fn decode_entry(&self, entry: &CacheValue<S>) -> Option<CacheValue<V>> {
+        let value = entry.clone().into_value().map(|stored| self.decode(&stored));
+        Some(CacheValue::from_arc(value.transpose().ok()?, entry.ttl_at()))
+    }
 }
 
-impl<V, C: Codec<V>> RoundTrip<V> for C {
-    fn round_trip(&self, value: &V) -> Result<V, Error> {
-        self.decode_checked(&self.encode_checked(value, usize::MAX)?)
+/// Holds values as they are.
+pub(super) struct Unencoded;
+
+impl<V> Encoding<V, V> for Unencoded {
+    fn encode(&self, value: Arc<V>) -> Result<Arc<V>, Error> {
+        Ok(value)
+    }
+
+    fn decode(&self, stored: &Arc<V>) -> Result<Arc<V>, Error> {
+        Ok(Arc::clone(stored))
+    }
+
+    fn size(&self, _: &V) -> usize {
+        0
+    }
+}
+
+/// Holds the bytes that a store outside the process would.
+pub(super) struct Encoded<C>(pub(super) C);
+
+impl<V, C: Codec<V>> Encoding<V, Vec<u8>> for Encoded<C> {
+    fn encode(&self, value: Arc<V>) -> Result<Arc<Vec<u8>>, Error> {
+        self.0.encode_checked(&value, usize::MAX).map(Arc::new)
+    }
+
+    fn decode(&self, stored: &Arc<Vec<u8>>) -> Result<Arc<V>, Error> {
+        self.0.decode_checked(stored).map(Arc::new)
     }
 
     fn size(&self, value: &V) -> usize {
-        self.encoded_size(value)
-    }
-}
-
-impl<V> Encoding<V> {
-    pub(super) const NONE: Self = Self(None);
-
-    pub(super) fn new(codec: impl Codec<V>) -> Self {
-        Self(Some(Arc::new(codec)))
-    }
-
-    pub(super) fn size(&self, value: &V) -> usize {
-        self.0.as_ref().map_or(0, |codec| codec.size(value))
-    }
-
-    /// The value that another instance would read.
-    pub(super) fn value(&self, value: Arc<V>) -> Result<Arc<V>, Error> {
-        match &self.0 {
-            Some(codec) => codec.round_trip(&value).map(Arc::new),
-            None => Ok(value),
-        }
-    }
-
-    pub(super) fn entry(&self, entry: CacheValue<V>) -> Result<CacheValue<V>, Error> {
-        let ttl_at = entry.ttl_at();
-        let value = entry.into_value().map(|value| self.value(value)).transpose()?;
-        Ok(CacheValue::from_arc(value, ttl_at))
-    }
-}
-
-impl<V> Clone for Encoding<V> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+        self.0.encoded_size(value)
     }
 }

@@ -8,7 +8,7 @@ use cocache_api::{Error, Intent, IntentStore, TtlAt};
 use super::MemoryStore;
 
 #[async_trait]
-impl<V: Send + Sync> IntentStore for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> IntentStore for MemoryStore<V, S> {
     async fn put_intent(&self, name: &str, intent: Intent, ttl: Duration) -> Result<(), Error> {
         let lapses = TtlAt::at(ttl, Duration::ZERO, self.clock.now(), 0);
         self.intents.lock().insert((name.to_owned(), intent), lapses);

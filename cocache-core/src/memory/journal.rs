@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::encoding::Encoding;
 use crate::{Clock, settings::require};
 
-/// Updates are not encoded here, so each is taken to need this much.
+/// Updates need not be encoded here, so each is taken to need this much.
 const ENTRY_BYTES: u64 = 100;
 
 /// By their names.
@@ -114,29 +114,21 @@ impl<V> Entry<V> {
     fn counter(&self) -> Option<&Arc<str>> {
         self.append.increment.as_ref().map(|(key, _)| key)
     }
-
-    fn copy((position, entry): (&Position, &Self)) -> JournalEntry<V> {
-        let Append { update, version, .. } = &entry.append;
-        let mut copy = JournalEntry::new(*position, *version, Ok(Arc::clone(update)));
-        (copy.counter, copy.reason) = (entry.counter().cloned(), entry.reason.clone());
-        copy.in_doubt = entry.in_doubt;
-        copy
-    }
 }
 
-pub(super) struct MemoryStream<V> {
-    stream: Arc<Mutex<Stream<V>>>,
+pub(super) struct MemoryStream<V, S> {
+    stream: Arc<Mutex<Stream<S>>>,
     id: StreamId,
     clock: Clock,
-    encoding: Encoding<V>,
+    encoding: Arc<dyn Encoding<V, S>>,
 }
 
-impl<V> MemoryStream<V> {
+impl<V, S> MemoryStream<V, S> {
     pub(super) fn open(
-        streams: &Streams<V>,
+        streams: &Streams<S>,
         id: StreamId,
         clock: Clock,
-        encoding: Encoding<V>,
+        encoding: Arc<dyn Encoding<V, S>>,
     ) -> Self {
         let new = || Arc::new(Mutex::new(Stream::new()));
         let stream = Arc::clone(streams.lock().entry(id.to_string()).or_insert_with(new));
@@ -144,7 +136,7 @@ impl<V> MemoryStream<V> {
     }
 
     /// Fails if the stream belongs to a journal with other settings.
-    fn lock(&self) -> Result<MutexGuard<'_, Stream<V>>, Error> {
+    fn lock(&self) -> Result<MutexGuard<'_, Stream<S>>, Error> {
         let (mut stream, StreamId { count, owner, .. }) = (self.stream.lock(), &self.id);
         let (fixed, holder) = (stream.count.unwrap_or(*count), &stream.owner);
         require(
@@ -165,13 +157,21 @@ impl<V> MemoryStream<V> {
         Ok(stream)
     }
 
+    fn decode(&self, (position, entry): (&Position, &Entry<S>)) -> JournalEntry<V> {
+        let Append { update, version, .. } = &entry.append;
+        let mut decoded = JournalEntry::new(*position, *version, self.encoding.decode(update));
+        (decoded.counter, decoded.reason) = (entry.counter().cloned(), entry.reason.clone());
+        decoded.in_doubt = entry.in_doubt;
+        decoded
+    }
+
     fn after(&self, ttl: Duration) -> TtlAt {
         TtlAt::at(ttl, Duration::ZERO, self.clock.now(), 0)
     }
 }
 
 #[async_trait]
-impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
+impl<V: Send + Sync, S: Send + Sync> JournalStream<V> for MemoryStream<V, S> {
     async fn claim(&self) -> Result<(), Error> {
         self.lock()?.count = Some(self.id.count);
         Ok(())
@@ -184,10 +184,11 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
     ) -> Result<Vec<Appended>, PutError> {
         let (mut stream, now) = (self.lock().map_err(PutError::not_applied)?, self.clock.now());
         stream.count = Some(self.id.count);
-        let append = |mut entry: Append<V>| match self.encoding.value(entry.update) {
+        let append = |entry: Append<V>| match self.encoding.encode(entry.update) {
             Ok(update) => {
-                entry.update = update;
-                stream.append(entry, limits, now)
+                let mut encoded = Append::new(update, entry.version);
+                encoded.increment = entry.increment;
+                stream.append(encoded, limits, now)
             }
             Err(cause) => Appended::Invalid(cause),
         };
@@ -196,7 +197,7 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
 
     async fn state(&self) -> Result<StreamState, Error> {
         let (stream, mut state) = (self.lock()?, StreamState::default());
-        let age = |entry: &Entry<V>| self.clock.now().duration_since(entry.at).unwrap_or_default();
+        let age = |entry: &Entry<S>| self.clock.now().duration_since(entry.at).unwrap_or_default();
         state.length = stream.entries.len() as u64;
         state.bytes = state.length * ENTRY_BYTES;
         state.oldest =
@@ -228,7 +229,7 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
         let stream = self.lock()?;
         let fitting = usize::try_from(limits.bytes.div_ceil(ENTRY_BYTES)).unwrap_or(usize::MAX);
         let count = if epoch == stream.epoch { limits.count.min(fitting) } else { 0 };
-        Ok(stream.entries.iter().take(count).map(Entry::copy).collect())
+        Ok(stream.entries.iter().take(count).map(|it| self.decode(it)).collect())
     }
 
     async fn agree_on_skips(
@@ -263,7 +264,11 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
         count: usize,
     ) -> Result<Vec<JournalEntry<V>>, Error> {
         let letters = &self.lock()?.dead_letters;
-        Ok(letters.range((Excluded(after), Unbounded)).take(count).map(Entry::copy).collect())
+        Ok(letters
+            .range((Excluded(after), Unbounded))
+            .take(count)
+            .map(|it| self.decode(it))
+            .collect())
     }
 
     async fn replay(&self, position: Position, force: bool) -> Result<Replayed, Error> {
@@ -300,7 +305,7 @@ impl<V: Send + Sync> JournalStream<V> for MemoryStream<V> {
 
     async fn increments(&self, key: Arc<str>) -> Result<Vec<Increment>, Error> {
         let stream = self.lock()?;
-        let increment = |(position, entry): (&Position, &Entry<V>)| {
+        let increment = |(position, entry): (&Position, &Entry<S>)| {
             let (_, amount) = entry.append.increment.as_ref().filter(|(own, _)| *own == key)?;
             Some(Increment::new(stream.epoch, *position, *amount))
         };

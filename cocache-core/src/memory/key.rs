@@ -33,7 +33,7 @@ impl<V> Key<'_, V> {
     }
 
     /// Replaces whatever is neither a lease nor a fence.
-    pub(super) fn lease(&mut self, token: Token, ttl: Duration) -> Claim<V> {
+    pub(super) fn lease<W>(&mut self, token: Token, ttl: Duration) -> Claim<W> {
         let claim = match self.get() {
             Some(Slot::Lease(lease)) => return self.held(*lease),
             Some(Slot::Fence { .. }) => return Claim::Fenced,
@@ -45,7 +45,7 @@ impl<V> Key<'_, V> {
     }
 
     /// Puts a lease on the record that the key holds.
-    pub(super) fn lease_record(&mut self, token: Token, ttl: Duration) -> Claim<V> {
+    pub(super) fn lease_record<W>(&mut self, token: Token, ttl: Duration) -> Claim<W> {
         if let Some(lease) = self.live_lease() {
             return self.held(lease);
         }
@@ -103,7 +103,7 @@ impl<V> Key<'_, V> {
         self.live_lease().is_some_and(|lease| lease.token == token)
     }
 
-    fn held(&self, lease: Lease) -> Claim<V> {
+    fn held<W>(&self, lease: Lease) -> Claim<W> {
         Claim::Held { token: lease.token, age: self.since(lease.granted) }
     }
 

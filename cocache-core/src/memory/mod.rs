@@ -13,6 +13,7 @@ use std::{fmt, sync::Arc};
 
 use cocache_api::{Backend, CacheEvictedEventBus, Codec, DistributedCache};
 
+use self::encoding::Encoded;
 pub use self::store::MemoryStore;
 use crate::LocalBus;
 
@@ -28,11 +29,43 @@ impl<V> MemoryBackend<V> {
     pub fn new() -> Self {
         MemoryStore::new().into()
     }
+}
 
-    /// The same backend, with [`MemoryStore::with_codec`].
-    #[must_use]
-    pub fn with_codec(&self, codec: impl Codec<V>) -> Self {
-        Self { store: self.store.clone().with_codec(codec), bus: self.bus.clone() }
+impl MemoryBackend<Vec<u8>> {
+    /// The same backend for values of any type, which it holds as `codec` encodes them.
+    ///
+    /// Otherwise values are kept as they are, so a test cannot see what a codec would refuse or lose. Give
+    /// it the one that production uses, such as `cocache_redis::Json`.
+    pub fn with_codec<C>(&self, codec: C) -> EncodingBackend<C> {
+        EncodingBackend { bytes: self.clone(), codec: Arc::new(Encoded(codec)) }
+    }
+}
+
+/// What [`MemoryBackend::with_codec`] gives. Clones are the same backend.
+pub struct EncodingBackend<C> {
+    bytes: MemoryBackend<Vec<u8>>,
+    codec: Arc<Encoded<C>>,
+}
+
+impl<V: Send + Sync + 'static, C: Codec<V>> Backend<V> for EncodingBackend<C> {
+    fn store(&self) -> Arc<dyn DistributedCache<V>> {
+        Arc::new(self.bytes.store.view::<V>(Arc::clone(&self.codec) as _))
+    }
+
+    fn bus(&self) -> Arc<dyn CacheEvictedEventBus> {
+        self.bytes.bus()
+    }
+}
+
+impl<C> Clone for EncodingBackend<C> {
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes.clone(), codec: Arc::clone(&self.codec) }
+    }
+}
+
+impl<C> fmt::Debug for EncodingBackend<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EncodingBackend").field(&self.bytes).finish()
     }
 }
 

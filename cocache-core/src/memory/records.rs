@@ -8,17 +8,20 @@ use cocache_api::{
     TokenStore, TtlAt,
 };
 
-use super::{MemoryStore, key::Key, slots::Slot};
+use super::{MemoryStore, encoding::Encoding, key::Key, slots::Slot};
 
-fn read<V>(key: &Key<'_, V>, version: Option<u32>) -> Stored<V> {
+fn read<V, S>(key: &Key<'_, S>, version: Option<u32>, encoding: &dyn Encoding<V, S>) -> Stored<V> {
     match key.get() {
-        Some(Slot::Entry(_)) if version.is_some() => Stored::Unreadable(Seen::Plain),
-        Some(Slot::Entry(entry)) => Stored::Plain(entry.clone()),
-        Some(Slot::Record { record, .. }) if record.metadata.version != version => {
-            Stored::Unreadable(Seen::Record(record.metadata.id))
+        Some(Slot::Entry(entry)) => {
+            let entry = version.is_none().then(|| encoding.decode_entry(entry)).flatten();
+            entry.map_or(Stored::Unreadable(Seen::Plain), Stored::Plain)
         }
-        Some(Slot::Record { record, stored, .. }) => {
-            let mut record = record.clone();
+        Some(Slot::Record { record: Record { entry, metadata, .. }, stored, .. }) => {
+            let entry = (metadata.version == version).then(|| encoding.decode_entry(entry));
+            let Some(entry) = entry.flatten() else {
+                return Stored::Unreadable(Seen::Record(metadata.id));
+            };
+            let mut record = Record::new(entry, Arc::clone(metadata));
             record.age = key.since(*stored);
             Stored::Record(record)
         }
@@ -36,13 +39,15 @@ fn slot<V>(key: &Key<'_, V>, record: Record<V>) -> Slot<V> {
 }
 
 #[async_trait]
-impl<V: Send + Sync> RecordStore<V> for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> RecordStore<V> for MemoryStore<V, S> {
     async fn get_records(
         &self,
         keys: &[Arc<str>],
         version: Option<u32>,
     ) -> Vec<Result<Stored<V>, Error>> {
-        keys.iter().map(|key| Ok(self.step(key, |key| read(key, version)))).collect()
+        keys.iter()
+            .map(|key| Ok(self.step(key, |key| read(key, version, &*self.encoding))))
+            .collect()
     }
 
     async fn lease_records(
@@ -51,12 +56,12 @@ impl<V: Send + Sync> RecordStore<V> for MemoryStore<V> {
         token: Token,
         ttl: Duration,
     ) -> Vec<Result<Claim<V>, Error>> {
-        let claim = |key: &mut Key<'_, V>, seen| match key.get() {
+        let claim = |key: &mut Key<'_, S>, seen| match key.get() {
             Some(Slot::Record { record, .. }) if seen == Seen::Record(record.metadata.id) => {
                 key.lease_record(token, ttl)
             }
             Some(Slot::Entry(_)) if seen == Seen::Plain => {
-                key.lease(token, ttl);
+                key.lease::<V>(token, ttl);
                 Claim::Granted
             }
             Some(Slot::Entry(_) | Slot::Record { .. }) => Claim::Changed,
@@ -69,9 +74,9 @@ impl<V: Send + Sync> RecordStore<V> for MemoryStore<V> {
         &self,
         key: &str,
         write: RecordWrite,
-        mut record: Record<V>,
+        record: Record<V>,
     ) -> Result<bool, Error> {
-        record.entry = self.encoding.entry(record.entry)?;
+        let record = Record::new(self.encoding.encode_entry(record.entry)?, record.metadata);
         self.step(key, |key| {
             let slot = slot(key, record);
             match write {
@@ -86,14 +91,14 @@ impl<V: Send + Sync> RecordStore<V> for MemoryStore<V> {
 }
 
 #[async_trait]
-impl<V: Send + Sync> TokenStore for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> TokenStore for MemoryStore<V, S> {
     async fn obtain_tokens(
         &self,
         keys: &[Arc<str>],
         unused: Token,
         ttl: Duration,
     ) -> Vec<Result<Option<TagToken>, Error>> {
-        let obtain = |key: &mut Key<'_, V>| {
+        let obtain = |key: &mut Key<'_, S>| {
             let (token, made, expiry) = match key.get() {
                 Some(Slot::Fence { .. }) => return None,
                 Some(&Slot::Token { token, made, expiry }) => {

@@ -2,14 +2,14 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, CacheValue, Capabilities, CatalogEntry, CatalogStore, Claim, ClearCursor, Codec,
+    CacheStore, CacheValue, Capabilities, CatalogEntry, CatalogStore, Claim, ClearCursor,
     DistributedCache, Error, Intent, IntentStore, JournalStream, Lookup, Partition, RecordStore,
     ReplicatedStore, StreamId, Token, TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
 use super::{
-    encoding::Encoding,
+    encoding::{Encoding, Unencoded},
     journal::{MemoryStream, Streams},
     key::Key,
     slots::{Slot, Slots},
@@ -26,14 +26,15 @@ const KEYS_PER_STEP: usize = 1024;
 /// A shared tier in this process's memory, with leases, fences, tags, journals and `clear`. Clones are the
 /// same store.
 ///
-/// It holds up to a million entries, and makes room by dropping those that expire soonest.
-pub struct MemoryStore<V> {
-    slots: Arc<Mutex<Slots<V>>>,
-    streams: Arc<Streams<V>>,
+/// It holds up to a million entries, and makes room by dropping those that expire soonest. `S` is what it
+/// holds for a value: the value itself, or its bytes behind [`MemoryBackend::with_codec`](super::MemoryBackend::with_codec).
+pub struct MemoryStore<V, S = V> {
+    slots: Arc<Mutex<Slots<S>>>,
+    streams: Arc<Streams<S>>,
     pub(super) intents: Arc<Intents>,
     pub(super) catalog: Arc<Catalog>,
     pub(super) clock: Clock,
-    pub(super) encoding: Encoding<V>,
+    pub(super) encoding: Arc<dyn Encoding<V, S>>,
 }
 
 impl<V> MemoryStore<V> {
@@ -45,7 +46,7 @@ impl<V> MemoryStore<V> {
             intents: Arc::default(),
             catalog: Arc::default(),
             clock: Clock::SYSTEM,
-            encoding: Encoding::NONE,
+            encoding: Arc::new(Unencoded),
         }
     }
 
@@ -61,33 +62,41 @@ impl<V> MemoryStore<V> {
     pub fn with_clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
     }
+}
 
-    /// Puts every value through `codec`, as a store outside the process would.
-    ///
-    /// Without it, values are kept as they are, so a test cannot see what a codec would refuse or
-    /// lose. Give it the one that production uses, such as `cocache_redis::Json`.
-    #[must_use]
-    pub fn with_codec(self, codec: impl Codec<V>) -> Self {
-        Self { encoding: Encoding::new(codec), ..self }
+impl<V, S> MemoryStore<V, S> {
+    /// The same store for values of another type.
+    pub(super) fn view<W>(&self, encoding: Arc<dyn Encoding<W, S>>) -> MemoryStore<W, S> {
+        MemoryStore {
+            slots: Arc::clone(&self.slots),
+            streams: Arc::clone(&self.streams),
+            intents: Arc::clone(&self.intents),
+            catalog: Arc::clone(&self.catalog),
+            clock: self.clock,
+            encoding,
+        }
+    }
+
+    /// The key's plain entry, unless that cannot be decoded.
+    fn entry(&self, key: &Key<'_, S>) -> Option<CacheValue<V>> {
+        let Slot::Entry(entry) = key.get()? else { return None };
+        self.encoding.decode_entry(entry)
     }
 
     /// One atomic step on one key.
-    pub(super) fn step<T>(&self, key: &str, step: impl FnOnce(&mut Key<'_, V>) -> T) -> T {
+    pub(super) fn step<T>(&self, key: &str, step: impl FnOnce(&mut Key<'_, S>) -> T) -> T {
         step(&mut Key { slots: &mut self.slots.lock(), key, now: self.clock.now() })
     }
 }
 
 #[async_trait]
-impl<V: Send + Sync> CacheStore<V> for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> CacheStore<V> for MemoryStore<V, S> {
     async fn get(&self, key: &str) -> Lookup<V> {
-        Ok(self.step(key, |key| match key.get() {
-            Some(Slot::Entry(entry)) => Some(entry.clone()),
-            _ => None,
-        }))
+        Ok(self.step(key, |key| self.entry(key)))
     }
 
     async fn set(&self, key: &str, entry: CacheValue<V>) -> Result<(), Error> {
-        let entry = self.encoding.entry(entry)?;
+        let entry = self.encoding.encode_entry(entry)?;
         self.step(key, |key| key.overwrite(None, Some(Slot::Entry(entry))));
         Ok(())
     }
@@ -99,7 +108,7 @@ impl<V: Send + Sync> CacheStore<V> for MemoryStore<V> {
 }
 
 #[async_trait]
-impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> DistributedCache<V> for MemoryStore<V, S> {
     fn capabilities(&self) -> Capabilities {
         Capabilities::BASIC.with_fences().with_clear().with_batch_size(KEYS_PER_STEP)
     }
@@ -116,7 +125,12 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
     where
         V: 'static,
     {
-        Some(Arc::new(MemoryStream::open(&self.streams, id, self.clock, self.encoding.clone())))
+        Some(Arc::new(MemoryStream::open(
+            &self.streams,
+            id,
+            self.clock,
+            Arc::clone(&self.encoding),
+        )))
     }
 
     fn tokens(&self) -> Option<&dyn TokenStore> {
@@ -147,14 +161,12 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
-        Ok(self.step(key, |key| match key.get() {
-            Some(Slot::Entry(entry)) => Claim::Filled(entry.clone()),
-            _ => key.lease(token, ttl),
-        }))
+        Ok(self
+            .step(key, |key| self.entry(key).map_or_else(|| key.lease(token, ttl), Claim::Filled)))
     }
 
     async fn fill(&self, key: &str, token: Token, entry: CacheValue<V>) -> Result<bool, Error> {
-        let entry = self.encoding.entry(entry)?;
+        let entry = self.encoding.encode_entry(entry)?;
         Ok(self.step(key, |key| key.fill(token, Slot::Entry(entry))))
     }
 
@@ -174,7 +186,7 @@ impl<V: Send + Sync> DistributedCache<V> for MemoryStore<V> {
         token: Token,
         entry: Option<CacheValue<V>>,
     ) -> Result<(), Error> {
-        let entry = entry.map(|entry| self.encoding.entry(entry)).transpose()?;
+        let entry = entry.map(|entry| self.encoding.encode_entry(entry)).transpose()?;
         self.step(key, |key| key.unfence(token, entry.map(Slot::Entry)));
         Ok(())
     }
@@ -204,20 +216,13 @@ impl<V> Default for MemoryStore<V> {
     }
 }
 
-impl<V> Clone for MemoryStore<V> {
+impl<V, S> Clone for MemoryStore<V, S> {
     fn clone(&self) -> Self {
-        Self {
-            slots: Arc::clone(&self.slots),
-            streams: Arc::clone(&self.streams),
-            intents: Arc::clone(&self.intents),
-            catalog: Arc::clone(&self.catalog),
-            clock: self.clock,
-            encoding: self.encoding.clone(),
-        }
+        self.view(Arc::clone(&self.encoding))
     }
 }
 
-impl<V> fmt::Debug for MemoryStore<V> {
+impl<V, S> fmt::Debug for MemoryStore<V, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemoryStore")
             .field("keys", &self.slots.lock().len())
@@ -227,7 +232,7 @@ impl<V> fmt::Debug for MemoryStore<V> {
 
 /// It has no failover that could lose a write. So a service's settings work in its tests too.
 #[async_trait]
-impl<V: Send + Sync> ReplicatedStore for MemoryStore<V> {
+impl<V: Send + Sync, S: Send + Sync + 'static> ReplicatedStore for MemoryStore<V, S> {
     async fn wait_for_replicas(&self, _: Partition, _: u32) -> Result<(), Error> {
         Ok(())
     }

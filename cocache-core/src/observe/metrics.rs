@@ -76,4 +76,5 @@ fn report(reporter: &Reporter, stats: &Stats) {
     );
     let help = "1 while the store or the bus is out of reach, or evictions are queued.";
     reporter.count("cocache_degraded", help, stats.degraded.into());
+    reporter.count("cocache_off", "1 while the cache is switched off.", stats.off.into());
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "metrics")]
 mod metrics;
 mod monitor;
+mod outage;
 mod sampler;
 mod stats;
 mod striped;

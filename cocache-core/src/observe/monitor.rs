@@ -3,14 +3,14 @@ use std::{
         Arc, Once,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use cocache_api::{BoxError, Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Count, Sampler, Stats, striped::HitCounter};
+use super::{Count, Sampler, Stats, outage::Outage, striped::HitCounter};
 
 /// A lasting fault is logged again this often: seldom enough not to flood, and never forgotten.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -56,6 +56,8 @@ pub(crate) struct Monitor {
     counts: [AtomicU64; Count::ALL],
     load_micros: AtomicU64,
     last_error: Mutex<Option<Error>>,
+    pub(crate) outage: Outage,
+    off_since: Mutex<Option<SystemTime>>,
     throttles: Throttles,
     unencodable: Once,
 }
@@ -69,6 +71,8 @@ impl Monitor {
             counts: Default::default(),
             load_micros: AtomicU64::new(0),
             last_error: Mutex::new(None),
+            outage: Outage::default(),
+            off_since: Mutex::new(None),
             throttles: Throttles::default(),
             unencodable: Once::new(),
         }
@@ -118,12 +122,14 @@ impl Monitor {
 
     pub(crate) fn store_failed(&self, error: Error) -> Error {
         self.add(Count::StoreErrors, 1);
+        self.outage.note();
         let error = self.warn(&self.throttles.store, error, "the shared tier failed");
         self.last_error.lock().insert(error).clone()
     }
 
     pub(crate) fn bus_failed(&self, error: Error) -> Error {
         self.add(Count::BusErrors, 1);
+        self.outage.note();
         let error = self.warn(&self.throttles.bus, error, "the bus failed");
         self.last_error.lock().insert(error).clone()
     }
@@ -222,6 +228,20 @@ impl Monitor {
         let cause = "a store, a bus or a local tier panicked in the background";
         let error = Error::unavailable(cause);
         *self.last_error.lock() = Some(self.warn(&self.throttles.panic, error, "the work goes on"));
+    }
+
+    pub(crate) fn switched_off(&self) {
+        *self.off_since.lock() = Some(SystemTime::now());
+        tracing::warn!(cache = &*self.name, "the cache is switched off, so reads go to the source");
+    }
+
+    pub(crate) fn switched_on(&self) {
+        *self.off_since.lock() = None;
+        tracing::info!(cache = &*self.name, "the cache is switched on again");
+    }
+
+    pub(crate) fn off_since(&self) -> Option<SystemTime> {
+        *self.off_since.lock()
     }
 
     pub(crate) fn recovered(&self, part: &str) {

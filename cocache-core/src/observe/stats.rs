@@ -37,6 +37,8 @@ macro_rules! counters {
             pub delayed_evictions: usize,
             /// Whether the store or the bus is out of reach now, or evictions are queued.
             pub degraded: bool,
+            /// Whether it is switched off, so that reads go to the source.
+            pub off: bool,
             /// The latest failure of the store or the bus, which may have healed since.
             #[cfg_attr(feature = "serde", serde(serialize_with = "message"))]
             pub last_error: Option<Error>,

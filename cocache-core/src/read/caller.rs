@@ -21,7 +21,8 @@ pub(super) enum Basis {
     /// The shared tier or the source, since an event may still be on its way. It shares only a read of its
     /// own kind that began after it.
     Store,
-    /// The source alone. The bus does not answer, so the store may be a master that has been replaced.
+    /// The source alone. The cache is switched off, or the bus does not answer a fresh read, so that the store
+    /// may be a master that has been replaced.
     Source,
 }
 
@@ -43,9 +44,18 @@ impl Caller {
         self.basis != Basis::Copies
     }
 
+    /// Any client can ask for a fresh read, so those that go to the source must not add up to a flood.
+    pub(super) fn never_loads_alone(self) -> bool {
+        self.is_fresh && self.basis == Basis::Source
+    }
+
     /// A fresh read gets an old entry only if it would have heard of that one's eviction.
     pub(super) fn may_have_grace(self) -> bool {
-        !(self.is_fresh && self.must_ask_store())
+        match self.basis {
+            Basis::Copies => true,
+            Basis::Store => !self.is_fresh,
+            Basis::Source => false,
+        }
     }
 
     /// Whether it may take what `flight` has found. `tags_admit` says whether no tag is against that.

@@ -430,7 +430,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         }
         let mut entry = match &self.lookup.recorder {
             Some(recorder) => {
-                recorder.prepare(entry, &request.declared(&job.target), &request.held)
+                recorder.prepare(job.key(), entry, &request.declared(&job.target), &request.held)
             }
             None => entry.into(),
         };

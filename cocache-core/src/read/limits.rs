@@ -1,16 +1,20 @@
 //! `load_timeout` and `max_concurrent_loads`, around each call of the user's code.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use cocache_api::{Error, ErrorKind};
+use futures_util::FutureExt;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
+    task::unconstrained,
     time::timeout,
 };
 
+use super::database::{Borrower, Database, Offer, Turn};
 use crate::{
     observe::{Count, Monitor},
     settings::Settings,
+    tasks::boxed,
     transaction,
 };
 
@@ -32,6 +36,10 @@ struct Turns {
 }
 
 impl Turns {
+    fn held() -> Vec<usize> {
+        TURNS.try_with(|turns| turns.held.clone()).unwrap_or_default()
+    }
+
     fn new(held: Vec<usize>) -> Self {
         Self { held, spare: Arc::new(Semaphore::new(1)) }
     }
@@ -40,15 +48,20 @@ impl Turns {
 pub(crate) struct LoadLimits {
     timeout: Duration,
     turns: Option<Semaphore>,
+    database: Option<Database>,
     pub(super) monitor: Arc<Monitor>,
 }
 
 impl LoadLimits {
-    pub(crate) fn new(settings: &Settings, monitor: Arc<Monitor>) -> Self {
+    pub(crate) fn new(
+        settings: &Settings,
+        database: Option<Database>,
+        monitor: Arc<Monitor>,
+    ) -> Self {
         let turns = settings
             .max_concurrent_loads
             .map(|loads| Semaphore::new(loads.min(Semaphore::MAX_PERMITS)));
-        Self { timeout: settings.load_timeout, turns, monitor }
+        Self { timeout: settings.load_timeout, turns, database, monitor }
     }
 
     /// Runs `call` in its turn. The wait and the call together have `load_timeout`.
@@ -61,11 +74,14 @@ impl LoadLimits {
 
     /// Runs `call` in its turn. Only the wait has `load_timeout`.
     pub(super) async fn in_turn<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
-        if self.turns.is_none() {
+        if self.turns.is_none() && self.database.is_none() {
             return Ok(call.await);
         }
-        let turn = timeout(self.timeout, self.turn()).await.map_err(|_| self.no_turn())?;
-        Ok(self.holding(turn, call).await)
+        // In this order, so that loads which their own cache holds back do not keep others from the database.
+        let turns = async { (self.own_turn().await, self.database_turn().await) };
+        let turns = self.counting_a_wait(turns);
+        let (own, database) = timeout(self.timeout, turns).await.map_err(|_| self.no_turn())?;
+        Ok(self.holding(own, Turn::scope(database, call)).await)
     }
 
     /// Runs `call` in its turn, however long that takes. This is for a cached method whose error
@@ -76,10 +92,46 @@ impl LoadLimits {
         let spare_turn = async { spare.as_ref()?.acquire().await.ok() };
         let turn = tokio::select! {
             biased;
-            turn = self.turn() => turn,
+            turn = self.counting_a_wait(self.own_turn()) => turn,
             Some(turn) = spare_turn => Some(turn),
         };
-        self.holding(turn, call).await
+        // This wait has an end, since a load that has spawned this call's task cannot lend its turn to it.
+        let database = timeout(self.timeout, self.counting_a_wait(self.database_turn())).await;
+        let database =
+            database.unwrap_or_else(|_| self.database.as_ref().map(Database::extra_turn));
+        self.holding(turn, Turn::scope(database, call)).await
+    }
+
+    /// The loads that have this cache's turns may be queued at a database. So whoever waits for them passes
+    /// on to them the turn that it could run on there.
+    async fn own_turn(&self) -> Option<SemaphorePermit<'_>> {
+        let pass_on = async {
+            let turn = match &self.database {
+                Some(database) => boxed(|| database.borrow(Turns::held())).await,
+                None => Turn::current()?,
+            };
+            let _offer = Offer::new(Borrower { cache: self.address(), read: None }, turn);
+            pending::<Option<Infallible>>().await
+        };
+        tokio::select! {
+            biased;
+            own = self.turn() => own,
+            Some(never) = pass_on => match never {},
+        }
+    }
+
+    async fn counting_a_wait<T>(&self, turn: impl Future<Output = T>) -> T {
+        let mut turn = pin!(turn);
+        if let Some(turn) = unconstrained(&mut turn).now_or_never() {
+            return turn;
+        }
+        self.monitor.add(Count::ThrottledLoads, 1);
+        turn.await
+    }
+
+    async fn database_turn(&self) -> Option<Arc<Turn>> {
+        let database = self.database.as_ref().filter(|_| !transaction::is_open())?;
+        Some(boxed(|| database.turn(self.held_with_own())).await)
     }
 
     /// `None` if the caller needs none.
@@ -92,10 +144,6 @@ impl LoadLimits {
         {
             return None;
         }
-        if let Ok(turn) = turns.try_acquire() {
-            return Some(turn);
-        }
-        self.monitor.add(Count::ThrottledLoads, 1);
         turns.acquire().await.ok()
     }
 
@@ -105,19 +153,25 @@ impl LoadLimits {
         call: impl Future<Output = T>,
     ) -> T {
         let Some(_turn) = turn else { return call.await };
-        let mut held = TURNS.try_with(|turns| turns.held.clone()).unwrap_or_default();
+        TURNS.scope(Turns::new(self.held_with_own()), call).await
+    }
+
+    fn held_with_own(&self) -> Vec<usize> {
+        let mut held = Turns::held();
         held.push(self.address());
-        TURNS.scope(Turns::new(held), call).await
+        held
     }
 
     /// Runs `call` as if it had a turn, so that no caller has to wait for it.
     pub(crate) async fn without_turn<T>(&self, call: impl Future<Output = T>) -> T {
+        let call = Turn::scope(self.database.as_ref().map(Database::extra_turn), call);
         TURNS.scope(Turns::new(vec![self.address()]), call).await
     }
 
     /// Whether a new load would have to wait.
     pub(crate) fn is_saturated(&self) -> bool {
         self.turns.as_ref().is_some_and(|turns| turns.available_permits() == 0)
+            || self.database.as_ref().is_some_and(Database::is_saturated)
     }
 
     /// Tells this cache from all others in the process.

@@ -161,7 +161,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
             Ok((Stored::Plain(entry), _)) => (Some(entry), Vec::new()),
             _ => (None, self.local.tags_of(self.local.bare(&target.key))),
         };
-        let required = recorder.required(&request.declared(target), entry);
+        let required = recorder.required(&target.key, &request.declared(target), entry);
         expected.extend_from_slice(&required);
         expected.sort_unstable();
         expected.dedup();

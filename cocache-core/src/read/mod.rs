@@ -6,7 +6,7 @@
 //! fetch    look → lease → load, as the leader
 //! lookup     look: is there an entry in the shared tier, and do its tags match?
 //!                  It is left out where a miss is likely                (forecast)
-//! loader     load: call the user's code                                (limits, inputs, reentry)
+//! loader     load: call the user's code                                (limits, database, inputs, reentry)
 //! fill     put the result into the tiers, unless an eviction has overtaken it
 //! ```
 //!
@@ -14,6 +14,7 @@
 
 mod caller;
 mod catch_up;
+mod database;
 mod fetch;
 mod fill;
 mod flights;
@@ -32,6 +33,7 @@ mod refresh;
 
 pub(crate) use self::{
     catch_up::CatchUp,
+    database::Database,
     fetch::Fetcher,
     fill::Filler,
     forecast::Forecast,

@@ -12,12 +12,14 @@ use std::{
 use cocache_api::{BoxFuture, CacheValue, ErrorKind, Loaded};
 use foldhash::HashSet;
 use futures_util::{FutureExt, future::Either};
+use parking_lot::Mutex;
 use smallvec::smallvec;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     caller::{Basis, Caller, Joined},
     catch_up::CatchUp,
+    database::{Borrower, Offer, Turn},
     fetch::{Fetch, Fetcher, IfLeased},
     flights::{FailedLoad, Flight, Flights, Outcome, Role},
     grace::Grace,
@@ -55,15 +57,17 @@ pub(crate) struct Reader<V> {
     flights: Flights<V>,
     /// For reads on the basis of the source alone. Among the others, they would rarely find one to share.
     source_flights: Flights<V>,
+    /// Two batches that join at the same moment could each lead some keys, and give way to each other for ever.
+    joining_once: Mutex<()>,
     refreshes: Refreshes<V>,
     fetcher: Arc<Fetcher<V>>,
 }
 
 impl<V: Send + Sync + 'static> Reader<V> {
     pub(crate) fn new(catch_up: CatchUp, fetcher: Fetcher<V>) -> Self {
-        let (flights, source_flights) = Default::default();
+        let (flights, source_flights, joining_once) = Default::default();
         let (refreshes, fetcher) = (Refreshes::new(), fetcher.into());
-        Self { catch_up, flights, source_flights, refreshes, fetcher }
+        Self { catch_up, flights, source_flights, joining_once, refreshes, fetcher }
     }
 
     /// The keys of `misses` are distinct. `of_value` gives each entry more tags.
@@ -122,7 +126,10 @@ impl<V: Send + Sync + 'static> Reader<V> {
     ) -> Result<Caller, Failure> {
         let Fetcher { lookup, local, settings, entropy, monitor, .. } = &*self.fetcher;
         let (loads, mut basis) = (loader.loads(), Basis::Copies);
-        if let Some(scope) = scope {
+        // A miss would be no true answer to a caller who has nothing to load from.
+        if local.is_off() && loads {
+            basis = Basis::Source;
+        } else if let Some(scope) = scope {
             monitor.add(Count::FreshReads, keys);
             let caught_up = self.catch_up.run(scope).await;
             monitor.add(Count::FreshBypasses, if caught_up.is_err() { keys } else { 0 });
@@ -193,11 +200,18 @@ struct Roles<V> {
     leading: PerKey<Job<V>>,
     waiting: Vec<(OpenKey, Arc<Flight<V>>)>,
     alone: PerKey<Job<V>>,
+    /// Keys that it would lead, if its loader could be called more than once.
+    put_off: Vec<OpenKey>,
 }
 
 impl<V> Default for Roles<V> {
     fn default() -> Self {
-        Self { leading: PerKey::new(), waiting: Vec::new(), alone: PerKey::new() }
+        Self {
+            leading: PerKey::new(),
+            waiting: Vec::new(),
+            alone: PerKey::new(),
+            put_off: Vec::new(),
+        }
     }
 }
 
@@ -219,22 +233,17 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         let is_once = matches!(self.loader, Loader::BorrowedOnce(_));
         let if_leased = if is_once { IfLeased::LoadInOneCall } else { IfLeased::Wait };
         let mut roles = Roles::default();
-        // Such a read never loads alone, so failing loads could keep it in a queue for any time.
-        let queued_since = (self.caller.basis == Basis::Source).then(Instant::now);
+        // Failing loads could keep such a read in a queue for any time.
+        let queued_since = self.caller.never_loads_alone().then(Instant::now);
         self.join((0..self.misses.len()).map(OpenKey::new), &mut roles)?;
         for round in 1_usize.. {
-            // Its one call has to wait until it can be made for all keys that are left.
-            let mut open: Vec<_> = if is_once && !roles.waiting.is_empty() {
-                roles.leading.drain(..).map(|job| OpenKey::new(job.position).after(false)).collect()
-            } else {
-                Vec::new()
-            };
             // A batch finishes what it leads before it waits, so two batches cannot wait in a circle.
             self.fetch(&mut roles.leading, if_leased).await?;
             if roles.waiting.is_empty() && roles.alone.is_empty() {
                 break;
             }
             self.fetch(&mut roles.alone, IfLeased::Load).await?;
+            let mut open = take(&mut roles.put_off);
             open.extend(boxed(|| self.wait(take(&mut roles.waiting))).await?);
             if round >= ELECTIONS.into() && !open.is_empty() {
                 queued_since.map_or(Ok(()), |since| self.check_patience(since))?;
@@ -248,7 +257,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         let Fetcher { settings, monitor, .. } = self.fetcher();
         if since.elapsed() >= settings.load_timeout {
             let cause =
-                "a fresh read without the bus had no turn at the source within `load_timeout`";
+                "a read that can use no tier had no turn at the source within `load_timeout`";
             return Err(Failure::ForAll(monitor.error(ErrorKind::Timeout, cause)));
         }
         Ok(())
@@ -261,6 +270,9 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         roles: &mut Roles<V>,
     ) -> Result<(), Failure> {
         let (Fetcher { local, settings, .. }, enclosing) = (self.fetcher(), Enclosing::current());
+        let waits_once =
+            matches!(self.loader, Loader::BorrowedOnce(_)) && self.may_wait(&enclosing);
+        let joining = waits_once.then(|| self.reader.joining_once.lock());
         for open in open {
             let target @ Target { key, .. } = &self.misses[open.position];
             self.check_reentry(&enclosing, key)?;
@@ -301,6 +313,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 Role::Waiter(flight) => roles.waiting.push((open, flight)),
             }
         }
+        // Its one call has to wait until it can be made for all keys that are left.
+        if joining.is_some() && !roles.waiting.is_empty() {
+            let open = |job: Job<V>| OpenKey::new(job.position).after(false);
+            roles.put_off.extend(roles.leading.drain(..).map(open));
+        }
         Ok(())
     }
 
@@ -309,15 +326,14 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     /// may have to end a circle with a call.
     fn may_wait(&self, enclosing: &Enclosing) -> bool {
         !matches!(self.loader, Loader::BorrowedOnce(_))
-            || (self.caller.basis == Basis::Source && enclosing.is_empty())
+            || (self.caller.never_loads_alone() && enclosing.is_empty())
     }
 
     /// Whether to load the key without regard to others.
     fn has_waited_enough(&self, open: OpenKey) -> bool {
-        // A fresh read may have had to refuse the first flight. And any client can ask for one, so without
-        // the bus they must not add up to a flood.
+        // A fresh read may have had to refuse the first flight.
         let elections = ELECTIONS + u8::from(self.caller.is_fresh);
-        open.elections >= elections && self.caller.basis != Basis::Source
+        open.elections >= elections && !self.caller.never_loads_alone()
     }
 
     /// The key's local copy, if this caller may have it.
@@ -404,8 +420,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             is_own
         };
         for (open, flight) in waiting {
-            let Some(_wait) = enclosing.wait_for(fetcher.limits.address(), flight.leader().id)
-            else {
+            let (cache, leader) = (fetcher.limits.address(), flight.leader().id);
+            let Some(_wait) = enclosing.wait_for(cache, leader) else {
                 // That flight is waiting for this read. Loading the key here ends the circle, with
                 // an error if the key really depends on itself.
                 let target = &misses[open.position];
@@ -413,6 +429,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 self.fetch(&mut smallvec![job], IfLeased::Load).await?;
                 continue;
             };
+            let _offer =
+                Turn::current().map(|it| Offer::new(Borrower { cache, read: Some(leader) }, it));
             let deadline = later(flight.began(), fetcher.settings.longest_flight());
             let joined = open.waits_for(&flight);
             match timeout_at(deadline, flight.outcome()).await {

@@ -14,7 +14,7 @@ use super::inputs::Inputs;
 use crate::{bypass, key::StorageKey};
 
 /// One read: the address of its cache's `LoadLimits`, and its caller's id.
-type ReadId = (usize, u64);
+pub(super) type ReadId = (usize, u64);
 
 /// For each read whose load is waiting for flights, the reads that lead those. A circle can run
 /// through several caches, so there is one of these for the process.
@@ -76,6 +76,10 @@ impl Enclosing {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn has(&self, read: ReadId) -> bool {
+        self.0.iter().any(|frame| (frame.cache, frame.caller) == read)
     }
 
     pub(super) fn is_loading(&self, cache: usize, key: &StorageKey) -> bool {

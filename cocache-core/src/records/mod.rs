@@ -34,6 +34,7 @@ pub(crate) struct Tagging<V> {
 
 /// A cache that has none of these has no recorder, and never pays for one.
 pub(crate) struct Recorder<V> {
+    pub(crate) keys: crate::key::KeySpace,
     pub(crate) tagging: Option<Tagging<V>>,
     /// Whether there is a shared tier to write metadata to.
     pub(crate) is_shared: bool,
@@ -47,6 +48,7 @@ impl<V> Recorder<V> {
     /// The tags that `entry` has to record for a reader who declares these, in order.
     pub(crate) fn required(
         &self,
+        key: &str,
         declared: &Declared<'_, V>,
         entry: Option<&CacheValue<V>>,
     ) -> Vec<Tag> {
@@ -54,7 +56,8 @@ impl<V> Recorder<V> {
         let mut tags = declared.tags.to_vec();
         if let Some(value) = entry.and_then(CacheValue::value) {
             tags.extend(tagging.of_value.iter().flat_map(|of_value| of_value(value)));
-            tags.extend(declared.of_value.iter().flat_map(|of_value| of_value(value)));
+            let key = self.keys.bare(key);
+            tags.extend(declared.of_value.iter().flat_map(|of_value| of_value(value, key)));
         }
         tags.sort_unstable();
         tags.dedup();
@@ -141,11 +144,12 @@ impl<V> Recorder<V> {
     /// that is fetched afterwards could be newer than a write which the load has missed.
     pub(crate) fn prepare(
         &self,
+        key: &str,
         entry: CacheValue<V>,
         declared: &Declared<'_, V>,
         held: &HeldTags,
     ) -> Prepared<V> {
-        let tags = self.required(declared, Some(&entry));
+        let tags = self.required(key, declared, Some(&entry));
         let rejected = check(&tags).err().map(|cause| self.monitor.uncacheable(cause));
         let in_hand: Option<Vec<_>> = tags.iter().map(|tag| held.get(tag)).collect();
         let (validity, keep) = match in_hand {

@@ -11,6 +11,7 @@ mod detached;
 mod handle;
 mod join;
 mod key;
+mod kinds;
 mod many;
 mod not_found;
 mod read;
@@ -30,13 +31,14 @@ pub use self::{
     handle::Handle,
     join::Joined,
     key::RepoKey,
+    kinds::{FirstPart, Kind, NoTenant, Suits, parts_of, suits},
     many::{Held, ReadMany, ReadRows},
     not_found::{Fault, OtherFault},
     read::{Read, SlowRead},
     refusal::{CannotRefuse, Refuse, Returns, fence_error},
     shape::{
-        NotText, Peel, SameKey, Shape, imagine, imagine_item, is_newtype, never, not_text, part,
-        same,
+        AsDeclared, NotText, Peel, SameKey, Shape, as_declared, imagine, imagine_item, is_newtype,
+        never, not_text, part, same,
     },
     write::{AlwaysSucceeds, Keys, OnSuccess, Outcome, Returned, Write},
 };

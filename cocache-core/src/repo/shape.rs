@@ -117,6 +117,16 @@ impl<T: ?Sized> SameKey<T> for T {}
 pub fn same<T: SameKey<Read> + ?Sized, Read: ?Sized>(_: (Shape<T>, Shape<Read>)) {}
 
 #[diagnostic::on_unimplemented(
+    message = "this is `{Self}`, but the kind of tag is declared with `{Declared}` in its place",
+    label = "write an expression of type `{Declared}`"
+)]
+pub trait AsDeclared<Declared: ?Sized> {}
+
+impl<T: ?Sized> AsDeclared<T> for T {}
+
+pub fn as_declared<T: AsDeclared<D> + ?Sized, D: ?Sized>(_: (Shape<T>, Shape<D>)) {}
+
+#[diagnostic::on_unimplemented(
     message = "a key that begins with `{Self}` could be taken for one of this trait's keys that have a family",
     label = "give this key a family too: `key = (\"id\", id)`"
 )]

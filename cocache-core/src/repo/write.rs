@@ -68,18 +68,19 @@ impl<'c, V: Send + Sync + 'static> Keys<'c, V> {
         self.tags.keys.extend(self.tag_key(tag));
     }
 
-    /// For a key that is known only after the call, and whose text begins with `start`.
-    pub fn expect_key(&mut self, start: &str) {
-        self.keys.unnamed.extend(self.cache.instance().storage_key(start).ok());
+    /// For a key that is known only after the call, and whose text begins like that of `start`.
+    pub fn expect_key(&mut self, start: &(impl CacheKey + Sync)) {
+        self.keys.unnamed.extend(self.cache.storage_key(start).ok());
     }
 
-    /// The same for a tag of this kind.
-    pub fn expect_tag(&mut self, kind: &str) {
-        self.tags.unnamed.extend(self.tag_key(Tag::new(kind, ())));
+    /// The same for a tag.
+    pub fn expect_tag(&mut self, start: Tag) {
+        self.tags.unnamed.extend(self.tag_key(start));
     }
 
-    pub fn clear(&mut self) {
-        self.keys.clears.extend(self.cache.instance().storage_key("").ok());
+    /// Clears the keys whose text begins like that of `start`.
+    pub fn clear(&mut self, start: &(impl CacheKey + Sync)) {
+        self.keys.clears.extend(self.cache.storage_key(start).ok());
     }
 
     pub async fn fence(self) -> Write<'c, V> {

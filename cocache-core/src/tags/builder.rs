@@ -36,6 +36,22 @@ impl TagsBuilder {
         Self { store, bus, settings: Settings::default(), clock: Clock::SYSTEM, seed: None }
     }
 
+    /// Takes those of a cache's settings that tags have too.
+    pub(crate) fn like(self, cache: &Settings) -> Self {
+        let Settings { fence_ttl, store_timeout, close_timeout, max_queued_evictions, .. } = *cache;
+        let Settings { requires_fences, fence_replicas, .. } = *cache;
+        let settings = Settings {
+            fence_ttl,
+            store_timeout,
+            close_timeout,
+            max_queued_evictions,
+            requires_fences,
+            fence_replicas,
+            ..self.settings
+        };
+        Self { settings, ..self }
+    }
+
     /// How long a fence outlasts a writer that died or failed.
     pub fn fence_ttl(mut self, ttl: Duration) -> Self {
         self.settings.fence_ttl = ttl;
@@ -114,6 +130,8 @@ impl TagsBuilder {
             clock,
             seed,
             local: Copies::Custom(Box::new(FlagsAsStore(Arc::clone(&flags)))),
+            budget: None,
+            database: None,
             store: Some(store),
             bus: Some(Arc::clone(&bus)),
             tagging: None,

@@ -43,6 +43,19 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.clear_now(prefix).await
     }
 
+    /// Clears the keys under `start`, which ends with the `:` after a first part, and the key that has only that part.
+    pub(crate) async fn clear_under(self: &Arc<Self>, start: &str) -> Result<WriteOutcome, Error> {
+        if self.shared.is_none() && self.usage.holds_only_copies() {
+            let cause = "a clear drops all local copies, and this cache has no others: `evict` the keys instead";
+            return Err(self.monitor.error(ErrorKind::Unsupported, cause));
+        }
+        let alone = start.strip_suffix(':').map(StorageKey::from).into_iter().collect();
+        // Side by side, since each goes on by itself if the caller leaves.
+        let (cleared, evicted) =
+            tokio::join!(biased; self.clear(self.keys.bare(start)), self.try_evict(alone));
+        Ok(cleared?.and(evicted?))
+    }
+
     /// A clear that no caller can be refused.
     pub(super) async fn clear_after_write(self: &Arc<Self>, prefix: &StorageKey) -> WriteOutcome {
         // A queued clear that cannot be made keeps this instance off the shared tier instead.

@@ -105,12 +105,12 @@ async fn prepare<V: Send + Sync>(
     }
     let tags: Vec<_> = entries
         .iter()
-        .map(|(target, entry)| recorder.required(&declared(target), Some(entry)))
+        .map(|(target, entry)| recorder.required(&target.key, &declared(target), Some(entry)))
         .collect();
     let mut held = HeldTags::new();
     recorder.hold(&tags.iter().collect::<Vec<_>>(), Freshness::Known, &mut held).await;
-    let prepare = |(target, entry)| {
-        let prepared = recorder.prepare(entry, &declared(&target), &held);
+    let prepare = |(target, entry): (Target, _)| {
+        let prepared = recorder.prepare(&target.key, entry, &declared(&target), &held);
         (target.key, prepared)
     };
     entries.into_iter().map(prepare).collect()

@@ -103,7 +103,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
                 Box::pin(async move { write.await.map_err(Into::into) })
             }),
         );
-        Ok(WriteBehind { owner: Arc::new(Owner(flusher)) })
+        let owner = Arc::new(Owner(Arc::clone(&flusher)));
+        let (service, kept) = (Arc::<Flusher<K, V, U>>::downgrade(&flusher), Arc::clone(&owner));
+        flusher.cache.register(service, move || kept.0.is_closed());
+        Ok(WriteBehind { owner })
     }
 }
 

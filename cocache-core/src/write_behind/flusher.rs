@@ -1,6 +1,10 @@
 //! Moves pending updates to the sink, one fenced batch at a time.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use cocache_api::{BoxError, BoxFuture, Error, ErrorKind};
 use futures_util::FutureExt;
@@ -16,6 +20,7 @@ use super::{
 };
 use crate::{
     CoherentCache,
+    cache::{Service, Trouble},
     clock::{Backoff, later},
     key::StorageKey,
     tasks::{Unstoppable, Worker},
@@ -62,6 +67,8 @@ pub(super) struct Flusher<K, V: Send + Sync + 'static, U> {
     turn: Arc<tokio::sync::Mutex<usize>>,
     work: Notify,
     room: Notify,
+    /// When the first of the failed batches in a row was tried in the background.
+    failing_since: Mutex<Option<SystemTime>>,
     worker: Arc<Worker>,
 }
 
@@ -88,6 +95,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             turn,
             work: Notify::new(),
             room: Notify::new(),
+            failing_since: Mutex::new(None),
         });
         let runtime = flusher.cache.instance().tasks.runtime();
         flusher.worker.start(runtime, &flusher, Self::write_until_closed);
@@ -180,13 +188,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         pending.queued() >= self.limits.batch_size.min(self.limits.capacity)
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
     async fn write_until_closed(self: Arc<Self>) {
         let mut backoff = Backoff::for_outage();
         while self.wait_for_batch().await {
             let turn = Arc::clone(&self.turn).lock_owned().await;
             if self.write_batch(turn, Serial::MAX).await.1.is_ok() {
+                *self.failing_since.lock() = None;
                 backoff = Backoff::for_outage();
             } else {
+                self.failing_since.lock().get_or_insert_with(SystemTime::now);
                 backoff.pause().await;
             }
         }
@@ -262,5 +276,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
             }
         };
         guard.around(write, |()| None).await
+    }
+}
+
+impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send + 'static> Service
+    for Flusher<K, V, U>
+{
+    fn close(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            Self::close(&self).await.map_err(|lost| {
+                self.cache.instance().monitor.error(lost.cause().kind(), lost.to_string())
+            })
+        })
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        let part = format!("write-behind queue {}", self.cache.instance().monitor.name());
+        let since = *self.failing_since.lock();
+        Some(Trouble::new(part, "its sink fails", since.filter(|_| self.pending() > 0)?))
     }
 }

@@ -27,7 +27,7 @@ async fn settings_come_from_a_file_and_leave_the_others_alone() {
 #[test]
 fn a_mistake_in_the_file_is_named() {
     for (file, named) in [
-        (json!({ "tll": "1h" }), "unknown field `tll`"),
+        (json!({ "tll": "1h" }), "unknown setting `tll`; did you mean `ttl`?"),
         (json!({ "ttl": 60 }), "expected a duration"),
         (json!({ "ttl": "60" }), "\"60\", expected a duration"),
     ] {

@@ -7,7 +7,7 @@ use syn::{Expr, Ident, Type, parse_quote, spanned::Spanned};
 use crate::{
     attribute::Each,
     caches::Cache,
-    keys::{Key, Use, at},
+    keys::{Key, Use, at, borrowed, shape},
     method::{Method, only_a_part},
     paths::{replace_self, uses_parameter},
     rules,
@@ -31,7 +31,7 @@ impl Wrapper<'_> {
             let item = (argument != variable)
                 .then(|| quote!(let #variable = #support::imagine_item(#argument.iter());));
             let (whole, fault) =
-                (self.shape(&parse_quote!(#variable)), only_a_part(argument, variable));
+                (shape(&parse_quote!(#variable), support), only_a_part(argument, variable));
             let is_newtype = quote!(#support::is_newtype(|| {
                 use #support::Peel as _;
                 let #argument: #kind = #support::imagine();
@@ -55,15 +55,15 @@ impl Wrapper<'_> {
     fn compared(&self, method: &Method, key: &Key) -> TokenStream {
         // A family that has a cache to itself is in that cache's name, and not in its keys.
         let is_apart = |key: &Key| Cache::of(&self.caches, key).family.is_some();
-        let (support, borrowed) =
-            (&self.support, key.borrowed(is_apart(key).into(), &self.support));
+        let support = &self.support;
+        let borrowed = borrowed(key.tenant.as_ref(), &key.parts[is_apart(key).into()..], support);
         let mut keys = self.methods.iter().flat_map(|method| &method.keys);
         let has_families = keys.any(|key| key.family().is_some() && !is_apart(key));
         let check = match (rules::first_read(key, self.methods), key.parts.first()) {
             (Some((read, _)), Some(part))
                 if std::ptr::eq(read, method) && has_families && key.family().is_none() =>
             {
-                let check = at(part.span(), &quote!(#support::not_text), &self.shape(part));
+                let check = at(part.span(), &quote!(#support::not_text), &shape(part, support));
                 quote!(#check;)
             }
             (Some((read, other)), _)
@@ -76,10 +76,18 @@ impl Wrapper<'_> {
         quote!((#support::never(|| { use #support::Peel as _; #check }), #borrowed).1)
     }
 
-    fn shape(&self, part: &Expr) -> TokenStream {
-        let support = &self.support;
-        let whole = at(part.span(), &quote!(#support::Shape::of), &quote!(&#part));
-        quote_spanned!(part.span()=> #whole.peel().peel().peel())
+    /// A statement that makes the compiler compare the method's tenant with that of the first read. The keys
+    /// of another family, and a clear, are not compared otherwise.
+    pub(super) fn check_tenant(&self, method: &Method) -> Option<TokenStream> {
+        let read = self.methods.iter().find(|it| it.is_read() && has_plain_arguments(it))?;
+        let key = |method: &Method| {
+            let tenant = method.tenant.clone().filter(|_| !self.has_tenant_in_self())?;
+            Some(Key { parts: vec![tenant], ..Key::written(parse_quote!(())) })
+        };
+        let (check, support) = (self.compare(&key(method)?, read, &key(read)?), &self.support);
+        Some(
+            quote!(#[allow(unused_variables)] #support::never(|| { use #support::Peel as _; #check });),
+        )
     }
 
     /// Compares each part of `key` with that of `other`, which is the key of `read`.
@@ -88,14 +96,14 @@ impl Wrapper<'_> {
         let name = |(position, part): (usize, &Expr)| {
             Ident::new(&format!("part{position}"), Span::mixed_site().located_at(part.span()))
         };
-        let own: Vec<_> = key.parts.iter().enumerate().map(name).collect();
-        let shapes = key.parts.iter().map(|part| self.shape(part));
+        let own: Vec<_> = key.all_parts().enumerate().map(name).collect();
+        let shapes = key.all_parts().map(|part| shape(part, support));
         let arguments =
             in_key(read).map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
         let item = read.each().map(|Each { item, collection }| quote!(let #item = #support::imagine_item(#collection.iter());));
-        let checks = own.iter().zip(&other.parts).map(|(own, part)| {
+        let checks = own.iter().zip(other.all_parts()).map(|(own, part)| {
             let (theirs, compare) =
-                (self.shape(part), at(own.span(), &quote!(#support::same), &quote!(#own)));
+                (shape(part, support), at(own.span(), &quote!(#support::same), &quote!(#own)));
             quote!(let #own = (#own, #theirs); #compare)
         });
         quote!(#(let #own = #shapes;)* #(#cfgs)* { #(#arguments)* #item #(#checks;)* })
@@ -103,7 +111,9 @@ impl Wrapper<'_> {
 }
 
 fn in_key(method: &Method) -> impl Iterator<Item = &(Ident, Type)> {
-    method.arguments.iter().filter(|(name, _)| method.names(name))
+    let is_used =
+        |name: &Ident| method.keys.iter().any(|key| key.mention(&name.to_string()).is_some());
+    method.arguments.iter().filter(move |(name, _)| method.names(name) || is_used(name))
 }
 
 /// Whether the types of the arguments in its key can be named from another method.

@@ -28,10 +28,16 @@ impl Method {
 impl Wrapper<'_> {
     /// `None` for a method that has its body from the user or from [`join`](Self::join).
     pub(crate) fn body(&self, method: &Method) -> Option<TokenStream> {
+        let checks = method
+            .tags
+            .iter()
+            .filter_map(|tag| tag.check_tenant(method.tenant.as_ref(), &self.support));
+        let checks = checks.chain(self.check_tenant(method));
+        let checked = |body: TokenStream| Some(quote!(#(#checks)* #body));
         match &method.role {
-            Role::Get => Some(self.get(method)),
-            Role::GetMany(each) => Some(self.get_many(method, each)),
-            Role::Evict(_) | Role::Put => Some(self.write(method)),
+            Role::Get => checked(self.get(method)),
+            Role::GetMany(each) => checked(self.get_many(method, each)),
+            Role::Evict(_) | Role::Put => checked(self.write(method)),
             Role::Forward => {
                 let call = self.call(method, |name, _| quote!(#name));
                 let wait = method.signature.asyncness.map(|_| quote!(.await));

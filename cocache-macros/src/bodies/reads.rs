@@ -251,18 +251,22 @@ impl Wrapper<'_> {
         }
         let (after, before): (Vec<_>, Vec<_>) =
             method.tags.iter().partition(|tag| method.result_in_tag(tag).is_some());
-        let collected = |tags: &[&TagExpr]| {
-            let pushes = tags.iter().map(|tag| tag.push_onto(&list, support));
+        let (tenant, key) = (method.tenant.as_ref(), hidden("key"));
+        let collected = |tags: &[&TagExpr], tenant| {
+            let pushes = tags.iter().map(|tag| tag.push_onto(&list, tenant, support));
             quote!({ let mut #list = ::std::vec::Vec::new(); #(#pushes)* #list })
         };
-        let singles: Option<Vec<_>> = before.iter().map(|tag| tag.single(support)).collect();
-        let tags = singles.map_or_else(|| collected(&before), |tags| quote!([#(#tags),*]));
+        let singles: Option<Vec<_>> =
+            before.iter().map(|tag| tag.single(tenant, support)).collect();
+        let tags = singles.map_or_else(|| collected(&before, tenant), |tags| quote!([#(#tags),*]));
+        // The function for the others captures nothing, so it finds the tenant in the key.
+        let in_key: Expr = syn::parse_quote!(#support::FirstPart(#key));
         let result = after.first().and_then(|tag| method.result_in_tag(tag));
         let of_value = result.map_or_else(
             || quote!(::core::option::Option::None),
             |result| {
-                let tags = collected(&after);
-                quote!(::core::option::Option::Some(|#result: &#value| #tags))
+                let tags = collected(&after, tenant.and(Some(&in_key)));
+                quote!(::core::option::Option::Some(|#result: &#value, #key: &str| #tags))
             },
         );
         quote!(&#support::Declared::<#value> { tags: &#tags, of_value: #of_value })

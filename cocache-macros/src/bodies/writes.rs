@@ -2,12 +2,12 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Ident, spanned::Spanned};
+use syn::{Ident, LitStr, parse_quote, spanned::Spanned};
 
 use crate::{
     attribute::{Each, Role},
     caches::Cache,
-    keys::{Key, pattern_for},
+    keys::{Key, borrowed, pattern_for},
     method::{ERROR, Method},
     paths::{has_word, hidden},
     tags::TagExpr,
@@ -73,7 +73,7 @@ impl Wrapper<'_> {
         let handle = self.handle(method).unwrap_or_else(|| quote!(#support::Handle::Autocommit));
         let lists = self.new_lists(method, &changes);
         let before = changes.iter().map(|change| self.fill_list(method, change, Stage::Before));
-        let expected = changes.iter().map(|change| expect_unnamed(method, change));
+        let expected = changes.iter().map(|change| self.expect_unnamed(method, change));
         let fences: Vec<_> = changes.iter().map(|change| &change.fence).collect();
         let (refuse, error) = (hidden("refuse"), hidden("error"));
         let fence = |Change { list, .. }: &Change<'_>| quote!(#list.fence());
@@ -178,10 +178,37 @@ impl Wrapper<'_> {
             repeat(method.each_of(key), quote!(#list.#add(#tokens);))
         });
         let tags = change.tags.iter().filter(|tag| Known::of_tag(method, tag).at(stage));
-        let tags =
-            tags.map(|tag| repeat(method.each_of_tag(tag), tag.push_onto(list, &self.support)));
+        let tags = tags.map(|tag| {
+            repeat(
+                method.each_of_tag(tag),
+                tag.push_onto(list, method.tenant.as_ref(), &self.support),
+            )
+        });
         let clears = stage == Stage::Before && change.cache.is_cleared_by(method);
-        keys.chain(tags).chain(clears.then(|| quote!(#list.clear();))).collect()
+        let all = self.start_of_keys(method, None);
+        keys.chain(tags).chain(clears.then(|| quote!(#list.clear(#all);))).collect()
+    }
+
+    /// Statements that say where the keys and tags lie that only a successful call can name.
+    fn expect_unnamed(&self, method: &Method, change: &Change<'_>) -> TokenStream {
+        let list = &change.list;
+        let keys = change.keys.iter().filter(|key| Known::of_key(method, key).at(Stage::After));
+        let keys = keys.map(|key| {
+            // A family that has a cache to itself is not in its keys.
+            let family = key.family_literal().filter(|_| change.cache.family.is_none());
+            let start = self.start_of_keys(method, family);
+            quote!(#list.expect_key(#start);)
+        });
+        let tags = change.tags.iter().filter(|tag| Known::of_tag(method, tag).at(Stage::After));
+        let starts = tags.map(|tag| tag.start(method.tenant.as_ref(), &self.support));
+        keys.chain(starts.map(|start| quote!(#list.expect_tag(#start);))).collect()
+    }
+
+    /// A key whose text is what all keys of the method's tenant begin with, or those of one `family`.
+    fn start_of_keys(&self, method: &Method, family: Option<&LitStr>) -> TokenStream {
+        let family = family.map(|family| parse_quote!(#family));
+        let parts: Vec<_> = family.into_iter().chain([parse_quote!(())]).collect();
+        borrowed(method.tenant.as_ref(), &parts, &self.support)
     }
 
     /// Ends the fences, and gives what the method `returned`.
@@ -261,20 +288,6 @@ fn is_unfenced(method: &Method, change: &Change<'_>) -> bool {
     change.cache.is_cleared_by(method)
         || change.keys.iter().any(|key| Known::of_key(method, key).at(Stage::After))
         || change.tags.iter().any(|tag| Known::of_tag(method, tag).at(Stage::After))
-}
-
-/// Statements that say where the keys and tags lie that only a successful call can name.
-fn expect_unnamed(method: &Method, change: &Change<'_>) -> TokenStream {
-    let list = &change.list;
-    let keys = change.keys.iter().filter(|key| Known::of_key(method, key).at(Stage::After));
-    let keys = keys.map(|key| {
-        // A family that has a cache to itself is not in its keys.
-        let family = key.family().filter(|_| change.cache.family.is_none());
-        let start = family.map(|family| family + ":").unwrap_or_default();
-        quote!(#list.expect_key(#start);)
-    });
-    let tags = change.tags.iter().filter(|tag| Known::of_tag(method, tag).at(Stage::After));
-    keys.chain(tags.map(|TagExpr { kind, .. }| quote!(#list.expect_tag(#kind);))).collect()
 }
 
 /// Whether a key or a tag uses `argument`: by its `mention`, or as the collection of its loop.

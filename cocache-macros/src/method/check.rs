@@ -118,7 +118,7 @@ impl Method {
         }
         for name in &self.skipped {
             refuse(
-                self.keys.iter().find_map(|key| key.mention(&name.to_string())),
+                self.keys.iter().find_map(|key| key.holds(&name.to_string())),
                 &format!("`{name}` is skipped, and so no part of the key; remove it here or there"),
             )?;
             refuse(

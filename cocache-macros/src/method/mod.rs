@@ -2,6 +2,7 @@
 
 mod check;
 mod handles;
+mod tenant;
 
 use proc_macro2::Span;
 use quote::{ToTokens, format_ident};
@@ -13,7 +14,7 @@ use syn::{
 pub(crate) use self::check::only_a_part;
 use crate::{
     attribute::{CacheAttribute, Each, InTransaction, Role},
-    keys::{Key, RESULT},
+    keys::{Key, RESULT, variable_of},
     loading::Loading,
     paths::{has_word, uses_parameter},
     tags::TagExpr,
@@ -33,6 +34,8 @@ pub(crate) struct Function<'a> {
 
 /// Its options are those of [`CacheAttribute`].
 pub(crate) struct Method {
+    /// The one that gives its role.
+    word: Ident,
     pub(crate) role: Role,
     /// Whether it has a `#[cache]` attribute.
     pub(crate) annotated: bool,
@@ -49,6 +52,8 @@ pub(crate) struct Method {
     pub(crate) by: Option<Key>,
     pub(crate) clears: Vec<Option<LitStr>>,
     pub(crate) in_transaction: Option<InTransaction>,
+    /// Once it is [complete](Self::complete), that is an expression for the wrapper's method.
+    pub(crate) tenant: Option<Expr>,
     /// As the wrapper has it, with every argument as a plain name.
     pub(crate) signature: Signature,
     /// With the user's patterns, which the user's body needs.
@@ -82,7 +87,9 @@ impl Method {
         if is_function {
             signature.inputs.insert(0, parse_quote!(&self));
         }
-        let mut method = Self {
+        let method = Self {
+            word: attribute.word,
+            tenant: attribute.tenant,
             role: attribute.role,
             annotated: !own.is_empty(),
             keys: attribute.keys.into_iter().map(Key::written).collect(),
@@ -107,10 +114,17 @@ impl Method {
             docs: named("doc"),
             body: body.cloned(),
         };
-        method.check_options(&attribute.word)?;
-        method.complete_keys(&attribute.word);
-        method.check_keys(&attribute.word)?;
+        method.check_options(&method.word)?;
         Ok(method)
+    }
+
+    /// Works out its keys, under the repository's `tenant` if there is one.
+    pub(crate) fn complete(mut self, tenant: Option<&Expr>) -> Result<Self> {
+        let word = self.word.clone();
+        self.tenant = self.find_tenant(tenant)?;
+        self.complete_keys(&word);
+        self.give_tenant_to_keys()?;
+        self.check_keys(&word).map(|()| self)
     }
 
     /// The family of a read's key.
@@ -173,8 +187,8 @@ impl Method {
     /// Whether one of its keys or tags uses `argument`, or the items of it.
     pub(crate) fn names(&self, argument: &Ident) -> bool {
         let text = argument.to_string();
-        self.keys.iter().any(|key| key.mention(&text).is_some())
-            || self.tags.iter().any(|tag| tag.mention(&text).is_some())
+        self.keys.iter().any(|key| key.holds(&text).is_some())
+            || self.tags.iter().any(|tag| tag.holds(&text))
             || self.each().is_some_and(|each| each.collection == *argument)
     }
 
@@ -201,14 +215,18 @@ impl Method {
         }
     }
 
-    /// Without a `key`, that is all the arguments which are not left out. A read with a cache of its
+    /// Without a `key`, that is all the arguments but the tenant and those that are left out. A read with a cache of its
     /// own and no family takes its name as one.
     fn complete_keys(&mut self, word: &Ident) {
         let evicts_tags = matches!(self.role, Role::Evict(_)) && !self.tags.is_empty();
         let needs_key = (self.is_read() || self.is_write()) && !evicts_tags && word != "clear";
         if needs_key && self.keys.is_empty() {
             let each = self.each();
-            let kept = self.arguments.iter().filter(|(name, _)| !self.leaves_out(name));
+            let is_tenant = |name| self.tenant.as_ref().and_then(variable_of) == Some(name);
+            let kept = self
+                .arguments
+                .iter()
+                .filter(|(name, _)| !self.leaves_out(name) && !is_tenant(name));
             let names = kept.map(|(name, _)| {
                 each.filter(|each| each.collection == *name).map_or(name, |each| &each.item)
             });

@@ -35,8 +35,10 @@ fn check_tag(tag: &TagExpr, method: &Method, methods: &[Method]) -> Option<Strin
     // Any other kind may belong to another repository, unless it looks like a slip.
     let is_named =
         |other: &TagExpr| method.tags.iter().any(|own| own.kind.value() == other.kind.value());
-    let (read, other) =
-        read_tags.find(|(_, other)| !is_named(other) && is_near(&kind, &other.kind.value()))?;
+    let may_be_slip = |other: &TagExpr| {
+        (tag.declared.is_none() || other.declared.is_none()) && is_near(&kind, &other.kind.value())
+    };
+    let (read, other) = read_tags.find(|(_, other)| !is_named(other) && may_be_slip(other))?;
     Some(format!(
         "no read here has a {kind:?} tag, and `{}` has {:?}; write that, or both if they are different things",
         read.name(),

@@ -20,6 +20,7 @@ mod several;
 mod spelling;
 mod table;
 mod tags;
+mod tenants;
 mod transactions;
 mod users;
 mod writes;

@@ -1,7 +1,7 @@
 //! Finds the rules that could never evict anything, and what was probably meant.
 
 use cocache_api::{CatalogEntry, KeyLayout};
-use cocache_core::Error;
+use cocache_core::{__likely as likely, Error};
 
 use super::rule::{Rule, Target};
 use crate::invalid;
@@ -46,14 +46,8 @@ pub(super) fn check<'p>(
         return Ok(());
     }
     Err(invalid(format!(
-        "the keys of {} have {} part(s), and the template {text:?} has {parts}; parts have a `:` between them",
+        "the keys of {} have {} part(s), and the template {text:?} has {parts}; parts have a `:` between them, and a key that is only a repository's tenant ends with one",
         rule.target,
         known.join(" or ")
     )))
-}
-
-/// The name that a slip of the hand would turn into `name`. The `cocache` program uses it too.
-pub fn likely<'n>(name: &str, known: impl Iterator<Item = &'n str>) -> Option<&'n str> {
-    let distance = |other: &&str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-    known.min_by_key(distance).filter(|other| distance(other) <= 1)
 }

@@ -55,6 +55,14 @@ impl Admin {
         self.0.catalog_entries().await
     }
 
+    pub async fn announce(
+        &self,
+        entry: CatalogEntry,
+        ttl: std::time::Duration,
+    ) -> Result<(), Error> {
+        self.0.announce(entry, ttl).await
+    }
+
     /// The channels that anyone listens on, in any namespace. There are none if Redis does not say.
     pub async fn channels(&self) -> Result<BTreeSet<String>, Error> {
         let mut channels = BTreeSet::new();

@@ -14,6 +14,8 @@ pub(crate) fn encode(entry: &CatalogEntry) -> Option<String> {
         }
         CatalogEntry::TagKind(kind) => json!({ "tag_kind": kind }),
         CatalogEntry::Derived(name) => json!({ "derived": name }),
+        CatalogEntry::Loads(name) => json!({ "loads": name }),
+        CatalogEntry::Off(name) => json!({ "off": name }),
         _ => return None,
     };
     Some(json.to_string())
@@ -26,6 +28,12 @@ pub(crate) fn decode(member: &str) -> Option<CatalogEntry> {
     }
     if let Some(name) = json["derived"].as_str() {
         return Some(CatalogEntry::Derived(name.to_owned()));
+    }
+    if let Some(name) = json["loads"].as_str() {
+        return Some(CatalogEntry::Loads(name.to_owned()));
+    }
+    if let Some(name) = json.get("off") {
+        return Some(CatalogEntry::Off(Deserialize::deserialize(name).ok()?));
     }
     let mut keys = KeyLayout::default();
     keys.parts = Deserialize::deserialize(&json["key_parts"]).unwrap_or_default();

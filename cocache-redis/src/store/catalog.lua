@@ -6,7 +6,8 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 if op == 'list' then
-  return redis.call('ZRANGE', key, now + 1, '+inf', 'BYSCORE')
+  -- An entry is removed by announcing it for the shortest time, which is 1 ms.
+  return redis.call('ZRANGE', key, now + 2, '+inf', 'BYSCORE')
 end
 -- A first write that needs no memory, so that a full server takes the entry too.
 redis.call('ZREMRANGEBYSCORE', key, '-inf', now)

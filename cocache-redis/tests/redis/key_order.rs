@@ -159,7 +159,8 @@ async fn a_repository_announces_the_parts_of_its_keys() {
     assert_eq!(
         server.query::<Vec<String>>(&["ZRANGE", "cocache::catalog", "0", "-1"]),
         [
-            r#"{"cache":"role","key_names":[["user","team"]],"key_parts":[2],"prefix":"cocache:role:"}"#
+            r#"{"cache":"role","key_names":[["user","team"]],"key_parts":[2],"prefix":"cocache:role:"}"#,
+            r#"{"loads":"role"}"#
         ]
     );
 }

@@ -13,6 +13,8 @@ pub(super) async fn an_announcement_is_listed_until_it_expires(s: &Stores) {
         cache(pair),
         CatalogEntry::TagKind(s.key("\"a\"")),
         CatalogEntry::Derived(s.key("page")),
+        CatalogEntry::Loads(s.key("page")),
+        CatalogEntry::Off(Some(s.key("page"))),
     ];
     let expired = cache(KeyLayout::with_parts(1));
     for entry in kept.iter().chain([&expired]) {
@@ -29,6 +31,9 @@ pub(super) async fn an_announcement_is_listed_until_it_expires(s: &Stores) {
         kept.iter().all(|entry| listed.contains(entry)),
         "not all of {kept:?} are in {listed:?}"
     );
+    catalog(&s.a).announce(kept[2].clone(), Duration::ZERO).await.expect("announce");
+    let listed = catalog(&s.b).catalog_entries().await.expect("catalog_entries");
+    assert!(!listed.contains(&kept[2]), "a `ttl` of zero has to remove an entry at once");
 }
 
 fn catalog(store: &Store) -> &dyn CatalogStore {

@@ -36,7 +36,7 @@ impl<P: Send + Sync + 'static> Backend<P> for Streams<P> {
 }
 
 #[async_trait]
-impl<P: Send + Sync> CacheStore<P> for Streams<P> {
+impl<P: Send + Sync + 'static> CacheStore<P> for Streams<P> {
     async fn get(&self, key: &str) -> Lookup<P> {
         self.store.get(key).await
     }

@@ -40,7 +40,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// An eviction from either release removes the entry for both. While both run, each takes the
     /// other's entries for misses and replaces them, so shared hits fall and local hits do not.
     pub fn schema_version(mut self, version: u32) -> Self {
-        self.settings.schema_version = Some(version);
+        self.config.schema_version = Some(version);
         self
     }
 
@@ -51,7 +51,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// Default: off.
     pub fn fresh(mut self, fresh: bool) -> Self {
-        self.settings.fresh = fresh;
+        self.config.fresh = Some(fresh);
         self
     }
 
@@ -65,7 +65,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// Default: on if the cache or one of its methods is [`fresh`](Self::fresh), or it waits for replicas.
     pub fn require_fences(mut self, require: bool) -> Self {
-        self.require_fences = Some(require);
+        self.config.require_fences = Some(require);
         self
     }
 
@@ -74,7 +74,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// Default: 0.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
-        self.settings.fence_replicas = replicas;
+        self.config.wait_for_replicas = Some(replicas);
         self
     }
 
@@ -86,28 +86,37 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// Any answer from the source ends an entry's grace, also one that is not cached. An error of the
     /// kind [`io::ErrorKind::NotFound`](std::io::ErrorKind) counts as an answer.
     pub fn grace(mut self, grace: Duration) -> Self {
-        self.settings.grace = grace;
+        self.config.grace = Some(grace);
         self
     }
 
     /// Lets an entry under [`grace`](Self::grace) also stand in for a load that takes longer than
     /// this, which goes on: never.
     pub fn soft_timeout(mut self, duration: Duration) -> Self {
-        self.settings.soft_timeout = Some(duration);
+        self.config.soft_timeout = Some(duration);
         self
     }
 
     /// A hit within this time of an entry's expiry starts one load for the whole fleet, in the
     /// background: zero. A key that stays in use then never makes a reader wait.
     pub fn refresh_ahead(mut self, duration: Duration) -> Self {
-        self.settings.refresh_ahead = duration;
+        self.config.refresh_ahead = Some(duration);
         self
     }
 
     /// How many calls of the source or of loaders this instance makes at once: no limit. Others
     /// wait their turn, within `load_timeout`.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
-        self.settings.max_concurrent_loads = Some(loads);
+        self.config.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// Names the database that this cache loads from, among the [`databases`](crate::CachesConfig::databases) of its
+    /// `Caches`. All caches of one database share its limit on loads.
+    ///
+    /// Default: the main database, which the top-level `max_concurrent_loads` is for.
+    pub fn database(mut self, name: impl Into<String>) -> Self {
+        self.config.database = Some(name.into());
         self
     }
 

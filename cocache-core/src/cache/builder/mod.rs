@@ -1,7 +1,5 @@
 //! The builder: its parts and its sources here, and its other settings in files by topic.
 
-#[cfg(feature = "serde")]
-mod config;
 mod features;
 mod tuning;
 mod validate;
@@ -13,10 +11,9 @@ use cocache_api::{
     CatalogEntry, ClientSideCache, DistributedCache, Error, KeyFilter, KeyLayout, SourceIdentity,
 };
 
-#[cfg(feature = "serde")]
-pub use self::config::CacheConfig;
 use super::{
     CoherentCache, Inner,
+    config::{CacheConfig, LOCAL_MAX_BYTES, LOCAL_MAX_SIZE},
     context::Carrier,
     source::{BatchFn, BatchSource, KeyFn, Source, Sources},
 };
@@ -26,7 +23,8 @@ use crate::{
     expiry::ValueTtl,
     instance::{Config, Instance, Listing},
     key::{KeyFormat, KeySpace},
-    local::Copies,
+    local::{Budget, Copies},
+    read::Database,
     records::{Tagging, TagsOf},
     settings::Settings,
 };
@@ -58,20 +56,30 @@ pub struct Methods {
     pub source: Option<SourceIdentity>,
 }
 
+/// What a cache shares with the others of its `Caches`.
+pub(crate) struct Surroundings<V> {
+    pub(crate) config: CacheConfig,
+    pub(crate) tags: Option<Tags>,
+    /// It is used if the cache can be audited, and has no audit of its own.
+    pub(crate) audit: Audit<V>,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) database: Option<Database>,
+    pub(crate) registry: CacheRegistry,
+    pub(crate) clock: Clock,
+}
+
 /// Builds a [`CoherentCache`], or the wrapper `T` that `#[cocache]` puts around one. Each setting
 /// names its default.
 #[must_use = "call `build`"]
 pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     name: String,
-    prefix: Option<String>,
     format: KeyFormat<K>,
     key_layout: KeyLayout,
     is_announced: bool,
-    settings: Settings,
+    config: CacheConfig,
+    budget: Option<Arc<Budget>>,
+    database: Option<Database>,
     local: Option<Box<dyn ClientSideCache<V>>>,
-    local_max_size: usize,
-    local_max_bytes: u64,
-    local_initial_capacity: usize,
     store: Option<Arc<dyn DistributedCache<V>>>,
     bus: Option<Arc<dyn CacheEvictedEventBus>>,
     source: Option<Source<K, V>>,
@@ -87,8 +95,6 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     value_ttl: Option<ValueTtl<V>>,
     carriers: Vec<Carrier<V>>,
     audit: Option<Audit<V>>,
-    local_ttl: Option<Duration>,
-    require_fences: Option<bool>,
     /// `None` unless it is for `#[cocache]`.
     methods: Option<Methods>,
     registry: Option<CacheRegistry>,
@@ -105,15 +111,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ) -> Self {
         Self {
             name,
-            prefix: None,
             format,
             key_layout: KeyLayout::default(),
             is_announced: true,
-            settings: Settings::default(),
+            config: CacheConfig::default(),
+            budget: None,
+            database: None,
             local: None,
-            local_max_size: 10_000,
-            local_max_bytes: 128 << 20,
-            local_initial_capacity: 0,
             store: None,
             bus: None,
             source: None,
@@ -128,8 +132,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             value_ttl: None,
             carriers: Vec::new(),
             audit: None,
-            local_ttl: None,
-            require_fences: None,
             methods: None,
             registry: None,
             clock: Clock::SYSTEM,
@@ -145,6 +147,46 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
 
     pub(crate) fn with_key_layout(self, key_layout: KeyLayout) -> Self {
         Self { key_layout, ..self }
+    }
+
+    /// Its name, and the settings that it has been given.
+    pub(crate) fn given(&self) -> (&str, &CacheConfig) {
+        (&self.name, &self.config)
+    }
+
+    pub(crate) fn lacks_backend(&self) -> bool {
+        self.store.is_none() && self.bus.is_none()
+    }
+
+    /// Only a cache that names tags gets them, since they make its entries larger.
+    pub(crate) fn lacks_tags(&self) -> bool {
+        let names_tags = self.methods.is_some_and(|methods| !methods.tags.is_empty());
+        self.tags.is_none() && (names_tags || self.key_tags.is_some() || self.value_tags.is_some())
+    }
+
+    pub(crate) fn within(self, around: Surroundings<V>) -> Self {
+        let Surroundings { config, tags, audit, budget, database, registry, clock } = around;
+        let can_audit = self.has_source() || self.methods.is_some_and(|it| it.detach_here);
+        Self {
+            config,
+            tags: self.tags.or(tags),
+            audit: self.audit.or(can_audit.then_some(audit)),
+            budget: Some(budget),
+            database,
+            registry: Some(registry),
+            clock: if self.clock.is_system() { clock } else { self.clock },
+            ..self
+        }
+    }
+
+    fn has_source(&self) -> bool {
+        self.source.is_some() || self.batch_source.is_some()
+    }
+
+    /// Applies the settings that `config` has, and leaves the others as they are.
+    pub fn config(mut self, config: &CacheConfig) -> Self {
+        self.config = config.over(&self.config);
+        self
     }
 
     /// For the `cocache` program, whose instances only stand in for a service's.
@@ -218,7 +260,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// What every storage key starts with. The default is `cocache:{name}:`. It must not be the
     /// start of another cache's prefix, which `build` refuses among the caches of one `Redis`.
     pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = Some(prefix.into());
+        self.config.key_prefix = Some(prefix.into());
         self
     }
 
@@ -261,43 +303,39 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     pub async fn build(mut self) -> Result<T, Error> {
         let name: Arc<str> = self.name.as_str().into();
         let named = |error: Error| error.in_cache(Arc::clone(&name));
-        let is_fresh = self.settings.fresh || self.methods.is_some_and(|it| it.has_fresh_read);
-        self.settings.requires_fences =
-            self.require_fences.unwrap_or(is_fresh || self.settings.fence_replicas > 0);
-        self.validate().map_err(named)?;
+        let settings = self.settings();
+        self.validate(&settings).map_err(named)?;
 
-        self.settings.has_source =
-            self.methods.is_some() || self.source.is_some() || self.batch_source.is_some();
-        self.settings.has_peers = self.bus.is_some() || self.tags.is_some();
-        self.settings.local_ttl = self.local_ttl.unwrap_or(if self.settings.has_peers {
-            self.settings.local_ttl
-        } else {
-            Duration::MAX
-        });
         let audit = self.audit.filter(|audit| audit.share > 0.0);
-        self.settings.audit_share = audit.as_ref().map_or(0.0, |audit| audit.share);
+        let mut in_force = self.config;
+        in_force.fill_from(&settings);
         let local = self.local.map_or_else(
             || {
                 let store = self.store.clone();
                 let size_of = move |value: &V| crate::local::size_of(value, store.as_deref());
-                let copies =
-                    LocalCache::bounded(self.local_max_size, self.local_max_bytes, size_of);
-                Copies::Default(copies.with_initial_capacity(self.local_initial_capacity))
+                let max_size = *in_force.local_max_size.get_or_insert(LOCAL_MAX_SIZE);
+                let max_bytes = *in_force.local_max_bytes.get_or_insert(LOCAL_MAX_BYTES);
+                let initial_capacity = *in_force.local_initial_capacity.get_or_insert(0);
+                let copies = LocalCache::bounded(max_size, max_bytes, size_of);
+                Copies::Default(copies.with_initial_capacity(initial_capacity))
             },
             Copies::Custom,
         );
         let built = self.store.as_ref().and_then(|store| store.built_caches());
-        let prefix = self.prefix.unwrap_or_else(|| format!("cocache:{name}:"));
+        let prefix = in_force.key_prefix.get_or_insert_with(|| format!("cocache:{name}:")).clone();
+        let keys = KeySpace::new(&prefix).with_layout(&self.key_layout);
         let description = CacheDescription::new(&*name, &prefix, self.key_layout);
         let config = Config {
             name: Arc::clone(&name),
             channel: Arc::clone(&name),
-            keys: KeySpace::new(&prefix),
+            keys,
             description: self.is_announced.then_some(CatalogEntry::Cache(description)),
-            settings: self.settings,
+            settings,
             clock: self.clock,
             seed: self.seed,
             local,
+            budget: self.budget,
+            database: self.database,
             store: self.store,
             bus: self.bus,
             tagging: self.tags.as_ref().map(|tags| Tagging {
@@ -317,6 +355,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             format: self.format,
             tags: self.tags,
             key_tags: self.key_tags,
+            registry: self.registry,
             sources: Sources::new(Arc::clone(&name), limits, self.source, self.batch_source),
         };
         if self.methods.is_some_and(|methods| methods.clear) {
@@ -330,11 +369,29 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             let identity = CacheIdentity::new::<V>(Arc::clone(&name), self.identities);
             inner.instance.list_in(built, identity).map_err(named)?;
         }
-        if let Some(registry) = self.registry {
-            let added = registry.add(&inner.instance, inner.tags.as_ref());
+        let inner = Arc::new(inner);
+        if let Some(registry) = &inner.registry {
+            let added = registry.add(&inner.instance, in_force);
             added.inspect_err(|_| inner.instance.unlist()).map_err(named)?;
+            inner.tags.iter().for_each(|tags| registry.add_tags(tags));
+            let kept = Arc::clone(&inner);
+            registry.keep(move || kept.instance.local.is_closed());
         }
-        Ok((self.wrap)(CoherentCache { inner: Arc::new(inner) }))
+        Ok((self.wrap)(CoherentCache { inner }))
+    }
+
+    /// What has been given, with the defaults that follow from the cache's parts.
+    fn settings(&self) -> Settings {
+        let mut settings = self.config.to_settings();
+        let has_fresh_read = self.methods.is_some_and(|methods| methods.has_fresh_read);
+        settings.requires_fences |= has_fresh_read && self.config.require_fences.is_none();
+        settings.has_source = self.methods.is_some() || self.has_source();
+        settings.has_peers = self.bus.is_some() || self.tags.is_some();
+        if !settings.has_peers && self.config.local_ttl.is_none() {
+            settings.local_ttl = Duration::MAX;
+        }
+        settings.audit_share = self.audit.as_ref().map_or(0.0, |audit| audit.share);
+        settings
     }
 }
 
@@ -342,7 +399,7 @@ impl<K, V: Send + Sync + 'static, T> fmt::Debug for CacheBuilder<K, V, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
             .field("name", &self.name)
-            .field("settings", &self.settings)
+            .field("config", &self.config)
             .finish_non_exhaustive()
     }
 }

@@ -10,39 +10,39 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// How long a value lives: 1 hour. `Duration::MAX` is forever, and gives up the last bound on
     /// staleness.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.settings.ttl = ttl;
+        self.config.ttl = Some(ttl);
         self
     }
 
     /// The jitter on `ttl`, either way: 60 s, or a tenth of `ttl` if that is less.
     pub fn ttl_amplitude(mut self, amplitude: Duration) -> Self {
-        self.settings.ttl_amplitude = Some(amplitude);
+        self.config.ttl_amplitude = Some(amplitude);
         self
     }
 
     /// How long the absence of a value is cached: 60 s. Zero turns that off.
     pub fn missing_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.missing_ttl = ttl;
+        self.config.missing_ttl = Some(ttl);
         self
     }
 
     /// The longest that a local copy lives, which bounds one whose event never came: 5 minutes, or
     /// no limit in a cache that has neither a bus nor tags. Zero turns the local tier off.
     pub fn local_ttl(mut self, ttl: Duration) -> Self {
-        self.local_ttl = Some(ttl);
+        self.config.local_ttl = Some(ttl);
         self
     }
 
     /// The longest that a local copy lives while the store or the bus is out of reach: 1 s. More
     /// spares the source, and allows that much staleness.
     pub fn degraded_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.degraded_ttl = ttl;
+        self.config.degraded_ttl = Some(ttl);
         self
     }
 
     /// How many copies the default local tier holds: 10,000.
     pub fn local_max_size(mut self, copies: usize) -> Self {
-        self.local_max_size = copies;
+        self.config.local_max_size = Some(copies);
         self
     }
 
@@ -53,13 +53,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// values, and one of more than an eighth may not be kept. Without a store that encodes values, only
     /// strings and byte vectors can be measured: bound other large values with [`LocalCache::weighted`](crate::LocalCache::weighted).
     pub fn local_max_bytes(mut self, bytes: u64) -> Self {
-        self.local_max_bytes = bytes;
+        self.config.local_max_bytes = Some(bytes);
         self
     }
 
     /// How many copies the default local tier has room for from the start: none.
     pub fn local_initial_capacity(mut self, copies: usize) -> Self {
-        self.local_initial_capacity = copies;
+        self.config.local_initial_capacity = Some(copies);
         self
     }
 
@@ -71,34 +71,34 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
 
     /// How long a reader waits for another instance's load before it loads too: 1 s.
     pub fn lease_wait(mut self, duration: Duration) -> Self {
-        self.settings.lease_wait = duration;
+        self.config.lease_wait = Some(duration);
         self
     }
 
     /// How long a lease lasts, and so the longest load that can still be cached: 60 s.
     pub fn lease_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.lease_ttl = ttl;
+        self.config.lease_ttl = Some(ttl);
         self
     }
 
     /// How long one call of the cache's own source may take, with its wait for a turn: 30 s. Any load
     /// that is older than this is no longer shared with new callers.
     pub fn load_timeout(mut self, duration: Duration) -> Self {
-        self.settings.load_timeout = duration;
+        self.config.load_timeout = Some(duration);
         self
     }
 
     /// How long a fence outlasts a writer that died, failed or left, and so how long its commit may
     /// take to land with nothing stale: 10 s. The key is not cached meanwhile.
     pub fn fence_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.fence_ttl = ttl;
+        self.config.fence_ttl = Some(ttl);
         self
     }
 
     /// How far behind a commit the source's reads may be: zero. A fence stays up this long after
     /// its write, and a plain eviction is repeated after it. No caller waits for either.
     pub fn replica_lag(mut self, duration: Duration) -> Self {
-        self.settings.replica_lag = duration;
+        self.config.replica_lag = Some(duration);
         self
     }
 
@@ -106,26 +106,26 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     ///
     /// With Redis, the time that a request waits behind others does not count.
     pub fn store_timeout(mut self, duration: Duration) -> Self {
-        self.settings.store_timeout = duration;
+        self.config.store_timeout = Some(duration);
         self
     }
 
     /// How long [`close`](crate::CoherentCache::close) waits for queued and delayed evictions: 5 s.
     pub fn close_timeout(mut self, duration: Duration) -> Self {
-        self.settings.close_timeout = duration;
+        self.config.close_timeout = Some(duration);
         self
     }
 
     /// How many keys can wait for the store or the bus: 100,000. If there are more for 5 s, or ten
     /// times as many, this instance keeps off the shared tier until it has cleared the whole cache.
     pub fn max_queued_evictions(mut self, keys: usize) -> Self {
-        self.settings.max_queued_evictions = keys;
+        self.config.max_queued_evictions = Some(keys);
         self
     }
 
     /// Makes a read return the store's error instead of going to the source: off.
     pub fn strict(mut self, strict: bool) -> Self {
-        self.settings.strict = strict;
+        self.config.strict = Some(strict);
         self
     }
 
@@ -135,7 +135,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// It is on for a cache that can load its entries again: one with a source, one that
     /// `#[cocache]` makes, or one that is read with a loader. Any other may hold the only copy of what was `set`.
     pub fn clear_after_restore(mut self, clear: bool) -> Self {
-        self.settings.clear_after_restore = Some(clear);
+        self.config.clear_after_restore = Some(clear);
         self
     }
 }

@@ -2,18 +2,23 @@
 
 use cocache_api::{Error, ErrorKind};
 
-use super::CacheBuilder;
-use crate::{Audit, LocalCache, key::MAX_KEY_BYTES, settings::require};
+use super::{super::config::LOCAL_MAX_SIZE, CacheBuilder};
+use crate::{
+    Audit, LocalCache,
+    key::MAX_KEY_BYTES,
+    settings::{Settings, require},
+};
 
 impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder<K, V, T> {
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(super) fn validate(&self, settings: &Settings) -> Result<(), Error> {
+        let config = &self.config;
         require(!self.name.is_empty(), "the `name` must not be empty")?;
         require(
-            self.prefix.is_some() || !self.name.contains(':'),
+            config.key_prefix.is_some() || !self.name.contains(':'),
             "a `name` with `:` needs its own `key_prefix`, or its keys would lie inside another cache's",
         )?;
         require(
-            self.prefix.as_ref().unwrap_or(&self.name).len() < MAX_KEY_BYTES / 2,
+            config.key_prefix.as_ref().unwrap_or(&self.name).len() < MAX_KEY_BYTES / 2,
             "the `key_prefix` must be shorter than 4 KiB",
         )?;
         require(
@@ -21,36 +26,42 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             "a `store` needs a `bus`, or instances would not hear of changes; name `NoOpBus` to do without",
         )?;
         require(
-            self.settings.clear_after_restore != Some(true) || self.prefix.as_deref() != Some(""),
+            settings.clear_after_restore != Some(true) || config.key_prefix.as_deref() != Some(""),
             "`clear_after_restore` needs a `key_prefix`: an empty one matches every key in the store",
         )?;
+        require(
+            config.database.is_none() || self.database.is_some(),
+            "a `database` is for a cache that is built in `Caches`",
+        )?;
         if self.local.is_none() {
-            require(self.local_max_size > 0, "`local_max_size` must be at least 1")?;
-            require(self.local_max_bytes > 0, "`local_max_bytes` must be at least 1")?;
+            let max_size = config.local_max_size.unwrap_or(LOCAL_MAX_SIZE);
+            let initial_capacity = config.local_initial_capacity.unwrap_or(0);
+            require(max_size > 0, "`local_max_size` must be at least 1")?;
+            require(config.local_max_bytes != Some(0), "`local_max_bytes` must be at least 1")?;
             require(
-                self.local_initial_capacity <= self.local_max_size,
+                initial_capacity <= max_size,
                 "`local_initial_capacity` must not exceed `local_max_size`",
             )?;
             require(
-                LocalCache::<V>::has_room_for(self.local_initial_capacity),
+                LocalCache::<V>::has_room_for(initial_capacity),
                 "`local_initial_capacity` needs more memory than this machine has",
             )?;
         }
-        self.validate_features()?;
+        self.validate_features(settings)?;
         self.validate_filter()?;
-        self.validate_required_fences()?;
-        self.settings.validate()
+        self.validate_required_fences(settings)?;
+        settings.validate()
     }
 
-    fn validate_required_fences(&self) -> Result<(), Error> {
-        let (methods, own) = (self.methods.unwrap_or_default(), &self.settings);
+    fn validate_required_fences(&self, own: &Settings) -> Result<(), Error> {
+        let methods = self.methods.unwrap_or_default();
         let of_tags = self.tags.as_ref().map(|tags| &tags.instance().settings);
         require(
             of_tags.is_none_or(|tags| {
                 (tags.requires_fences, tags.fence_replicas)
                     >= (own.requires_fences, own.fence_replicas)
             }),
-            "this cache requires its fences, so its `tags` have to as well: give `Tags::builder` the same `require_fences` and `wait_for_replicas`",
+            "this cache requires its fences, so its `tags` have to as well: give `Tags::builder`, or the `tags` section of `Caches`, the same `require_fences` and `wait_for_replicas`",
         )?;
         require(
             !own.requires_fences
@@ -89,9 +100,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         )
     }
 
-    fn validate_features(&self) -> Result<(), Error> {
-        let (methods, settings) = (self.methods.unwrap_or_default(), &self.settings);
-        let has_source = self.source.is_some() || self.batch_source.is_some();
+    fn validate_features(&self, settings: &Settings) -> Result<(), Error> {
+        let (methods, has_source) = (self.methods.unwrap_or_default(), self.has_source());
         let needed = if self.methods.is_some() {
             "a read that is `detached` or `shared`"
         } else {

@@ -1,83 +1,15 @@
+//! A cache without its types, as a registry hands it out.
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fmt,
     sync::{Arc, Weak},
 };
 
-use cocache_api::{BoxFuture, CacheValue, Error, TtlAt, WriteOutcome};
-use parking_lot::Mutex;
+use cocache_api::{BoxFuture, CacheValue, Error, ErrorKind, TtlAt, WriteOutcome};
 
-use crate::{
-    CloseError, Stats,
-    instance::{Instance, close_all},
-    key::StorageKey,
-    settings::require,
-    tags::Tags,
-};
-
-type ByName = BTreeMap<Arc<str>, Weak<dyn Managed>>;
-
-/// A process's caches by name, for admin endpoints and for shutdown.
-///
-/// A cache joins through [`CacheBuilder::registry`](crate::CacheBuilder::registry), and leaves when
-/// it is closed or dropped. Clones share one list.
-#[derive(Clone, Debug, Default)]
-pub struct CacheRegistry {
-    caches: Arc<Mutex<ByName>>,
-    /// The instances of the tags that those caches use.
-    tags: Arc<Mutex<Vec<Weak<dyn Managed>>>>,
-}
-
-impl CacheRegistry {
-    /// An empty registry.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The open caches, in the order of their names.
-    pub fn caches(&self) -> Vec<RegisteredCache> {
-        self.caches.lock().values().filter_map(RegisteredCache::open).collect()
-    }
-
-    /// The open cache of that name.
-    pub fn get(&self, name: &str) -> Option<RegisteredCache> {
-        self.caches.lock().get(name).and_then(RegisteredCache::open)
-    }
-
-    /// Closes every cache, and the [`Tags`] that they use, side by side. So it takes the longest
-    /// `close_timeout` and not the sum of them. Close write-behind queues, journals and shared counters
-    /// first.
-    ///
-    /// # Errors
-    ///
-    /// Lists the evictions that could not be delivered, of all those caches.
-    pub async fn close(&self) -> Result<(), CloseError> {
-        let mut all: Vec<_> = self.caches.lock().values().filter_map(Weak::upgrade).collect();
-        all.extend(self.tags.lock().iter().filter_map(Weak::upgrade));
-        close_all(all.into_iter().map(Managed::shut)).await
-    }
-
-    pub(crate) fn add<V: Send + Sync + 'static>(
-        &self,
-        instance: &Arc<Instance<V>>,
-        tags: Option<&Tags>,
-    ) -> Result<(), Error> {
-        let mut caches = self.caches.lock();
-        caches.retain(|_, cache| RegisteredCache::open(cache).is_some());
-        require(
-            !caches.contains_key(instance.monitor.name()),
-            "the `registry` already has a cache of this name",
-        )?;
-        caches.insert(Arc::clone(instance.monitor.name()), Arc::<Instance<V>>::downgrade(instance));
-        if let Some(tags) = tags {
-            let tags: Weak<dyn Managed> = Arc::<Instance<String>>::downgrade(tags.instance());
-            let mut known = self.tags.lock();
-            known.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&tags));
-            known.push(tags);
-        }
-        Ok(())
-    }
-}
+use super::health::Trouble;
+use crate::{CloseError, Stats, instance::Instance, key::StorageKey};
 
 /// A cache whose key and value types are not known here.
 ///
@@ -85,10 +17,10 @@ impl CacheRegistry {
 /// the integer 7, and `acme:7` for `("acme", 7)`. The whole storage key, as Redis shows it, works too,
 /// with or without a namespace in front.
 #[derive(Clone)]
-pub struct RegisteredCache(Arc<dyn Managed>);
+pub struct RegisteredCache(pub(super) Arc<dyn Managed>);
 
 impl RegisteredCache {
-    fn open(cache: &Weak<dyn Managed>) -> Option<Self> {
+    pub(super) fn open(cache: &Weak<dyn Managed>) -> Option<Self> {
         cache.upgrade().filter(|cache| !cache.closed()).map(Self)
     }
 
@@ -166,6 +98,40 @@ impl RegisteredCache {
         Arc::clone(&self.0).clear_all().await
     }
 
+    /// See [`CoherentCache::clear_under`](crate::CoherentCache::clear_under). `part` is the text of a
+    /// key's first part, without escapes.
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub async fn clear_under(&self, part: &str) -> Result<WriteOutcome, Error> {
+        Arc::clone(&self.0).clear_under(part).await
+    }
+
+    /// Takes this instance out of use: its reads go to the source, and it keeps no copies. Its writes
+    /// still evict, so [switching it on](Self::switch_on) is safe at any time.
+    ///
+    /// Callers who ask for one key at once still share a load that began after them.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](ErrorKind::Unsupported) for a cache that has no source and has never been read with
+    /// a loader, since all its reads would be misses.
+    pub fn switch_off(&self) -> Result<(), Error> {
+        if self.0.loads() {
+            self.0.set_off(true);
+            return Ok(());
+        }
+        let cause = "it has no source that could answer its reads, so it cannot be switched off";
+        Err(Error::new(ErrorKind::Unsupported, cause).in_cache(self.name()))
+    }
+
+    /// Undoes [`switch_off`](Self::switch_off). A cache that `cocache off` has switched off for the whole
+    /// fleet stays off.
+    pub fn switch_on(&self) {
+        self.0.set_off(false);
+    }
+
     /// For cocache-postgres: whether a `clear` would be refused, without making one.
     #[doc(hidden)]
     pub fn check_clear(&self) -> Result<(), Error> {
@@ -211,11 +177,15 @@ pub struct EntryInfo {
 }
 
 /// An [`Instance`] without its value type.
-trait Managed: Send + Sync {
+pub(super) trait Managed: Send + Sync {
     fn name(&self) -> &str;
     fn prefix(&self) -> &str;
     fn check_clear(&self) -> Result<(), Error>;
     fn closed(&self) -> bool;
+    fn loads(&self) -> bool;
+    fn set_off(&self, is_off: bool);
+    fn troubles(&self) -> Vec<Trouble>;
+    fn clear_under(self: Arc<Self>, part: &str) -> BoxFuture<'static, Result<WriteOutcome, Error>>;
     fn snapshot(&self) -> Stats;
     fn storage_key(&self, key: &str) -> Result<StorageKey, Error>;
     fn inspect(&self, key: StorageKey) -> BoxFuture<'_, Result<Inspection, Error>>;
@@ -239,6 +209,36 @@ impl<V: Send + Sync + 'static> Managed for Instance<V> {
 
     fn closed(&self) -> bool {
         self.local.is_closed()
+    }
+
+    fn loads(&self) -> bool {
+        self.writer.usage.reloads()
+    }
+
+    fn set_off(&self, is_off: bool) {
+        self.throw(|switches| switches.own = is_off);
+    }
+
+    fn troubles(&self) -> Vec<Trouble> {
+        let part = || format!("cache {}", self.monitor.name());
+        let outage = self.is_degraded().then(|| {
+            // The message of the user's own code may quote a value or a password.
+            let last_error =
+                self.monitor.snapshot().last_error.filter(|it| it.kind() != ErrorKind::Source);
+            let cause = last_error.map(|error| format!("{}: {}", error.kind(), error.cause()));
+            let cause = cause.unwrap_or_else(|| "its store or its bus does not answer".to_owned());
+            Trouble::new(part(), cause, self.monitor.outage.note())
+        });
+        if outage.is_none() {
+            self.monitor.outage.end();
+        }
+        let off = self.monitor.off_since().map(|at| Trouble::new(part(), "it is switched off", at));
+        outage.into_iter().chain(off).collect()
+    }
+
+    fn clear_under(self: Arc<Self>, part: &str) -> BoxFuture<'static, Result<WriteOutcome, Error>> {
+        let start = self.keys.under(part);
+        Box::pin(async move { self.writer.clear_under(&start?).await })
     }
 
     fn snapshot(&self) -> Stats {
