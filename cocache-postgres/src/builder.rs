@@ -1,16 +1,17 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use cocache_core::{Backend, CacheRegistry, Error, Tags};
+use cocache_core::{Backend, CacheRegistry, Caches, Deployment, Error, Tags};
 use tokio::sync::OnceCell;
 
 use crate::{
     Follower, Removed, Rule,
     context::Context,
     invalid,
-    rules::Targets,
+    rules::{Target, Targets},
     server::{Address, Control},
     setup::{self, Settings},
     status::Monitor,
+    task,
 };
 
 /// Builds a [`Follower`], or prepares the database for one. Each setting names its default.
@@ -126,6 +127,20 @@ impl FollowerBuilder {
             confirm_delay: self.confirm_delay,
             descriptions: OnceCell::new(),
         })))
+    }
+
+    /// Follows for `caches`, in a task of its own, until those are closed. It returns once the database has
+    /// passed the first check, or has turned out to be away.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build) and [`Follower::run`].
+    pub async fn start<B: Deployment>(mut self, caches: &Caches<B>) -> Result<Follower, Error> {
+        if self.tags.is_none() && self.rules.iter().any(|it| matches!(it.target, Target::Tags(_))) {
+            self.tags = Some(caches.tags().await?.clone());
+        }
+        let follower = self.build(caches, caches.registry())?;
+        task::start(follower.clone(), caches.registry()).await.map(|()| follower)
     }
 
     /// The SQL with which an administrator can prepare the database, so that the follower needs no

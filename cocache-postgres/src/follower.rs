@@ -51,6 +51,9 @@ impl Follower {
                 opened = Box::pin(opener.open()) => opened,
                 () = &mut stop => return Ok(()),
             };
+            if !opened.as_ref().is_err_and(|error| !opener.has_passed() && is_refusal(error)) {
+                monitor.has_begun.send_replace(true);
+            }
             match opened {
                 Ok(Some(session)) => match Box::pin(session.follow(&mut stop)).await {
                     Ok(()) => return Ok(()),

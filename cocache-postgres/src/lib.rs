@@ -42,9 +42,8 @@ mod session;
 mod setup;
 mod sink;
 mod status;
+mod task;
 
-#[doc(hidden)]
-pub use crate::rules::likely as __likely;
 pub use crate::{
     builder::FollowerBuilder,
     follower::Follower,

@@ -1,13 +1,20 @@
 //! What a follower shows of itself: a status, a log and metrics. Keys and values are never logged.
 
-use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    time::{Duration, SystemTime},
+};
 
-use cocache_core::Error;
+use cocache_core::{Error, Trouble};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 /// The status is logged this often, and so is a fault that lasts.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A follower that is further behind than this counts as degraded.
+const LONGEST_LAG: Duration = Duration::from_secs(10);
 
 /// How a follower is now, and what it has done since it was built.
 #[derive(Clone, Debug, Default)]
@@ -45,18 +52,47 @@ pub(crate) struct Monitor {
     warned: Mutex<BTreeSet<String>>,
     /// When a failure stopped the stream, until it or another follower's is running again.
     stopped_at: Mutex<Option<Instant>>,
+    troubled_since: Mutex<Option<SystemTime>>,
+    /// Whether the first check is over without a refusal: it has passed, or a server was away.
+    pub(crate) has_begun: watch::Sender<bool>,
 }
 
 impl Monitor {
     pub(crate) fn new(slot: &str) -> Self {
-        let (status, logged, warned, stopped_at) = Default::default();
-        Self { slot: slot.to_owned(), status, logged, warned, stopped_at }
+        let (status, logged, warned, stopped_at, troubled_since, has_begun) = Default::default();
+        Self {
+            slot: slot.to_owned(),
+            status,
+            logged,
+            warned,
+            stopped_at,
+            troubled_since,
+            has_begun,
+        }
     }
 
     pub(crate) fn status(&self) -> Status {
         let mut status = self.status.lock().clone();
         status.lag += self.stopped_at.lock().map_or(Duration::ZERO, |at| at.elapsed());
         status
+    }
+
+    pub(crate) fn trouble(&self) -> Option<Trouble> {
+        let (status, is_stopped) = (self.status(), self.stopped_at.lock().is_some());
+        let cause = match status.last_error {
+            Some(error) if is_stopped => error.to_string(),
+            _ if status.lag > LONGEST_LAG => "it has fallen behind the database".to_owned(),
+            _ if status.rules_without_table > 0 => {
+                "a rule's table is gone, or cannot be published".to_owned()
+            }
+            _ => {
+                *self.troubled_since.lock() = None;
+                return None;
+            }
+        };
+        let began = || SystemTime::now().checked_sub(status.lag).unwrap_or_else(SystemTime::now);
+        let since = *self.troubled_since.lock().get_or_insert_with(began);
+        Some(Trouble::new(format!("follower {}", self.slot), cause, since))
     }
 
     pub(crate) fn update(&self, edit: impl FnOnce(&mut Status)) {
@@ -111,6 +147,8 @@ impl Monitor {
     pub(crate) fn report(&self, lag: Duration, retained_wal_bytes: u64) {
         self.stopped_at.lock().take();
         self.update(|status| (status.lag, status.retained_wal_bytes) = (lag, retained_wal_bytes));
+        // This notes the start or the end of a trouble, also while nobody asks.
+        self.trouble();
         let Status { following, commits, .. } = self.status();
         if following && self.is_due("following") {
             let lag_seconds = lag.as_secs_f64();

@@ -9,6 +9,7 @@ mod template;
 
 pub(crate) use self::{
     changes::{Changes, MOST_BYTES_HELD, MOST_BYTES_OF_ONE},
+    rule::Target,
     targets::Targets,
 };
-pub use self::{mistakes::likely, row::Row, rule::Rule};
+pub use self::{row::Row, rule::Rule};

@@ -43,12 +43,14 @@ pub struct Rule {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
     Cache(String),
+    /// The tenants in the cache of this name, each of which is cleared as a whole.
+    Tenants(String),
     Tags(String),
 }
 
 impl Target {
     pub(super) fn name(&self) -> &str {
-        let (Self::Cache(name) | Self::Tags(name)) = self;
+        let (Self::Cache(name) | Self::Tenants(name) | Self::Tags(name)) = self;
         name
     }
 }
@@ -57,6 +59,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cache(name) => write!(f, "the cache {name:?}"),
+            Self::Tenants(name) => write!(f, "the tenants in the cache {name:?}"),
             Self::Tags(kind) => write!(f, "the tags of the kind {kind:?}"),
         }
     }
@@ -87,6 +90,25 @@ impl Rule {
     /// As for [`key`](Self::key).
     pub fn tag(table: &str, kind: &str, template: &str) -> Result<Self, Error> {
         Self::by_template(table, Target::Tags(kind.to_owned()), template)
+    }
+
+    /// A row of `table` belongs to the tenant that `template` gives, such as `{org_id}`. When it changes, all
+    /// of that tenant's entries in `cache` are [cleared](cocache_core::CoherentCache::clear_under).
+    ///
+    /// Each clear scans the store, so this is for tables that change seldom, such as a tenant's settings. If more
+    /// than 100 tenants change at once, the whole cache is cleared.
+    ///
+    /// # Errors
+    ///
+    /// As for [`key`](Self::key), or if the template has several parts.
+    pub fn tenant(table: &str, cache: &str, template: &str) -> Result<Self, Error> {
+        let rule = Self::by_template(table, Target::Tenants(cache.to_owned()), template)?;
+        if rule.template().is_some_and(|template| template.parts() != 1) {
+            return Err(invalid(format!(
+                "the template {template:?} has to give a tenant, which is one part of a key: write `{{org_id}}`"
+            )));
+        }
+        Ok(rule)
     }
 
     /// [`key`](Self::key) by a closure, which gives any number of keys from these `columns` of any

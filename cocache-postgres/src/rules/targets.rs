@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use cocache_api::{CatalogEntry, DistributedCache};
-use cocache_core::{CacheRegistry, Error, RegisteredCache, Tag, Tags, WriteOutcome};
+use cocache_core::{CacheRegistry, Error, ErrorKind, RegisteredCache, Tag, Tags, WriteOutcome};
 use futures_util::future::join_all;
 use tokio::{
     sync::Mutex,
@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{invalid, server::in_time, status::Monitor};
 
+const MOST_TENANTS: usize = 100;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A clear takes part in this many passes even if no cache has said that it reads others.
 const LEAST_PASSES_WITH_CLEARS: usize = 4;
@@ -40,6 +41,7 @@ struct Target {
 enum Handle {
     /// One for each prefix that the name has.
     Caches(Vec<RegisteredCache>),
+    Tenants(Vec<RegisteredCache>),
     Tags(Tags, String),
 }
 
@@ -93,7 +95,7 @@ impl Targets {
 
     fn prefixes(&self, rule: usize) -> impl Iterator<Item = &str> {
         let caches = match &self.all[self.of_rule(rule)].handle {
-            Handle::Caches(caches) => &caches[..],
+            Handle::Caches(caches) | Handle::Tenants(caches) => &caches[..],
             Handle::Tags(..) => &[],
         };
         caches.iter().map(RegisteredCache::key_prefix)
@@ -118,11 +120,15 @@ impl Targets {
     /// A value that is made from another cached value can be loaded again between their two evictions.
     /// Nothing says which is made from which, so each pass puts one more level right.
     pub(crate) async fn apply(&self, changes: &Changes, monitor: &Monitor) {
-        let mut with_clears = changes.has_clear();
+        let mut with_clears = changes.stale.keys().any(|target| self.scans(changes, *target));
         for pass in 0..changes.most_targets() {
             with_clears = with_clears && self.may_have_more_levels(changes, pass).await;
             self.apply_pass(changes, with_clears, monitor).await;
         }
+    }
+
+    fn scans(&self, changes: &Changes, target: usize) -> bool {
+        changes.clears(target) || matches!(self.all[target].handle, Handle::Tenants(_))
     }
 
     /// Each clear scans the store, so it is repeated only for levels that can exist. Every level but the
@@ -130,7 +136,7 @@ impl Targets {
     async fn may_have_more_levels(&self, changes: &Changes, levels: usize) -> bool {
         let is_stale = |cache: &String| {
             changes.stale.keys().any(|target| match &self.all[*target].name {
-                rule::Target::Cache(name) => name == cache,
+                rule::Target::Cache(name) | rule::Target::Tenants(name) => name == cache,
                 rule::Target::Tags(_) => true,
             })
         };
@@ -151,8 +157,10 @@ impl Targets {
     }
 
     async fn apply_pass(&self, changes: &Changes, with_clears: bool, monitor: &Monitor) {
-        let stale =
-            changes.stale.iter().filter(|(target, _)| with_clears || !changes.clears(**target));
+        let stale = changes
+            .stale
+            .iter()
+            .filter(|(target, _)| with_clears || !self.scans(changes, **target));
         let apply = |(target, stale)| self.all[usize::clone(target)].apply(stale, monitor);
         join_all(stale.map(apply).collect::<Vec<_>>()).await;
     }
@@ -161,6 +169,11 @@ impl Targets {
 impl Target {
     async fn apply(&self, stale: &Stale, monitor: &Monitor) {
         match stale {
+            Stale::Keys(keys)
+                if matches!(self.handle, Handle::Tenants(_)) && keys.len() > MOST_TENANTS =>
+            {
+                self.clear("so many tenants have changed that one scan is quicker", monitor).await;
+            }
             Stale::Keys(keys) => self.evict(keys, monitor).await,
             Stale::Everything(reason) => self.clear(reason, monitor).await,
         }
@@ -215,13 +228,14 @@ impl Handle {
         tags: Option<&Tags>,
     ) -> Result<Self, Error> {
         match name {
-            rule::Target::Cache(cache) => {
+            rule::Target::Cache(cache) | rule::Target::Tenants(cache) => {
                 let caches: Vec<_> = registries.iter().filter_map(|it| it.get(cache)).collect();
                 if !caches.is_empty() {
-                    return Ok(Self::Caches(caches));
+                    let is_by_key = matches!(name, rule::Target::Cache(_));
+                    return Ok(if is_by_key { Self::Caches(caches) } else { Self::Tenants(caches) });
                 }
                 let listed: Vec<_> = registries.iter().flat_map(|it| it.caches()).collect();
-                let advice = match super::mistakes::likely(cache, listed.iter().map(RegisteredCache::name)) {
+                let advice = match cocache_core::__likely(cache, listed.iter().map(RegisteredCache::name)) {
                     Some(meant) => format!("did you mean {meant:?}?"),
                     None => "check the name, and build the cache with `registry`".to_owned(),
                 };
@@ -246,6 +260,24 @@ impl Handle {
                 }
                 Ok(outcome)
             }
+            Self::Tenants(caches) => {
+                let mut outcome = WriteOutcome::Applied;
+                for cache in caches {
+                    // Side by side, they share one scan.
+                    let clears: Vec<_> = keys.iter().map(|key| cache.clear_under(key)).collect();
+                    for cleared in join_all(clears).await {
+                        outcome = outcome.and(match cleared {
+                            // Nothing was ever cached under such a tenant.
+                            Err(error) if error.kind() == ErrorKind::TooLarge => continue,
+                            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                                cache.clear().await?
+                            }
+                            cleared => cleared?,
+                        });
+                    }
+                }
+                Ok(outcome)
+            }
             Self::Tags(tags, kind) => {
                 let all = keys.iter().map(|value| Tag::new(kind, value));
                 tags.evict(all.filter(Tag::fits)).await
@@ -255,14 +287,16 @@ impl Handle {
 
     fn check_clear(&self) -> Result<(), Error> {
         match self {
-            Self::Caches(caches) => caches.iter().try_for_each(RegisteredCache::check_clear),
+            Self::Caches(caches) | Self::Tenants(caches) => {
+                caches.iter().try_for_each(RegisteredCache::check_clear)
+            }
             Self::Tags(tags, kind) => tags.check_clear(kind),
         }
     }
 
     async fn clear(&self) -> Result<WriteOutcome, Error> {
         match self {
-            Self::Caches(caches) => {
+            Self::Caches(caches) | Self::Tenants(caches) => {
                 let mut outcome = WriteOutcome::Applied;
                 for cache in caches {
                     outcome = outcome.and(cache.clear().await?);

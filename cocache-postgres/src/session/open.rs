@@ -151,6 +151,7 @@ async fn clear_while_waiting(
     let changes = targets.clears_of(0..rules.len(), "the slot is not ready");
     loop {
         sleep(CLEAR_INTERVAL).await;
+        monitor.has_begun.send_replace(true);
         monitor
             .stopped(Error::unavailable("a new slot waits for the transactions that are running"));
         let retained = Slot::find(control, slot).await?.map_or(0, |it| it.retained_bytes);

@@ -9,6 +9,7 @@ mod migrations;
 mod nested;
 mod refusals;
 mod released;
+mod service;
 mod slots;
 mod tables;
 mod visibility;
