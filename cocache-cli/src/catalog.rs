@@ -7,8 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use cocache_api::{CacheDescription, CatalogEntry, KeyLayout};
-use cocache_core::ErrorKind;
-use cocache_postgres::__likely as likely;
+use cocache_core::{__likely as likely, ErrorKind};
 use cocache_redis::{__admin::Admin, Redis};
 
 use crate::deployment::Deployment;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use cocache_core::{Backend, ClientId, Error, ErrorKind};
+use anyhow::{Context, Result, ensure};
+use cocache_core::{Backend, CacheKey, ClientId, Error, ErrorKind};
 use cocache_redis::__admin::{Admin, TIMEOUT};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     catalog::Catalog,
     deployment::Deployment,
-    output::{Answer, Output, confirm, counted},
+    output::{Answer, Output, confirm, counted, printable},
 };
 
 /// A failover takes less than this.
@@ -23,7 +23,8 @@ Every read then goes to the source until the cache has filled again. On a termin
 
 Examples:
   cocache clear product
-  cocache clear product --yes";
+  cocache clear product --yes
+  cocache clear ticket --under acme";
 
 /// Removes all of a cache's entries from Redis and from every instance
 #[derive(clap::Args)]
@@ -31,6 +32,9 @@ Examples:
 pub struct Clear {
     /// The cache's name
     cache: String,
+    /// Only the keys whose first part is exactly this text, such as one tenant's
+    #[arg(long, value_name = "PART", allow_hyphen_values = true)]
+    under: Option<String>,
     /// Does not ask
     #[arg(long, short)]
     yes: bool,
@@ -40,9 +44,19 @@ impl Clear {
     pub async fn run(self, deployment: &Deployment, output: Output) -> Result<Answer> {
         let redis = deployment.connect().await?;
         let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
+        // The part with its escapes, and the `:` after it.
+        let mut under = String::new();
+        self.under.iter().for_each(|part| (part, ()).write_key(&mut under));
+        let mut layouts = catalog.caches().iter().filter(|cache| cache.name == self.cache);
+        ensure!(
+            !under.contains('\\') || !layouts.any(|cache| cache.keys.parts.is_empty()),
+            "the keys of this cache are plain text, where a part cannot hold a `:` or a `\\`"
+        );
         let prefixes = catalog.prefixes(&self.cache)?;
+        let prefixes: Vec<_> = prefixes.into_iter().map(|prefix| prefix + &under).collect();
         let starts: Vec<_> = prefixes.iter().map(|prefix| admin.full_key(prefix)).collect();
-        let question = format!("Remove every key that starts with {}?", starts.join(" or "));
+        let question =
+            format!("Remove every key that starts with {}?", printable(&starts.join(" or ")));
         if !self.yes && !confirm(&question)? {
             eprintln!("nothing was cleared");
             return Ok(Answer::No);
@@ -55,6 +69,12 @@ impl Clear {
         let remove_all = async {
             for prefix in &prefixes {
                 remove(&admin, prefix, &bar, &mut removed).await?;
+                // A key may have no other part.
+                if let Some(key) = prefix.strip_suffix(':').filter(|_| self.under.is_some()) {
+                    let store = Backend::<String>::store(&redis);
+                    removed += u64::from(admin.entry(key).await?.is_some());
+                    timeout(TIMEOUT, store.evict(key)).await??;
+                }
             }
             // Last, or an instance could copy an entry that the scan has yet to reach.
             let (bus, publisher) = (Backend::<String>::bus(&redis), ClientId::new("cocache-cli")?);

@@ -14,6 +14,7 @@ mod login;
 mod output;
 mod payload;
 mod signals;
+mod switch;
 mod watch;
 
 use std::{io, process::ExitCode};
@@ -62,6 +63,12 @@ enum Command {
     Inspect(inspect::Inspect),
     Evict(evict::Evict),
     Clear(clear::Clear),
+    /// Sends a cache's reads to its source, on every instance
+    #[command(after_help = switch::OFF_HELP)]
+    Off(switch::Switch),
+    /// Undoes `off`
+    #[command(after_help = switch::ON_HELP)]
+    On(switch::Switch),
     Keys(keys::Keys),
     Watch(watch::Watch),
     Doctor(doctor::Doctor),
@@ -102,6 +109,8 @@ async fn run(Args { command, json, deployment }: Args) -> Result<Answer> {
         Command::Inspect(inspect) => inspect.run(&deployment, output).await,
         Command::Evict(evict) => evict.run(&deployment, output).await,
         Command::Clear(clear) => clear.run(&deployment, output).await,
+        Command::Off(switch) => switch.run(true, &deployment, output).await,
+        Command::On(switch) => switch.run(false, &deployment, output).await,
         Command::Keys(keys) => keys.run(&deployment, output).await,
         Command::Watch(watch) => watch.run(&deployment, output).await,
         Command::Doctor(doctor) => doctor.run(&deployment, output).await,

@@ -38,6 +38,9 @@ pub struct Follow {
     /// Each row of TABLE stands for this tag. It may repeat
     #[arg(long, value_name = "TABLE=KIND:TEMPLATE")]
     tag: Vec<TagRule>,
+    /// A change in TABLE clears the entries of this tenant in CACHE. It may repeat
+    #[arg(long, value_name = "TABLE=CACHE:TEMPLATE")]
+    tenant: Vec<KeyRule>,
     /// More rules, from a TOML file
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
@@ -101,6 +104,7 @@ impl Follow {
         let mut rules = self.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         rules.key.extend(self.key);
         rules.tag.extend(self.tag);
+        rules.tenant.extend(self.tenant);
         rules
             .prefix
             .extend(deployment.prefixes().map(|(cache, prefix)| (cache.clone(), prefix.clone())));

@@ -15,6 +15,8 @@ use serde::Deserialize;
 pub struct Rules {
     pub key: Vec<KeyRule>,
     pub tag: Vec<TagRule>,
+    /// Their templates give a tenant in place of a key.
+    pub tenant: Vec<KeyRule>,
     /// By the cache's name.
     pub prefix: BTreeMap<String, String>,
 }
@@ -60,13 +62,13 @@ impl Rules {
     }
 
     pub fn caches(&self) -> BTreeSet<&str> {
-        self.key.iter().map(|rule| &*rule.cache).collect()
+        self.key.iter().chain(&self.tenant).map(|rule| &*rule.cache).collect()
     }
 
     pub fn parse(&self) -> Result<Vec<Rule>> {
         ensure!(
-            self.key.len() + self.tag.len() > 0,
-            "give at least one rule, with `--key`, `--tag` or `--rules`"
+            self.key.len() + self.tag.len() + self.tenant.len() > 0,
+            "give at least one rule, with `--key`, `--tag`, `--tenant` or `--rules`"
         );
         for (cache, prefix) in &self.prefix {
             // A slip here would leave the cache with its default prefix, and nothing would be evicted.
@@ -87,13 +89,16 @@ impl Rules {
             .tag
             .iter()
             .map(|it| (Rule::tag(&it.table, &it.kind, &it.template), &it.spellings, it.unchecked));
+        let tenants = self.tenant.iter().map(|it| {
+            (Rule::tenant(&it.table, &it.cache, &it.template), &it.spellings, it.unchecked)
+        });
         let complete = |(rule, spellings, unchecked): (Result<Rule, _>, &BTreeMap<_, _>, bool)| {
             let rule = spellings
                 .iter()
                 .fold(rule?, |rule, (stored, in_key)| rule.spelling(stored, in_key));
             Ok::<_, cocache_core::Error>(if unchecked { rule.unchecked() } else { rule })
         };
-        Ok(keys.chain(tags).map(complete).collect::<Result<_, _>>()?)
+        Ok(keys.chain(tags).chain(tenants).map(complete).collect::<Result<_, _>>()?)
     }
 }
 

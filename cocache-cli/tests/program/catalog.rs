@@ -39,6 +39,12 @@ async fn a_cache_is_found_under_every_prefix_that_it_has_announced() {
     );
 }
 
+async fn until_sellers_are_announced(server: &RedisServer) {
+    let score = ["ZSCORE", "cocache::catalog", r#"{"tag_kind":"seller"}"#];
+    eventually("the kind is announced", async || server.query::<Option<f64>>(&score).is_some())
+        .await;
+}
+
 #[tokio::test]
 async fn an_unknown_name_is_refused_with_its_likely_meaning_and_evicted_all_the_same() {
     let (server, redis, operator) = start().await;
@@ -55,10 +61,7 @@ async fn an_unknown_name_is_refused_with_its_likely_meaning_and_evicted_all_the_
         .build()
         .await
         .unwrap();
-    eventually("the kind is announced", async || {
-        server.query::<u32>(&["ZCARD", "cocache::catalog"]) == 2
-    })
-    .await;
+    until_sellers_are_announced(&server).await;
 
     let published = server.calls("publish");
     for (args, meaning) in [
@@ -145,10 +148,7 @@ async fn a_rule_that_could_evict_nothing_is_refused_and_a_later_prefix_is_follow
         cache::<(u32, u32)>(&redis, "pair").await,
         cache::<u32>(&redis.with_namespace("eu").unwrap(), "order").await,
     );
-    eventually("the kind is announced", async || {
-        server.query::<u32>(&["ZCARD", "cocache::catalog"]) == 3
-    })
-    .await;
+    until_sellers_are_announced(&server).await;
 
     for (option, rule, meaning) in [
         ("--key", "products=prodcut:{id}", "did you mean `product`?"),

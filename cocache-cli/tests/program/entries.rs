@@ -298,3 +298,24 @@ async fn a_clear_that_meets_a_failover_reaches_every_key() {
     network.cut();
     assert_eq!((clear.await.unwrap().0, second.entries()), (0, 0));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clear_under_reaches_one_tenant_whatever_its_name() {
+    const TENANTS: [&str; 9] = ["acme", "acme2", "a*", "a", "a:b", "a\\", "", "-x", "[a]"];
+    let (_server, redis, operator) = start().await;
+    let builder = CoherentCache::<(String, u32), u32>::builder("ticket").backend(&redis);
+    let tickets = builder.store_timeout(MINUTE).build().await.unwrap();
+    for cleared in TENANTS {
+        for tenant in TENANTS {
+            tickets.set(&(tenant, 1), 5).await.unwrap();
+        }
+        assert_eq!(operator.json(&["clear", "ticket", "--under", cleared], 0)["keys"], 1);
+        eventually(cleared, async || tickets.get(&(cleared, 1)).await.unwrap().is_none()).await;
+        for tenant in TENANTS.into_iter().filter(|tenant| *tenant != cleared) {
+            assert!(
+                tickets.get(&(tenant, 1)).await.unwrap().is_some(),
+                "{cleared} reached {tenant}"
+            );
+        }
+    }
+}

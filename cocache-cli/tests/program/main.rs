@@ -8,6 +8,7 @@ mod follow;
 mod journal;
 mod managed;
 mod monitoring;
+mod switch;
 mod usage;
 mod watch;
 

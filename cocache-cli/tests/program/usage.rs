@@ -4,8 +4,19 @@ use testbed::RedisServer;
 
 use crate::{Operator, cocache, run};
 
-const COMMANDS: [&str; 9] =
-    ["inspect", "evict", "clear", "keys", "watch", "doctor", "journal", "follow", "completions"];
+const COMMANDS: [&str; 11] = [
+    "inspect",
+    "evict",
+    "clear",
+    "off",
+    "on",
+    "keys",
+    "watch",
+    "doctor",
+    "journal",
+    "follow",
+    "completions",
+];
 
 #[test]
 fn every_command_has_examples_and_is_completed() {
