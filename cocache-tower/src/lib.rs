@@ -1,7 +1,7 @@
 //! CoCache for axum and any other tower service.
 //!
 //! [`ReadYourWritesLayer`] lets each client read its own writes, on whichever instance its next request
-//! lands.
+//! lands. With the feature `admin`, `Admin` has routes for health, statistics, evictions and the off switch.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -10,6 +10,10 @@
 //! let routes: Router = Router::new().route("/", get("hello")).layer(ReadYourWritesLayer::new());
 //! ```
 
+#[cfg(feature = "admin")]
+mod admin;
 mod read_your_writes;
 
+#[cfg(feature = "admin")]
+pub use admin::Admin;
 pub use read_your_writes::{ReadYourWrites, ReadYourWritesLayer};

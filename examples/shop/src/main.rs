@@ -1,6 +1,5 @@
 //! A service to copy: axum, sqlx and cached repositories, with a graceful shutdown.
 
-mod admin;
 mod api;
 mod catalog;
 mod database;
@@ -15,10 +14,10 @@ mod views;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::Router;
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use clap::Parser;
-use cocache_redis::Redis;
-use cocache_tower::ReadYourWritesLayer;
+use cocache_core::Caches;
+use cocache_tower::{Admin, ReadYourWritesLayer};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::{
     net::TcpListener,
@@ -68,17 +67,23 @@ async fn main() -> Result<()> {
         format!("sqlite://{}/shop.db", scratch.path().display())
     };
     let pool = database::open(&url).await.context("cannot open the database")?;
-    // Lazily, so that the shop starts and serves while Redis is down.
-    let redis = args.redis.map(Redis::connect_lazy).transpose()?;
+    let redis = args.redis.as_deref().unwrap_or("memory");
     let delay = Duration::from_millis(args.source_delay_ms);
-    let shop = Arc::new(Shop::open(pool, redis, delay, args.durable_views, &args.freshness).await?);
+    let (caches, shop) = Caches::start(args.freshness.config(redis), async |caches| {
+        Shop::open(caches, pool, delay, args.durable_views).await
+    })
+    .await?;
 
-    let routes = api::routes(Arc::clone(&shop)).layer(ReadYourWritesLayer::new());
+    let routes = api::routes(Arc::new(shop)).layer(ReadYourWritesLayer::new());
+    let render = async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render());
+    // Whoever can reach this listener may change things.
+    let admin =
+        Admin::new(caches.registry()).guard(|_| true).routes().route("/metrics", get(render));
     tokio::try_join!(
-        serve("the shop", args.listen, routes),
-        serve("the admin endpoints", args.admin, admin::routes(shop.caches.clone(), metrics)),
+        serve("the shop", args.listen, routes.clone()),
+        serve("the admin endpoints", args.admin, admin),
     )?;
-    shop.close().await
+    Ok(caches.close().await?)
 }
 
 /// The exporter keeps each load's time until it is scraped, or told to sum them up.

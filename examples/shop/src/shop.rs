@@ -1,11 +1,10 @@
-//! Puts the caches in front of the database, and takes them down again.
+//! Puts the caches in front of the database.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cocache_core::{Audit, CacheBuilder, CacheRegistry, CoherentCache, MemoryBackend, Tags};
+use cocache_core::{Caches, CachesConfig, CoherentCache, Error, SharedCounter};
 use cocache_redis::Redis;
-use serde::{Serialize, de::DeserializeOwned};
 use sqlx::AnyPool;
 
 use crate::{
@@ -37,6 +36,19 @@ pub struct Freshness {
     require_fences: bool,
 }
 
+impl Freshness {
+    /// A service would rather read this from its configuration file, as the example `helpdesk` does.
+    pub fn config(&self, url: &str) -> CachesConfig {
+        let mut config = CachesConfig::new(url);
+        config.audit_share = self.audit_percent / 100.0;
+        config.defaults.require_fences = Some(self.require_fences);
+        let products = config.caches.entry("product".to_owned()).or_default();
+        [products.ttl, products.grace, products.refresh_ahead] =
+            [self.ttl_ms, self.grace_ms, self.refresh_ms].map(|ms| Some(Duration::from_millis(ms)));
+        config
+    }
+}
+
 fn percent(text: &str) -> Result<f64> {
     let percent = text.parse()?;
     ensure!((0.0..=100.0).contains(&percent), "it must be from 0 to 100");
@@ -49,79 +61,31 @@ pub struct Shop {
     pub sellers: CachedSellerRepo<SqlSellers>,
     pub orders: CachedOrderRepo<SqlOrders>,
     pub views: Views,
-    pub caches: CacheRegistry,
     pub pool: AnyPool,
 }
 
 impl Shop {
     pub async fn open(
+        caches: &Caches<Redis>,
         pool: AnyPool,
-        redis: Option<Redis>,
         delay: Duration,
         durable_views: bool,
-        freshness: &Freshness,
-    ) -> Result<Self> {
-        let tags = match &redis {
-            Some(redis) => Tags::builder(redis),
-            None => Tags::builder(&MemoryBackend::new()),
-        };
-        let tags = tags.require_fences(freshness.require_fences).build().await?;
-        let table = SqlProducts { pool: pool.clone(), delay };
-        let products = CachedProductRepo::builder(table.clone())
-            .ttl(Duration::from_millis(freshness.ttl_ms))
-            .grace(Duration::from_millis(freshness.grace_ms))
-            .refresh_ahead(Duration::from_millis(freshness.refresh_ms));
-        let wiring = Wiring {
-            redis,
-            caches: CacheRegistry::new(),
-            audit_share: freshness.audit_percent / 100.0,
-            require_fences: freshness.require_fences,
-        };
-        let source = pool.clone();
+    ) -> Result<Self, Error> {
+        let (table, source) = (SqlProducts { pool: pool.clone(), delay }, pool.clone());
         let load_views = move |id| views::load(source.clone(), id);
         let (products, catalog, sellers, orders, views) = tokio::try_join!(
-            wiring.connect(products).tags(&tags).build(),
-            wiring.connect(CachedCatalogRepo::builder(table)).tags(&tags).build(),
-            wiring.connect(CachedSellerRepo::builder(SqlSellers(pool.clone()))).build(),
-            wiring.connect(CachedOrderRepo::builder(SqlOrders(pool.clone()))).build(),
-            wiring.connect(CoherentCache::builder("views")).source(load_views).build(),
+            CachedProductRepo::builder(table.clone()).build_in(caches),
+            CachedCatalogRepo::builder(table).build_in(caches),
+            CachedSellerRepo::builder(SqlSellers(pool.clone())).build_in(caches),
+            CachedOrderRepo::builder(SqlOrders(pool.clone())).build_in(caches),
+            CoherentCache::builder("views").source(load_views).build_in(caches),
         )?;
         let views = if durable_views {
-            Views::durable(&views, wiring.redis.as_ref(), ViewSink { pool: pool.clone(), delay })
-                .await?
+            let sink = ViewSink { pool: pool.clone(), delay };
+            Views::Durable(SharedCounter::builder(&views).start(caches, sink).await?)
         } else {
             Views::in_memory(&views, pool.clone())?
         };
-        Ok(Self { products, catalog, sellers, orders, views, caches: wiring.caches, pool })
-    }
-
-    /// The views go first, because their last batch still needs its cache.
-    pub async fn close(&self) -> Result<()> {
-        let (views, caches) = (self.views.close().await, self.caches.close().await);
-        views?;
-        Ok(caches?)
-    }
-}
-
-struct Wiring {
-    redis: Option<Redis>,
-    caches: CacheRegistry,
-    audit_share: f64,
-    require_fences: bool,
-}
-
-impl Wiring {
-    fn connect<K, V, T>(&self, builder: CacheBuilder<K, V, T>) -> CacheBuilder<K, V, T>
-    where
-        K: Clone + Send + Sync + 'static,
-        V: PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
-    {
-        match &self.redis {
-            Some(redis) => builder.backend(redis),
-            None => builder.backend(&MemoryBackend::new()),
-        }
-        .registry(&self.caches)
-        .require_fences(self.require_fences)
-        .audit(Audit::new(self.audit_share))
+        Ok(Self { products, catalog, sellers, orders, views, pool })
     }
 }

@@ -1,13 +1,11 @@
 //! View counts, which are written to the database once a second.
 
-use anyhow::Result;
-use cocache_core::{CoherentCache, MemoryBackend, SharedCounter, WriteBehind};
-use cocache_redis::Redis;
+use cocache_core::{CoherentCache, Error, SharedCounter, WriteBehind};
 use sqlx::{AnyPool, query, query_scalar};
 
 use crate::{
     error::{Answer, Failure},
-    view_sink::{ADD_VIEWS, ViewSink},
+    view_sink::ADD_VIEWS,
 };
 
 /// By product.
@@ -19,21 +17,9 @@ pub enum Views {
 }
 
 impl Views {
-    pub fn in_memory(totals: &CoherentCache<i64, i64>, pool: AnyPool) -> Result<Self> {
+    pub fn in_memory(totals: &CoherentCache<i64, i64>, pool: AnyPool) -> Result<Self, Error> {
         let queue = WriteBehind::merging(totals, |sum, more| *sum += more);
         Ok(Self::InMemory(queue.start(move |batch| add(pool.clone(), batch))?))
-    }
-
-    pub async fn durable(
-        totals: &CoherentCache<i64, i64>,
-        redis: Option<&Redis>,
-        sink: ViewSink,
-    ) -> Result<Self> {
-        let builder = SharedCounter::builder(totals);
-        Ok(Self::Durable(match redis {
-            Some(redis) => builder.start(redis, sink).await?,
-            None => builder.start(&MemoryBackend::new(), sink).await?,
-        }))
     }
 
     pub async fn count(&self, product_id: i64) -> Answer<()> {
@@ -60,18 +46,6 @@ impl Views {
                 .await
                 .map_err(|error| Failure::unavailable(&error, "the views cannot be read")),
         }
-    }
-
-    pub async fn close(&self) -> Result<()> {
-        match self {
-            Self::InMemory(queue) => queue.close().await?,
-            Self::Durable(counter) => {
-                if let Err(error) = counter.close().await {
-                    tracing::warn!(%error, "some views wait in the journal for another instance");
-                }
-            }
-        }
-        Ok(())
     }
 }
 
