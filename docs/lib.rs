@@ -6,6 +6,10 @@ mod pages {
     mod readme {}
     #[doc = include_str!("using.md")]
     mod using {}
+    #[doc = include_str!("service.md")]
+    mod service {}
+    #[doc = include_str!("tenants.md")]
+    mod tenants {}
     #[doc = include_str!("macro.md")]
     mod the_macro {}
     #[doc = include_str!("writes.md")]
