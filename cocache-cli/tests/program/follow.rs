@@ -188,6 +188,7 @@ fn a_mistake_is_named_and_no_password_is_shown() {
         (postgres.url_of("postgres:secret"), redis.url().replace("://", "://:secret@"));
     for (args, expected) in [
         (&["--redis", &wrong][..], "at least one rule"),
+        (&["--redis", &wrong, "--tenant", "products=product:{id}:{price}"], "has to give a tenant"),
         (&["--key", "products:{id}"], "products=product:{id}"),
         (&["--key", "products=product:{id"], "needs a `}`"),
         (&["--key", RULES[1]], "COCACHE_REDIS"),

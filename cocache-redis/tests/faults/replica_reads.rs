@@ -2,8 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use cocache_core::{CacheBuilder, CoherentCache, NoOpBus, fresh};
-use testbed::{Behaviour, Managed, RedisServer, eventually};
+use cocache_core::{CacheBuilder, CoherentCache, Journal, Loss, NoOpBus, fresh};
+use cocache_redis::Redis;
+use testbed::{Behaviour, Managed, RedisServer, Table, eventually};
 
 use crate::pair::{Cache, KEY, Source, builder, read, until_a_shared_hit, without_heartbeats};
 
@@ -161,4 +162,23 @@ async fn a_clear_reaches_the_keys_that_a_known_replica_lacks() {
     cache.set(&7, 1).await.unwrap();
     cache.clear().await.unwrap();
     assert_eq!(service.servers[0].entries(), 0);
+}
+
+/// The replica keeps the first update after it has been acknowledged, and never gets the second.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flusher_writes_each_update_once_whatever_a_replica_holds() {
+    let (service, table) = (Managed::start(Behaviour::ReadsFromReplica), Table::default());
+    service.set_lag(Some(Duration::ZERO));
+    let redis = Redis::connect(service.url()).await.unwrap();
+    let views = CoherentCache::<u32, i64>::builder("views").backend(&redis);
+    let views = views.store_timeout(Duration::from_secs(30)).build().await.unwrap();
+    let journal = Journal::merging(&views, |sum, more| *sum += more).flush_interval(Duration::MAX);
+    let journal = journal.accept_loss(Loss::OnRestart).start(&redis, table.clone()).await.unwrap();
+    journal.put(&1, 5).await.unwrap();
+    service.await_replica();
+    service.set_lag(None);
+    journal.flush().await.unwrap();
+    journal.put(&1, 2).await.unwrap();
+    journal.flush().await.unwrap();
+    assert_eq!(table.of(1), 7);
 }
