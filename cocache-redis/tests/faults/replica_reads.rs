@@ -35,14 +35,22 @@ async fn a_replica_that_the_master_knows_of_is_never_read() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn without_a_proxy_a_replica_costs_no_script_unless_that_cannot_be_seen() {
-    for (rights, scripts) in [("+client", 0), ("-client", 1)] {
+    const READS: u64 = 100;
+    for (rights, by_script) in [("+client", false), ("-client", true)] {
         let service = Managed::start(Behaviour::ReadsFromReplica);
         let master = &service.servers[0];
         master.run(&["ACL", "SETUSER", "default", rights]);
         let cache = builder(without_heartbeats(master.url())).await.build().await.unwrap();
         let before = master.calls("evalsha");
-        assert_eq!(cache.get(&7).await.unwrap(), None);
-        assert_eq!(master.calls("evalsha") - before, scripts, "{rights}");
+        for key in 0..READS {
+            assert_eq!(cache.get(&key).await.unwrap(), None);
+        }
+        // The background work runs a few scripts too.
+        let scripts = master.calls("evalsha") - before;
+        assert!(
+            if by_script { scripts >= READS } else { scripts < READS / 2 },
+            "{rights}: {scripts}"
+        );
     }
 }
 
