@@ -6,7 +6,7 @@
 //!
 //! It never gives its turn back meanwhile. It may hold a connection, and further pages would then take the rest.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -83,29 +83,47 @@ impl Database {
     }
 
     /// Takes the turn of the load around the current future, or one that is offered to its read or to one of `caches`.
-    pub(super) async fn borrow(&self, caches: Vec<usize>) -> Arc<Turn> {
+    async fn borrow(&self, caches: Vec<usize>) -> Arc<Turn> {
+        let mut lenders: Vec<_> =
+            Turn::current().into_iter().filter(|it| it.rank >= self.rank).collect();
+        let mut loans: FuturesUnordered<_> = lenders.iter().cloned().map(Turn::lend).collect();
+        loop {
+            let lender = tokio::select! {
+                biased;
+                Some(turn) = loans.next() => return turn,
+                lender = self.next_lender(&caches, &lenders) => lender,
+            };
+            loans.push(Arc::clone(&lender).lend());
+            lenders.push(lender);
+        }
+    }
+
+    /// Offers `to` others each turn that is offered to the current future's read, or to one of `caches`.
+    pub(super) async fn pass_on(&self, caches: Vec<usize>, to: Borrower) -> Infallible {
+        let (mut lenders, mut offers) = (Vec::new(), Vec::new());
+        loop {
+            let lender = self.next_lender(&caches, &lenders).await;
+            offers.push(Offer::new(to, Arc::clone(&lender)));
+            lenders.push(lender);
+        }
+    }
+
+    /// Waits for such an offer of a turn that is not `known` yet.
+    async fn next_lender(&self, caches: &[usize], known: &[Arc<Turn>]) -> Arc<Turn> {
         let enclosing = Enclosing::current();
         let is_ours = |to: Borrower| {
             to.read.map_or(caches.contains(&to.cache), |read| enclosing.has((to.cache, read)))
         };
-        let mut lenders: Vec<_> =
-            Turn::current().filter(|it| it.rank >= self.rank).into_iter().collect();
-        let mut loans: FuturesUnordered<_> = lenders.iter().cloned().map(Turn::lend).collect();
+        let next = |offers: &Offers| {
+            let ours = offers.iter().filter(|(to, turn)| turn.rank >= self.rank && is_ours(*to));
+            let is_known = |turn| known.iter().any(|other| Arc::ptr_eq(turn, other));
+            ours.map(|(_, turn)| turn).find(|turn| !is_known(turn)).cloned()
+        };
         loop {
-            let next = |offers: &Offers| {
-                let ours =
-                    offers.iter().filter(|(to, turn)| turn.rank >= self.rank && is_ours(*to));
-                let is_known = |turn| lenders.iter().any(|other| Arc::ptr_eq(turn, other));
-                ours.map(|(_, turn)| turn).find(|turn| !is_known(turn)).cloned()
-            };
-            tokio::select! {
-                biased;
-                Some(turn) = loans.next() => return turn,
-                () = self.offers.wait_for(|offers| next(offers).is_some()) => {}
+            self.offers.wait_for(|offers| next(offers).is_some()).await;
+            if let Some(lender) = self.offers.read(next) {
+                return lender;
             }
-            let lender = self.offers.read(next);
-            loans.extend(lender.clone().map(Turn::lend));
-            lenders.extend(lender);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `load_timeout` and `max_concurrent_loads`, around each call of the user's code.
 
-use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use cocache_api::{Error, ErrorKind};
 use futures_util::FutureExt;
@@ -103,20 +103,20 @@ impl LoadLimits {
     }
 
     /// The loads that have this cache's turns may be queued at a database. So whoever waits for them passes
-    /// on to them the turn that it could run on there.
+    /// on to them the turns that it could run on there.
     async fn own_turn(&self) -> Option<SemaphorePermit<'_>> {
         let pass_on = async {
-            let turn = match &self.database {
-                Some(database) => boxed(|| database.borrow(Turns::held())).await,
-                None => Turn::current()?,
-            };
-            let _offer = Offer::new(Borrower { cache: self.address(), read: None }, turn);
-            pending::<Option<Infallible>>().await
+            let to = Borrower { cache: self.address(), read: None };
+            let _offer = Turn::current().map(|turn| Offer::new(to, turn));
+            match &self.database {
+                Some(database) => boxed(|| database.pass_on(Turns::held(), to)).await,
+                None => pending().await,
+            }
         };
         tokio::select! {
             biased;
             own = self.turn() => own,
-            Some(never) = pass_on => match never {},
+            never = pass_on => match never {},
         }
     }
 

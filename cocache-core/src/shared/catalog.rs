@@ -1,6 +1,13 @@
 //! Keeps what an instance has to say of itself in the store's catalog, and reads there whether it is switched off.
 
-use std::{collections::BTreeSet, sync::Once, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use cocache_api::{CacheDescription, CatalogEntry, Error, ErrorKind};
 use futures_util::{
@@ -33,6 +40,8 @@ pub(crate) struct Announcements {
     pub(crate) may_have_switched: Notify,
     /// The switches that had it off at the last look.
     thrown: Mutex<Vec<CatalogEntry>>,
+    /// Whether it has seen itself in the catalog. Only then does its absence show a loss.
+    was_listed: AtomicBool,
     /// The cache, until its keys have been compared with those in the catalog.
     unchecked: Mutex<Option<CacheDescription>>,
 }
@@ -52,6 +61,7 @@ impl Announcements {
             name,
             may_have_switched: Notify::new(),
             thrown: Mutex::default(),
+            was_listed: AtomicBool::new(false),
             entries,
             added: Notify::new(),
             derived: Once::new(),
@@ -91,6 +101,17 @@ impl Announcements {
         &self,
         shared: &SharedTier<V>,
     ) -> Result<Option<bool>, Error> {
+        let is_off = self.look_and_announce(shared).await?;
+        if is_off == Some(true) && !self.was_listed.load(Relaxed) {
+            return Ok(self.ask_switch(shared).await.or(is_off));
+        }
+        Ok(is_off)
+    }
+
+    async fn look_and_announce<V: Send + Sync + 'static>(
+        &self,
+        shared: &SharedTier<V>,
+    ) -> Result<Option<bool>, Error> {
         // What has been signalled so far is seen to below.
         for signal in [&self.added, &self.may_have_switched] {
             signal.notified().now_or_never();
@@ -121,7 +142,10 @@ impl Announcements {
         let (name, catalog) = (self.name.as_ref()?, shared.catalog_entries().await?);
         let is_own = |it: &CatalogEntry| matches!(it, CatalogEntry::Cache(it) if it.name == *name);
         let thrown = self.thrown.lock().clone();
-        if thrown.is_empty() || catalog.iter().any(is_own) {
+        let is_listed = catalog.iter().any(is_own);
+        let was_listed =
+            self.was_listed.fetch_or(is_listed && self.unchecked.lock().is_none(), Relaxed);
+        if thrown.is_empty() || is_listed || !was_listed {
             return Some(self.is_off_in(&catalog));
         }
         // Nobody has switched it on: the store has lost the whole catalog.

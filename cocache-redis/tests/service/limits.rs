@@ -188,3 +188,28 @@ async fn a_caches_own_limit_between_two_loads_of_one_database_is_no_deadlock() {
         assert!(began.elapsed() < QUERY * 100, "{:?}", began.elapsed());
     }
 }
+
+/// The report waits for the turn of `part`, whose load waits for a sum that the report is loading.
+#[tokio::test(start_paused = true)]
+async fn a_read_that_waits_for_its_caches_turn_does_not_hold_up_those_beside_it() {
+    let file = json!({ "max_concurrent_loads": 1, "databases": { "reports": 1 } });
+    let (caches, database) = (start(file).await, Database::default());
+    let sums = database.builder("sum", None).database("reports").build_in(&caches).await.unwrap();
+    let (parts, reports) =
+        (Cache::builder("part").max_concurrent_loads(1), Cache::builder("report"));
+    let parts = parts.build_in(&caches).await.unwrap();
+    let reports = reports.database("reports").build_in(&caches).await.unwrap();
+    let part = async || io::Result::Ok(Some((sleep(QUERY / 2).await, read(&sums, 7).await).1));
+    let report = async || {
+        let (part, sum) = tokio::join!(biased; parts.get_with(&2, part), read(&sums, 7));
+        part.map(|_| Some(sum))
+    };
+    let began = Instant::now();
+    let (part, report) =
+        tokio::join!(biased; parts.get_with(&1, part), reports.get_with(&1, report));
+    assert!(
+        part.is_ok() && report.is_ok() && began.elapsed() < QUERY * 100,
+        "{:?}",
+        began.elapsed()
+    );
+}
