@@ -103,7 +103,11 @@ impl Announcements {
     ) -> Result<Option<bool>, Error> {
         let is_off = self.look_and_announce(shared).await?;
         if is_off == Some(true) && !self.was_listed.load(Relaxed) {
-            return Ok(self.ask_switch(shared).await.or(is_off));
+            let Some(confirmed) = self.ask_switch(shared).await else {
+                self.may_have_switched.notify_one();
+                return Ok(is_off);
+            };
+            return Ok(Some(confirmed));
         }
         Ok(is_off)
     }
