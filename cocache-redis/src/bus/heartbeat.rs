@@ -2,10 +2,13 @@
 //! the same one and still the master. The second half is a ping on the subscription, whose answer
 //! comes after every earlier event.
 
+use std::sync::Arc;
+
 use cocache_api::{Error, ErrorKind};
 
 use crate::{
     connection::{Delivery, Epoch, Lane, Node, Timeout},
+    format::slots::{slot_of, tag_in},
     wire::{Commands, Refusal, Reply, field, text},
 };
 
@@ -49,6 +52,29 @@ impl<'a> MasterCheck<'a> {
             }
         }
         self.run().await
+    }
+
+    /// The same in a cluster. It returns those of `channels` whose slots the master no longer has for sure.
+    /// Their events may be published on another node, and come later than the ping's answer.
+    pub(super) async fn find_moved(
+        &mut self,
+        channels: Vec<Arc<str>>,
+        epoch: &Epoch,
+    ) -> Result<Vec<Arc<str>>, Error> {
+        let tags = channels.iter().map(|channel| tag_in(slot_of(channel.as_bytes())));
+        let Some(writes) = self.master.server.no_op_writes(tags).filter(|it| it.count() > 0) else {
+            return self.run().await.map(|()| Vec::new());
+        };
+        let replies = self.master.send(delivery().within(epoch), || writes.clone()).await?;
+        let mut moved = Vec::new();
+        for (channel, reply) in channels.into_iter().zip(&replies) {
+            match Refusal::of(reply) {
+                Some(Refusal { code: "MOVED" | "ASK", .. }) => moved.push(channel),
+                Some(_) => self.run().await?,
+                None => {}
+            }
+        }
+        Ok(moved)
     }
 
     /// Also fails if the connection is another than the last time.

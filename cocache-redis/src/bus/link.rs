@@ -12,6 +12,7 @@ pub(super) struct Link {
     /// Oldest first, as the replies come.
     pub(super) asked: VecDeque<Asked>,
     server: Arc<Server>,
+    is_cluster: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -27,8 +28,8 @@ pub(super) enum Asked {
 }
 
 impl Link {
-    pub(super) fn new(subscription: Subscription, server: Arc<Server>) -> Self {
-        Self { subscription, asked: VecDeque::new(), server }
+    pub(super) fn new(subscription: Subscription, server: Arc<Server>, is_cluster: bool) -> Self {
+        Self { subscription, asked: VecDeque::new(), server, is_cluster }
     }
 
     /// Does nothing if that has been asked already.
@@ -57,7 +58,7 @@ impl Link {
 
     /// Sends a ping for fresh reads, from any thread. Returns `false` if only its second half could be sent.
     pub(super) fn catch_up(&mut self) -> bool {
-        let write = self.server.no_op_write();
+        let write = self.server.no_op_write().filter(|_| !self.is_cluster);
         let is_whole = write.is_some_and(|write| self.subscription.send_now(write));
         if !is_whole {
             self.subscription.ping();

@@ -23,10 +23,12 @@ use tokio::time::timeout;
 use self::{listener::Listener, subscribers::Subscribers};
 use crate::{
     RedisConfig,
-    connection::{Delivery, Lane, Timeout},
+    connection::{Delivery, Gap, Lane, Timeout},
     format::{
         event::{self, CLEAR_CHANNEL},
+        marker,
         namespace::Namespace,
+        slots::{slot_of, tag_in},
     },
     topology::{Request, Router, Script},
     wire::Commands,
@@ -92,7 +94,19 @@ impl RedisBus {
 
     async fn send(&self, messages: &[Message<'_>]) -> Result<(), Error> {
         let delivery = Delivery::new(Lane::Changes, self.timeout);
+        let is_cluster = self.router.layout_within(delivery).await?.is_cluster();
         for messages in messages.chunk_by(|a, b| a.name == b.name) {
+            if is_cluster && !self.router.context.has(Gap::Markers) {
+                let key = marker::unused_key(tag_in(slot_of(messages[0].name.as_bytes())));
+                let key = &*self.namespace.apply(&key);
+                let routed: Vec<_> = messages.iter().map(|it| Routed(it, key)).collect();
+                match self.router.send(delivery, &routed).await.into_iter().find_map(Result::err) {
+                    None => continue,
+                    // It may be only the key that this user has no right to.
+                    Some(error) if error.kind() == ErrorKind::Denied => {}
+                    Some(error) => return Err(error),
+                }
+            }
             let sent = self.router.send(delivery, messages).await;
             sent.into_iter().try_for_each(|sent| sent.map(drop))?;
         }
@@ -145,8 +159,9 @@ impl CacheEvictedEventBus for RedisBus {
     }
 
     async fn catch_up(&self, cache_name: &str, since: Tick) -> Result<CaughtUp, Error> {
-        match self.subscribers.pings(&self.namespace.apply(cache_name)) {
-            Some(pings) => pings.catch_up(since).await,
+        let channel = self.namespace.apply(cache_name);
+        match self.subscribers.pings(&channel) {
+            Some(pings) => pings.catch_up(&channel, since).await,
             None => Err(Error::unavailable("there is no subscription to Redis")),
         }
     }
@@ -189,5 +204,22 @@ impl Request<1> for Message<'_> {
             if self.is_clear { CLEAR_CHANNEL } else { &self.name },
             &self.body,
         ]);
+    }
+}
+
+/// A message, and a question about a key in its channel's slot. Any node takes a `PUBLISH`, but only the slot's
+/// master answers that question. So the message follows a slot that has moved, and is published there too.
+struct Routed<'a>(&'a Message<'a>, &'a str);
+
+impl Request<2> for Routed<'_> {
+    fn key(&self) -> &[u8] {
+        self.0.key()
+    }
+
+    fn write(&self, command: usize, script: Script, commands: &mut Commands) {
+        match command {
+            0 => self.0.write(0, script, commands),
+            _ => commands.push(&["PTTL", self.1]),
+        }
     }
 }

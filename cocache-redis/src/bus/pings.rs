@@ -3,7 +3,7 @@
 //! One is in flight at a time, and it serves all who asked before it was sent. Those who ask meanwhile
 //! share the next. It has two halves: a proof that the server is still a master, since one that has been demoted
 //! hears no more events, and a reply on the subscription, which comes after every earlier event. Under RESP3 one
-//! command on the subscription is both.
+//! command on the subscription is both. In a cluster the proof is for each channel, whose slot may have moved.
 
 use std::{
     mem::replace,
@@ -44,6 +44,8 @@ struct State {
     open_halves: u8,
     last_answered: Tick,
     wants_another: bool,
+    /// The channels whose slots have left this master, or were leaving it, at the last proof.
+    moved: Vec<Arc<str>>,
 }
 
 pub(super) fn channel(link: &Arc<Mutex<Link>>) -> (Pinger, Pings) {
@@ -62,8 +64,8 @@ impl Shared {
             if !state.wants_another || state.open_halves > 0 {
                 return;
             }
-            let (last_sent, turn) = (Tick::now(), 1 - state.turn);
-            *state = State { last_sent, turn, open_halves: 2, wants_another: false, ..*state };
+            (state.last_sent, state.turn) = (Tick::now(), 1 - state.turn);
+            (state.open_halves, state.wants_another) = (2, false);
         }
         // This also wakes the session, which has to poll a request that was only queued.
         if self.link.upgrade().is_some_and(|link| !link.lock().catch_up()) {
@@ -77,8 +79,16 @@ impl Pings {
         self.0.answers[0].has_changed().is_err()
     }
 
-    /// Returns once a ping that was sent after `since` has come back.
-    pub(super) async fn catch_up(&self, since: Tick) -> Result<CaughtUp, Error> {
+    /// Returns once a ping that was sent after `since` has come back, and has vouched for `channel`.
+    pub(super) async fn catch_up(&self, channel: &str, since: Tick) -> Result<CaughtUp, Error> {
+        let caught_up = self.ping(since).await?;
+        if self.0.state.lock().moved.iter().any(|moved| **moved == *channel) {
+            return Err(Error::unavailable("the channel is moving to another master"));
+        }
+        Ok(caught_up)
+    }
+
+    async fn ping(&self, since: Tick) -> Result<CaughtUp, Error> {
         let (turn, is_first_to_ask) = match &mut *self.0.state.lock() {
             state if state.last_answered > since => return Ok(CaughtUp::Already),
             state if state.last_sent > since => (state.turn, false),
@@ -103,6 +113,10 @@ impl Pinger {
 
     pub(super) async fn needs_check(&self) {
         self.shared.needs_check.notified().await;
+    }
+
+    pub(super) fn set_moved(&self, channels: Vec<Arc<str>>) {
+        self.shared.state.lock().moved = channels;
     }
 
     /// The second call for a ping answers its readers.

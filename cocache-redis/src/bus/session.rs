@@ -66,7 +66,8 @@ impl<'a> Session<'a> {
         if !is_known && subscribers.has_lost_a_session(|name| channels.has(name)) {
             epoch = master.server.assume_failover();
         }
-        let link = Arc::new(Mutex::new(Link::new(subscription, Arc::clone(&master.server))));
+        let link =
+            Arc::new(Mutex::new(Link::new(subscription, Arc::clone(&master.server), is_cluster)));
         let (pinger, pings) = pings::channel(&link);
         subscribers.offer_pings(id, pings);
         let mut session = Self {
@@ -95,7 +96,12 @@ impl<'a> Session<'a> {
             let mut check = MasterCheck::new(master, is_cluster);
             loop {
                 pinger.needs_check().await;
-                check.run_quickly(&epoch).await?;
+                if is_cluster {
+                    let heard = channels.subscribers.heard_by(id);
+                    pinger.set_moved(check.find_moved(heard, &epoch).await?);
+                } else {
+                    check.run_quickly(&epoch).await?;
+                }
                 pinger.finish_half();
             }
         };

@@ -112,6 +112,13 @@ impl Subscribers {
         self.members.lock().keys().cloned().collect()
     }
 
+    /// The names that `session` hears.
+    pub(super) fn heard_by(&self, session: SessionId) -> Vec<Arc<str>> {
+        let is_heard = |members: &[Member]| members.iter().any(|it| it.session == Some(session));
+        let members = self.members.lock();
+        members.iter().filter(|(_, it)| is_heard(it)).map(|(name, _)| Arc::clone(name)).collect()
+    }
+
     pub(super) fn awaits(&self, name: &str, session: SessionId) -> bool {
         self.members
             .lock()

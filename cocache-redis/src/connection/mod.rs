@@ -9,6 +9,7 @@ mod node;
 mod note;
 mod pipeline;
 mod server;
+mod shards;
 mod silence;
 mod watermark;
 mod window;
@@ -20,5 +21,6 @@ pub(crate) use self::{
     lane::Lane,
     node::{Delivery, Node, Waited},
     server::{Epoch, Examined, Server},
+    shards::points_around,
     silence::Timeout,
 };

@@ -19,8 +19,8 @@ use tokio::{
 use super::{
     Epoch, Examined, Gap, Info, Lane, Server, Timeout,
     background::spawn_on,
+    note::Ask,
     pipeline::{Call, Caller, Failure, Pipeline},
-    server::Ask,
     watermark::Round,
 };
 use crate::wire::{Address, Commands, Refusal, Reply, parsed};

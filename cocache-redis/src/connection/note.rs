@@ -16,17 +16,34 @@ use std::{
     },
 };
 
+use cocache_api::Error;
 use parking_lot::Mutex;
 
-use crate::wire::{Commands, Reply};
+use crate::{
+    format::{marker, namespace::Namespace},
+    wire::{Commands, Connection, Reply},
+};
 
 /// In ms. A note has to outlast an outage, and a history the longest pause of a whole fleet.
-const NOTE_LIFE: &str = "3600000";
+pub(super) const NOTE_LIFE: &str = "3600000";
 const HISTORY_LIFE: &str = "2592000000";
 
+/// A way to send commands during an examination.
+pub(super) trait Ask: Send {
+    fn ask(&mut self, commands: Commands)
+    -> impl Future<Output = Result<Vec<Reply>, Error>> + Send;
+}
+
+impl Ask for Connection {
+    async fn ask(&mut self, commands: Commands) -> Result<Vec<Reply>, Error> {
+        Self::ask(self, commands).await
+    }
+}
+
 pub(super) struct Note {
-    /// Puts the keys on their master, and in a namespace.
-    prefix: Arc<str>,
+    pub(super) namespace: Namespace,
+    /// The hash tag that puts its keys on their master.
+    pub(super) tag: u32,
     pub(super) key: String,
     /// One on the same master that is never set.
     pub(super) unused_key: String,
@@ -35,7 +52,8 @@ pub(super) struct Note {
     fate: Mutex<Fate>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
     Intact,
     /// Its key has vanished: with other writes, or because a full server has made room.
@@ -54,19 +72,26 @@ pub(super) struct Expectation {
 
 impl Note {
     /// With a key of its own, so that replies about an earlier note cannot be taken for this one's.
-    pub(super) fn new(prefix: Arc<str>) -> Arc<Self> {
-        let key = format!("{prefix}note:{:016x}", RandomState::new().hash_one(()));
-        let unused_key = format!("{prefix}note:");
-        Arc::new(Self { prefix, key, unused_key, highest: 0.into(), fate: Fate::Intact.into() })
+    pub(super) fn new(namespace: Namespace, tag: u32) -> Arc<Self> {
+        let name = format!("note:{:016x}", RandomState::new().hash_one(()));
+        let key = namespace.apply(&marker::key(tag, &name)).into_owned();
+        let unused_key = namespace.apply(&marker::unused_key(tag)).into_owned();
+        let (highest, fate) = (0.into(), Fate::Intact.into());
+        Arc::new(Self { namespace, tag, key, unused_key, highest, fate })
     }
 
     pub(super) fn successor(&self) -> Arc<Self> {
-        Self::new(Arc::clone(&self.prefix))
+        Self::new(self.namespace.clone(), self.tag)
     }
 
     /// Any count that is asked for from now on has to be higher.
     pub(super) fn highest(&self) -> i64 {
         self.highest.load(SeqCst)
+    }
+
+    /// For a note that is no longer renewed, and so may expire.
+    pub(super) fn forget_count(&self) {
+        self.highest.store(0, SeqCst);
     }
 
     pub(super) fn fate(&self) -> Fate {
@@ -91,7 +116,8 @@ impl Note {
 
     /// Runs `note.lua` on the server that calls itself `process`.
     pub(super) fn script(&self, process: &str, expected: &Expectation) -> Commands {
-        let history = format!("{}history:{process}", self.prefix);
+        let history = marker::key(self.tag, &format!("history:{process}"));
+        let history = self.namespace.apply(&history);
         Commands::of(&[&[
             "EVAL",
             include_str!("note.lua"),

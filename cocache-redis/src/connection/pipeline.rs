@@ -2,7 +2,12 @@
 //! caller its replies, and watches for silence.
 
 use std::{
-    collections::VecDeque, convert::Infallible, mem::replace, pin::pin, sync::Arc, time::Duration,
+    collections::{BTreeSet, VecDeque},
+    convert::Infallible,
+    mem::replace,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
 };
 
 use cocache_api::{Error, ErrorKind};
@@ -11,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Epoch, Lane, Server,
-    note::Note,
+    note::{NOTE_LIFE, Note},
     silence::{Silence, Timeout},
     window::Window,
 };
@@ -70,8 +75,8 @@ impl Caller {
 struct Sent {
     /// Each with the number of its commands.
     callers: SmallVec<[(Caller, usize); 1]>,
-    /// The note that its last command raises, with the highest count before that.
-    note: Option<(Arc<Note>, i64)>,
+    /// The notes that it raises after its `commands`, each with its highest count before that.
+    notes: SmallVec<[(Arc<Note>, i64); 1]>,
     commands: usize,
     bytes: usize,
     /// At least this many bytes have been written once all of this request has.
@@ -95,8 +100,6 @@ pub(super) struct Pipeline {
     window: Window,
     silence: Silence,
     has_large_buffers: bool,
-    /// The note that this connection has raised last, and to what.
-    last_count: Option<(Arc<Note>, i64)>,
     /// Whether several callers are at work, so that waiting a moment gets more into one write.
     is_crowded: bool,
 }
@@ -117,7 +120,6 @@ impl Pipeline {
             }),
             silence: Silence::new(),
             has_large_buffers: false,
-            last_count: None,
             is_crowded: false,
         };
         match pipeline.connect().await {
@@ -249,30 +251,53 @@ impl Pipeline {
         callers: SmallVec<[(Caller, usize); 1]>,
     ) {
         let (commands, bytes) = (all.count(), all.bytes());
-        let note =
-            self.lane.carries_evictions().then(|| self.server.note()).flatten().map(|note| {
-                all.push(&["INCR", &note.key]);
-                let before = note.highest();
-                (note, before)
-            });
+        let notes = self.raise_notes(&mut all);
         let start = self.sent.back().map_or(0, |last| last.end).max(connection.written());
-        self.sent.push_back(Sent { callers, note, commands, bytes, end: start + bytes as u64 });
+        self.sent.push_back(Sent { callers, notes, commands, bytes, end: start + bytes as u64 });
         connection.send(all);
+    }
+
+    /// Adds the commands that let a later look show whether the server has lost these changes.
+    fn raise_notes(&self, all: &mut Commands) -> SmallVec<[(Arc<Note>, i64); 1]> {
+        let Some(main) = self.lane.carries_evictions().then(|| self.server.note()).flatten() else {
+            return SmallVec::new();
+        };
+        let points: BTreeSet<_> = all.points.drain(..).collect();
+        let on_shards =
+            points.into_iter().map(|it| self.server.shard_notes.after_change(it, &main));
+        let notes = on_shards.chain([Arc::clone(&main)]).map(|it| (Arc::clone(&it), it.highest()));
+        let notes: SmallVec<[_; 1]> = notes.collect();
+        for (note, _) in &notes {
+            all.push(&["INCR", &note.key]);
+        }
+        // A key that this has made must expire, even if the process ends before its next heartbeat.
+        for (note, _) in notes.iter().filter(|(_, before)| *before == 0) {
+            all.push(&["PEXPIRE", &note.key, NOTE_LIFE]);
+        }
+        notes
+    }
+
+    /// Takes the `count` of a note that had reached `before` when it was asked for.
+    fn record(&mut self, note: &Arc<Note>, before: i64, count: i64) {
+        if note.record(before, count) {
+            self.server.disconnect();
+        }
+        // The next request that raises it was sent before this answer, and still has to find more.
+        let mut later = self.sent.iter_mut().flat_map(|sent| &mut sent.notes);
+        if let Some((_, before)) = later.find(|(other, _)| Arc::ptr_eq(other, note)) {
+            *before = count.max(*before);
+        }
     }
 
     /// Takes the replies to the oldest request. Returns how many calls that had.
     fn hand_out(&mut self, mut replies: Vec<Reply>) -> Result<usize, Error> {
-        let Sent { mut callers, note, commands, bytes, .. } =
+        let Sent { mut callers, notes, commands, bytes, .. } =
             self.sent.pop_front().ok_or_else(|| unexpected("no command"))?;
-        if let Some((note, before)) = note
-            && let Some(Reply::Int(count)) = replies.pop()
-        {
-            // A request that was in flight beside this one has raised it since `before`.
-            let last = self.last_count.take().filter(|(last, _)| Arc::ptr_eq(last, &note));
-            if note.record(last.map_or(before, |(_, last)| last.max(before)), count) {
-                self.server.disconnect();
+        let own = commands.min(replies.len());
+        for ((note, before), reply) in notes.into_iter().zip(replies.drain(own..)) {
+            if let Reply::Int(count) = reply {
+                self.record(&note, before, count);
             }
-            self.last_count = Some((note, count));
         }
         let reply_bytes = replies.iter().map(size).sum();
         self.window.answered(commands, bytes, reply_bytes);

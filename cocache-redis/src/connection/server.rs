@@ -6,7 +6,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -20,9 +20,13 @@ use super::{
     context::{Context, Gap},
     direct,
     info::Info,
-    note::{self, Expectation, Fate, Note},
+    note::{self, Ask, Expectation, Fate, Note},
+    shards::{self, ShardNotes},
 };
-use crate::wire::{Address, Commands, Connection, Dialer, Purpose, Refusal, Reply};
+use crate::{
+    format::{marker, namespace::Namespace},
+    wire::{Address, Commands, Connection, Dialer, Purpose, Refusal},
+};
 
 /// Connections that lead to a replica are replaced no more often than this.
 const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -61,18 +65,6 @@ impl Examined {
     }
 }
 
-/// A way to send commands during an examination.
-pub(super) trait Ask: Send {
-    fn ask(&mut self, commands: Commands)
-    -> impl Future<Output = Result<Vec<Reply>, Error>> + Send;
-}
-
-impl Ask for Connection {
-    async fn ask(&mut self, commands: Commands) -> Result<Vec<Reply>, Error> {
-        Self::ask(self, commands).await
-    }
-}
-
 /// The server that was last reached.
 struct Identity {
     /// `None` if `INFO` is not allowed.
@@ -104,8 +96,7 @@ impl Identity {
 enum Notes {
     /// No cache has needed them yet.
     Off,
-    /// With the hash tag of its keys.
-    Kept(u32, Arc<Note>),
+    Kept(Arc<Note>),
     Denied(Instant),
 }
 
@@ -121,6 +112,9 @@ pub(crate) struct Server {
     /// going before they know.
     identity: tokio::sync::Mutex<Option<Identity>>,
     notes: RwLock<Notes>,
+    pub(super) shard_notes: ShardNotes,
+    /// Whether it is a proxy that passes several shards off as one server, once that has been asked.
+    hides_shards: OnceLock<bool>,
     dropped_keys: AtomicU64,
     epoch: watch::Sender<u64>,
     redialled: Mutex<Option<Instant>>,
@@ -138,6 +132,8 @@ impl Server {
             may_have_proxy: false.into(),
             identity,
             notes,
+            shard_notes: ShardNotes::default(),
+            hides_shards: OnceLock::new(),
             dropped_keys,
             epoch,
             redialled,
@@ -176,6 +172,7 @@ impl Server {
         // The `INFO` of a server without an id may be that of any replica behind a proxy.
         let mut is_replica =
             found.info.as_ref().is_some_and(|it| it.run_id().is_some() && it.is_replica());
+        self.check_shards(found.info.as_ref(), server).await?;
         let mut checked = None;
         while let Some((note, expected)) = self.expectation(&found).await {
             let reply = server.ask(note.script(found.process(), &expected)).await?;
@@ -210,6 +207,28 @@ impl Server {
         let info = found.info.clone();
         let (name, epoch) = self.recognise(found, checked).await;
         Ok(Examined { epoch, name, info, is_replica })
+    }
+
+    /// A loss on a hidden shard counts as a loss of the server's own note.
+    async fn check_shards(&self, info: Option<&Info>, server: &mut impl Ask) -> Result<(), Error> {
+        let Some(note) = self.note() else { return Ok(()) };
+        let is_in_cluster = info.is_some_and(|info| info.mode() == Some("cluster"));
+        if self.hides_shards.get().is_none() && self.may_have_proxy.load(Relaxed) && !is_in_cluster
+        {
+            let _ = self.hides_shards.set(shards::are_hidden(&note, server).await?);
+        }
+        match self.shard_notes.check(server).await? {
+            Fate::Intact => {}
+            Fate::Gone if self.has_made_room(server).await? => {
+                self.shard_notes.renew(|fate| fate == Fate::Gone);
+            }
+            Fate::Gone | Fate::Lost => note.set_lost(),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hides_shards(&self) -> bool {
+        self.hides_shards.get() == Some(&true)
     }
 
     /// What the note should be on the server that was `found`, if one is kept.
@@ -264,25 +283,25 @@ impl Server {
         }
         let name = known.insert(found).name();
         if has_changed {
+            self.shard_notes.renew(|_| true);
             self.note().inspect(|note| self.replace_note(note));
             self.assume_failover();
         }
         (name, self.epoch())
     }
 
-    /// Keeps a note from now on, under the hash `tag` that is this master's. `prefix` gives the start of
-    /// its keys.
-    pub(crate) fn keep_notes(&self, tag: u32, prefix: impl FnOnce() -> String) {
+    /// Keeps a note from now on, under the hash `tag` that is this master's.
+    pub(crate) fn keep_notes(&self, tag: u32, namespace: &Namespace) {
         let mut notes = self.notes.write();
         match &*notes {
-            Notes::Kept(kept, _) if *kept == tag => {}
+            Notes::Kept(kept) if kept.tag == tag => {}
             Notes::Denied(at) if at.elapsed() < DENIAL => {}
-            _ => *notes = Notes::Kept(tag, Note::new(prefix().into())),
+            _ => *notes = Notes::Kept(Note::new(namespace.clone(), tag)),
         }
     }
 
     pub(super) fn note(&self) -> Option<Arc<Note>> {
-        if let Notes::Kept(_, note) = &*self.notes.read() { Some(Arc::clone(note)) } else { None }
+        if let Notes::Kept(note) = &*self.notes.read() { Some(Arc::clone(note)) } else { None }
     }
 
     /// A command that only a master takes. Its key is absent, so nothing changes. There is none where no
@@ -291,8 +310,17 @@ impl Server {
         Some(Commands::of(&[&["PEXPIRE", &self.note()?.unused_key, "1"]]))
     }
 
+    /// The same with a key under each of the hash `tags`, which only the master of its slot takes.
+    pub(crate) fn no_op_writes(&self, tags: impl Iterator<Item = u32>) -> Option<Commands> {
+        let (note, mut commands) = (self.note()?, Commands::default());
+        for key in tags.map(marker::unused_key) {
+            commands.push(&["PEXPIRE", &note.namespace.apply(&key), "1"]);
+        }
+        Some(commands)
+    }
+
     fn replace_note(&self, old: &Arc<Note>) {
-        if let Notes::Kept(_, note) = &mut *self.notes.write()
+        if let Notes::Kept(note) = &mut *self.notes.write()
             && Arc::ptr_eq(note, old)
         {
             *note = note.successor();

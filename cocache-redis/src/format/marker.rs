@@ -12,6 +12,11 @@ pub(crate) fn key(tag: u32, name: &str) -> String {
     format!("{PREFIX}{{{tag}}}:{name}")
 }
 
+/// A key that is never set. A command about it changes nothing, and shows who serves the slot of `tag`.
+pub(crate) fn unused_key(tag: u32) -> String {
+    key(tag, "note:")
+}
+
 pub(crate) fn encode(marker: &Marker) -> String {
     let written_at = TtlAt::from(marker.written_at).epoch_millis();
     format!("{} {written_at} {}", marker.run_id, marker.expires_at.epoch_millis())

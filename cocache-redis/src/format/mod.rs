@@ -9,4 +9,5 @@ pub(crate) mod journal;
 pub(crate) mod marker;
 pub(crate) mod namespace;
 pub(crate) mod record;
+pub(crate) mod slots;
 pub(crate) mod value;

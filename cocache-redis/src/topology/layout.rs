@@ -6,7 +6,10 @@ use cocache_api::Error;
 
 use crate::{
     connection::Node,
-    format::{marker, namespace::Namespace},
+    format::{
+        namespace::Namespace,
+        slots::{TAGS, slot_of},
+    },
 };
 
 /// What a search for the masters has come to.
@@ -17,8 +20,6 @@ pub(super) enum Found {
     /// This instance may be cut off together with a master that has been replaced.
     CutOff(Error),
 }
-
-const SLOTS: u16 = 16_384;
 
 /// The layout, why there is none, or `None` while requests have to wait: until the first attempt to
 /// find it has ended, and between one set of masters and the next.
@@ -73,15 +74,13 @@ impl Layout {
 
     /// A hash tag whose keys belong to the master `shard`. All instances find the same one.
     pub(crate) fn tag_of(&self, shard: usize) -> Option<u32> {
-        // The numbers below this reach every slot.
-        (0..110_000).find(|tag: &u32| self.shard(tag.to_string().as_bytes()) == shard)
+        (0..TAGS).find(|tag: &u32| self.shard(tag.to_string().as_bytes()) == shard)
     }
 
     /// Makes this instance keep a note on the master `shard`, beside the markers.
     pub(crate) fn keep_notes(&self, shard: usize, namespace: &Namespace) {
         if let Some(tag) = self.tag_of(shard) {
-            let prefix = || namespace.apply(&marker::key(tag, "")).into_owned();
-            self.masters[shard].server.keep_notes(tag, prefix);
+            self.masters[shard].server.keep_notes(tag, namespace);
         }
     }
 
@@ -98,36 +97,5 @@ impl Layout {
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.has_masters_of(other) && self.slots == other.slots
-    }
-}
-
-/// A key's slot comes from the text in its first `{}`, or from all of it if there is no such text.
-fn slot_of(key: &[u8]) -> u16 {
-    let tag = key.iter().position(|byte| *byte == b'{').and_then(|open| {
-        let rest = &key[open + 1..];
-        Some(&rest[..rest.iter().position(|byte| *byte == b'}')?])
-    });
-    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key))
-        % SLOTS
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_slot_has_a_tag() {
-        let slots = (0..110_000).map(|tag: u32| super::slot_of(tag.to_string().as_bytes()));
-        assert_eq!(slots.collect::<std::collections::BTreeSet<_>>().len(), 16_384);
-    }
-
-    #[test]
-    fn slots_are_those_that_redis_computes() {
-        let server = testbed::RedisServer::with_args(&["--cluster-enabled", "yes"]);
-        for key in ["", "123456789", "{user}:7", "a{}b{c}", "a{{b}}", "}{", "{a", "caf\u{e9}"] {
-            assert_eq!(
-                super::slot_of(key.as_bytes()),
-                server.query::<u16>(&["CLUSTER", "KEYSLOT", key]),
-                "{key}"
-            );
-        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use super::{Known, Layout, cluster, discovery::Discovery, watcher::Watcher};
 use crate::{
     RedisConfig,
-    connection::{Background, Context, Delivery, Node},
+    connection::{Background, Context, Delivery, Node, points_around},
     wire::{Address, Commands, Refusal, Reply, unexpected},
 };
 
@@ -30,7 +30,7 @@ pub(crate) enum Script {
 }
 
 /// `N` commands about one key. If the server turns any of them away unexecuted, all are sent
-/// again, so only reads may come in groups.
+/// again, so only commands that can be repeated may come in groups.
 pub(crate) trait Request<const N: usize>: Sync {
     fn key(&self) -> &[u8];
 
@@ -211,6 +211,9 @@ impl Router {
                     }
                     call.requests[position].write(command, route.script, &mut commands);
                 }
+                if route.node.server.hides_shards() {
+                    commands.points.extend(points_around(call.requests[position].key()));
+                }
             }
             commands
         };
@@ -229,7 +232,7 @@ impl Router {
                 call.results[position] = Ok(replies);
                 continue;
             };
-            self.keeps_slots_apart.fetch_or(refusal.code == "CROSSSLOT", Relaxed);
+            self.keeps_slots_apart.fetch_or(refusal.says_cross_slot(), Relaxed);
             call.results[position] = Err(refusal.error(route.node.address()));
             if let Some(next) = self.detour(&call.layout, route, refusal) {
                 let key = (next.node.address().clone(), next.asking, next.script);

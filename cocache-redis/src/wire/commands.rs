@@ -5,11 +5,13 @@ use redis::{Cmd, Pipeline, RedisWrite};
 pub(crate) struct Commands {
     list: Vec<Cmd>,
     bytes: usize,
+    /// Behind a proxy over shards, the hash slots whose notes are near the commands' keys.
+    pub(crate) points: Vec<u16>,
 }
 
 impl Commands {
     pub(crate) fn with_capacity(commands: usize) -> Self {
-        Self { list: Vec::with_capacity(commands), bytes: 0 }
+        Self { list: Vec::with_capacity(commands), ..Self::default() }
     }
 
     pub(crate) fn of(commands: &[&[&str]]) -> Self {
@@ -39,6 +41,7 @@ impl Commands {
         } else {
             self.bytes += more.bytes;
             self.list.append(&mut more.list);
+            self.points.append(&mut more.points);
         }
     }
 
@@ -64,6 +67,6 @@ impl Commands {
     }
 
     pub(super) fn one_by_one(self) -> impl Iterator<Item = Self> {
-        self.list.into_iter().map(|command| Self { list: vec![command], bytes: 0 })
+        self.list.into_iter().map(|command| Self { list: vec![command], ..Self::default() })
     }
 }

@@ -50,6 +50,11 @@ impl<'a> Refusal<'a> {
         self.details.contains(phrase)
     }
 
+    /// Whether a command's keys were in several hash slots.
+    pub(crate) fn says_cross_slot(self) -> bool {
+        self.is("CROSSSLOT")
+    }
+
     pub(crate) fn kind(self) -> ErrorKind {
         match self.code {
             "NOAUTH" | "WRONGPASS" | "NOPERM" => ErrorKind::Denied,

@@ -1,6 +1,6 @@
 use std::{io, time::Duration};
 
-use cocache_core::WriteOutcome;
+use cocache_core::{WriteOutcome, fresh};
 use cocache_redis::RedisConfig;
 use testbed::{Cluster, RedisServer, eventually};
 
@@ -168,4 +168,34 @@ async fn an_instance_that_is_cut_off_with_its_master_stops_trusting_it() {
         cluster.nodes[other].freeze();
     }
     eventually("its copy is gone", async || reader.stats().local_size == 0).await;
+}
+
+/// No heartbeat comes in time to show an instance that a slot has moved.
+fn unaware(cluster: &Cluster) -> RedisConfig {
+    RedisConfig::cluster(cluster.urls())
+        .heartbeat(Duration::from_secs(600), Duration::from_secs(1200))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_master_that_a_channel_is_leaving_vouches_for_no_fresh_read() {
+    let (cluster, source) = (Cluster::start(), Source::default());
+    let reader = source.warm_instance(unaware(&cluster)).await;
+    assert_eq!((fresh(read(&reader)).await, reader.stats().fresh_bypasses), (0, 0));
+    let target = (cluster.first_owner(NAME) + 1) % 3;
+    cluster.begin_move(NAME, target);
+    // This stands for a write whose event is still on the cluster bus.
+    assert_eq!((source.write(), fresh(read(&reader)).await), (1, 1));
+    cluster.finish_move(NAME, target);
+    assert_eq!((source.write(), fresh(read(&reader)).await), (2, 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_event_follows_a_channel_that_has_moved() {
+    let (cluster, source) = (Cluster::start(), Source::default());
+    let writer = source.warm_instance(unaware(&cluster)).await;
+    let target = (cluster.first_owner(NAME) + 1) % 3;
+    cluster.begin_move(NAME, target);
+    cluster.finish_move(NAME, target);
+    assert_eq!(writer.evict(&7).await.unwrap(), WriteOutcome::Applied);
+    assert_eq!(cluster.nodes[target].calls("publish"), 1);
 }

@@ -32,6 +32,29 @@ async fn an_eviction_that_a_hidden_failover_loses_is_made_again() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn so_is_one_that_was_lost_on_a_hidden_shard_without_the_servers_note() {
+    let (service, source) = (Managed::start(Behaviour::HidesShards), Source::default());
+    let (cache, ids) = (source.warm_instance(service.url()).await, Vec::from_iter(0..8));
+    cache.get_many(&ids).await.unwrap();
+    let [shard, replica, other_shard] = &service.servers[..] else { unreachable!() };
+    eventually("all are stored", async || cache.stats().local_size == 8).await;
+    assert!(shard.entries() > 0 && other_shard.entries() > 0);
+    assert_eq!(other_shard.query::<Vec<String>>(&["KEYS", "*{0}:note:*"]).len(), 1);
+    service.await_replica();
+    service.set_lag(None);
+    source.write();
+    cache.evict_many(&ids).await.unwrap();
+    let resets = cache.stats().resets;
+    let checks = shard.calls("incr");
+    eventually("it has checked twice", async || shard.calls("incr") > 2 * checks + 8).await;
+    assert_eq!((cache.stats().resets, replica.entries() > 0), (resets, true), "no false alarm");
+
+    service.fail_over();
+    eventually("the old values have gone from Redis", async || replica.entries() == 0).await;
+    assert!(cache.get_many(&ids).await.unwrap().iter().all(|row| row.as_deref() == Some(&1)));
+}
+
 /// The second eviction is sent before the first is acknowledged, and reaches the new master.
 #[tokio::test(flavor = "multi_thread")]
 async fn so_is_one_that_was_lost_while_another_was_in_flight() {

@@ -61,8 +61,10 @@ fn length(bytes: &[u8]) -> Option<usize> {
     (0..parts).try_fold(line, |end, _| Some(end + length(&bytes[end..])?))
 }
 
-/// The first words of a command or an event.
+/// The words of a command.
 pub(super) fn words(frame: &[u8]) -> Vec<String> {
-    let lines = frame.split(|byte| *byte == b'\n').skip(2).step_by(2).take(5);
-    lines.map(|word| String::from_utf8_lossy(word.trim_ascii_end()).into_owned()).collect()
+    let words = redis::parse_redis_value(frame).ok();
+    let words: Vec<Vec<u8>> =
+        words.and_then(|it| redis::from_redis_value(it).ok()).unwrap_or_default();
+    words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect()
 }

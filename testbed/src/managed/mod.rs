@@ -29,7 +29,7 @@ use crate::{Port, RedisServer, wait::block_until};
 pub struct Managed {
     runtime: Option<Runtime>,
     state: Arc<State>,
-    /// The first master, and then its replica if the behaviour needs one.
+    /// The first master, and then its replica and a second shard if the behaviour needs them.
     pub servers: Vec<RedisServer>,
     /// For clients, and for the replica.
     ports: [Port; 2],
@@ -38,14 +38,19 @@ pub struct Managed {
 impl Managed {
     /// Starts the servers and the proxy.
     pub fn start(behaviour: Behaviour) -> Self {
-        use Behaviour::{HidesFailovers, NoRunId, ReadsFromReplica};
-        let has_replica = matches!(behaviour, ReadsFromReplica | HidesFailovers | NoRunId);
-        let servers: Vec<_> = (0..=u8::from(has_replica)).map(|_| RedisServer::start()).collect();
+        use Behaviour::{HidesFailovers, HidesShards, NoRunId, ReadsFromReplica};
+        let count = match behaviour {
+            HidesShards => 3,
+            ReadsFromReplica | HidesFailovers | NoRunId => 2,
+            _ => 1,
+        };
+        let servers: Vec<_> = (0..count).map(|_| RedisServer::start()).collect();
         let lag = Duration::from_millis(if behaviour == ReadsFromReplica { 30 } else { 0 });
         let state = Arc::new(State {
             behaviour,
             master: watch::Sender::new(servers[0].port()),
             replica: servers.get(1).map(RedisServer::port),
+            second_shard: servers.get(2).map(RedisServer::port),
             lag: watch::Sender::new(Some(lag)),
             hides_replicas: false.into(),
             tokens: Mutex::default(),
@@ -78,7 +83,8 @@ impl Managed {
 
     /// Waits until the replica has all that the master has now.
     pub fn await_replica(&self) {
-        let (mark, [master, replica]) = (fastrand::u64(..).to_string(), &self.servers[..]) else {
+        let (mark, [master, replica, ..]) = (fastrand::u64(..).to_string(), &self.servers[..])
+        else {
             panic!("this behaviour has no replica");
         };
         master.run(&["SET", "cocache::testbed", &mark]);

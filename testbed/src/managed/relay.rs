@@ -23,7 +23,8 @@ struct Relay {
     state: Arc<State>,
     client: Frames,
     master: Frames,
-    replica: Option<Frames>,
+    /// To the replica, or to the second shard.
+    other: Option<Frames>,
     session: Vec<Vec<u8>>,
     logged_in_until: Option<Instant>,
 }
@@ -33,7 +34,7 @@ pub(super) async fn run(client: TcpStream, state: Arc<State>) -> io::Result<()> 
     let port = *masters.borrow_and_update();
     let (client, master) = (Frames::new(client)?, Frames::connect(port).await?);
     let mut relay =
-        Relay { state, client, master, replica: None, session: Vec::new(), logged_in_until: None };
+        Relay { state, client, master, other: None, session: Vec::new(), logged_in_until: None };
     loop {
         let token_ends = relay.logged_in_until;
         tokio::select! {
@@ -90,8 +91,15 @@ impl Relay {
             (Behaviour::ReadsFromReplica, name)
                 if READS.contains(&name) && *self.state.lag.borrow() != Some(Duration::ZERO) =>
             {
-                return self.ask_replica(&command).await;
+                return self.ask_other(self.state.replica, &command).await;
             }
+            (Behaviour::HidesShards, name) => match &slots(name, &words)[..] {
+                [first, others @ ..] if others.iter().any(|other| other != first) => {
+                    return error("CROSSSLOT Keys in request don't hash to the same slot");
+                }
+                [(8192..), ..] => return self.ask_other(self.state.second_shard, &command).await,
+                _ => {}
+            },
             _ => {}
         }
         if SESSION.contains(&&*name) && !self.session.ends_with(std::slice::from_ref(&command)) {
@@ -117,14 +125,14 @@ impl Relay {
         }
     }
 
-    async fn ask_replica(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
-        let replica = match self.replica.take() {
-            Some(replica) => replica,
-            None => Frames::connect(self.state.replica.expect("a replica")).await?,
+    async fn ask_other(&mut self, port: Option<u16>, command: &[u8]) -> io::Result<Vec<u8>> {
+        let other = match self.other.take() {
+            Some(other) => other,
+            None => Frames::connect(port.expect("another server")).await?,
         };
-        let replica = self.replica.insert(replica);
-        replica.send(command).await?;
-        replica.next().await
+        let other = self.other.insert(other);
+        other.send(command).await?;
+        other.next().await
     }
 
     fn edit_info(&self, reply: Vec<u8>) -> Vec<u8> {
@@ -134,7 +142,9 @@ impl Relay {
         }
         let (run_id, uptime) = match self.state.behaviour {
             _ if reply.starts_with(b"-") => return reply,
-            Behaviour::HidesFailovers => (Some("run_id:endpoint"), Some("uptime_in_seconds:86400")),
+            Behaviour::HidesFailovers | Behaviour::HidesShards => {
+                (Some("run_id:endpoint"), Some("uptime_in_seconds:86400"))
+            }
             Behaviour::NoRunId => (None, None),
             _ => return reply,
         };
@@ -148,4 +158,18 @@ impl Relay {
         let text = lines.collect::<Vec<_>>().join("\r\n");
         format!("${}\r\n{text}\r\n", text.len()).into_bytes()
     }
+}
+
+/// The hash slots of a command's keys.
+fn slots(name: &str, words: &[String]) -> Vec<u16> {
+    let keys = match name {
+        "EVAL" | "EVALSHA" => &words[3..3 + words[2].parse().unwrap_or(0)],
+        "GET" | "GETRANGE" | "PTTL" | "HMGET" | "INCR" | "PEXPIRE" | "SET" => &words[1..2],
+        _ => &[],
+    };
+    let slot = |key: &String| {
+        let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
+        crc16::State::<crc16::XMODEM>::calculate(tag.map_or(&**key, |it| it.0).as_bytes()) % 16_384
+    };
+    keys.iter().map(slot).collect()
 }

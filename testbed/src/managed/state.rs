@@ -18,6 +18,9 @@ pub enum Behaviour {
     HidesFailovers,
     /// The same, and `INFO` has an uptime but no `run_id`.
     NoRunId,
+    /// The keys in the upper half of the hash slots are on a second shard, which has no part in a hidden
+    /// failover and whose events nobody hears. A script's keys have to be in one slot.
+    HidesShards,
     /// `CONFIG` is an unknown command.
     NoConfig,
     /// A connection needs a [token](crate::Managed::token), and is closed when that ends.
@@ -32,6 +35,7 @@ pub(super) struct State {
     /// Its port.
     pub(super) master: watch::Sender<u16>,
     pub(super) replica: Option<u16>,
+    pub(super) second_shard: Option<u16>,
     /// `None` while the replica gets nothing.
     pub(super) lag: watch::Sender<Option<Duration>>,
     pub(super) hides_replicas: AtomicBool,
