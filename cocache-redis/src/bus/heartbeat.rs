@@ -8,7 +8,6 @@ use cocache_api::{Error, ErrorKind};
 
 use crate::{
     connection::{Delivery, Epoch, Lane, Node, Timeout},
-    format::slots::{slot_of, tag_in},
     wire::{Commands, Refusal, Reply, field, text},
 };
 
@@ -58,21 +57,25 @@ impl<'a> MasterCheck<'a> {
     /// Their events may be published on another node, and come later than the ping's answer.
     pub(super) async fn find_moved(
         &mut self,
-        channels: Vec<Arc<str>>,
+        channels: Vec<(Arc<str>, String)>,
         epoch: &Epoch,
     ) -> Result<Vec<Arc<str>>, Error> {
-        let tags = channels.iter().map(|channel| tag_in(slot_of(channel.as_bytes())));
-        let Some(writes) = self.master.server.no_op_writes(tags).filter(|it| it.count() > 0) else {
-            return self.run().await.map(|()| Vec::new());
-        };
+        let (mut writes, mut moved, mut is_refused) = (Commands::default(), Vec::new(), false);
+        for (_, unused_key) in &channels {
+            writes.push(&["PEXPIRE", unused_key, "1"]);
+        }
+        if channels.is_empty() {
+            return Ok(moved);
+        }
         let replies = self.master.send(delivery().within(epoch), || writes.clone()).await?;
-        let mut moved = Vec::new();
-        for (channel, reply) in channels.into_iter().zip(&replies) {
+        for ((channel, _), reply) in channels.into_iter().zip(&replies) {
             match Refusal::of(reply) {
                 Some(Refusal { code: "MOVED" | "ASK", .. }) => moved.push(channel),
-                Some(_) => self.run().await?,
-                None => {}
+                refusal => is_refused |= refusal.is_some(),
             }
+        }
+        if is_refused {
+            self.run().await?;
         }
         Ok(moved)
     }

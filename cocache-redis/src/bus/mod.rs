@@ -11,7 +11,14 @@ mod pings;
 mod session;
 mod subscribers;
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use cocache_api::{
@@ -23,12 +30,11 @@ use tokio::time::timeout;
 use self::{listener::Listener, subscribers::Subscribers};
 use crate::{
     RedisConfig,
-    connection::{Delivery, Gap, Lane, Timeout},
+    connection::{Delivery, Lane, Timeout},
     format::{
         event::{self, CLEAR_CHANNEL},
         marker,
         namespace::Namespace,
-        slots::{slot_of, tag_in},
     },
     topology::{Request, Router, Script},
     wire::Commands,
@@ -44,6 +50,8 @@ pub(crate) struct RedisBus {
     /// Equal only for buses of the same deployment and the same namespace.
     deployment: Arc<str>,
     subscribers: Arc<Subscribers>,
+    /// Until it turns out that this user has no right to the key of a [`Routed`] message.
+    routes_events: Arc<AtomicBool>,
     lazy: bool,
     patience: Duration,
     timeout: Timeout,
@@ -67,6 +75,7 @@ impl RedisBus {
             namespace,
             deployment,
             subscribers,
+            routes_events: Arc::new(true.into()),
             lazy,
             patience,
             timeout: Timeout::NONE,
@@ -96,8 +105,9 @@ impl RedisBus {
         let delivery = Delivery::new(Lane::Changes, self.timeout);
         let is_cluster = self.router.layout_within(delivery).await?.is_cluster();
         for messages in messages.chunk_by(|a, b| a.name == b.name) {
-            if is_cluster && !self.router.context.has(Gap::Markers) {
-                let key = marker::unused_key(tag_in(slot_of(messages[0].name.as_bytes())));
+            let is_routed = is_cluster && self.routes_events.load(Relaxed);
+            if is_routed {
+                let key = marker::unused_key_beside(&messages[0].name);
                 let key = &*self.namespace.apply(&key);
                 let routed: Vec<_> = messages.iter().map(|it| Routed(it, key)).collect();
                 match self.router.send(delivery, &routed).await.into_iter().find_map(Result::err) {
@@ -109,6 +119,7 @@ impl RedisBus {
             }
             let sent = self.router.send(delivery, messages).await;
             sent.into_iter().try_for_each(|sent| sent.map(drop))?;
+            self.routes_events.fetch_and(!is_routed, Relaxed);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{CacheEvictedSubscriber, Error, WeakSubscriber};
+use cocache_api::{CacheEvictedSubscriber, Error, NamedCache, WeakSubscriber};
 use parking_lot::Mutex;
 use tokio::{
     sync::{oneshot, watch},
@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::pings::Pings;
-use crate::format::event::CLEAR_CHANNEL;
+use crate::format::{event::CLEAR_CHANNEL, marker};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -112,11 +112,14 @@ impl Subscribers {
         self.members.lock().keys().cloned().collect()
     }
 
-    /// The names that `session` hears.
-    pub(super) fn heard_by(&self, session: SessionId) -> Vec<Arc<str>> {
-        let is_heard = |members: &[Member]| members.iter().any(|it| it.session == Some(session));
-        let members = self.members.lock();
-        members.iter().filter(|(_, it)| is_heard(it)).map(|(name, _)| Arc::clone(name)).collect()
+    /// The names that `session` hears, each with a key in its slot and in its namespace.
+    pub(super) fn heard_by(&self, session: SessionId) -> Vec<(Arc<str>, String)> {
+        let with_key = |(name, members): (&Arc<str>, &Vec<Member>)| {
+            let member = members.iter().find(|member| member.session == Some(session))?;
+            let namespace = name.strip_suffix(member.subscriber.cache_name())?;
+            Some((Arc::clone(name), [namespace, &marker::unused_key_beside(name)].concat()))
+        };
+        self.members.lock().iter().filter_map(with_key).collect()
     }
 
     pub(super) fn awaits(&self, name: &str, session: SessionId) -> bool {

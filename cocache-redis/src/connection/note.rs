@@ -52,8 +52,7 @@ pub(super) struct Note {
     fate: Mutex<Fate>,
 }
 
-/// From best to worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Intact,
     /// Its key has vanished: with other writes, or because a full server has made room.
@@ -87,11 +86,6 @@ impl Note {
     /// Any count that is asked for from now on has to be higher.
     pub(super) fn highest(&self) -> i64 {
         self.highest.load(SeqCst)
-    }
-
-    /// For a note that is no longer renewed, and so may expire.
-    pub(super) fn forget_count(&self) {
-        self.highest.store(0, SeqCst);
     }
 
     pub(super) fn fate(&self) -> Fate {

@@ -6,7 +6,7 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -21,10 +21,10 @@ use super::{
     direct,
     info::Info,
     note::{self, Ask, Expectation, Fate, Note},
-    shards::{self, ShardNotes},
+    shards::ShardNotes,
 };
 use crate::{
-    format::{marker, namespace::Namespace},
+    format::namespace::Namespace,
     wire::{Address, Commands, Connection, Dialer, Purpose, Refusal},
 };
 
@@ -112,9 +112,7 @@ pub(crate) struct Server {
     /// going before they know.
     identity: tokio::sync::Mutex<Option<Identity>>,
     notes: RwLock<Notes>,
-    pub(super) shard_notes: ShardNotes,
-    /// Whether it is a proxy that passes several shards off as one server, once that has been asked.
-    hides_shards: OnceLock<bool>,
+    pub(crate) shard_notes: ShardNotes,
     dropped_keys: AtomicU64,
     epoch: watch::Sender<u64>,
     redialled: Mutex<Option<Instant>>,
@@ -133,7 +131,6 @@ impl Server {
             identity,
             notes,
             shard_notes: ShardNotes::default(),
-            hides_shards: OnceLock::new(),
             dropped_keys,
             epoch,
             redialled,
@@ -213,22 +210,13 @@ impl Server {
     async fn check_shards(&self, info: Option<&Info>, server: &mut impl Ask) -> Result<(), Error> {
         let Some(note) = self.note() else { return Ok(()) };
         let is_in_cluster = info.is_some_and(|info| info.mode() == Some("cluster"));
-        if self.hides_shards.get().is_none() && self.may_have_proxy.load(Relaxed) && !is_in_cluster
-        {
-            let _ = self.hides_shards.set(shards::are_hidden(&note, server).await?);
+        if self.may_have_proxy.load(Relaxed) && !is_in_cluster {
+            self.shard_notes.probe(&note, server).await?;
         }
-        match self.shard_notes.check(server).await? {
-            Fate::Intact => {}
-            Fate::Gone if self.has_made_room(server).await? => {
-                self.shard_notes.renew(|fate| fate == Fate::Gone);
-            }
-            Fate::Gone | Fate::Lost => note.set_lost(),
+        if !self.shard_notes.check(server).await? {
+            note.set_lost();
         }
         Ok(())
-    }
-
-    pub(crate) fn hides_shards(&self) -> bool {
-        self.hides_shards.get() == Some(&true)
     }
 
     /// What the note should be on the server that was `found`, if one is kept.
@@ -283,7 +271,7 @@ impl Server {
         }
         let name = known.insert(found).name();
         if has_changed {
-            self.shard_notes.renew(|_| true);
+            self.shard_notes.clear();
             self.note().inspect(|note| self.replace_note(note));
             self.assume_failover();
         }
@@ -308,15 +296,6 @@ impl Server {
     /// notes are kept.
     pub(crate) fn no_op_write(&self) -> Option<Commands> {
         Some(Commands::of(&[&["PEXPIRE", &self.note()?.unused_key, "1"]]))
-    }
-
-    /// The same with a key under each of the hash `tags`, which only the master of its slot takes.
-    pub(crate) fn no_op_writes(&self, tags: impl Iterator<Item = u32>) -> Option<Commands> {
-        let (note, mut commands) = (self.note()?, Commands::default());
-        for key in tags.map(marker::unused_key) {
-            commands.push(&["PEXPIRE", &note.namespace.apply(&key), "1"]);
-        }
-        Some(commands)
     }
 
     fn replace_note(&self, old: &Arc<Note>) {

@@ -5,6 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cocache_api::{Marker, TtlAt};
 
+use super::slots::{slot_of, tag_in};
+
 /// No cache has this prefix by default, since a name cannot be empty.
 pub(crate) const PREFIX: &str = "cocache::server:";
 
@@ -15,6 +17,11 @@ pub(crate) fn key(tag: u32, name: &str) -> String {
 /// A key that is never set. A command about it changes nothing, and shows who serves the slot of `tag`.
 pub(crate) fn unused_key(tag: u32) -> String {
     key(tag, "note:")
+}
+
+/// The same in the slot of `channel`.
+pub(crate) fn unused_key_beside(channel: &str) -> String {
+    unused_key(tag_in(slot_of(channel.as_bytes())))
 }
 
 pub(crate) fn encode(marker: &Marker) -> String {

@@ -31,6 +31,7 @@ impl<C> RedisStore<C> {
         name: &str,
     ) -> Result<ServerState, Error> {
         let (master, key) = (&layout.masters()[shard], self.marker_key(layout, shard, name)?);
+        let is_receipt = name.starts_with("receipt:");
         if self.leases {
             layout.keep_notes(shard, &self.namespace);
         }
@@ -68,7 +69,9 @@ impl<C> RedisStore<C> {
         let mut state = ServerState::new(name, now.checked_sub(uptime).unwrap_or(now), now);
         let persistence = Info::parse(master.address(), persistence)?;
         state.logs_writes = persistence.is_some_and(|info| info.get("aof_enabled") == Some("1"));
-        state.marker = read_marker(master, stored)?;
+        // A receipt on one hidden shard says nothing of the changes on the others.
+        let is_void = is_receipt && master.server.shard_notes.are_needed() && !layout.is_cluster();
+        state.marker = read_marker(master, stored)?.filter(|_| !is_void);
         Ok(state)
     }
 }

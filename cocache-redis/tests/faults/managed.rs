@@ -35,7 +35,7 @@ async fn an_eviction_that_a_hidden_failover_loses_is_made_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn so_is_one_that_was_lost_on_a_hidden_shard_without_the_servers_note() {
     let (service, source) = (Managed::start(Behaviour::HidesShards), Source::default());
-    let (cache, ids) = (source.warm_instance(service.url()).await, Vec::from_iter(0..8));
+    let (cache, ids) = (source.warm_instance(service.url()).await, (0..8).collect::<Vec<_>>());
     cache.get_many(&ids).await.unwrap();
     let [shard, replica, other_shard] = &service.servers[..] else { unreachable!() };
     eventually("all are stored", async || cache.stats().local_size == 8).await;
