@@ -2,18 +2,19 @@
 //! [`LocalCopy`](crate::LocalCopy) has to carry it through a user's local tier, with its type intact.
 
 use std::{
+    fmt::Debug,
     sync::{Arc, atomic::AtomicU64},
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
-use crate::TtlAt;
+use crate::{BoxFuture, CaughtUp, Dependency, Error, Tick, Token, TtlAt};
 
-/// One tag, for as long as this process has not heard of its eviction.
+/// One tag or key, for as long as this process has not heard of its eviction.
 #[derive(Debug)]
-pub struct TagFlag {
-    /// The tag's text.
-    pub tag: Box<str>,
-    /// Zero until the tag is evicted, and then the number of that eviction.
+pub struct Flag {
+    /// The tag's text, or the key's without its prefix.
+    pub name: Box<str>,
+    /// Zero until it is evicted, and then the number of that eviction.
     pub evicted: AtomicU64,
 }
 
@@ -30,9 +31,64 @@ pub struct Validity {
     /// For a copy that stands in under grace, how many loads in a row have failed. Otherwise zero.
     pub failures: u32,
     /// One for each of the entry's tags, in the order of their text.
-    pub flags: Box<[Arc<TagFlag>]>,
+    pub flags: Box<[Arc<Flag>]>,
     /// `None` for an entry that was stored without metadata.
     pub life: Option<Life>,
+    /// The token of each of the entry's tags, beside `flags`.
+    pub tokens: Box<[Token]>,
+    /// That of the entry in the shared tier, if it is known.
+    pub digest: Option<Token>,
+    /// `None` unless it was made from other cached values.
+    pub lineage: Option<Arc<Lineage>>,
+}
+
+/// The cached values that a value was made from, directly or through others.
+#[derive(Debug, Default)]
+pub struct Lineage {
+    /// By their cache.
+    pub inputs: Box<[Watched]>,
+    /// Empty unless the value is stored with them.
+    pub dependencies: Arc<[Dependency]>,
+    /// When the first of this process's copies of them ends.
+    pub ends: Option<Instant>,
+    /// About how many bytes this takes for each copy that has it.
+    pub size: usize,
+}
+
+/// The flags of what was read from one cache.
+#[derive(Debug)]
+pub struct Watched {
+    pub upstream: Arc<dyn Upstream>,
+    /// Turns nanoseconds since the upstream's epoch into those since the epoch of the copy's cache.
+    pub offset: i64,
+    /// The number of the latest eviction at which every flag was found standing.
+    pub checked: AtomicU64,
+    pub flags: Box<[Arc<Flag>]>,
+}
+
+/// What this process hears of the evictions in one cache, or of tags.
+pub trait Upstream: Debug + Send + Sync {
+    /// Until when it would hear of one, in nanoseconds since its epoch, and the number of the latest.
+    fn status(&self) -> (u64, u64);
+
+    fn epoch(&self) -> Instant;
+
+    /// Whether it would hear of one now.
+    fn is_trusted(&self) -> bool;
+
+    /// The flag of a key. Take it before the key is read.
+    fn flag(&self, key: &str) -> Arc<Flag>;
+
+    /// Returns once `flag` has been marked.
+    fn marked<'a>(&'a self, flag: &'a Flag) -> BoxFuture<'a, ()>;
+
+    /// Whether every event from before `since` is known to have been applied.
+    fn has_caught_up(&self, since: Tick) -> bool;
+
+    fn catch_up(&self, since: Tick) -> BoxFuture<'_, Result<CaughtUp, Error>>;
+
+    /// Whether the first part of each key names a tenant.
+    fn has_tenants(&self) -> bool;
 }
 
 /// When a value was loaded, and until when it is fresh.

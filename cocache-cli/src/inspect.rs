@@ -1,7 +1,7 @@
 //! `cocache inspect`.
 
 use anyhow::Result;
-use cocache_redis::__admin::{Admin, Content, Entry, RecordInfo, TagState};
+use cocache_redis::__admin::{Admin, Content, Entry, InputState, RecordInfo, TagState};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,7 +19,9 @@ Examples:
   cocache inspect product cocache:product:7
   cocache inspect product 7 --json | jq '.value | fromjson'";
 
-/// Shows what Redis holds for a key: a value, "missing", a lease or a fence
+const IS_A_MISS: &str = ", so this entry is a miss";
+
+/// Shows what Redis holds for a key: a value and what it was made from, "missing", a lease or a fence
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Inspect {
@@ -59,7 +61,8 @@ impl Inspect {
         if let Some(entry) = &entry {
             facts.add_time("ttl", entry.ttl);
             if let Some(record) = &entry.record {
-                facts.add_record(record, &admin.tag_states(record).await?);
+                facts.add_record(record, &admin.tag_states(&record.tags).await?);
+                facts.add_inputs(&admin, record, &admin.input_states(&record.dependencies).await?);
             }
             facts.add_content(entry);
         }
@@ -106,7 +109,7 @@ impl Facts {
         for ((tag, _), state) in record.tags.iter().zip(states) {
             let (state, meaning) = match state {
                 TagState::Current => ("current", ""),
-                TagState::Evicted => ("evicted", ", so this entry is a miss"),
+                TagState::Evicted => ("evicted", IS_A_MISS),
                 TagState::Fenced => ("fenced", " by a write, so this entry is a miss"),
                 TagState::Unproven => ("unproven", " until the next load, so this entry is a miss"),
             };
@@ -116,9 +119,28 @@ impl Facts {
         self.json["tags"] = tags.into();
     }
 
+    fn add_inputs(&mut self, admin: &Admin, record: &RecordInfo, states: &[InputState]) {
+        let mut inputs = Vec::new();
+        for (input, state) in record.dependencies.iter().zip(states) {
+            let key = [&*input.prefix, &input.key].concat();
+            let (key, state, meaning) = match state {
+                InputState::Current => (admin.full_key(&key), "current", String::new()),
+                InputState::Changed => (admin.full_key(&key), "changed", IS_A_MISS.to_owned()),
+                InputState::Gone => (admin.full_key(&key), "gone", IS_A_MISS.to_owned()),
+                InputState::Elsewhere => {
+                    (key, "unchecked", format!(", since it is in {}", input.store))
+                }
+            };
+            self.say("made_from", &format!("{key} ({state}{meaning})"));
+            inputs.push(json!({ "key": key, "state": state }));
+        }
+        self.json["made_from"] = inputs.into();
+    }
+
     fn add_content(&mut self, entry: &Entry) {
         if matches!(entry.content, Content::Value(_) | Content::Missing) {
-            self.add("format", if entry.record.is_some() { 2 } else { 1 });
+            let of_record = |it: &RecordInfo| if it.dependencies.is_empty() { 2 } else { 3 };
+            self.add("format", entry.record.as_ref().map_or(1, of_record));
             self.say("size", &format!("{} bytes", entry.size));
             self.json["size_bytes"] = entry.size.into();
         }

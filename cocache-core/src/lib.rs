@@ -41,6 +41,7 @@ mod bypass;
 mod cache;
 mod caches;
 mod clock;
+mod derived;
 mod entropy;
 mod expiry;
 mod fresh;
@@ -156,6 +157,8 @@ pub use crate::__support::RepoKey;
 #[doc(hidden)]
 pub use crate::cache::Service as __Service;
 #[doc(hidden)]
+pub use crate::derived::tenants_read as __tenants_read;
+#[doc(hidden)]
 pub use crate::spelling::likely as __likely;
 pub use crate::{
     audit::{Audit, StaleEntry, Tier},
@@ -167,6 +170,7 @@ pub use crate::{
     },
     caches::{Caches, CachesConfig, TagsConfig},
     clock::Clock,
+    derived::{Watch, untracked, watch},
     fresh::{fresh, fresh_for_client},
     instance::CloseError,
     join::Join,
@@ -178,6 +182,7 @@ pub use crate::{
     local::{LocalCache, Provenance},
     memory::{EncodingBackend, MemoryBackend, MemoryStore},
     observe::Stats,
+    read::carry_load,
     tags::{Tags, TagsBuilder, UpdateError},
     transaction::{carry_transaction, transaction},
     write::WriteGuard,

@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) has_source: bool,
     /// Whether a change can be made elsewhere, so that a local copy may be late.
     pub(crate) has_peers: bool,
+    /// Whether the first part of each key is a tenant.
+    pub(crate) has_tenants: bool,
     pub(crate) schema_version: Option<u32>,
     pub(crate) grace: Duration,
     pub(crate) soft_timeout: Option<Duration>,
@@ -61,6 +63,7 @@ impl Default for Settings {
             clear_after_restore: None,
             has_source: true,
             has_peers: true,
+            has_tenants: false,
             schema_version: None,
             grace: Duration::ZERO,
             soft_timeout: None,

@@ -1,4 +1,4 @@
-//! Whether a cache's entries can be loaded again, which decides what a recovery may destroy.
+//! What a cache turns out to be used for. Whether its entries can be loaded again decides what a recovery may destroy.
 //!
 //! A cache that is built without a source may be read with loaders, may hold the only copy of what
 //! was `set`, or may only evict for others. Its first calls show which.
@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 pub(crate) struct Usage {
     reloads: AtomicBool,
     sets: AtomicBool,
+    is_derived: AtomicBool,
 }
 
 impl Usage {
     pub(crate) fn new(has_source: bool) -> Self {
-        Self { reloads: has_source.into(), sets: false.into() }
+        Self { reloads: has_source.into(), sets: false.into(), is_derived: false.into() }
     }
 
     pub(crate) fn note_loader(&self) {
@@ -21,6 +22,17 @@ impl Usage {
 
     pub(crate) fn note_set(&self) {
         self.sets.store(true, SeqCst);
+    }
+
+    pub(crate) fn note_derived(&self) {
+        if !self.is_derived() {
+            self.is_derived.store(true, SeqCst);
+        }
+    }
+
+    /// Whether any instance is known to have made one of its entries from other cached values.
+    pub(crate) fn is_derived(&self) -> bool {
+        self.is_derived.load(SeqCst)
     }
 
     /// Whether it has a source, or has been read with a loader.

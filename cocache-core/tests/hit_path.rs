@@ -44,6 +44,20 @@ async fn a_hit_with_tags_allocates_nothing() {
     assert_eq!((allocations(|| cache.get(&7)), cache.stats().local_hits), (0, 1));
 }
 
+#[tokio::test]
+async fn a_hit_on_a_derived_value_allocates_nothing() {
+    let backend = MemoryBackend::new();
+    let rows = CoherentCache::builder("row").backend(&backend);
+    let rows =
+        rows.source(|id: u64| async move { io::Result::Ok(Some(id)) }).build().await.unwrap();
+    let pages = CoherentCache::<u64, u64>::builder("page").backend(&backend).build().await.unwrap();
+    for id in [7, 8] {
+        pages.get_with(&id, async || rows.get(&id).await.map(|_| Some(id))).await.unwrap();
+    }
+    rows.evict(&8).await.unwrap();
+    assert_eq!((allocations(|| pages.get(&7)), pages.stats().local_hits), (0, 1));
+}
+
 #[cfg(feature = "macros")]
 #[tokio::test]
 async fn a_hit_through_the_macro_allocates_nothing() {

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["tags", "audit"],
     &["instance"],
     &["read"],
-    &["write"],
+    &["write", "derived"],
     &["records"],
     &["backlog"],
     &["local", "shared", "bus"],

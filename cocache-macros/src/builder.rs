@@ -151,6 +151,7 @@ impl Wrapper<'_> {
             };
             quote!(#(#cfgs)* let unclear_read = if #is_clear { unclear_read } else { ::core::option::Option::Some(#name) };)
         });
+        let has_tenants = self.options.tenant.is_some();
         quote!({
             let unclear_read = ::core::option::Option::None;
             #(#unclear)*
@@ -164,6 +165,7 @@ impl Wrapper<'_> {
                 have_families: #have_families,
                 unclear_read,
                 unshared_read: #unshared,
+                has_tenants: #has_tenants,
                 has_fresh_read: #has_fresh_read,
                 unrefusing_write,
                 source: #source,

@@ -150,6 +150,7 @@ impl<C> Redis<C> {
             timeout,
             namespace: self.bus.namespace.clone(),
             bus_address: Arc::clone(self.bus.deployment()),
+            address: format!("{} {}", self.bus.deployment(), self.bus.router.database).into(),
             built: Arc::clone(self.built.lock().entry(self.bus.namespace.clone()).or_default()),
         }
     }
@@ -176,7 +177,10 @@ impl<C: Codec<String> + Default> Deployment for Redis<C> {
             connected => connected?,
         };
         let redis = redis.with_codec(C::default());
-        namespace.map_or_else(|| Ok(redis.clone()), |name| redis.with_namespace(name))
+        match namespace {
+            Some(name) => redis.with_namespace(name),
+            None => Ok(redis),
+        }
     }
 }
 

@@ -34,6 +34,7 @@
 //! | [`coherent_cache_spec!`] | [`StoreFixture`] | one cache on that store |
 //! | [`multiple_instance_sync_spec!`] | [`StoreFixture`] | several instances on it, with races forced |
 //! | [`record_spec!`] | [`StoreFixture`] | records and tokens, and tags, grace, refresh and schema versions on them |
+//! | [`derived_spec!`] | [`StoreFixture`] | digests, and values that are made from other cached values |
 //! | [`journal_spec!`] | [`StoreFixture`] | a journal's streams, leases, dead letters and counters |
 //! | [`sink_spec!`] | [`SinkFixture`] | a journal's sink |
 //! | [`event_bus_spec!`] | [`BusFixture`] | a bus |
@@ -47,6 +48,7 @@ mod spec;
 
 mod bus;
 mod coherent;
+mod derived;
 mod fixture;
 mod harness;
 mod journal;
@@ -59,6 +61,7 @@ mod sync;
 pub use crate::{
     bus::EventBusSpec,
     coherent::CoherentCacheSpec,
+    derived::DerivedSpec,
     fixture::{BusFixture, Capability, LocalFixture, SinkFixture, StoreFixture},
     journal::JournalSpec,
     local::ClientSideCacheSpec,

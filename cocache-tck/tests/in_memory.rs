@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cocache_api::{CacheEvictedEventBus, CacheStore, ClientSideCache, DistributedCache, Lookup};
-use cocache_core::{CacheValue, Error, LocalBus, LocalCache, MemoryStore};
+use cocache_core::{
+    Backend, BoxError, CacheValue, Codec, EncodingBackend, Error, LocalBus, LocalCache,
+    MemoryBackend, MemoryStore,
+};
 use cocache_tck::{BusFixture, LocalFixture, StoreFixture};
 
 struct Memory(MemoryStore<String>);
@@ -28,6 +31,44 @@ cocache_tck::coherent_cache_spec!(memory_cache, Memory, [Leases, Fences, Clear])
 cocache_tck::multiple_instance_sync_spec!(memory_fleet, Memory, [Leases, Fences, Clear, CatchUp]);
 cocache_tck::journal_spec!(memory_journal, Memory);
 cocache_tck::record_spec!(memory_records, Memory, [Leases, Fences, Clear]);
+cocache_tck::derived_spec!(memory_derived, Memory, [Leases, Fences, Clear, CatchUp]);
+
+/// Holds bytes, as the stores of `Caches::fleet` do.
+struct Encoded(EncodingBackend<Utf8>);
+
+struct Utf8;
+
+impl Codec<String> for Utf8 {
+    fn encode(&self, value: &String) -> Result<Vec<u8>, BoxError> {
+        Ok(value.clone().into_bytes())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<String, BoxError> {
+        Ok(str::from_utf8(bytes)?.to_owned())
+    }
+
+    fn verify(&self, _: &String, _: &[u8]) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+impl StoreFixture for Encoded {
+    async fn start() -> Self {
+        Self(MemoryBackend::new().with_codec(Utf8))
+    }
+
+    async fn store(&self) -> Arc<dyn DistributedCache<String>> {
+        self.0.store()
+    }
+}
+
+cocache_tck::distributed_cache_spec!(
+    encoded_store,
+    Encoded,
+    [Leases, Fences, Clear, Intents, Catalog]
+);
+cocache_tck::record_spec!(encoded_records, Encoded, [Leases, Fences, Clear]);
+cocache_tck::derived_spec!(encoded_derived, Encoded, [Leases, Fences, Clear, CatchUp]);
 
 /// A store with nothing but the three methods.
 #[derive(Clone, Default)]

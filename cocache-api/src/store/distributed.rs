@@ -2,8 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     BoxFuture, BuiltCaches, CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor,
-    Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition, PublishingStore,
-    RecordStore, ReplicatedStore, SizedLookup, StoreWrite, StreamId, Token, TokenStore,
+    DigestStore, Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition,
+    PublishingStore, RecordStore, ReplicatedStore, SizedLookup, StoreWrite, StreamId, Token,
+    TokenStore,
 };
 
 /// The shared tier of a cache.
@@ -72,6 +73,12 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
     /// This store, if it can keep entries with tags, grace or a schema version. The answer never
     /// changes.
     fn records(&self) -> Option<&dyn RecordStore<V>> {
+        None
+    }
+
+    /// This store, if it can record what an entry was made from. It then has [`records`](Self::records) too. The
+    /// answer never changes.
+    fn digests(&self) -> Option<&dyn DigestStore<V>> {
         None
     }
 

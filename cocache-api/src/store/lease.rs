@@ -40,6 +40,6 @@ pub enum Claim<V> {
     /// The key holds an entry by now.
     Filled(CacheValue<V>),
     /// For [`lease_records`](crate::RecordStore::lease_records): the key holds another entry or
-    /// record than was seen.
+    /// record than was seen. For a plain lease: it holds a record with [dependencies](crate::DigestStore).
     Changed,
 }

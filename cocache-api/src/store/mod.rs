@@ -3,6 +3,7 @@
 mod built;
 mod capabilities;
 mod catalog;
+mod digests;
 mod distributed;
 mod intents;
 mod layout;
@@ -17,6 +18,7 @@ mod write;
 pub use built::{BuiltCaches, CacheIdentity, SourceIdentity};
 pub use capabilities::{Capabilities, ClearCursor, Partition};
 pub use catalog::{CacheDescription, CatalogEntry, CatalogStore};
+pub use digests::{Dependency, DigestStore, DigestedLookup};
 pub use distributed::DistributedCache;
 pub use intents::{Intent, IntentStore};
 pub use layout::KeyLayout;

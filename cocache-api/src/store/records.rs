@@ -1,8 +1,8 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::{BoxFuture, CacheValue, Claim, Error, Token};
+use crate::{BoxFuture, CacheValue, Claim, Dependency, Error, Token};
 
-/// What a store keeps beside the value of an entry that has tags, grace or a schema version.
+/// What a store keeps beside the value of an entry that has tags, grace, a schema version or dependencies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Metadata {
@@ -14,12 +14,21 @@ pub struct Metadata {
     pub tags: Vec<(Arc<str>, Option<Token>)>,
     /// How long the store keeps the record after its entry has expired.
     pub grace: Duration,
+    /// The cached entries that it was made from, in ascending order. Only a store that has
+    /// [`digests`](crate::DistributedCache::digests) gets any.
+    pub dependencies: Arc<[Dependency]>,
 }
 
 impl Metadata {
-    /// With no version, no tags and no grace.
+    /// With no version, tags, grace or dependencies.
     pub fn new(id: Token) -> Self {
-        Self { id, version: None, tags: Vec::new(), grace: Duration::ZERO }
+        Self {
+            id,
+            version: None,
+            tags: Vec::new(),
+            grace: Duration::ZERO,
+            dependencies: Arc::default(),
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub async fn rights(master: &Master, namespace: &str, has_journals: bool) -> Res
     report(
         &["hmget", "hset", "hdel"],
         has_journals,
-        "tags, grace, refresh, schema versions and journals do not work",
+        "tags, grace, refresh, schema versions and journals do not work, and derived values are not cached",
     );
     report(
         &["hget", "hincrby", "xadd", "xlen", "xrange", "xrevrange", "xtrim", "xdel"],

@@ -116,6 +116,47 @@ async fn a_tag_is_shown_and_evicted_and_the_entry_then_says_so() {
     forgets(&cache, "7").await;
 }
 
+#[tokio::test]
+async fn an_entry_shows_what_it_was_made_from_and_which_of_that_has_changed() {
+    let (_server, redis, operator) = start().await;
+    let (tags, rows) = (Tags::new(&redis).await.unwrap(), products(&redis).build().await.unwrap());
+    let pages = products(&redis).name("page").build().await.unwrap();
+    rows.set_many(["1", "2", "3"].map(|id| (id.to_owned(), id.to_owned()))).await.unwrap();
+    let render = async || {
+        tags.depend_on([Tag::new("seller", 1)]).await;
+        rows.get_many(["1", "2", "3"]).await.map(|_| Some("page".to_owned()))
+    };
+    pages.get_with("7", render).await.unwrap();
+    eventually("it is stored", async || pages.stats().local_size == 1).await;
+    let made_from = |states: [&str; 4]| {
+        let keys = [
+            "cocache::tag:seller:1",
+            "cocache:product:1",
+            "cocache:product:2",
+            "cocache:product:3",
+        ];
+        json!(
+            keys.iter()
+                .zip(states)
+                .map(|(key, state)| json!({ "key": key, "state": state }))
+                .collect::<Vec<_>>()
+        )
+    };
+    let found = operator.json(&["inspect", "page", "7"], 0);
+    assert_eq!((&found["format"], &found["made_from"]), (&json!(3), &made_from(["current"; 4])));
+
+    rows.set("2", "new".to_owned()).await.and(rows.evict("3").await).unwrap();
+    tags.evict([Tag::new("seller", 1)]).await.unwrap();
+    let found = operator.json(&["inspect", "page", "7"], 0);
+    assert_eq!(found["made_from"], made_from(["gone", "current", "changed", "gone"]));
+    assert!(
+        operator
+            .run(&["inspect", "page", "7"])
+            .1
+            .contains("cocache:product:2 (changed, so this entry is a miss)")
+    );
+}
+
 /// `operator` and `redis` lead to the same deployment.
 async fn lists_evicts_and_clears(operator: &Operator, redis: &Redis) {
     let cache = products(redis).build().await.unwrap();

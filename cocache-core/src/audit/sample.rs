@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::{Auditor, StaleEntry, Tier, pace::Turn, reservoir::Place};
 use crate::{
     key::{StorageKey, Target},
-    local::{Declared, Found, Provenance, Watch},
+    local::{Declared, Found, Provenance, Watch, lineage},
     observe::{Count, Sampler},
     read::{KeyLoad, Load},
 };
@@ -166,7 +166,9 @@ impl<V: Send + Sync + 'static> Suspect<V> {
             .tag_snapshot()
             .is_none_or(|snapshot| snapshot.admits(&self.hit, &Declared::NOTHING));
         let has_expired = self.hit.entry.ttl_at().is_expired(instance.expiry.clock.now());
-        if !is_quiet || !tags_stand || has_expired || !instance.local.is_trusted() {
+        let inputs_stand = self.hit.lineage().is_none_or(|it| lineage::stands(it, None));
+        if !is_quiet || !tags_stand || !inputs_stand || has_expired || !instance.local.is_trusted()
+        {
             return None;
         }
         let holds_it = |entry: Option<CacheValue<V>>| {

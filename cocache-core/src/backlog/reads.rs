@@ -1,4 +1,4 @@
-//! The only way in which a read gets entries, leases or tokens from the shared tier.
+//! The only way in which a read gets entries, digests, leases or tokens from the shared tier.
 //!
 //! The store can hold a value that this instance has evicted already, in two cases:
 //!
@@ -45,16 +45,24 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         self.shared.note_ttl(entry.ttl_at()) && self.backlog.note_longer_ttl()
     }
 
-    pub(crate) async fn entries(&self, keys: &[StorageKey]) -> Replies<(Stored<V>, usize)> {
-        let send = |keys| async move {
-            let keys: Cow<'_, [StorageKey]> = keys;
-            self.shared.read(&keys).await
-        };
-        loop {
-            if let (replies, false) = self.ask(keys, send).await {
-                return replies;
-            }
-        }
+    pub(crate) fn entries(
+        &self,
+        keys: &[StorageKey],
+    ) -> impl Future<Output = Replies<(Stored<V>, usize)>> {
+        self.read(keys, move |keys| async move { self.shared.read(&keys).await })
+    }
+
+    /// The same with the digests of plain entries.
+    pub(crate) async fn digested(
+        &self,
+        keys: &[StorageKey],
+    ) -> Replies<(Stored<V>, Option<Token>)> {
+        self.read(keys, |keys| async move { self.shared.read_digested(&keys).await }).await
+    }
+
+    /// `None` for a key that holds no entry.
+    pub(crate) async fn digests(&self, keys: &[StorageKey]) -> Replies<Option<Token>> {
+        self.read(keys, |keys| async move { self.shared.read_digests(&keys).await }).await
     }
 
     /// `None` for a tag that is being written. `unused` becomes the token of a tag that has none.
@@ -64,15 +72,9 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         unused: impl Fn() -> Token + Sync,
         ttl: Duration,
     ) -> Replies<Option<TagToken>> {
-        loop {
-            let send = |keys| {
-                let (keys, unused): (Cow<'_, [_]>, _) = (keys, unused());
-                async move { self.shared.obtain_tokens(&keys, unused, ttl).await }
-            };
-            if let (replies, false) = self.ask(keys, send).await {
-                return replies;
-            }
-        }
+        let unused = &unused;
+        self.read(keys, |keys| async move { self.shared.obtain_tokens(&keys, unused(), ttl).await })
+            .await
     }
 
     /// Asks for a lease on each key, in the place of what was seen there.
@@ -94,6 +96,19 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
             }
         }
         claims
+    }
+
+    /// Asks until no failover has passed meanwhile.
+    async fn read<'k, T, F: Future<Output = Answers<T>>>(
+        &self,
+        keys: &'k [StorageKey],
+        send: impl Fn(Cow<'k, [StorageKey]>) -> F + Copy,
+    ) -> Replies<T> {
+        loop {
+            if let (replies, false) = self.ask(keys, send).await {
+                return replies;
+            }
+        }
     }
 
     /// Sends the items whose key has no eviction queued. Also returns whether the master has changed

@@ -13,6 +13,7 @@ mod sampling;
 mod source;
 mod tagged;
 mod traits;
+mod watch;
 mod write;
 
 use std::{

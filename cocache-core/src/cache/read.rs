@@ -241,10 +241,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         keys: PerKey<K>,
         misses: &[Target],
     ) -> Result<Entries<V>, Error> {
-        let loader = match &self.inner.sources {
-            Some(sources) => Loader::Detached(self.carry(sources.loader(keys))),
-            None => Loader::None,
-        };
+        let loader = self.source_loader(keys);
         let read = self.instance().reader.read(misses, None, &loader).await;
         let entries = read.map_err(|failure| self.shared_error(failure))?;
         if let Loader::Detached(load) = loader
@@ -253,6 +250,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             sample.audit(load, position);
         }
         Ok(entries)
+    }
+
+    pub(super) fn source_loader(&self, keys: PerKey<K>) -> Loader<'static, V> {
+        match &self.inner.sources {
+            Some(sources) => Loader::Detached(self.carry(sources.loader(keys))),
+            None => Loader::None,
+        }
     }
 
     pub(crate) async fn read_with<F, E>(
@@ -295,7 +299,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         self.inner.carriers.iter().fold(load, |load, carry| carry(load))
     }
 
-    fn shared_error(&self, failure: Failure) -> Error {
+    pub(super) fn shared_error(&self, failure: Failure) -> Error {
         match failure {
             Failure::ForAll(error) => error,
             Failure::CallerOnly { .. } => {

@@ -9,6 +9,7 @@ use smallvec::smallvec;
 
 use super::rows::match_rows;
 use crate::{
+    derived::for_key,
     key::{PerKey, StorageKey},
     read::{Failure, KeyLoad, Load, LoadLimits, Loads},
 };
@@ -70,7 +71,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
             (_, Some(batch)) => self.load_batch(&**batch, ids, keys).await,
             (Some(Source::Custom(custom)), None) => self.load_many(&**custom, ids).await,
             (Some(Source::Closure(single)), None) => {
-                Ok(self.load_each(&**single, ids, CONCURRENT_LOADS).await)
+                let load = |at: usize| for_key(keys[at], self.load_one(&**single, &ids[at]));
+                Ok(load_each(ids.len(), CONCURRENT_LOADS, load).await)
             }
             (None, None) => Ok(ids.iter().map(|_| KeyLoad::Unknown).collect()),
         }
@@ -78,27 +80,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
 
     async fn load_one(&self, source: &dyn CacheSource<K, V>, id: &K) -> KeyLoad<V> {
         self.call(source.load(id)).await.map_or_else(KeyLoad::Failed, KeyLoad::Done)
-    }
-
-    /// One call for each key, each with its own timeout. After a failure it starts no more.
-    async fn load_each(
-        &self,
-        source: &dyn CacheSource<K, V>,
-        ids: &[K],
-        concurrency: usize,
-    ) -> PerKey<KeyLoad<V>> {
-        let mut loads: PerKey<_> = ids.iter().map(|_| KeyLoad::Unknown).collect();
-        let (mut queued, mut running) = (ids.iter().enumerate(), FuturesUnordered::new());
-        loop {
-            for (position, id) in queued.by_ref().take(concurrency - running.len()) {
-                running.push(async move { (position, self.load_one(source, id).await) });
-            }
-            let Some((position, load)) = running.next().await else { return loads };
-            if matches!(load, KeyLoad::Failed(_)) {
-                queued = [].iter().enumerate();
-            }
-            loads[position] = load;
-        }
     }
 
     async fn load_batch(
@@ -112,8 +93,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
         if let Some(Source::Closure(single) | Source::Custom(single)) = &self.single {
             let unknown: Vec<_> =
                 (0..ids.len()).filter(|&at| matches!(loads[at], KeyLoad::Unknown)).collect();
-            let ids: Vec<_> = unknown.iter().map(|&at| ids[at].clone()).collect();
-            let again = self.load_each(&**single, &ids, CONCURRENT_LOADS).await;
+            let load = |at: usize| self.load_one(&**single, &ids[unknown[at]]);
+            let again = load_each(unknown.len(), CONCURRENT_LOADS, load).await;
             for (at, load) in unknown.into_iter().zip(again) {
                 loads[at] = load;
             }
@@ -133,7 +114,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
             }
             // The provided `load_many` is many calls in one, and would time out on every try.
             Err(error) if error.kind() == ErrorKind::Timeout => {
-                Ok(self.load_each(source, ids, 1).await)
+                Ok(load_each(ids.len(), 1, |at| self.load_one(source, &ids[at])).await)
             }
             Err(error) => Err(Failure::ForAll(error)),
         }
@@ -146,6 +127,27 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Sources<K, V> {
 
     fn error(&self, kind: ErrorKind, cause: impl Into<BoxError>) -> Error {
         Error::new(kind, cause).in_cache(Arc::clone(&self.cache_name))
+    }
+}
+
+/// One call of `load` for each of so many `keys`, each with its own timeout. After a failure it starts no more.
+async fn load_each<V, F: Future<Output = KeyLoad<V>>>(
+    keys: usize,
+    concurrency: usize,
+    load: impl Fn(usize) -> F,
+) -> PerKey<KeyLoad<V>> {
+    let mut loads: PerKey<_> = (0..keys).map(|_| KeyLoad::Unknown).collect();
+    let (mut queued, mut running) = (0..keys, FuturesUnordered::new());
+    loop {
+        for position in queued.by_ref().take(concurrency - running.len()) {
+            let load = load(position);
+            running.push(async move { (position, load.await) });
+        }
+        let Some((position, load)) = running.next().await else { return loads };
+        if matches!(load, KeyLoad::Failed(_)) {
+            queued = 0..0;
+        }
+        loads[position] = load;
     }
 }
 

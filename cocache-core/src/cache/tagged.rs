@@ -8,7 +8,7 @@ use super::{CoherentCache, LoadError};
 use crate::{
     AsKey,
     key::{StorageKey, Tag, Target},
-    local::Declared,
+    local::{Declared, Keep},
     records::{Freshness, HeldTags, Prepared},
     tags::Tags,
     transaction::Changes,
@@ -97,10 +97,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         let WriteThrough { target: Target { key, tags }, held } = write;
         let entry = self.instance().expiry.entry(Some(value), None);
         let declared = Declared { tags: &tags, of_value: None };
-        let prepared = match &self.instance().recorder {
-            Some(recorder) => recorder.prepare(&key, entry, &declared, &held),
+        let mut prepared = match &self.instance().recorder {
+            Some(recorder) => recorder.prepare(&key, entry, &declared, &held, None),
             None => entry.into(),
         };
+        // Only a load can tell what the value is made from, so the write leaves the key to the next one.
+        if self.instance().writer.usage.is_derived() {
+            prepared.keep = Keep::Nowhere;
+        }
         (key, prepared)
     }
 }

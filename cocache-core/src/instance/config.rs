@@ -5,6 +5,7 @@ use cocache_api::{CacheEvictedEventBus, CatalogEntry, DistributedCache, KeyFilte
 use super::listing::Listing;
 use crate::{
     clock::Clock,
+    derived::TagInput,
     expiry::ValueTtl,
     key::KeySpace,
     local::{Budget, Copies},
@@ -30,6 +31,7 @@ pub(crate) struct Config<V> {
     pub(crate) store: Option<Arc<dyn DistributedCache<V>>>,
     pub(crate) bus: Option<Arc<dyn CacheEvictedEventBus>>,
     pub(crate) tagging: Option<Tagging<V>>,
+    pub(crate) tag_input: Option<Arc<TagInput>>,
     pub(crate) value_ttl: Option<ValueTtl<V>>,
     pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
 }

@@ -27,6 +27,7 @@ use self::{
 use crate::{
     backlog::Backlog,
     bus::{Inbox, NoOpBus},
+    derived::{EntryInput, Listed},
     expiry::Expiry,
     key::{KeySpace, StorageKey},
     local::{Declared, LocalTier, Spender},
@@ -51,7 +52,10 @@ pub(crate) struct Instance<V> {
     /// `None` without a bus.
     pub(crate) inbox: Option<Arc<Inbox>>,
     pub(crate) reader: Reader<V>,
+    pub(crate) input: Arc<EntryInput<V>>,
+    _listed_input: Option<Listed>,
     pub(crate) writer: Arc<Writer<V>>,
+    /// `None` in a cache without tags, grace, refresh or a schema version.
     pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     /// The names of the journals that are running on this cache.
@@ -168,14 +172,15 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let local =
             self.local.get(self.keys.bare(&key), &Declared::NOTHING).map(|found| found.entry);
         let Some(shared) = &self.shared else { return Ok([local, None]) };
-        let stored = shared.read(&[key]).await.pop().transpose()?.map(|(stored, _)| stored);
-        let shared = match (stored, &self.recorder) {
-            (Some(stored), Some(recorder)) => recorder.entry_of(&stored).await,
-            (Some(Stored::Plain(entry)), None) => Some(entry),
-            (Some(Stored::Unreadable(_)), None) => {
+        let stored = shared.read(&[Arc::clone(&key)]).await.pop().transpose()?;
+        let shared = match stored.map(|(stored, _)| stored) {
+            Some(Stored::Unreadable(_)) if self.recorder.is_none() => {
                 return Err(self
                     .monitor
                     .error(ErrorKind::Undecodable, "the shared entry cannot be read"));
+            }
+            Some(stored @ (Stored::Plain(_) | Stored::Record(_))) => {
+                self.reader.entry_of(key, stored).await
             }
             _ => None,
         };

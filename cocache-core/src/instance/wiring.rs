@@ -10,6 +10,7 @@ use super::{Config, Instance, listener::Listener};
 use crate::{
     backlog::{Backlog, SharedReads},
     bus::{Announcer, Inbox},
+    derived::{EntryInput, Feed, Listed},
     entropy::Entropy,
     expiry::Expiry,
     local::{Filter, LocalTier},
@@ -73,11 +74,16 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let receipts = shared.clone().filter(|shared| shared.has_markers() && !settings.has_source);
         let receipts =
             receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
-        let recorder = has_records.then(|| {
-            let (settings, entropy, monitor) = (settings.clone(), entropy.clone(), monitor.clone());
-            let (is_shared, keys) = (shared.is_some(), keys.clone());
-            Arc::new(Recorder { keys, tagging, is_shared, clock, settings, entropy, monitor })
+        let any_recorder = Arc::new(Recorder {
+            keys: keys.clone(),
+            tagging,
+            is_shared: shared.is_some(),
+            clock,
+            settings: settings.clone(),
+            entropy: entropy.clone(),
+            monitor: monitor.clone(),
         });
+        let recorder = has_records.then(|| any_recorder.clone());
 
         let writer = Arc::new(Writer {
             keys: keys.clone(),
@@ -90,7 +96,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             intents: Intents::new(entropy.token()),
             left_fences: LeftFences::default(),
             renewals: Alarms::new(settings.fence_ttl / RENEWALS_PER_TTL),
-            usage,
+            usage: usage.clone(),
             backlog: backlog.clone(),
             settings: settings.clone(),
             entropy: entropy.clone(),
@@ -106,38 +112,56 @@ impl<V: Send + Sync + 'static> Instance<V> {
             tasks: tasks.clone(),
             monitor: monitor.clone(),
         });
+        let reads =
+            || shared.clone().map(|shared| SharedReads { shared, backlog: backlog.clone() });
         let lookup = Lookup {
             local: local.clone(),
-            reads: shared.clone().map(|shared| SharedReads { shared, backlog: backlog.clone() }),
-            recorder: recorder.clone(),
+            reads: reads(),
+            recorder: any_recorder,
+            was_built_for_records: has_records,
+            catch_up: CatchUp { inboxes, limit: timeout, monitor: monitor.clone() },
+            usage,
             monitor: monitor.clone(),
         };
+        let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
+        let input = Arc::new(EntryInput {
+            feed: Arc::new(Feed {
+                flags: local.flags.clone(),
+                trust: local.trust.clone(),
+                inbox: inbox.clone(),
+                has_tenants: settings.has_tenants,
+            }),
+            place: address.map(|address| (address, keys.prefix().into())),
+            keys: keys.clone(),
+            local: local.clone(),
+            reads: reads(),
+            tags: config.tag_input,
+            expiry: expiry.clone(),
+            settings: settings.clone(),
+        });
+        // Tags are listed by their own handle, and the program's instances only stand in for a service's.
+        let listed_input = config.description.as_ref().and_then(|_| Listed::new(&input));
         let announcements = Arc::new(Announcements::new(config.description));
         if settings.has_source {
             announcements.add_loads();
         }
-        // A record's lease has to name the record that it replaces.
-        // And no lease is sent twice, so only a look gets a strict cache past a connection that died idle.
-        let is_eager = !has_records
-            && !settings.strict
-            && shared.as_ref().is_some_and(|it| it.capabilities().eager_leases());
-        let catch_up = CatchUp { inboxes, limit: timeout, monitor: monitor.clone() };
-        let reader = Reader::new(
-            catch_up,
-            Fetcher {
-                forecast: is_eager.then(Forecast::default),
-                announcements: announcements.clone(),
-                lookup,
-                local: local.clone(),
-                filler,
-                limits: limits.clone(),
-                expiry: expiry.clone(),
-                settings: settings.clone(),
-                entropy,
-                tasks: tasks.clone(),
-                monitor: monitor.clone(),
-            },
-        );
+        // No lease is sent twice, so only a look gets a strict cache past a connection that died idle.
+        let is_eager =
+            !settings.strict && shared.as_ref().is_some_and(|it| it.capabilities().eager_leases());
+        let reader = Reader::new(Fetcher {
+            forecast: is_eager.then(Forecast::default),
+            announcements: announcements.clone(),
+            lookup,
+            local: local.clone(),
+            filler,
+            input: input.clone(),
+            limits: limits.clone(),
+            expiry: expiry.clone(),
+            settings: settings.clone(),
+            entropy,
+            tasks: tasks.clone(),
+            monitor: monitor.clone(),
+        });
         let listener = Arc::new(Listener {
             keys: keys.clone(),
             client_id,
@@ -158,6 +182,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
             backlog,
             inbox,
             reader,
+            input,
+            _listed_input: listed_input,
             restore_guard: RestoreGuard::new(&writer),
             writer,
             recorder,

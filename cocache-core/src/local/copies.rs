@@ -26,8 +26,18 @@ impl<V> Copies<V> {
     }
 
     /// What to give to [`set`](Self::set). A store of the user's weighs its copies itself.
-    pub(super) fn weigh(&self, key: &str, value: Option<&V>, known_size: usize) -> u64 {
-        if let Self::Default(copies) = self { copies.weigh(key, value, known_size) } else { 0 }
+    pub(super) fn weigh(
+        &self,
+        key: &str,
+        value: Option<&V>,
+        known_size: usize,
+        inputs: usize,
+    ) -> u64 {
+        if let Self::Default(copies) = self {
+            copies.weigh(key, value, known_size, inputs)
+        } else {
+            0
+        }
     }
 
     pub(super) fn set(&self, key: &str, copy: LocalCopy<V>, weight: u64) {

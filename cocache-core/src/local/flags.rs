@@ -1,7 +1,7 @@
-//! The tags that this process has in use, each with a flag that its copies and loads point to.
+//! The tags, or the keys of one cache, that other entries depend on. Each has a flag that copies and loads point to.
 //!
-//! To invalidate a tag is to mark its flag, which costs the same for one copy as for a million. The
-//! next user of the tag gets a new flag. A flag is also the stamp for its tag's token: a token that
+//! To invalidate one is to mark its flag, which costs the same for one copy as for a million. Its
+//! next user gets a new flag. A tag's flag is also the stamp for its token: a token that
 //! arrives after the flag was marked has no place to go.
 
 use std::{
@@ -10,23 +10,23 @@ use std::{
     hash::{Hash, Hasher},
     sync::{
         Arc,
-        atomic::Ordering::{Relaxed, SeqCst},
+        atomic::{
+            self,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
 
-use cocache_api::{
-    __validity::{TagFlag, Validity},
-    ClientSideCache, LocalCopy, Token,
-};
+use cocache_api::{__validity::Flag, ClientSideCache, LocalCopy, Token};
 use ecow::EcoString;
 use foldhash::{HashMap, HashSet};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::stripes::Stripes;
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 
-/// How many tags stay known after their last copy has gone.
+/// How many flags stay after their last copy has gone.
 const REMEMBERED: usize = 10_000;
 
 /// A tag's token, as this process has last read it.
@@ -42,52 +42,59 @@ pub(crate) struct KnownToken {
     pub(crate) asked_at: Instant,
 }
 
-pub(crate) struct TagFlags {
+pub(crate) struct Flags {
     table: Mutex<Table>,
     /// How many invalidations have marked a flag, plus one.
     evictions: AtomicU64,
+    /// Until a flag has been taken, an invalidation need not take the lock.
+    is_used: AtomicBool,
     pub(super) stripes: Stripes,
 }
 
 #[derive(Default)]
 struct Table {
     /// None of them is marked.
-    flags: HashSet<ByTag>,
+    flags: HashSet<ByName>,
     /// For some of those flags.
     tokens: HashMap<EcoString, KnownToken>,
+    /// For those that someone waits for. Nothing is ever sent: marking the flag drops the sender.
+    alarms: HashMap<EcoString, watch::Sender<()>>,
     /// Keeps the newest flags from being swept out.
-    recent: VecDeque<Arc<TagFlag>>,
+    recent: VecDeque<Arc<Flag>>,
     /// The size at which flags that are no longer in use are swept out.
     sweep_at: usize,
 }
 
 impl Table {
     fn sweep(&mut self) {
-        let Self { flags, tokens, .. } = self;
-        flags.retain(|ByTag(flag)| Arc::strong_count(flag) > 1);
+        let Self { flags, tokens, alarms, .. } = self;
+        flags.retain(|ByName(flag)| Arc::strong_count(flag) > 1);
         tokens.retain(|tag, _| flags.contains(tag.as_str()));
+        alarms.retain(|_, alarm| !alarm.is_closed());
         self.sweep_at = 2 * flags.len().max(REMEMBERED);
         flags.shrink_to(self.sweep_at);
         tokens.shrink_to(self.sweep_at);
     }
 }
 
-impl TagFlags {
+impl Flags {
     pub(crate) fn new() -> Self {
-        Self { table: Mutex::default(), evictions: AtomicU64::new(1), stripes: Stripes::new() }
+        let (evictions, is_used) = (AtomicU64::new(1), AtomicBool::new(false));
+        Self { table: Mutex::default(), evictions, is_used, stripes: Stripes::new() }
     }
 
-    /// The flag of `tag`, and its token if that is known. Call it before reading the token.
-    pub(crate) fn watch(&self, tag: &str) -> (Arc<TagFlag>, Option<KnownToken>) {
+    /// The flag of `name`, and its token if that is known. Call it before reading the token or the key.
+    pub(crate) fn watch(&self, name: &str) -> (Arc<Flag>, Option<KnownToken>) {
         let mut table = self.table.lock();
-        if let Some(ByTag(flag)) = table.flags.get(tag) {
-            return (Arc::clone(flag), table.tokens.get(tag).copied());
+        self.is_used.store(true, SeqCst);
+        if let Some(ByName(flag)) = table.flags.get(name) {
+            return (Arc::clone(flag), table.tokens.get(name).copied());
         }
         if table.flags.len() >= table.sweep_at {
             table.sweep();
         }
-        let flag = Arc::new(TagFlag { tag: tag.into(), evicted: 0.into() });
-        table.flags.insert(ByTag(Arc::clone(&flag)));
+        let flag = Arc::new(Flag { name: name.into(), evicted: 0.into() });
+        table.flags.insert(ByName(Arc::clone(&flag)));
         if table.recent.len() == REMEMBERED {
             table.recent.pop_front();
         }
@@ -96,12 +103,12 @@ impl TagFlags {
     }
 
     /// Keeps the token for later readers, or forgets the one that was kept, unless `flag` has been marked.
-    pub(crate) fn remember(&self, flag: &TagFlag, token: Option<KnownToken>) {
+    pub(crate) fn remember(&self, flag: &Flag, token: Option<KnownToken>) {
         let mut table = self.table.lock();
         match token {
             _ if flag.evicted.load(SeqCst) != 0 => None,
-            Some(token) => table.tokens.insert((*flag.tag).into(), token),
-            None => table.tokens.remove(&*flag.tag),
+            Some(token) => table.tokens.insert((*flag.name).into(), token),
+            None => table.tokens.remove(&*flag.name),
         };
     }
 
@@ -119,17 +126,48 @@ impl TagFlags {
         self.evictions.load(SeqCst)
     }
 
-    /// Whether no tag of `validity` was invalidated up to the eviction `latest`.
-    pub(crate) fn stood(validity: &Validity, latest: u64) -> bool {
-        if validity.checked.load(Relaxed) >= latest {
+    /// Whether none of `flags` was marked up to the eviction `latest`. `checked` remembers that.
+    #[inline]
+    pub(crate) fn stood(flags: &[Arc<Flag>], checked: &atomic::AtomicU64, latest: u64) -> bool {
+        if checked.load(Relaxed) >= latest {
             return true;
         }
-        let stood =
-            validity.flags.iter().all(|flag| !(1..=latest).contains(&flag.evicted.load(SeqCst)));
+        let stood = flags.iter().all(|flag| !(1..=latest).contains(&flag.evicted.load(SeqCst)));
         if stood {
-            validity.checked.store(latest, Relaxed);
+            checked.store(latest, Relaxed);
         }
         stood
+    }
+
+    /// Returns once `flag` has been marked.
+    pub(crate) async fn marked(&self, flag: &Flag) {
+        let mut alarm = {
+            let mut table = self.table.lock();
+            if flag.evicted.load(SeqCst) != 0 {
+                return;
+            }
+            table.alarms.entry((*flag.name).into()).or_default().subscribe()
+        };
+        let _dropped = alarm.changed().await;
+    }
+
+    pub(super) fn invalidate(&self, name: &str) {
+        if self.is_used.load(SeqCst) {
+            let mut table = self.table.lock();
+            table.tokens.remove(name);
+            self.mark(table.flags.take(name).into_iter());
+            table.alarms.remove(name);
+        }
+    }
+
+    pub(super) fn invalidate_all(&self) {
+        if self.is_used.load(SeqCst) {
+            let mut table = self.table.lock();
+            table.tokens.clear();
+            self.mark(table.flags.drain());
+            table.alarms.clear();
+            table.recent.clear();
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -139,9 +177,9 @@ impl TagFlags {
     /// The count moves last, and under the table's lock. A reader who sees it thus sees the marks and
     /// the stripes, and a second invalidation, which finds no flag to mark, cannot return before it
     /// has moved.
-    fn mark(&self, flags: impl Iterator<Item = ByTag>) {
+    fn mark(&self, flags: impl Iterator<Item = ByName>) {
         let (number, mut marked) = (self.latest() + 1, false);
-        for ByTag(flag) in flags {
+        for ByName(flag) in flags {
             flag.evicted.store(number, SeqCst);
             self.stripes.note_eviction(&flag, number);
             marked = true;
@@ -152,32 +190,32 @@ impl TagFlags {
     }
 }
 
-/// A flag that a set finds by its tag.
-struct ByTag(Arc<TagFlag>);
+/// A flag that a set finds by its name.
+struct ByName(Arc<Flag>);
 
-impl Borrow<str> for ByTag {
+impl Borrow<str> for ByName {
     fn borrow(&self) -> &str {
-        &self.0.tag
+        &self.0.name
     }
 }
 
-impl Hash for ByTag {
+impl Hash for ByName {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0.tag.hash(hasher);
+        self.0.name.hash(hasher);
     }
 }
 
-impl PartialEq for ByTag {
+impl PartialEq for ByName {
     fn eq(&self, other: &Self) -> bool {
-        self.0.tag == other.0.tag
+        self.0.name == other.0.name
     }
 }
 
-impl Eq for ByTag {}
+impl Eq for ByName {}
 
 /// The flags in the place of a local store. Tags have an instance of their own, like a cache, so
 /// its events, changes and resets all end here.
-pub(crate) struct FlagsAsStore(pub(crate) Arc<TagFlags>);
+pub(crate) struct FlagsAsStore(pub(crate) Arc<Flags>);
 
 impl ClientSideCache<String> for FlagsAsStore {
     fn get(&self, _: &str) -> Option<LocalCopy<String>> {
@@ -189,9 +227,7 @@ impl ClientSideCache<String> for FlagsAsStore {
     }
 
     fn evict(&self, tag: &str) {
-        let mut table = self.0.table.lock();
-        table.tokens.remove(tag);
-        self.0.mark(table.flags.take(tag).into_iter());
+        self.0.invalidate(tag);
     }
 
     fn size(&self) -> usize {
@@ -199,9 +235,6 @@ impl ClientSideCache<String> for FlagsAsStore {
     }
 
     fn clear(&self) {
-        let mut table = self.0.table.lock();
-        table.tokens.clear();
-        self.0.mark(table.flags.drain());
-        table.recent.clear();
+        self.0.invalidate_all();
     }
 }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use cocache_api::{
-    __validity::{Life, Validity},
-    CacheValue, LocalCopy,
+    __validity::{Life, Lineage, Validity},
+    CacheValue, Deadline, LocalCopy, Token,
 };
 
 /// Where an answer came from.
@@ -30,6 +30,8 @@ pub(crate) enum Keep {
     /// In every tier that the cache has, until it expires.
     #[default]
     Everywhere,
+    /// In the local tier alone, because other instances could not check what it was made from.
+    Locally,
     /// In the local tier for `degraded_ttl`, because the shared one is out of reach.
     Briefly,
     /// It must not be cached. Usually its key, a tag or something that it was made from is being written.
@@ -40,17 +42,24 @@ impl Keep {
     pub(crate) fn stricter(self, other: Self) -> Self {
         self.max(other)
     }
+
+    /// Whether it lasts until it expires or is evicted.
+    pub(crate) fn is_lasting(self) -> bool {
+        self <= Self::Locally
+    }
 }
 
 pub(crate) struct Found<V> {
     pub(crate) entry: CacheValue<V>,
-    /// `None` in a cache without records.
+    /// `None` for most plain entries.
     pub(crate) validity: Option<Arc<Validity>>,
     pub(crate) provenance: Provenance,
     /// Where it is kept. For a result on its way into the tiers, where it may be.
     pub(crate) keep: Keep,
     /// Its value's size in bytes, or 0 if it has yet to be measured.
     pub(crate) size: usize,
+    /// That of the local copy which it is from, or else the end of time.
+    pub(crate) copy_deadline: Deadline,
 }
 
 impl<V> Clone for Found<V> {
@@ -66,7 +75,14 @@ impl<V> Found<V> {
         validity: Option<Arc<Validity>>,
         provenance: Provenance,
     ) -> Self {
-        Self { entry, validity, provenance, keep: Keep::Everywhere, size: 0 }
+        Self {
+            entry,
+            validity,
+            provenance,
+            keep: Keep::Everywhere,
+            size: 0,
+            copy_deadline: Deadline(u64::MAX),
+        }
     }
 
     pub(crate) fn plain(entry: CacheValue<V>, provenance: Provenance) -> Self {
@@ -83,7 +99,25 @@ impl<V> Found<V> {
 
     pub(super) fn from_copy(copy: &LocalCopy<V>) -> Self {
         let found = Self::new(copy.entry().clone(), copy.validity().cloned(), Provenance::Local);
-        if found.stands_in() { Self { provenance: Provenance::Grace, ..found } } else { found }
+        let provenance = if found.stands_in() { Provenance::Grace } else { Provenance::Local };
+        Self { provenance, copy_deadline: copy.deadline(), ..found }
+    }
+
+    /// For a plain entry that has just been read or made, and whose validity nobody shares yet.
+    pub(crate) fn set_digest(&mut self, digest: Option<Token>) {
+        if digest.is_some()
+            && let Some(validity) = Arc::get_mut(self.validity.get_or_insert_default())
+        {
+            validity.digest = digest;
+        }
+    }
+
+    pub(crate) fn digest(&self) -> Option<Token> {
+        self.validity.as_ref()?.digest
+    }
+
+    pub(crate) fn lineage(&self) -> Option<&Arc<Lineage>> {
+        self.validity.as_ref()?.lineage.as_ref()
     }
 
     /// Whether it has expired, and stands in under grace.

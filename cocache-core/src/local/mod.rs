@@ -5,6 +5,7 @@ mod copies;
 mod filter;
 mod flags;
 mod found;
+pub(crate) mod lineage;
 #[cfg(test)]
 pub(crate) mod races;
 mod size;
@@ -23,8 +24,8 @@ use std::{
 };
 
 use cocache_api::{
-    __validity::{Life, Validity},
-    CacheValue, Deadline, LocalCopy,
+    __validity::{Life, Lineage, Validity},
+    CacheValue, Deadline, LocalCopy, Tick,
 };
 use tokio::time::{Instant, sleep};
 
@@ -32,17 +33,19 @@ pub(crate) use self::{
     budget::{Budget, Spender},
     copies::Copies,
     filter::Filter,
-    flags::{FlagsAsStore, KnownToken, TagFlags},
+    flags::{Flags, FlagsAsStore, KnownToken},
     found::{Found, Keep},
     size::size_of,
     stamps::Stamp,
     tags::{TagSnapshot, TagView, ValueTags},
+    timeline::offset,
+    trust::Trust,
     watches::Watch,
 };
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
 use self::{
     stamps::InvalidationStamps, stripes::SlotStripes, table::Table, tags::TagVerdict,
-    timeline::Moment, trust::Trust, watches::Watches,
+    timeline::Moment, watches::Watches,
 };
 use crate::{
     clock::{Clock, later},
@@ -56,7 +59,9 @@ use crate::{
 const SHORT_LIVED: u64 = 1;
 /// This one is for a copy that has expired, and stands in under grace.
 const STANDS_IN: u64 = 2;
-const MARKS: u64 = SHORT_LIVED | STANDS_IN;
+/// This one is for a copy that was made from other cached values, and ends with them.
+const DERIVED: u64 = 4;
+const MARKS: u64 = SHORT_LIVED | STANDS_IN | DERIVED;
 
 /// While a refresh is due, a copy lives this long. The next read then finds it done, or tries again.
 const DURING_REFRESH: Duration = Duration::from_secs(1);
@@ -87,6 +92,8 @@ pub(crate) struct LocalTier<V> {
     clock: Clock,
     stamps: InvalidationStamps,
     pub(crate) trust: Arc<Trust>,
+    /// For the keys that other entries were made from.
+    pub(crate) flags: Arc<Flags>,
     /// `None` in a cache without tags.
     tags: Option<TagView>,
     /// Turns a moment on the tags' timeline into one on this tier's.
@@ -120,13 +127,14 @@ impl<V: Send + Sync> LocalTier<V> {
         let for_tags = if tags.is_some() { settings.ttl } else { Duration::ZERO };
         let trust = Arc::new(Trust::new(clock));
         Self {
-            tags_offset: tags.as_ref().map_or(0, |it| trust.timeline.offset_of(&it.trust.timeline)),
+            tags_offset: tags.as_ref().map_or(0, |it| offset(it.trust.epoch(), trust.epoch())),
             afterlife: for_grace.max(for_tags).min(settings.local_ttl),
             copies,
             keys,
             clock,
             stamps: InvalidationStamps::new(seed),
             trust,
+            flags: Arc::new(Flags::new()),
             tags,
             watches: (settings.audit_share > 0.0).then(Watches::default),
             filter: None,
@@ -156,22 +164,28 @@ impl<V: Send + Sync> LocalTier<V> {
 
     /// The copy under a key's text without the prefix, if it may be served.
     pub(crate) fn get(&self, bare_key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
-        self.get_for(false, bare_key, declared)
+        self.get_for(None, bare_key, declared)
     }
 
-    /// The same for a read that `is_fresh`, or is not. A fresh one refuses a degraded copy, which may be
-    /// from a load that no event will end.
+    /// The same for a read that may be `fresh_since` some time. A fresh one refuses a degraded copy, which may be
+    /// from a load that no event will end, and a copy whose inputs may have events on their way.
     pub(crate) fn get_for(
         &self,
-        is_fresh: bool,
+        fresh_since: Option<Tick>,
         bare_key: &str,
         declared: &Declared<'_, V>,
     ) -> Option<Found<V>> {
         let trusted_until = self.trusted_until();
-        let copy = self.copies.store().get(bare_key);
-        let copy = copy.filter(|copy| !is_fresh || copy.deadline().0 & SHORT_LIVED == 0)?;
+        let copy = self.copies.store().get(bare_key)?;
+        let is_degraded = copy.deadline().0 & SHORT_LIVED != 0;
+        if (fresh_since.is_some() && is_degraded)
+            || lineage_of(&copy).is_some_and(|it| !lineage::has_caught_up(it, fresh_since))
+        {
+            return None;
+        }
         let until = self.served_until(&copy, None, trusted_until, declared)?;
-        self.trust.timeline.is_before(until).then(|| Found::from_copy(&copy))
+        let keep = if is_degraded { Keep::Briefly } else { Keep::Everywhere };
+        self.trust.timeline.is_before(until).then(|| Found::from_copy(&copy).kept(keep))
     }
 
     /// [`get`](Self::get) for the usual hit, which takes from the copy only what its caller needs. It
@@ -197,7 +211,7 @@ impl<V: Send + Sync> LocalTier<V> {
         )
     }
 
-    /// The rules of a hit: a copy is served until its deadline, while its tags stand, and while this
+    /// The rules of a hit: a copy is served until its deadline, while its tags and inputs stand, and while this
     /// instance would have heard of an eviction. Read `trusted_until` *before* the copy, or an event and
     /// the heartbeat after it could both pass in between.
     #[inline(always)]
@@ -210,8 +224,12 @@ impl<V: Send + Sync> LocalTier<V> {
     ) -> Option<Moment> {
         let Deadline(own) = copy.deadline();
         let mut until = own & !MARKS;
+        let mut heard_until = trusted_until.keys;
+        if own & DERIVED != 0 {
+            heard_until = heard_until.min(lineage::stands_until(lineage_of(copy)?)?);
+        }
         if own & SHORT_LIVED == 0 {
-            until = until.min(trusted_until.keys);
+            until = until.min(heard_until);
         }
         let Some(tags) = &self.tags else { return Some(until) };
         match tags.judge(copy, stripes, declared) {
@@ -229,11 +247,17 @@ impl<V: Send + Sync> LocalTier<V> {
 
     /// The copy with its true expiry, even past its deadline, if nothing but age is against it.
     /// It may be filled in again, under a stamp that was taken before this call.
-    pub(crate) fn get_aged(&self, key: &str, declared: &Declared<'_, V>) -> Option<Found<V>> {
+    pub(crate) fn get_aged(
+        &self,
+        fresh_since: Option<Tick>,
+        key: &str,
+        declared: &Declared<'_, V>,
+    ) -> Option<Found<V>> {
         let (is_trusted, snapshot) = (self.is_trusted(), self.tag_snapshot());
         let copy = self.stamps.at_rest(key, || self.copies.store().get(self.bare(key)));
         let copy = copy.filter(|copy| is_trusted && copy.deadline().0 & SHORT_LIVED == 0)?;
         let found = Found::from_copy(&copy);
+        found.lineage().is_none_or(|it| lineage::stands(it, fresh_since)).then_some(())?;
         let Life { loaded_at, expires_at } = found.life()?;
         let is_young =
             self.clock.now().duration_since(loaded_at).is_ok_and(|age| age < self.local_ttl);
@@ -253,7 +277,7 @@ impl<V: Send + Sync> LocalTier<V> {
         validity
             .iter()
             .flat_map(|validity| &validity.flags)
-            .map(|flag| Tag::from_text(&flag.tag))
+            .map(|flag| Tag::from_text(&flag.name))
             .collect()
     }
 
@@ -295,9 +319,13 @@ impl<V: Send + Sync> LocalTier<V> {
     }
 
     /// Drops the copy and voids every fill in progress. Returns the new stamp.
+    ///
+    /// The flag is marked last, or a load could take a new one and still read the old copy.
     pub(crate) fn invalidate(&self, key: &str) -> Stamp {
         self.note_write(key);
-        self.stamps.bump(key, |_| self.copies.store().evict(self.bare(key)))
+        let stamp = self.stamps.bump(key, |_| self.copies.store().evict(self.bare(key)));
+        self.flags.invalidate(self.bare(key));
+        stamp
     }
 
     /// Invalidates, and in the same step keeps `entry`, unless the stamp has moved from `expected`.
@@ -317,6 +345,7 @@ impl<V: Send + Sync> LocalTier<V> {
                 self.copies.store().evict(self.bare(key));
             }
         });
+        self.flags.invalidate(self.bare(key));
         self.spend(weight);
     }
 
@@ -325,6 +354,7 @@ impl<V: Send + Sync> LocalTier<V> {
         self.watches.iter().for_each(Watches::notify_all);
         self.filter.iter().for_each(Filter::reset);
         self.stamps.bump_all(|| self.copies.store().clear());
+        self.flags.invalidate_all();
     }
 
     /// Trust ends before the reset, so that no long-lived copy follows it. Returns whether the
@@ -407,31 +437,50 @@ impl<V: Send + Sync> LocalTier<V> {
     /// This may serialize the value, so it is done before the stamp's lock is taken.
     fn weigh(&self, key: &str, found: &Found<V>) -> u64 {
         let value = found.entry.value().filter(|_| !found.is_unproven());
-        self.copies.weigh(self.bare(key), value, found.size)
+        let inputs = found.lineage().map_or(0, |lineage| lineage.size);
+        self.copies.weigh(self.bare(key), value, found.size, inputs)
     }
 
-    fn write(&self, key: &str, found: &Found<V>, weight: u64, read: ReadContext) {
-        let (Found { entry, validity, .. }, now, date) = (found, Instant::now(), self.clock.now());
-        let life = entry.ttl_at().remaining(date).unwrap_or(Duration::MAX);
+    /// When this instance's copy of `found` ends, or would end.
+    pub(crate) fn end_of(&self, found: &Found<V>, read: ReadContext) -> Instant {
+        let (end, _) = self.deadline(found, read, Instant::now());
+        end.min(self.trust.timeline.instant(found.copy_deadline.0 & !MARKS))
+    }
+
+    /// That of a copy which is made `now`, and whether that copy is short-lived.
+    fn deadline(&self, found: &Found<V>, read: ReadContext, now: Instant) -> (Instant, bool) {
+        let date = self.clock.now();
+        let life = found.entry.ttl_at().remaining(date).unwrap_or(Duration::MAX);
         // The copy ends when a refresh is due, so that a hit never has to ask whether one is.
         let life = life.min(match found.refresh_in(self.refresh_ahead, date) {
             Some(Duration::ZERO) => DURING_REFRESH,
             due_in => due_in.unwrap_or(Duration::MAX),
         });
         let mut deadline = later(now, life.min(self.local_ttl));
-        let is_unproven = found.is_unproven();
-        // Tags that were read without trust in their events vouch for a copy only briefly.
-        let unwatched = validity
-            .as_ref()
-            .is_some_and(|validity| !validity.needs_trust && !validity.flags.is_empty());
+        if let Some(ends) = found.lineage().and_then(|it| it.ends).filter(|_| !found.stands_in()) {
+            deadline = deadline.min(ends.into());
+        }
+        // Tags and inputs that were read without trust in their events vouch for a copy only briefly.
+        let unwatched = found.validity.as_ref().is_some_and(|validity| {
+            (!validity.needs_trust && !validity.flags.is_empty())
+                || validity.lineage.as_ref().is_some_and(|it| !lineage::is_trusted(it))
+        });
         let short_lived = read.degraded || unwatched || !self.is_trusted();
         if short_lived {
             deadline = deadline.min(later(read.began, self.degraded_ttl));
         }
+        (deadline, short_lived)
+    }
+
+    fn write(&self, key: &str, found: &Found<V>, weight: u64, read: ReadContext) {
+        let (Found { entry, validity, .. }, now) = (found, Instant::now());
+        let ((deadline, short_lived), is_unproven) =
+            (self.deadline(found, read, now), found.is_unproven());
         if (deadline > now || is_unproven) && !self.is_closed() && !self.is_off() {
             let deadline = self.trust.timeline.moment(deadline) & !MARKS
                 | if short_lived { SHORT_LIVED } else { 0 }
-                | if found.stands_in() { STANDS_IN } else { 0 };
+                | if found.stands_in() { STANDS_IN } else { 0 }
+                | if found.lineage().is_some() { DERIVED } else { 0 };
             let unproven = || CacheValue::Missing { ttl_at: entry.ttl_at() };
             let copy = LocalCopy::new(
                 if is_unproven { unproven() } else { entry.clone() },
@@ -442,6 +491,11 @@ impl<V: Send + Sync> LocalTier<V> {
             self.copies.store().evict(self.bare(key));
         }
     }
+}
+
+#[inline]
+fn lineage_of<V>(copy: &LocalCopy<V>) -> Option<&Lineage> {
+    copy.validity()?.lineage.as_deref()
 }
 
 impl<V: Send + Sync> Spender for LocalTier<V> {

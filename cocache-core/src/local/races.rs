@@ -10,7 +10,7 @@ use shuttle::thread;
 use tokio::time::Instant;
 
 use super::{
-    Declared, FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagFlags, TagView,
+    Declared, Flags, FlagsAsStore, Found, LocalTier, Provenance, ReadContext, TagView,
     stripes::SlotStripes, tags::TagVerdict, trust::Trust,
 };
 use crate::{clock::Clock, key::KeySpace, settings::Settings, sync::Mutex};
@@ -88,6 +88,24 @@ fn race_with_a_reader(write: fn(&LocalTier<u8>, &Mutex<u8>)) {
     });
 }
 
+/// A load takes the key's flag, and then reads its copy.
+#[test]
+fn a_load_that_reads_an_old_copy_has_a_flag_that_is_marked() {
+    let removals: [fn(&LocalTier<u8>); 2] = [|tier| _ = tier.invalidate(KEY), LocalTier::reset];
+    for remove in removals {
+        explore(move || {
+            let tier = tier();
+            read(&tier, &Mutex::new(OLD));
+            let (flag, copy) = thread::scope(|scope| {
+                let load = scope.spawn(|| (tier.flags.watch(KEY).0, copy(&tier)));
+                remove(&tier);
+                load.join().unwrap()
+            });
+            assert!(copy.is_none() || flag.evicted.load(std::sync::atomic::Ordering::SeqCst) != 0);
+        });
+    }
+}
+
 /// Without a store, grace and refresh read an old copy and fill it in again.
 #[test]
 fn an_old_copy_that_is_put_back_does_not_outlive_an_invalidation_or_a_reset() {
@@ -104,11 +122,11 @@ fn an_old_copy_that_is_put_back_does_not_outlive_an_invalidation_or_a_reset() {
                 &Found::new(entry, validity, Provenance::Loaded),
                 context,
             );
-            assert!(tier.get_aged(KEY, &Declared::NOTHING).is_some());
+            assert!(tier.get_aged(None, KEY, &Declared::NOTHING).is_some());
             thread::scope(|scope| {
                 scope.spawn(|| {
                     let stamp = tier.stamp(KEY);
-                    tier.get_aged(KEY, &Declared::NOTHING)
+                    tier.get_aged(None, KEY, &Declared::NOTHING)
                         .map(|old| tier.fill(KEY, stamp, &old, context))
                 });
                 remove(&tier);
@@ -186,7 +204,7 @@ fn a_late_heartbeat_does_not_undo_a_disconnect() {
 #[test]
 fn a_tag_is_invalid_once_any_of_its_evictions_has_returned() {
     explore(|| {
-        let flags = Arc::new(TagFlags::new());
+        let flags = Arc::new(Flags::new());
         let (store, flag) = (FlagsAsStore(Arc::clone(&flags)), flags.watch(KEY).0);
         let validity = Validity { flags: [flag].into(), needs_trust: true, ..Validity::default() };
         let stripes = SlotStripes::of(&validity.flags);

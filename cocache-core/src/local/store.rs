@@ -12,8 +12,8 @@ const SMALLEST_SHARD: u64 = 4 << 20;
 /// A larger bound is as good as none, and sums of weights could overflow under it.
 const MOST_BYTES: u64 = 1 << 60;
 
-/// Takes a key's text, its value, and that value's size in bytes, or 0 if that is not known.
-type Weigh<V> = dyn Fn(&str, Option<&V>, usize) -> u64 + Send + Sync;
+/// Takes a key's text, its value, that value's size in bytes or 0 if that is not known, and the size of its lineage.
+type Weigh<V> = dyn Fn(&str, Option<&V>, usize, usize) -> u64 + Send + Sync;
 
 /// The default local tier. It keeps what is read often in preference to what was read once.
 ///
@@ -42,7 +42,7 @@ impl<V> LocalCache<V> {
         weigher: impl Fn(&str, Option<&V>) -> u64 + Send + Sync + 'static,
     ) -> Self {
         let table = Table::new(Bounds::new(max_weight, expected_size));
-        Self { table, weigh: Some(Box::new(move |key, value, _| weigher(key, value))) }
+        Self { table, weigh: Some(Box::new(move |key, value, _, _| weigher(key, value))) }
     }
 
     /// Holds up to `max_size` copies, and up to `max_bytes` by `size_of` a value and its key's length.
@@ -55,9 +55,9 @@ impl<V> LocalCache<V> {
         let most_shards = usize::try_from(max_bytes / SMALLEST_SHARD).unwrap_or(usize::MAX);
         let bounds = Bounds { most_shards, ..Bounds::new(max_bytes, max_size) };
         let table = Table::new(bounds.with_room_for_heavy_copies().for_at_most(max_size as u64));
-        let weigh = move |key: &str, value: Option<&V>, known_size| {
+        let weigh = move |key: &str, value: Option<&V>, known_size, inputs: usize| {
             let size = |value| if known_size > 0 { known_size } else { size_of(value) };
-            (key.len() + value.map_or(0, size)) as u64
+            (key.len() + value.map_or(0, size) + inputs) as u64
         };
         Self { table, weigh: Some(Box::new(weigh)) }
     }
@@ -71,8 +71,14 @@ impl<V> LocalCache<V> {
         self
     }
 
-    pub(super) fn weigh(&self, key: &str, value: Option<&V>, known_size: usize) -> u64 {
-        self.weigh.as_ref().map_or(0, |weigh| weigh(key, value, known_size))
+    pub(super) fn weigh(
+        &self,
+        key: &str,
+        value: Option<&V>,
+        known_size: usize,
+        inputs: usize,
+    ) -> u64 {
+        self.weigh.as_ref().map_or(0, |weigh| weigh(key, value, known_size, inputs))
     }
 
     pub(crate) fn has_room_for(copies: usize) -> bool {
@@ -87,7 +93,7 @@ impl<V: Send + Sync> ClientSideCache<V> for LocalCache<V> {
     }
 
     fn set(&self, key: &str, copy: LocalCopy<V>) {
-        let weight = self.weigh(key, copy.entry().value(), 0);
+        let weight = self.weigh(key, copy.entry().value(), 0, 0);
         self.table.insert(KeyRef::of_text(key), copy, weight);
     }
 

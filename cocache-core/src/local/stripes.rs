@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use cocache_api::__validity::TagFlag;
+use cocache_api::__validity::Flag;
 use foldhash::fast::FixedState;
 
 use crate::sync::AtomicU64;
@@ -30,7 +30,7 @@ impl Stripes {
         Self(std::array::from_fn(|_| AtomicU64::new(1)))
     }
 
-    pub(super) fn note_eviction(&self, flag: &TagFlag, number: u64) {
+    pub(super) fn note_eviction(&self, flag: &Flag, number: u64) {
         for stripe in [stripe_of(flag), ANY_STRIPE] {
             self.0[usize::from(stripe)].store(number, SeqCst);
         }
@@ -52,7 +52,7 @@ pub(super) struct SlotStripes {
 }
 
 impl SlotStripes {
-    pub(super) fn of(flags: &[Arc<TagFlag>]) -> Self {
+    pub(super) fn of(flags: &[Arc<Flag>]) -> Self {
         let mut stripes = [NO_STRIPE; 4];
         if flags.len() > stripes.len() {
             stripes[0] = ANY_STRIPE;
@@ -68,7 +68,7 @@ impl SlotStripes {
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "only the low bits pick the stripe")]
-fn stripe_of(flag: &TagFlag) -> u16 {
-    let hash = FixedState::default().hash_one(&flag.tag) as u16;
+fn stripe_of(flag: &Flag) -> u16 {
+    let hash = FixedState::default().hash_one(&flag.name) as u16;
     (hash % STRIPES).max(NO_STRIPE + 1)
 }

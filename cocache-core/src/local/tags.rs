@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cocache_api::{__validity::Validity, CacheValue, LocalCopy};
 
-use super::{Found, TagFlags, stripes::SlotStripes, trust::Trust};
+use super::{Flags, Found, stripes::SlotStripes, trust::Trust};
 use crate::key::Tag;
 
 pub(crate) type ValueTags<V> = fn(&V, &str) -> Vec<Tag>;
@@ -30,7 +30,7 @@ impl<V> Declared<'_, V> {
     /// A value's tags are worked out only for a copy that has none at all, since that is all that a
     /// `set` can leave under the key of such a read.
     fn is_covered(&self, entry: &CacheValue<V>, Validity { flags, .. }: &Validity) -> bool {
-        let has = |tag: &Tag| flags.binary_search_by(|flag| (*flag.tag).cmp(tag.as_str())).is_ok();
+        let has = |tag: &Tag| flags.binary_search_by(|flag| (*flag.name).cmp(tag.as_str())).is_ok();
         let has_no_tags = || {
             entry.value().zip(self.of_value).is_none_or(|(value, tags)| tags(value, "").is_empty())
         };
@@ -41,7 +41,7 @@ impl<V> Declared<'_, V> {
 /// What a tagged cache sees of the instance that its tags have.
 #[derive(Clone)]
 pub(crate) struct TagView {
-    pub(crate) flags: Arc<TagFlags>,
+    pub(crate) flags: Arc<Flags>,
     /// Whether that instance would have heard of a tag's eviction.
     pub(crate) trust: Arc<Trust>,
 }
@@ -126,7 +126,7 @@ impl TagSnapshot {
     ) -> bool {
         !validity.unproven
             && (self.trusted || !validity.needs_trust)
-            && TagFlags::stood(validity, self.latest_eviction)
+            && Flags::stood(&validity.flags, &validity.checked, self.latest_eviction)
             && declared.is_covered(entry, validity)
     }
 }

@@ -1,21 +1,30 @@
 //! The monotonic clock, in the form that a hit can afford to read.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, later};
 
 /// Nanoseconds since a [`Timeline`] began.
-pub(super) type Moment = u64;
+pub(crate) type Moment = u64;
 
 /// More than the coarse clock is ever behind: it moves every 1 to 10 ms.
 const COARSE_LAG: Moment = 50_000_000;
 
+/// What to add to a moment since the epoch `from` to get the same one since the epoch `to`.
+pub(crate) fn offset(from: Instant, to: Instant) -> i64 {
+    let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    nanos(from - to) - nanos(to - from)
+}
+
 /// Reading the exact time is a quarter of a hit. The kernel's coarse clock costs far less and,
 /// unlike one that a task ticks, is right after the process was frozen.
 pub(super) struct Timeline {
-    epoch: Instant,
+    pub(super) epoch: Instant,
     /// The coarse clock's reading at `epoch`. Zero if there is none, or the date is not the system's.
     coarse_epoch: Moment,
     /// The coarse clock knows nothing of a test that pauses tokio's. So this is zero, and becomes
@@ -38,10 +47,8 @@ impl Timeline {
         Moment::try_from((at - self.epoch).as_nanos()).unwrap_or(Moment::MAX)
     }
 
-    /// What to add to a moment of `other` to get the same one on this timeline.
-    pub(super) fn offset_of(&self, other: &Self) -> i64 {
-        let nanos = |moment| i64::try_from(moment).unwrap_or(i64::MAX);
-        nanos(self.moment(other.epoch)) - nanos(other.moment(self.epoch))
+    pub(super) fn instant(&self, moment: Moment) -> Instant {
+        later(self.epoch, Duration::from_nanos(moment))
     }
 
     /// Whether `moment` is still to come. Only one that is near needs the exact time.

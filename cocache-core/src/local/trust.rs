@@ -39,8 +39,13 @@ impl Trust {
     /// Read this *before* the copy or the stamp that it is to vouch for. The other way round, an
     /// event and the heartbeat after it could both pass between the two reads.
     #[inline]
-    pub(super) fn until(&self) -> Moment {
+    pub(crate) fn until(&self) -> Moment {
         self.until.load(SeqCst)
+    }
+
+    /// When its moments begin.
+    pub(crate) fn epoch(&self) -> Instant {
+        self.timeline.epoch
     }
 
     /// Whether this instance would have heard of an eviction.

@@ -11,6 +11,9 @@ pub(super) trait Encoding<V, S>: Send + Sync {
 
     fn size(&self, value: &V) -> usize;
 
+    /// `None` if values are not encoded.
+    fn bytes<'s>(&self, stored: &'s S) -> Option<&'s [u8]>;
+
     fn encode_entry(&self, entry: CacheValue<V>) -> Result<CacheValue<S>, Error> {
         let ttl_at = entry.ttl_at();
         let stored = entry.into_value().map(|value| self.encode(value)).transpose()?;
@@ -39,6 +42,10 @@ impl<V> Encoding<V, V> for Unencoded {
     fn size(&self, _: &V) -> usize {
         0
     }
+
+    fn bytes<'s>(&self, _: &'s V) -> Option<&'s [u8]> {
+        None
+    }
 }
 
 /// Holds the bytes that a store outside the process would.
@@ -55,5 +62,9 @@ impl<V, C: Codec<V>> Encoding<V, Vec<u8>> for Encoded<C> {
 
     fn size(&self, value: &V) -> usize {
         self.0.encoded_size(value)
+    }
+
+    fn bytes<'s>(&self, stored: &'s Vec<u8>) -> Option<&'s [u8]> {
+        Some(stored)
     }
 }

@@ -1,6 +1,8 @@
 //! A shared tier in memory, for tests, examples and single processes.
 
 mod catalog;
+mod digester;
+mod digests;
 mod encoding;
 mod intents;
 mod journal;

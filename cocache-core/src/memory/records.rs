@@ -10,7 +10,11 @@ use cocache_api::{
 
 use super::{MemoryStore, encoding::Encoding, key::Key, slots::Slot};
 
-fn read<V, S>(key: &Key<'_, S>, version: Option<u32>, encoding: &dyn Encoding<V, S>) -> Stored<V> {
+pub(super) fn read<V, S>(
+    key: &Key<'_, S>,
+    version: Option<u32>,
+    encoding: &dyn Encoding<V, S>,
+) -> Stored<V> {
     match key.get() {
         Some(Slot::Entry(entry)) => {
             let entry = version.is_none().then(|| encoding.decode_entry(entry)).flatten();

@@ -3,12 +3,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_api::{
     CacheStore, CacheValue, Capabilities, CatalogEntry, CatalogStore, Claim, ClearCursor,
-    DistributedCache, Error, Intent, IntentStore, JournalStream, Lookup, Partition, RecordStore,
-    ReplicatedStore, StreamId, Token, TokenStore, TtlAt,
+    DigestStore, DistributedCache, Error, Intent, IntentStore, JournalStream, Lookup, Partition,
+    RecordStore, ReplicatedStore, StreamId, Token, TokenStore, TtlAt,
 };
 use parking_lot::Mutex;
 
 use super::{
+    digester::Digester,
     encoding::{Encoding, Unencoded},
     journal::{MemoryStream, Streams},
     key::Key,
@@ -33,6 +34,7 @@ pub struct MemoryStore<V, S = V> {
     streams: Arc<Streams<S>>,
     pub(super) intents: Arc<Intents>,
     pub(super) catalog: Arc<Catalog>,
+    pub(super) digester: Arc<Digester<S>>,
     pub(super) clock: Clock,
     pub(super) encoding: Arc<dyn Encoding<V, S>>,
 }
@@ -45,6 +47,7 @@ impl<V> MemoryStore<V> {
             streams: Arc::default(),
             intents: Arc::default(),
             catalog: Arc::default(),
+            digester: Arc::new(Digester::new()),
             clock: Clock::SYSTEM,
             encoding: Arc::new(Unencoded),
         }
@@ -72,6 +75,7 @@ impl<V, S> MemoryStore<V, S> {
             streams: Arc::clone(&self.streams),
             intents: Arc::clone(&self.intents),
             catalog: Arc::clone(&self.catalog),
+            digester: Arc::clone(&self.digester),
             clock: self.clock,
             encoding,
         }
@@ -133,6 +137,10 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DistributedCache<V> for MemorySto
         )))
     }
 
+    fn digests(&self) -> Option<&dyn DigestStore<V>> {
+        Some(self)
+    }
+
     fn tokens(&self) -> Option<&dyn TokenStore> {
         Some(self)
     }
@@ -161,8 +169,12 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DistributedCache<V> for MemorySto
     }
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<V>, Error> {
-        Ok(self
-            .step(key, |key| self.entry(key).map_or_else(|| key.lease(token, ttl), Claim::Filled)))
+        Ok(self.step(key, |key| match key.get() {
+            Some(Slot::Record { record, .. }) if !record.metadata.dependencies.is_empty() => {
+                Claim::Changed
+            }
+            _ => self.entry(key).map_or_else(|| key.lease(token, ttl), Claim::Filled),
+        }))
     }
 
     async fn fill(&self, key: &str, token: Token, entry: CacheValue<V>) -> Result<bool, Error> {

@@ -60,6 +60,7 @@ pub(crate) struct Monitor {
     off_since: Mutex<Option<SystemTime>>,
     throttles: Throttles,
     unencodable: Once,
+    too_many_inputs: Once,
 }
 
 impl Monitor {
@@ -75,6 +76,7 @@ impl Monitor {
             off_since: Mutex::new(None),
             throttles: Throttles::default(),
             unencodable: Once::new(),
+            too_many_inputs: Once::new(),
         }
     }
 
@@ -155,6 +157,13 @@ impl Monitor {
             return self.named(error);
         }
         self.warn(&self.throttles.encoding, error, "a value cannot be cached")
+    }
+
+    pub(crate) fn too_many_inputs(&self, error: &Error, values: usize) {
+        self.add(Count::UncacheableValues, values);
+        self.too_many_inputs.call_once(|| {
+            tracing::warn!(cache = &*self.name, %error, "a value cannot be cached");
+        });
     }
 
     pub(crate) fn overflowed(&self) {

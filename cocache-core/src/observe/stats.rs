@@ -104,7 +104,7 @@ counters! {
     refused_fills = RefusedFills,
     /// Entries in the shared tier that could not be read, and were treated as misses.
     decode_failures = DecodeFailures,
-    /// Values that were too large to store, could not be encoded, or had too many or too long tags.
+    /// Values that were too large to store, could not be encoded, or had too many tags or inputs.
     uncacheable_values = UncacheableValues,
     /// Evictions announced to the other instances.
     events_published = EventsPublished,

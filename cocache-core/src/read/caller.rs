@@ -1,8 +1,9 @@
 //! Who reads, and what that reader may take from another's flight.
 
-use crate::local::{Found, Keep, Provenance};
+use crate::local::{Found, Provenance};
 
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "they are facts about one read, not states")]
 pub(super) struct Caller {
     /// The same for all keys of one batch.
     pub(super) id: u64,
@@ -11,6 +12,10 @@ pub(super) struct Caller {
     pub(super) basis: Basis,
     /// Whether it has to see every write that has returned on any instance.
     pub(super) is_fresh: bool,
+    /// Whether it is inside a load whose result is stored with the digests of its inputs.
+    pub(super) wants_digests: bool,
+    /// Whether it is inside a load at all.
+    pub(super) is_in_load: bool,
 }
 
 /// What a read's answer may rest on.
@@ -36,7 +41,14 @@ pub(super) struct Joined {
 
 impl Caller {
     pub(super) fn plain(id: u64) -> Self {
-        Self { id, loads: true, basis: Basis::Copies, is_fresh: false }
+        Self {
+            id,
+            loads: true,
+            basis: Basis::Copies,
+            is_fresh: false,
+            wants_digests: false,
+            is_in_load: false,
+        }
     }
 
     /// Whether it must ignore what this instance knows, of entries and of tokens.
@@ -58,29 +70,51 @@ impl Caller {
         }
     }
 
-    /// Whether it may take what `flight` has found. `tags_admit` says whether no tag is against that.
+    /// Whether it may take what `flight` has found. `tags_admit` says whether no tag is against that, and
+    /// `inputs_stand` the same of what it was made from.
     pub(super) fn may_share<V>(
         self,
         flight: Joined,
         found: Option<&Found<V>>,
         tags_admit: impl FnOnce(&Found<V>) -> bool,
+        inputs_stand: impl FnOnce(&Found<V>) -> bool,
     ) -> bool {
         let Some(found) = found else {
             // Another reader takes a failure of the store for a miss.
             return self.is_recent(flight) && (flight.leader.is_fresh || !self.is_fresh);
         };
         // Any write since the flight began has moved the stamp, unless the flight met that write's fence.
-        let is_watched = !self.must_ask_store() && found.keep == Keep::Everywhere;
+        let is_watched = !self.must_ask_store() && found.keep.is_lasting();
         // Its load read the source after this caller had arrived, so no tag can be against the result.
         let is_new = flight.is_younger && found.provenance == Provenance::Loaded;
-        (is_watched || self.is_recent(flight)) && (is_new || tags_admit(found))
+        (is_watched || self.is_recent(flight))
+            && (is_new || tags_admit(found))
+            && (found.lineage().is_none() || self.may_share_inputs(flight, found, inputs_stand))
+    }
+
+    /// A key's stamp does not move with its inputs. And a plain read inside the flight's load may have shared an
+    /// uncached load from before a fresh caller arrived, of which no flag tells.
+    fn may_share_inputs<V>(
+        self,
+        flight: Joined,
+        found: &Found<V>,
+        stand: impl FnOnce(&Found<V>) -> bool,
+    ) -> bool {
+        match (self.is_fresh, self.must_ask_store()) {
+            (false, _) => flight.is_younger || stand(found),
+            (true, true) => flight.leader.is_fresh,
+            (true, false) => (flight.leader.is_fresh || found.keep.is_lasting()) && stand(found),
+        }
     }
 
     /// The reads inside a fresh read's load get less grace than others, so it can fail where they would not. A
     /// plain read refuses that error only once, or a failing source would soon have all waiters load alone.
-    pub(super) fn may_share_error(self, flight: Joined) -> bool {
+    ///
+    /// An error has no flags. So one that `is_derived` needs inputs that were read late enough for this caller.
+    pub(super) fn may_share_error(self, flight: Joined, is_derived: bool) -> bool {
         let is_alike = self.is_fresh || !flight.leader.is_fresh;
-        self.is_recent(flight) && (is_alike || flight.is_younger)
+        let has_new_inputs = flight.is_younger && (!self.is_fresh || self.basis == Basis::Source);
+        self.is_recent(flight) && (is_alike || flight.is_younger) && (!is_derived || has_new_inputs)
     }
 
     /// Whether `flight` began late enough for this caller, whatever it has found.

@@ -9,7 +9,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Claim, Error, Loaded, StoreWrite, Token};
+use cocache_api::{Claim, Error, ErrorKind, Loaded, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -21,20 +21,20 @@ use super::{
     fill::{Filler, Leases},
     flights::FailedLoad,
     forecast::Forecast,
-    inputs::Inputs,
     job::{Answers, Job},
     limits::LoadLimits,
     loader::{Failure, KeyLoad, Loader, is_not_found},
     lookup::{Finding, Lookup, Next, Request},
 };
 use crate::{
+    derived::{EntryInput, Inputs, MadeFrom, Needs},
     entropy::Entropy,
     expiry::Expiry,
     fresh::Scope,
     key::{PerKey, StorageKey},
-    local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags},
+    local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags, lineage},
     observe::{Count, Monitor},
-    records::{HeldTags, Prepared},
+    records::Prepared,
     settings::Settings,
     shared::Announcements,
     tasks::{Tasks, boxed},
@@ -63,8 +63,6 @@ pub(super) enum IfLeased {
 /// The keys that a leader has yet to answer, by their next step, and the answers so far.
 pub(super) struct Fetch<V> {
     pub(super) caller: Caller,
-    /// That of a fresh read. It covers what the load reads from other caches too.
-    pub(super) scope: Option<Arc<Scope>>,
     pub(super) request: Request<V>,
     pub(super) to_lease: PerKey<Job<V>>,
     pub(super) to_load: PerKey<Job<V>>,
@@ -76,20 +74,17 @@ pub(super) struct Fetch<V> {
 }
 
 impl<V> Fetch<V> {
-    pub(super) fn new(caller: Caller, of_value: Option<ValueTags<V>>) -> Self {
-        let (must_ask_store, loads) = (caller.must_ask_store(), caller.loads);
-        let request = Request { of_value, must_ask_store, loads, held: HeldTags::new() };
+    pub(super) fn new(
+        caller: Caller,
+        of_value: Option<ValueTags<V>>,
+        scope: Option<Arc<Scope>>,
+    ) -> Self {
+        let (Caller { loads, wants_digests, .. }, must_ask_store) =
+            (caller, caller.must_ask_store());
+        let request =
+            Request { must_ask_store, loads, wants_digests, ..Request::new(of_value, scope) };
         let (to_lease, to_load, to_refresh, answers) = Default::default();
-        Self {
-            caller,
-            scope: None,
-            request,
-            to_lease,
-            to_load,
-            to_refresh,
-            answers,
-            eager_turn: None,
-        }
+        Self { caller, request, to_lease, to_load, to_refresh, answers, eager_turn: None }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -132,6 +127,8 @@ pub(crate) struct Fetcher<V> {
     /// `None` unless a lease can take the place of a look.
     pub(crate) forecast: Option<Forecast>,
     pub(crate) filler: Arc<Filler<V>>,
+    /// This cache, for the loads that read it.
+    pub(crate) input: Arc<EntryInput<V>>,
     pub(crate) local: Arc<LocalTier<V>>,
     pub(crate) limits: Arc<LoadLimits>,
     pub(crate) expiry: Arc<Expiry<V>>,
@@ -155,6 +152,8 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         }
         if let (Some(forecast), [job]) = (&self.forecast, &jobs[..])
             && fetch.caller.loads
+            // A record's lease has to name the record that it replaces.
+            && !self.lookup.has_records()
             && !self.local.is_closed()
             && let Some(turn) = forecast.expect_miss(self.local.take_eviction(job.key()))
         {
@@ -202,7 +201,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         // A fresh read that cannot load would take the store's failure for a miss.
         let is_strict = self.settings.strict || (fetch.caller.is_fresh && !fetch.caller.loads);
         match next {
-            Next::Bypass(error) if is_strict => return Err(job.fail_alone(error)),
+            Next::Bypass(error) if is_strict => return Err(job.fail_alone(error, false)),
             _ if !fetch.caller.loads => fetch.answers.push(job.answer(None)),
             Next::Lease(_) => fetch.to_lease.push(job),
             Next::Load(keep) => fetch.to_load.push(Job { keep, ..job }),
@@ -355,18 +354,49 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         loader: &Loader<'_, V>,
         leases: Leases<'_, V>,
     ) -> Result<(), Failure> {
-        let (jobs, inputs) = (std::mem::take(&mut fetch.to_load), Arc::<Inputs>::default());
+        let (jobs, inputs) =
+            (std::mem::take(&mut fetch.to_load), Inputs::new(self.needs(fetch.caller)));
         let wanted = jobs.iter().map(|job| (job.position, Arc::clone(job.key()))).collect();
         let began = Instant::now();
-        let call = || loader.call(&self.limits, fetch.caller.id, Arc::clone(&inputs), wanted);
-        let loads = match fetch.scope.clone() {
+        let call = || loader.call(&self.limits, fetch.caller.id, Some(Arc::clone(&inputs)), wanted);
+        let loads = match fetch.request.scope.clone() {
             Some(scope) => boxed(|| scope.run(call())).await,
             None => call().await,
         };
         match loads {
             Ok(loads) => boxed(|| self.finish(fetch, (jobs, loads), &inputs, leases, began)).await,
-            Err(failure) => Err(boxed(|| self.fail_together(jobs, failure)).await),
+            Err(failure) => Err(boxed(|| self.fail_together(jobs, &inputs, failure)).await),
         }
+    }
+
+    /// What a load for `caller` asks of the reads inside it.
+    fn needs(&self, caller: Caller) -> Needs {
+        let digests = self.input.has_digests();
+        let is_stored_unchecked = self.lookup.reads.is_some() && !digests;
+        let store = is_stored_unchecked || caller.basis == Basis::Store;
+        Needs {
+            digests,
+            store,
+            life: self.settings.longest_life(),
+            replica_lag: self.settings.replica_lag,
+        }
+    }
+
+    /// What the `inputs` of a load allow so many `values`.
+    fn conclude(&self, inputs: &Inputs, values: usize) -> MadeFrom {
+        let mut made_from = inputs.conclude(values, self.local.trust.epoch());
+        if let Some(lineage) = &made_from.lineage {
+            self.lookup.usage.note_derived();
+            self.announcements.add_derived(self.monitor.name());
+            // Without dependencies, nothing would end it in the shared tier.
+            if lineage.dependencies.is_empty() && !lineage::is_unmarked(lineage) {
+                made_from.keep = Keep::Nowhere;
+            }
+        }
+        if let Some(excess) = made_from.excess.take() {
+            self.monitor.too_many_inputs(&Error::new(ErrorKind::TooLarge, excess), values);
+        }
+        made_from
     }
 
     /// Gives each key's result to the fill, or its error to those who wait for it.
@@ -378,16 +408,16 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         leases: Leases<'_, V>,
         began: Instant,
     ) -> Result<(), Failure> {
-        if !inputs.is_empty() {
-            self.announcements.add_derived(self.monitor.name());
-        }
+        let of_all = self.conclude(inputs, jobs.len());
         let (mut loaded, mut failed) = (PerKey::with_capacity(jobs.len()), Vec::new());
         let mut unfilled = HashSet::default();
         for (mut job, load) in jobs.into_iter().zip(loads) {
             let key = Arc::clone(job.key());
+            let own = inputs.take_for(&key).map(|inputs| self.conclude(&inputs, 1));
+            let made_from = own.as_ref().unwrap_or(&of_all);
             match load {
                 KeyLoad::Done(value) => {
-                    let entry = self.prepare(&job, value, inputs, &fetch.request);
+                    let entry = self.prepare(&job, value, made_from, &fetch.request);
                     // The look, the entry's tags and the load's own reads each have a say.
                     job.keep = job.keep.stricter(entry.keep).stricter(entry.found.keep);
                     if job.keep != Keep::Everywhere {
@@ -399,15 +429,15 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
                 KeyLoad::Unknown => drop(unfilled.insert(key)),
                 KeyLoad::Failed(error) => {
                     unfilled.insert(key);
-                    failed.push((job, error));
+                    failed.push((job, error, made_from.lineage.is_some()));
                 }
             }
         }
         leases.release_only(&unfilled);
 
-        let gone = failed.iter().filter(|(_, error)| is_not_found(error)).map(|(job, _)| job);
+        let gone = failed.iter().filter(|(_, error, _)| is_not_found(error)).map(|(job, ..)| job);
         self.filler.evict_outdated(gone.collect()).await;
-        let fail = |(job, error): (Job<V>, Error)| job.fail_alone(error);
+        let fail = |(job, error, is_derived): (Job<V>, _, _)| job.fail_alone(error, is_derived);
         let failures: Vec<_> = failed.into_iter().map(fail).collect();
         // What has been loaded is kept, even if another key has failed.
         fetch.answers.extend(self.filler.fill(loaded, began, fetch.caller).await);
@@ -420,32 +450,53 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         &self,
         job: &Job<V>,
         value: Option<Loaded<V>>,
-        inputs: &Inputs,
+        MadeFrom { keep, expiry, lineage, .. }: &MadeFrom,
         request: &Request<V>,
     ) -> Prepared<V> {
-        let (ttl, (keep, left)) = (value.as_ref().and_then(Loaded::ttl), inputs.limits());
+        let ttl = value.as_ref().and_then(Loaded::ttl);
         let mut entry = self.expiry.entry(value.map(Loaded::into_value), ttl);
-        if let Some(left) = left {
-            entry = self.expiry.within(entry, left);
+        // With no shared tier, the copy is the entry.
+        let ends = lineage.as_ref().and_then(|it| it.ends).filter(|_| self.lookup.reads.is_none());
+        if let Some(end) = ends.map(Instant::from).into_iter().chain(*expiry).min() {
+            entry = self.expiry.within(entry, end - Instant::now());
         }
-        let mut entry = match &self.lookup.recorder {
-            Some(recorder) => {
-                recorder.prepare(job.key(), entry, &request.declared(&job.target), &request.held)
-            }
-            None => entry.into(),
+        let mut entry = if self.lookup.was_built_for_records || lineage.is_some() {
+            let declared = request.declared(&job.target);
+            self.lookup.recorder.prepare(
+                job.key(),
+                entry,
+                &declared,
+                &request.held,
+                lineage.clone(),
+            )
+        } else {
+            entry.into()
         };
-        entry.found.keep = keep;
+        if request.wants_digests && entry.metadata.is_none() && lineage.is_none() {
+            entry.found.set_digest(self.input.digest_of_value(&entry.found.entry));
+        }
+        entry.found.keep = *keep;
         entry
     }
 
     /// Ends the flights of one call that failed.
-    async fn fail_together(&self, jobs: PerKey<Job<V>>, failure: Failure) -> Failure {
+    async fn fail_together(
+        &self,
+        jobs: PerKey<Job<V>>,
+        inputs: &Inputs,
+        failure: Failure,
+    ) -> Failure {
         if failure.is_not_found() {
             self.filler.evict_outdated(jobs.iter().collect()).await;
         }
         let load = match &failure {
             Failure::ForAll(error) => {
-                Some(Arc::new(FailedLoad { error: error.clone(), keys: keys_of(&jobs) }))
+                let is_derived = inputs.conclude(0, self.local.trust.epoch()).lineage.is_some();
+                Some(Arc::new(FailedLoad {
+                    error: error.clone(),
+                    keys: keys_of(&jobs),
+                    is_derived,
+                }))
             }
             Failure::CallerOnly { .. } => None,
         };

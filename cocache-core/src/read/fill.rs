@@ -88,7 +88,11 @@ impl<V: Send + Sync + 'static> Filler<V> {
         caller: Caller,
     ) -> Answers<V> {
         // A load that has made this read has to know whether the store took this answer.
-        let early = if caller.must_ask_store() { None } else { self.answer_early(&loaded) };
+        let early = if caller.is_in_load || caller.must_ask_store() {
+            None
+        } else {
+            self.answer_early(&loaded)
+        };
         let filler = Arc::clone(self);
         let fill = self.tasks.tracked(async move { filler.fill_tiers(loaded, began).await });
         match early {
@@ -210,7 +214,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
     fn fill_local(&self, job: &Job<V>, found: Found<V>, keep: Keep, began: Instant) -> Found<V> {
         // An unproven copy is never served, so it may always name its tags for the next load.
         let may_copy = keep != Keep::Nowhere || found.is_unproven();
-        let read = ReadContext { began, degraded: keep != Keep::Everywhere };
+        let read = ReadContext { began, degraded: !keep.is_lasting() };
         if may_copy && self.local.fill(job.key(), job.stamp, &found, read) && keep != Keep::Nowhere
         {
             return found.kept(keep);

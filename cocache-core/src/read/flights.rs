@@ -39,6 +39,8 @@ pub(super) enum Outcome<V> {
 pub(super) struct FailedLoad {
     pub(super) error: Error,
     pub(super) keys: PerKey<StorageKey>,
+    /// Whether that call has read other caches, so that its error may be due to an entry that is outdated by now.
+    pub(super) is_derived: bool,
 }
 
 pub(super) struct Flight<V> {

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 
 use super::{fetch::Fetcher, lookup::Request};
 use crate::{
+    fresh::Scope,
     key::{PerKey, Target},
     local::{Declared, Found, Keep, Provenance, ReadContext, ValueTags},
     observe::Count,
-    records::HeldTags,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -23,7 +23,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 pub(super) struct Grace<'a, V> {
     pub(super) fetcher: &'a Fetcher<V>,
     pub(super) of_value: Option<ValueTags<V>>,
-    pub(super) is_fresh: bool,
+    /// That of a fresh read.
+    pub(super) scope: Option<Arc<Scope>>,
 }
 
 impl<V: Send + Sync + 'static> Grace<'_, V> {
@@ -35,11 +36,13 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
     }
 
     async fn find(&self, targets: &[&Target]) -> PerKey<Option<Found<V>>> {
-        let Self { fetcher, of_value, is_fresh } = *self;
+        let Self { fetcher, of_value, .. } = *self;
+        let mut request = Request::new(of_value, self.scope.clone());
+        let fresh_since = request.fresh_since();
         let local = &fetcher.local;
         let copy = |target: &&Target| {
             local.get_for(
-                is_fresh,
+                fresh_since,
                 local.bare(&target.key),
                 &Declared { tags: &target.tags, of_value },
             )
@@ -59,8 +62,6 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
                 local.validity_of(local.bare(&target.key)).map_or(0, |validity| validity.failures)
             })
             .collect();
-        let mut request =
-            Request { of_value, must_ask_store: false, loads: false, held: HeldTags::new() };
         let began = Instant::now();
         let findings = fetcher.lookup.look(&targets, &mut request).await;
         for (index, finding) in findings.into_iter().enumerate() {
@@ -105,6 +106,7 @@ impl<V: Send + Sync + 'static> Grace<'_, V> {
             life: Some(life),
             failures: earlier_failures.saturating_add(1),
             flags: validity.flags.clone(),
+            lineage: validity.lineage.clone(),
             ..Validity::default()
         };
         let ttl_at = TtlAt::at(backoff.min(left), Duration::ZERO, date, 0);

@@ -72,9 +72,9 @@ impl<V> Job<V> {
     }
 
     /// [`fail`](Self::fail) for an error that concerns this key alone.
-    pub(super) fn fail_alone(self, error: Error) -> Failure {
+    pub(super) fn fail_alone(self, error: Error, is_derived: bool) -> Failure {
         let keys = smallvec![Arc::clone(self.key())];
-        self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys })));
+        self.fail(Some(Arc::new(FailedLoad { error: error.clone(), keys, is_derived })));
         Failure::ForAll(error)
     }
 }

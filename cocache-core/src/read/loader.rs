@@ -7,8 +7,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{inputs::Inputs, limits::LoadLimits, reentry::Enclosing};
-use crate::key::{PerKey, StorageKey};
+use super::{limits::LoadLimits, reentry::Enclosing};
+use crate::{
+    derived::Inputs,
+    key::{PerKey, StorageKey},
+};
 
 /// Why a read has no answer.
 #[derive(Debug)]
@@ -90,7 +93,7 @@ impl<V> Loader<'_, V> {
         &self,
         limits: &LoadLimits,
         caller: u64,
-        inputs: Arc<Inputs>,
+        inputs: Option<Arc<Inputs>>,
         wanted: Wanted,
     ) -> Loads<V> {
         let (keys, began, cache) = (wanted.len(), Instant::now(), &**limits.monitor.name());
@@ -106,9 +109,11 @@ impl<V> Loader<'_, V> {
                 }
             }
         };
-        let loads = Enclosing::enter(limits.address(), caller, sole_key, inputs, pin!(load))
-            .instrument(tracing::debug_span!("cocache.load", cache, keys))
-            .await;
+        let load = pin!(load);
+        let loads =
+            Inputs::collect(inputs, Enclosing::enter(limits.address(), caller, sole_key, load))
+                .instrument(tracing::debug_span!("cocache.load", cache, keys))
+                .await;
         let has_failed = |load: &&KeyLoad<V>| matches!(load, KeyLoad::Failed(_));
         let failed = loads.as_ref().map_or(keys, |loads| loads.iter().filter(has_failed).count());
         limits.monitor.loaded(keys, failed, began.elapsed());

@@ -4,15 +4,16 @@
 //! catch_up a fresh read first waits for the events that are on their way
 //! reader   lead the key's flight, or wait for the caller who does      (flights, caller)
 //! fetch    look → lease → load, as the leader
-//! lookup     look: is there an entry in the shared tier, and do its tags match?
+//! lookup     look: is there an entry in the shared tier, and do its tags and dependencies match?
 //!                  It is left out where a miss is likely                (forecast)
-//! loader     load: call the user's code                                (limits, database, inputs, reentry)
+//! loader     load: call the user's code                                (limits, database, reentry, carry)
 //! fill     put the result into the tiers, unless an eviction has overtaken it
 //! ```
 //!
 //! `grace` steps in when a load fails, and `refresh` loads a key before it expires.
 
 mod caller;
+mod carry;
 mod catch_up;
 mod database;
 mod fetch;
@@ -20,7 +21,6 @@ mod fill;
 mod flights;
 mod forecast;
 mod grace;
-mod inputs;
 mod job;
 mod limits;
 mod loader;
@@ -31,6 +31,7 @@ mod reader;
 mod reentry;
 mod refresh;
 
+pub use self::carry::carry_load;
 pub(crate) use self::{
     catch_up::CatchUp,
     database::Database,

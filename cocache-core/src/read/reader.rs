@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{BoxFuture, CacheValue, ErrorKind, Loaded};
+use cocache_api::{__validity::Lineage, BoxFuture, CacheValue, ErrorKind, Loaded, Stored, Tick};
 use foldhash::HashSet;
 use futures_util::{FutureExt, future::Either};
 use parking_lot::Mutex;
@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     caller::{Basis, Caller, Joined},
-    catch_up::CatchUp,
     database::{Borrower, Offer, Turn},
     fetch::{Fetch, Fetcher, IfLeased},
     flights::{FailedLoad, Flight, Flights, Outcome, Role},
@@ -29,11 +28,11 @@ use super::{
     refresh::Refreshes,
 };
 use crate::{
-    backlog::SharedReads,
     clock::later,
+    derived::{EntryInput, InputRead, Inputs, Needs},
     fresh::Scope,
     key::{PerKey, StorageKey, Target},
-    local::{Declared, Found, Keep, Provenance, Stamp, TagSnapshot, ValueTags},
+    local::{Declared, Found, Keep, Provenance, Stamp, TagSnapshot, ValueTags, lineage},
     observe::Count,
     tasks::{Unstoppable, boxed},
     transaction,
@@ -53,7 +52,6 @@ type Loading<'a, V> = Either<
 >;
 
 pub(crate) struct Reader<V> {
-    catch_up: CatchUp,
     flights: Flights<V>,
     /// For reads on the basis of the source alone. Among the others, they would rarely find one to share.
     source_flights: Flights<V>,
@@ -64,10 +62,10 @@ pub(crate) struct Reader<V> {
 }
 
 impl<V: Send + Sync + 'static> Reader<V> {
-    pub(crate) fn new(catch_up: CatchUp, fetcher: Fetcher<V>) -> Self {
+    pub(crate) fn new(fetcher: Fetcher<V>) -> Self {
         let (flights, source_flights, joining_once) = Default::default();
         let (refreshes, fetcher) = (Refreshes::new(), fetcher.into());
-        Self { catch_up, flights, source_flights, joining_once, refreshes, fetcher }
+        Self { flights, source_flights, joining_once, refreshes, fetcher }
     }
 
     /// The keys of `misses` are distinct. `of_value` gives each entry more tags.
@@ -77,15 +75,19 @@ impl<V: Send + Sync + 'static> Reader<V> {
         of_value: Option<ValueTags<V>>,
         loader: &Loader<'_, V>,
     ) -> Result<Entries<V>, Failure> {
-        let Fetcher { local, settings, tasks, .. } = &*self.fetcher;
-        let outer_load = Enclosing::inputs().map(|inputs| inputs.begin_read());
+        let Fetcher { lookup, input, local, settings, tasks, .. } = &*self.fetcher;
+        let outer_load = Inputs::begin_read();
         // A cache with nothing to load from holds the only copy, and is read as ever.
         let is_in_transaction = transaction::is_open() && loader.loads();
         let scope =
             if settings.fresh { Some(Scope::for_declared_read()) } else { Scope::current() };
         let scope = scope.filter(|_| !is_in_transaction && !misses.is_empty());
-        let caller =
-            self.caller(loader, outer_load.is_some(), scope.as_deref(), misses.len()).await?;
+        let needs = outer_load.as_ref().map(InputRead::needs);
+        let caller = self.caller(loader, needs, scope.as_deref(), misses.len()).await;
+        if let Some(outer_load) = &outer_load {
+            input.watch(outer_load, misses);
+        }
+        let caller = caller?;
         let (tags, entries) = (local.tag_snapshot(), smallvec![None; misses.len()]);
         let mut read =
             Read { reader: self, misses, of_value, loader, caller, scope, tags, entries };
@@ -94,6 +96,11 @@ impl<V: Send + Sync + 'static> Reader<V> {
             boxed(|| read.run_in_transaction()).await?;
         } else {
             tasks.worker.follow_caller();
+            if caller.is_fresh && lookup.usage.is_derived() {
+                let copy =
+                    |miss: &Target| local.validity_of(local.bare(&miss.key))?.lineage.clone();
+                boxed(|| read.catch_up_with(misses.iter().filter_map(copy).collect())).await;
+            }
             if read.has_grace() {
                 boxed(|| read.run_with_grace()).await?;
             } else {
@@ -101,10 +108,18 @@ impl<V: Send + Sync + 'static> Reader<V> {
             }
         }
         if let Some(outer_load) = outer_load {
-            outer_load
-                .answer(read.entries.iter().map(|found| self.as_input(found.as_ref(), caller)));
+            input.answer(outer_load, misses, &read.entries, caller.loads);
         }
         Ok(read.entries)
+    }
+
+    /// The entry that is `stored` under `key`, if its tags and dependencies match and it has not expired.
+    pub(crate) async fn entry_of(
+        &self,
+        key: StorageKey,
+        stored: Stored<V>,
+    ) -> Option<CacheValue<V>> {
+        self.fetcher.lookup.entry_of(Target { key, tags: Vec::new() }, stored).await
     }
 
     /// The entry that says "missing", if the key filter knows that the source lacks the key.
@@ -117,21 +132,22 @@ impl<V: Send + Sync + 'static> Reader<V> {
     }
 
     /// Finds out what a read of so many `keys` may rest on. One in a fresh `scope` waits for the bus here.
+    /// `needs` are those of the load around it, if there is one.
     async fn caller(
         &self,
         loader: &Loader<'_, V>,
-        is_in_load: bool,
+        needs: Option<Needs>,
         scope: Option<&Scope>,
         keys: usize,
     ) -> Result<Caller, Failure> {
-        let Fetcher { lookup, local, settings, entropy, monitor, .. } = &*self.fetcher;
+        let Fetcher { lookup, input, local, settings, entropy, monitor, .. } = &*self.fetcher;
         let (loads, mut basis) = (loader.loads(), Basis::Copies);
         // A miss would be no true answer to a caller who has nothing to load from.
         if local.is_off() && loads {
             basis = Basis::Source;
         } else if let Some(scope) = scope {
             monitor.add(Count::FreshReads, keys);
-            let caught_up = self.catch_up.run(scope).await;
+            let caught_up = lookup.catch_up.run(scope).await;
             monitor.add(Count::FreshBypasses, if caught_up.is_err() { keys } else { 0 });
             basis = match caught_up {
                 // An instance that is just subscribing again has yet to drop what it may have missed.
@@ -145,28 +161,17 @@ impl<V: Send + Sync + 'static> Reader<V> {
         let basis = match basis {
             // The local tier has the only copy.
             Basis::Store if !may_be_late => Basis::Copies,
-            // Inside a load, an answer that a late event has yet to remove would become a lasting entry.
-            Basis::Copies if is_in_load && may_be_late => Basis::Store,
+            Basis::Copies if needs.is_some_and(|it| it.store) && may_be_late => Basis::Store,
             basis => basis,
         };
-        Ok(Caller { id: entropy.serial(), loads, basis, is_fresh: scope.is_some() })
-    }
-
-    /// For a read inside a load: where its answer is kept, and how long that has left.
-    fn as_input(&self, found: Option<&Found<V>>, caller: Caller) -> (Keep, Option<Duration>) {
-        let Fetcher { lookup, expiry, settings, .. } = &*self.fetcher;
-        match found {
-            Some(found) if found.provenance == Provenance::Grace || found.is_unproven() => {
-                (Keep::Nowhere, None)
-            }
-            Some(found) => (found.keep, expiry.left(&found.entry)),
-            // Nobody has said that the key has no value.
-            None if caller.loads || lookup.reads.as_ref().is_some_and(SharedReads::is_degraded) => {
-                (Keep::Nowhere, None)
-            }
-            // A miss in a cache that has nothing to load from is as good as a "missing".
-            None => (Keep::Everywhere, Some(settings.missing_ttl)),
-        }
+        Ok(Caller {
+            id: entropy.serial(),
+            loads,
+            basis,
+            is_fresh: scope.is_some(),
+            wants_digests: needs.is_some_and(|it| it.digests) && input.has_digests(),
+            is_in_load: needs.is_some(),
+        })
     }
 }
 
@@ -276,8 +281,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         for open in open {
             let target @ Target { key, .. } = &self.misses[open.position];
             self.check_reentry(&enclosing, key)?;
-            // A fresh read has yet to ask the local tier.
-            if self.caller.is_fresh && self.answer_locally(open) {
+            // Such a read has yet to ask the local tier.
+            if (self.caller.is_fresh || self.caller.is_in_load) && self.answer_locally(open) {
                 continue;
             }
             // Trust is read before the stamp, or an eviction and the heartbeat after it could both pass
@@ -290,8 +295,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 roles.alone.push(job(None));
                 continue;
             }
-            let admits =
-                |found: &Found<V>| !self.caller.must_ask_store() && self.admits(open, found);
+            let admits = |found: &Found<V>| {
+                !self.caller.must_ask_store()
+                    && self.admits(open, found)
+                    && self.inputs_stand(found)
+            };
             let (flights, flight_stamp, max_age) = match self.caller.basis {
                 // It shares only a load that began after it, so nothing can have outdated that.
                 Basis::Source => {
@@ -339,15 +347,17 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     /// The key's local copy, if this caller may have it.
     fn copy(&self, open: OpenKey) -> Option<Found<V>> {
         let (local, key) = (&self.fetcher().local, &self.misses[open.position].key);
-        let copy = || local.get_for(self.caller.is_fresh, local.bare(key), &self.declared(open));
-        (!self.caller.must_ask_store()).then(copy)?
+        let copy = || local.get_for(self.fresh_since(), local.bare(key), &self.declared(open));
+        let copy = (!self.caller.must_ask_store()).then(copy)?;
+        copy.filter(|copy| !(self.caller.wants_digests && EntryInput::lacks_digest(copy)))
     }
 
     /// Returns whether the local tier or the key filter has answered.
     fn answer_locally(&mut self, open: OpenKey) -> bool {
         if let Some(found) = self.copy(open) {
             self.local_hit(open, found);
-        } else if !self.caller.must_ask_store() {
+        } else if !self.caller.must_ask_store() && !self.caller.wants_digests {
+            // The store could not vouch for this answer to another instance.
             let missing = self.reader.ask_filter(&self.misses[open.position]);
             self.entries[open.position] = missing.map(|it| Found::plain(it, Provenance::Local));
         }
@@ -378,11 +388,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         if_leased: IfLeased,
     ) -> Result<Option<Loading<'a, V>>, Failure> {
         let (Reader { fetcher, refreshes, .. }, loader) = (self.reader, self.loader);
-        let mut fetch = Fetch::new(self.caller, self.of_value);
         // Those who share a load from the source may have begun after this scope has last heard from a bus.
         let is_doubtful = self.caller.basis == Basis::Source;
-        fetch.scope =
+        let scope =
             self.scope.as_ref().map(|it| if is_doubtful { it.renewed() } else { Arc::clone(it) });
+        let mut fetch = Fetch::new(self.caller, self.of_value, scope);
         fetcher.begin(&mut fetch, jobs).await?;
         refreshes.start(fetcher, loader, &mut fetch);
         self.answer(take(&mut fetch.answers));
@@ -433,19 +443,24 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                 Turn::current().map(|it| Offer::new(Borrower { cache, read: Some(leader) }, it));
             let deadline = later(flight.began(), fetcher.settings.longest_flight());
             let joined = open.waits_for(&flight);
-            match timeout_at(deadline, flight.outcome()).await {
-                Ok(Outcome::Answered(found))
-                    if self
-                        .caller
-                        .may_share(joined, found.as_ref(), |it| self.admits(open, it)) =>
-                {
+            let outcome = timeout_at(deadline, flight.outcome()).await;
+            if let Ok(Outcome::Answered(Some(found))) = outcome {
+                self.catch_up_with(found.lineage().cloned().into_iter().collect()).await;
+            }
+            let may_share = |found: &Option<Found<V>>| {
+                let (tags, inputs) =
+                    (|it: &_| self.admits(open, it), |it: &_| self.inputs_stand(it));
+                self.caller.may_share(joined, found.as_ref(), tags, inputs)
+            };
+            match outcome {
+                Ok(Outcome::Answered(found)) if may_share(found) => {
                     fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[open.position].clone_from(found);
                 }
                 Ok(Outcome::Answered(_)) => again.push(open.after(false)),
                 // An error can be an answer, such as "no such row".
                 Ok(Outcome::Failed(Some(load)))
-                    if self.caller.may_share_error(joined) && is_own(load) =>
+                    if self.caller.may_share_error(joined, load.is_derived) && is_own(load) =>
                 {
                     return Err(Failure::ForAll(load.error.clone()));
                 }
@@ -464,6 +479,25 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     /// move with its tags, so the flight may be older than an eviction that has already returned.
     fn admits(&self, open: OpenKey, found: &Found<V>) -> bool {
         self.tags.is_none_or(|tags| tags.admits(found, &self.declared(open)))
+    }
+
+    /// The same for what the result was made from.
+    fn inputs_stand(&self, found: &Found<V>) -> bool {
+        found.lineage().is_none_or(|it| lineage::stands(it, self.fresh_since()))
+    }
+
+    fn fresh_since(&self) -> Option<Tick> {
+        self.scope.as_ref().map(|scope| scope.began)
+    }
+
+    /// A fresh read also waits for the events of the caches that its answers may be made from. If that fails, it
+    /// refuses those answers.
+    async fn catch_up_with(&self, lineages: Vec<Arc<Lineage>>) {
+        if let Some(scope) = self.scope.as_ref().filter(|_| !self.caller.must_ask_store()) {
+            let inputs = lineages.iter().flat_map(|lineage| &lineage.inputs);
+            let upstreams = inputs.map(|input| Arc::clone(&input.upstream)).collect();
+            let _ = self.fetcher().lookup.catch_up.run_for(upstreams, scope).await;
+        }
     }
 
     /// Old entries answer a read that fails or is slow, if there is one for each of its keys.
@@ -522,7 +556,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             return Ok(());
         }
         let wanted = self.misses.iter().map(|miss| miss.key.clone()).enumerate().collect();
-        let loads = self.loader.call(limits, self.caller.id, Arc::default(), wanted).await?;
+        let loads = self.loader.call(limits, self.caller.id, None, wanted).await?;
         for (answer, load) in self.entries.iter_mut().zip(loads) {
             match load {
                 KeyLoad::Done(value) => {
@@ -560,6 +594,6 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     }
 
     fn grace(&self) -> Grace<'a, V> {
-        Grace { fetcher: self.fetcher(), of_value: self.of_value, is_fresh: self.caller.is_fresh }
+        Grace { fetcher: self.fetcher(), of_value: self.of_value, scope: self.scope.clone() }
     }
 }

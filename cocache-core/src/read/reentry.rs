@@ -5,16 +5,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
 };
 
 use parking_lot::Mutex;
 
-use super::inputs::Inputs;
-use crate::{bypass, key::StorageKey};
+use crate::key::StorageKey;
 
 /// One read: the address of its cache's `LoadLimits`, and its caller's id.
-pub(super) type ReadId = (usize, u64);
+type ReadId = (usize, u64);
 
 /// For each read whose load is waiting for flights, the reads that lead those. A circle can run
 /// through several caches, so there is one of these for the process.
@@ -55,7 +53,6 @@ struct Frame {
     /// The key, if the load has only one. A batch may well ask for one of its keys while it works
     /// on another.
     key: Option<StorageKey>,
-    inputs: Arc<Inputs>,
 }
 
 /// The loads around the current future, outermost first. `cache` is the address of its `LoadLimits`.
@@ -67,11 +64,8 @@ impl Enclosing {
         ENCLOSING.try_with(Self::clone).unwrap_or_default()
     }
 
-    /// The inputs of the innermost load, if the current future runs inside one.
-    pub(super) fn inputs() -> Option<Arc<Inputs>> {
-        let innermost =
-            |enclosing: &Self| enclosing.0.last().map(|frame| Arc::clone(&frame.inputs));
-        ENCLOSING.try_with(innermost).ok().flatten()
+    pub(super) fn around<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        ENCLOSING.scope(self, work)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -117,18 +111,17 @@ impl Enclosing {
         cache: usize,
         caller: u64,
         key: Option<StorageKey>,
-        inputs: Arc<Inputs>,
         mut load: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
         const LEAST_STACK: usize = 256 << 10;
         const NEW_STACK: usize = 2 << 20;
         let mut enclosing = Self::current();
         let is_nested = !enclosing.is_empty();
-        enclosing.0.push(Frame { cache, caller, key, inputs });
+        enclosing.0.push(Frame { cache, caller, key });
         let load = poll_fn(move |context| {
             let mut poll = || load.as_mut().poll(context);
             if is_nested { stacker::maybe_grow(LEAST_STACK, NEW_STACK, poll) } else { poll() }
         });
-        bypass::during(ENCLOSING.scope(enclosing, load))
+        enclosing.around(load)
     }
 }

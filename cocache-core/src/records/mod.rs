@@ -1,4 +1,4 @@
-//! Entries with tags, grace, refresh or a schema version: what is recorded with them, and when they count.
+//! Entries with tags, grace, refresh, a schema version or dependencies: what is recorded with them, and when they count.
 
 mod prepared;
 mod tokens;
@@ -6,11 +6,11 @@ mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{
-    __validity::{Life, Validity},
-    CacheValue, Error, ErrorKind, Metadata, Stored,
+    __validity::{Life, Lineage, Validity},
+    CacheValue, Error, ErrorKind, Metadata, Record, Stored,
 };
 
-use self::tokens::{Held, State, Wanted};
+use self::tokens::{Wanted, of_tags, outlook};
 pub(crate) use self::{
     prepared::Prepared,
     tokens::{Freshness, HeldTags, Tokens},
@@ -32,7 +32,7 @@ pub(crate) struct Tagging<V> {
     pub(crate) of_value: Option<TagsOf<V>>,
 }
 
-/// A cache that has none of these has no recorder, and never pays for one.
+/// A cache that has none of these never calls its recorder.
 pub(crate) struct Recorder<V> {
     pub(crate) keys: crate::key::KeySpace,
     pub(crate) tagging: Option<Tagging<V>>,
@@ -76,68 +76,47 @@ impl<V> Recorder<V> {
         self.hold_as(freshness, tags, held).await;
     }
 
-    /// Asks the store for each token that is known here and differs from a record's. The record
-    /// may be the newer of the two, and loading again would then replace it with a worse one.
+    /// Asks the store for each token that is known here and differs from a record's.
     pub(crate) async fn confirm(&self, records: &[&Metadata], held: &mut HeldTags) {
-        let differs = |(tag, recorded): &(Arc<str>, Option<_>)| {
-            let (tag, held) = held.get_key_value(&Tag::from_text(tag))?;
-            let recorded = (*recorded)?;
-            matches!(held.state, State::Token { token, is_local: true, .. } if token != recorded)
-                .then(|| Wanted { tag: tag.clone(), is_kept: true })
-        };
-        let tags = records.iter().flat_map(|metadata| &metadata.tags).filter_map(differs).collect();
+        let recorded = records.iter().flat_map(|metadata| &metadata.tags);
+        let tags = Wanted::in_doubt(recorded.map(|(tag, token)| (&**tag, *token)), held);
         self.hold_as(Freshness::FromStore, tags, held).await;
     }
 
     /// What is `stored`, if it records every `required` tag and all its tokens match. It may have expired.
+    /// A record with dependencies also needs the `lineage` that their check has given.
     pub(crate) fn verify(
         &self,
         stored: &Stored<V>,
         required: &[Tag],
         held: &HeldTags,
+        lineage: Option<Arc<Lineage>>,
     ) -> Option<Found<V>> {
-        let (entry, recorded, life) = match stored {
-            Stored::Plain(entry) => (entry, &[][..], None),
-            Stored::Record(record) => {
-                (&record.entry, &record.metadata.tags[..], self.life(&record.entry, record.age))
+        let (entry, recorded, life, digest) = match stored {
+            Stored::Plain(entry) => (entry, &[][..], None, None),
+            Stored::Record(Record { entry, metadata, age, .. })
+                if metadata.dependencies.is_empty() || lineage.is_some() =>
+            {
+                (entry, &metadata.tags[..], self.life(entry, *age), Some(metadata.id))
             }
             _ => return None,
         };
         let is_recorded =
             |tag: &Tag| recorded.binary_search_by(|(text, _)| (**text).cmp(tag.as_str())).is_ok();
         let matching = |(tag, recorded): &(Arc<str>, Option<_>)| {
-            held.get(&Tag::from_text(tag)).filter(
-                |held| matches!(held.state, State::Token { token, .. } if Some(token) == *recorded),
-            )
+            held.get(&Tag::from_text(tag))
+                .filter(|it| recorded.is_some() && it.token() == *recorded)
         };
         let tags: Vec<_> = recorded.iter().map(matching).collect::<Option<_>>()?;
-        let found = || Found::new(entry.clone(), Some(validity(&tags, life)), Provenance::Shared);
+        let validity = || Arc::new(Validity { life, digest, lineage, ..of_tags(&tags) });
+        let found = || Found::new(entry.clone(), Some(validity()), Provenance::Shared);
         required.iter().all(is_recorded).then(found)
-    }
-
-    /// The entry that is `stored`, if it is fresh and its tags match.
-    pub(crate) async fn entry_of(&self, stored: &Stored<V>) -> Option<CacheValue<V>> {
-        let mut held = HeldTags::new();
-        if let Stored::Record(record) = stored {
-            self.hold(&[&recorded_tags(&record.metadata)], Freshness::Known, &mut held).await;
-        }
-        let entry = self.verify(stored, &[], &held)?.entry;
-        (!entry.ttl_at().is_expired(self.clock.now())).then_some(entry)
     }
 
     /// Where a value with these tags could be kept, if it were loaded now. It fails if a token is out
     /// of reach.
     pub(crate) fn outlook(&self, tags: &[Tag], held: &HeldTags) -> Result<Keep, Error> {
-        let mut keep = Ok(Keep::Everywhere);
-        for held in tags.iter().filter_map(|tag| held.get(tag)) {
-            match &held.state {
-                // A token that is younger may follow a write that the replica has yet to see.
-                State::Token { age, .. } if *age >= self.settings.replica_lag => {}
-                State::Token { .. } | State::Fenced => return Ok(Keep::Nowhere),
-                State::Unavailable(cause) => keep = Err(cause.clone()),
-            }
-        }
-        keep
+        outlook(tags.iter().filter_map(|tag| held.get(tag)), self.settings.replica_lag)
     }
 
     /// For an entry from the source. `held` must date from before the source was read: a token
@@ -148,32 +127,34 @@ impl<V> Recorder<V> {
         entry: CacheValue<V>,
         declared: &Declared<'_, V>,
         held: &HeldTags,
+        lineage: Option<Arc<Lineage>>,
     ) -> Prepared<V> {
         let tags = self.required(key, declared, Some(&entry));
         let rejected = check(&tags).err().map(|cause| self.monitor.uncacheable(cause));
         let in_hand: Option<Vec<_>> = tags.iter().map(|tag| held.get(tag)).collect();
-        let (validity, keep) = match in_hand {
+        let (mut validity, keep) = match in_hand {
             _ if rejected.is_some() => (self.unproven(&[]), Keep::Nowhere),
             // Only the names of its tags are stored, so that the next load can get their tokens first.
             None => (self.unproven(&tags), Keep::Everywhere),
             Some(in_hand) => (
-                Some(validity(&in_hand, self.life(&entry, Duration::ZERO))),
+                Validity { life: self.life(&entry, Duration::ZERO), ..of_tags(&in_hand) },
                 self.outlook(&tags, held).unwrap_or(Keep::Briefly),
             ),
         };
-        let found = Found::new(entry, validity, Provenance::Loaded);
-        let is_plain = tags.is_empty() && !self.settings.needs_records();
+        let dependencies =
+            lineage.as_ref().map(|it| Arc::clone(&it.dependencies)).unwrap_or_default();
+        let is_plain = tags.is_empty() && !self.settings.needs_records() && dependencies.is_empty();
         let metadata = (self.is_shared && !is_plain).then(|| {
-            let token = |tag| match held.get(tag)?.state {
-                State::Token { token, .. } if !found.is_unproven() => Some(token),
-                _ => None,
-            };
+            let token = |tag| held.get(tag)?.token().filter(|_| !validity.unproven);
             let mut metadata = Metadata::new(self.entropy.token());
             metadata.grace = self.settings.grace;
             metadata.version = self.settings.schema_version;
             metadata.tags = tags.iter().map(|tag| (tag.as_str().into(), token(tag))).collect();
+            metadata.dependencies = dependencies;
             Arc::new(metadata)
         });
+        (validity.digest, validity.lineage) = (metadata.as_ref().map(|it| it.id), lineage);
+        let found = Found::new(entry, Some(Arc::new(validity)), Provenance::Loaded);
         if metadata.is_some() {
             self.prolong_tokens(&found.entry, &tags);
         }
@@ -206,20 +187,14 @@ impl<V> Recorder<V> {
         Some(Life { loaded_at: self.clock.now().checked_sub(age)?, expires_at: entry.ttl_at() })
     }
 
-    fn unproven(&self, tags: &[Tag]) -> Option<Arc<Validity>> {
-        let flags = &self.tagging.as_ref()?.tokens.view.flags;
-        let flags = tags.iter().map(|tag| flags.watch(tag.as_str()).0).collect();
-        Some(Arc::new(Validity { unproven: true, flags, ..Validity::default() }))
+    fn unproven(&self, tags: &[Tag]) -> Validity {
+        let flag = |tag: &Tag| Some(self.tagging.as_ref()?.tokens.view.flags.watch(tag.as_str()).0);
+        Validity {
+            unproven: true,
+            flags: tags.iter().filter_map(flag).collect(),
+            ..Validity::default()
+        }
     }
-}
-
-fn validity(tags: &[&Held], life: Option<Life>) -> Arc<Validity> {
-    Arc::new(Validity {
-        needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
-        life,
-        flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
-        ..Validity::default()
-    })
 }
 
 pub(crate) fn recorded_tags(metadata: &Metadata) -> Vec<Tag> {

@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cocache_api::{__validity::TagFlag, Error, ErrorKind, Token};
+use cocache_api::{
+    __validity::{Flag, Validity},
+    Error, ErrorKind, Token,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -14,7 +17,7 @@ use crate::{
     clock::later,
     entropy::Entropy,
     key::{KeySpace, Tag},
-    local::{KnownToken, LocalTier, TagView},
+    local::{Keep, KnownToken, LocalTier, TagView},
     shared::Announcements,
     tasks::Tasks,
 };
@@ -42,6 +45,20 @@ impl Wanted {
         let is_kept = tags.len() <= MOST_KEPT_FOR_AN_ENTRY;
         tags.iter().map(move |tag| Self { tag: tag.clone(), is_kept })
     }
+
+    /// The tags whose `recorded` token differs from one that was only known here. The record may be the newer
+    /// of the two, and loading again would then replace it with a worse one.
+    pub(super) fn in_doubt<'t>(
+        recorded: impl Iterator<Item = (&'t str, Option<Token>)>,
+        held: &HeldTags,
+    ) -> Vec<Self> {
+        let differs = |(tag, recorded): (&str, Option<Token>)| {
+            let ((tag, held), recorded) = (held.get_key_value(&Tag::from_text(tag))?, recorded?);
+            matches!(held.state, State::Token { token, is_local: true, .. } if token != recorded)
+                .then(|| Self { tag: tag.clone(), is_kept: true })
+        };
+        recorded.filter_map(differs).collect()
+    }
 }
 
 /// The tags that one read or write has in hand.
@@ -50,14 +67,20 @@ pub(crate) type HeldTags = BTreeMap<Tag, Held>;
 #[derive(Clone)]
 pub(crate) struct Held {
     /// Taken before the token was read.
-    pub(super) flag: Arc<TagFlag>,
-    pub(super) state: State,
+    flag: Arc<Flag>,
+    state: State,
     /// Whether the evictions of tags were being heard at that time.
-    pub(super) trusted: bool,
+    trusted: bool,
+}
+
+impl Held {
+    pub(super) fn token(&self) -> Option<Token> {
+        if let State::Token { token, .. } = self.state { Some(token) } else { None }
+    }
 }
 
 #[derive(Clone)]
-pub(super) enum State {
+enum State {
     Token {
         token: Token,
         age: Duration,
@@ -66,6 +89,34 @@ pub(super) enum State {
     },
     Fenced,
     Unavailable(Error),
+}
+
+/// What a copy knows of its `tags`.
+pub(super) fn of_tags(tags: &[&Held]) -> Validity {
+    Validity {
+        needs_trust: !tags.is_empty() && tags.iter().all(|held| held.trusted),
+        flags: tags.iter().map(|held| Arc::clone(&held.flag)).collect(),
+        tokens: tags.iter().filter_map(|held| held.token()).collect(),
+        ..Validity::default()
+    }
+}
+
+/// Where a value with these `tags` could be kept, if it were loaded now from a source that may lag. It fails if a
+/// token is out of reach.
+pub(super) fn outlook<'h>(
+    tags: impl Iterator<Item = &'h Held>,
+    replica_lag: Duration,
+) -> Result<Keep, Error> {
+    let mut keep = Ok(Keep::Everywhere);
+    for held in tags {
+        match &held.state {
+            // A token that is younger may follow a write that the replica has yet to see.
+            State::Token { age, .. } if *age >= replica_lag => {}
+            State::Token { .. } | State::Fenced => return Ok(Keep::Nowhere),
+            State::Unavailable(cause) => keep = Err(cause.clone()),
+        }
+    }
+    keep
 }
 
 /// The parts of the tags' own instance that a cache uses.
@@ -160,6 +211,40 @@ impl Tokens {
             };
             held.insert(tag.clone(), Held { flag, state, trusted });
         }
+    }
+
+    /// The flags and tokens of `tags` for a load that is about to read its source, and where they let it keep its result.
+    pub(crate) async fn take(
+        self: &Arc<Self>,
+        tags: &[Tag],
+        life: Duration,
+        replica_lag: Duration,
+    ) -> (Validity, Keep) {
+        if !tags.iter().all(Tag::fits) {
+            return (Validity::default(), Keep::Nowhere);
+        }
+        let mut held = HeldTags::new();
+        self.hold(Wanted::of_entry(tags).collect(), life, Freshness::Known, &mut held).await;
+        let keep = outlook(held.values(), replica_lag).unwrap_or(Keep::Briefly);
+        (of_tags(&held.values().collect::<Vec<_>>()), keep)
+    }
+
+    /// Whether each of the `recorded` tags still has that token.
+    pub(crate) async fn are_current(
+        self: &Arc<Self>,
+        recorded: &[(&str, Option<Token>)],
+        freshness: Freshness,
+    ) -> Vec<bool> {
+        let tags: Vec<_> = recorded.iter().map(|(tag, _)| Tag::from_text(tag)).collect();
+        let mut held = HeldTags::new();
+        // The entries that have these tags keep their tokens alive.
+        self.hold(Wanted::of_entry(&tags).collect(), Duration::ZERO, freshness, &mut held).await;
+        let in_doubt = Wanted::in_doubt(recorded.iter().copied(), &held);
+        self.hold(in_doubt, Duration::ZERO, Freshness::FromStore, &mut held).await;
+        let is_current = |(tag, (_, token)): (&Tag, &(_, Option<Token>))| {
+            token.is_some() && held.get(tag).and_then(Held::token) == *token
+        };
+        tags.iter().zip(recorded).map(is_current).collect()
     }
 
     /// Keeps the tokens of `tags` in the store for at least `life`, in the background. If that fails,

@@ -44,8 +44,11 @@ impl Handle {
     #[inline]
     pub fn keeps_uncached<V: Send + Sync + 'static>(self, cache: &Cache<V>, method: &str) -> bool {
         let is_uncached = self != Self::Autocommit && !transaction::is_open();
-        if is_uncached && self == Self::Either {
-            cache.instance().monitor.unclear_handle(method);
+        if is_uncached {
+            cache.instance().input.note_bypass();
+            if self == Self::Either {
+                cache.instance().monitor.unclear_handle(method);
+            }
         }
         is_uncached
     }

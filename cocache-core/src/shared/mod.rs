@@ -18,9 +18,9 @@ use std::{
 };
 
 use cocache_api::{
-    BoxFuture, CacheEvictedEventBus, Capabilities, CatalogEntry, Claim, ClientId, DistributedCache,
-    Error, ErrorKind, IntentStore, Marker, Partition, Seen, ServerStates, SizedLookup, StoreWrite,
-    Stored, TagToken, Token, TtlAt,
+    BoxFuture, CacheEvictedEventBus, Capabilities, CatalogEntry, Claim, ClientId, DigestStore,
+    DistributedCache, Error, ErrorKind, IntentStore, Marker, Partition, Seen, ServerStates,
+    SizedLookup, StoreWrite, Stored, TagToken, Token, TtlAt,
 };
 
 use self::{
@@ -100,6 +100,20 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         self.requests.capabilities
     }
 
+    pub(crate) fn digests(&self) -> Option<&dyn DigestStore<V>> {
+        self.requests.store.digests()
+    }
+
+    /// A cache with plain entries has records too once its loads read other caches.
+    pub(crate) fn format(&self) -> Format {
+        match self.format {
+            Format::Plain if self.requests.usage.is_derived() && self.digests().is_some() => {
+                Format::Records(None)
+            }
+            format => format,
+        }
+    }
+
     /// Whether some partition is out of reach.
     pub(crate) fn is_impaired(&self) -> bool {
         self.requests.outages.any_open()
@@ -120,7 +134,7 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
 
     /// What each key holds, with its value's size in bytes, or 0 if that is not known.
     pub(crate) async fn read(&self, keys: &[StorageKey]) -> Answers<(Stored<V>, usize)> {
-        let Format::Records(version) = &self.format else {
+        let Format::Records(version) = &self.format() else {
             let read = self
                 .requests
                 .send(Purpose::Read, keys, &(), |it, keys, ()| it.get_many_sized(keys));
@@ -132,6 +146,26 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         read.await.into_iter().map(|stored| stored.map(with_size)).collect()
     }
 
+    /// What each key holds, with the digest of a plain entry. Only for a store that has digests.
+    pub(crate) async fn read_digested(
+        &self,
+        keys: &[StorageKey],
+    ) -> Answers<(Stored<V>, Option<Token>)> {
+        let version = if let Format::Records(version) = self.format { version } else { None };
+        let read = self.requests.send(Purpose::Read, keys, &version, |store, keys, version| {
+            store.digests().map_or_else(no_answers, |store| store.get_digested(keys, *version))
+        });
+        read.await.into()
+    }
+
+    /// Only for a store that has them.
+    pub(crate) async fn read_digests(&self, keys: &[StorageKey]) -> Answers<Option<Token>> {
+        let read = self.requests.send(Purpose::Read, keys, &(), |store, keys, ()| {
+            store.digests().map_or_else(no_answers, |store| store.get_digests(keys))
+        });
+        read.await.into()
+    }
+
     /// Asks for a lease on each key, in the place of what was seen there.
     pub(crate) async fn lease(
         &self,
@@ -139,9 +173,13 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         token: Token,
         ttl: Duration,
     ) -> Answers<Claim<V>> {
-        if let Format::Plain = self.format {
+        if let Format::Plain = self.format() {
             let keys: PerKey<_> = keys.iter().map(|(key, _)| Arc::clone(key)).collect();
-            return self.lease_plain(Purpose::Lease, &keys, token, ttl).await;
+            let claims = self.lease_plain(Purpose::Lease, &keys, token, ttl).await;
+            if claims.iter().any(|claim| matches!(claim, Ok(Claim::Changed))) {
+                self.requests.usage.note_derived();
+            }
+            return claims;
         }
         let args = &(token, ttl);
         let claims =
@@ -294,10 +332,15 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
-    /// `None` if the store has no catalog or does not answer.
+    /// `None` if the store has no catalog or does not answer. An instance that never loads learns here that its cache is derived.
     async fn catalog_entries(&self) -> Option<Vec<CatalogEntry>> {
-        let Requests { store, timeout, .. } = &self.requests;
-        timeout.apply("store", store.catalog()?.catalog_entries()).await.ok()?.ok()
+        let Requests { store, timeout, usage, monitor, .. } = &self.requests;
+        let entries =
+            timeout.apply("store", store.catalog()?.catalog_entries()).await.ok()?.ok()?;
+        if entries.contains(&CatalogEntry::Derived(monitor.name().to_string())) {
+            usage.note_derived();
+        }
+        Some(entries)
     }
 
     pub(crate) fn has_intents(&self) -> bool {
@@ -375,7 +418,7 @@ fn as_stored<V>(lookup: SizedLookup<V>) -> Result<(Stored<V>, usize), Error> {
     }
 }
 
-fn with_size<V>(stored: Stored<V>) -> (Stored<V>, usize) {
+pub(crate) fn with_size<V>(stored: Stored<V>) -> (Stored<V>, usize) {
     let size = if let Stored::Record(record) = &stored { record.size } else { 0 };
     (stored, size)
 }

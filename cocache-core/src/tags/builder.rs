@@ -7,9 +7,10 @@ use super::{Inner, Tags};
 use crate::{
     backlog::SharedReads,
     clock::Clock,
+    derived::{Listed, TagInput},
     instance::{Config, Instance},
     key::{KeySpace, TAG_PREFIX},
-    local::{Copies, FlagsAsStore, TagFlags, TagView},
+    local::{Copies, Flags, FlagsAsStore, TagView},
     records::Tokens,
     settings::Settings,
 };
@@ -120,7 +121,7 @@ impl TagsBuilder {
         if store.tokens().is_none() || !store.capabilities().fences() {
             return Err(unsupported());
         }
-        let flags = Arc::new(TagFlags::new());
+        let flags = Arc::new(Flags::new());
         let instance = Instance::start(Config {
             name: NAME.into(),
             channel: "".into(),
@@ -135,6 +136,7 @@ impl TagsBuilder {
             store: Some(store),
             bus: Some(Arc::clone(&bus)),
             tagging: None,
+            tag_input: None,
             value_ttl: None,
             filter: None,
         })
@@ -152,7 +154,9 @@ impl TagsBuilder {
             tasks: Arc::clone(&instance.tasks),
             announcements: Arc::clone(&instance.announcements),
         });
-        Ok(Tags(Arc::new(Inner { instance, tokens, bus, declared: Mutex::default() })))
+        let input = Arc::new(TagInput::new(Arc::clone(&tokens)));
+        let (listed, declared) = (Listed::new(&input), Mutex::default());
+        Ok(Tags(Arc::new(Inner { instance, tokens, input, _listed: listed, bus, declared })))
     }
 }
 

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 pub use self::{builder::TagsBuilder, error::UpdateError};
 use crate::{
+    derived::{Listed, TagInput},
     instance::{CloseError, Instance},
     key::{StorageKey, Tag},
     observe::Stats,
@@ -58,6 +59,8 @@ pub struct Tags(Arc<Inner>);
 struct Inner {
     instance: Arc<Instance<String>>,
     tokens: Arc<Tokens>,
+    input: Arc<TagInput>,
+    _listed: Option<Listed>,
     bus: Arc<dyn CacheEvictedEventBus>,
     /// The kinds that repositories name, each with the number of parts that follow it.
     declared: Mutex<BTreeMap<&'static str, usize>>,
@@ -82,6 +85,26 @@ impl Tags {
     /// For other settings.
     pub fn builder(backend: &(impl Backend<String> + ?Sized)) -> TagsBuilder {
         TagsBuilder::new(backend.store(), backend.bus())
+    }
+
+    /// Gives `tags` to the value that is being loaded, in whichever cache. **Call it before you read the database.**
+    ///
+    /// A load knows the cached values that it reads, but cannot see a query. This names what a query depends on, from
+    /// inside a loader, a handler behind the response layer, or a [`watch`](crate::watch()). Anywhere else it does
+    /// nothing. If a tag is too long or is being written, the value is not cached.
+    ///
+    /// ```
+    /// # use cocache_core::{Tag, Tags};
+    /// async fn count_reviews(tags: &Tags, product: u64) -> u32 {
+    ///     tags.depend_on([Tag::new("reviews", product)]).await;
+    ///     3 // SELECT count(*) FROM reviews ...
+    /// }
+    /// ```
+    pub fn depend_on(
+        &self,
+        tags: impl IntoIterator<Item = Tag>,
+    ) -> impl Future<Output = ()> + Send {
+        self.0.input.depend_on(tags.into_iter().collect())
     }
 
     /// Drops every entry that has one of `tags`. Call it after the source has changed.
@@ -203,6 +226,10 @@ impl Tags {
             self.0.instance.announcements.add_tag_kind(kind);
         }
         Ok(())
+    }
+
+    pub(crate) fn input(&self) -> Arc<TagInput> {
+        Arc::clone(&self.0.input)
     }
 
     pub(crate) fn tokens(&self) -> &Arc<Tokens> {

@@ -110,7 +110,7 @@ async fn prepare<V: Send + Sync>(
     let mut held = HeldTags::new();
     recorder.hold(&tags.iter().collect::<Vec<_>>(), Freshness::Known, &mut held).await;
     let prepare = |(target, entry): (Target, _)| {
-        let prepared = recorder.prepare(&target.key, entry, &declared(&target), &held);
+        let prepared = recorder.prepare(&target.key, entry, &declared(&target), &held, None);
         (target.key, prepared)
     };
     entries.into_iter().map(prepare).collect()

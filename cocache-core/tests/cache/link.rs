@@ -10,9 +10,9 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
-    CaughtUp, Claim, ClearCursor, DistributedCache, Lookup, Marker, MarkerStore, NamedCache,
-    Partition, Record, RecordStore, RecordWrite, Seen, ServerState, ServerStates, StoreWrite,
-    Stored, TagToken, Tick, Token, TokenStore, WeakSubscriber,
+    CaughtUp, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache, Lookup, Marker,
+    MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen, ServerState,
+    ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore, WeakSubscriber,
 };
 use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
@@ -52,6 +52,8 @@ pub struct State {
     /// Takes the events in the subscriber's place, if they are being held back.
     pub held: Option<Arc<Held>>,
     pub capabilities: Option<Capabilities>,
+    /// What its process calls the store. Without one, the store has no digests.
+    pub address: Option<Arc<str>>,
     pub bus_cannot_clear: bool,
     /// The number of keys in each request to the store.
     pub requests: Vec<usize>,
@@ -190,6 +192,10 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
         Some(self)
     }
 
+    fn digests(&self) -> Option<&dyn DigestStore<V>> {
+        self.state().address.is_some().then_some(self)
+    }
+
     fn tokens(&self) -> Option<&dyn TokenStore> {
         Some(self)
     }
@@ -279,7 +285,7 @@ impl<V: Send + Sync + 'static> RecordStore<V> for Link<V> {
         keys: &[Arc<str>],
         version: Option<u32>,
     ) -> Vec<Result<Stored<V>, Error>> {
-        self.batch(&keys[0], keys.len(), self.store.get_records(keys, version)).await
+        self.get_digested(keys, version).await.into_iter().map(|it| Ok(it?.0)).collect()
     }
 
     async fn lease_records(
@@ -298,6 +304,37 @@ impl<V: Send + Sync + 'static> RecordStore<V> for Link<V> {
         record: Record<V>,
     ) -> Result<bool, Error> {
         self.request(key, 1, self.store.write_record(key, write, record)).await?
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static> DigestStore<V> for Link<V> {
+    fn address(&self) -> Arc<str> {
+        self.state().address.clone().unwrap()
+    }
+
+    fn digest(&self, value: Option<&Arc<V>>) -> Option<Token> {
+        self.store.digest(value)
+    }
+
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+        self.batch(&keys[0], keys.len(), self.store.get_digests(keys)).await
+    }
+
+    async fn get_digested(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<DigestedLookup<V>> {
+        let mut all =
+            self.batch(&keys[0], keys.len(), self.store.get_digested(keys, version)).await;
+        for (stored, _) in all.iter_mut().flatten() {
+            let Stored::Record(record) = stored else { continue };
+            for input in Arc::make_mut(&mut Arc::make_mut(&mut record.metadata).dependencies) {
+                input.store = DigestStore::address(self);
+            }
+        }
+        all
     }
 }
 

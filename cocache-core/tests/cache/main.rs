@@ -7,6 +7,7 @@ mod closing;
 #[cfg(feature = "serde")]
 mod config;
 mod contention;
+mod derived;
 mod eager_leases;
 mod failover;
 mod filter;
@@ -33,6 +34,7 @@ mod tags;
 mod transactions;
 mod trust;
 mod values;
+mod watch;
 mod world;
 mod write_behind;
 mod writes;

@@ -1,4 +1,4 @@
-//! Pages whose loads read another cache. A deaf instance stands for one whose events are late.
+//! Pages whose loads read another cache, on a store without digests. A deaf instance stands for one whose events are late.
 
 use std::io;
 

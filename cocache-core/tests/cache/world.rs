@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_api::CacheStore;
+use cocache_api::{CacheStore, Tick};
 use cocache_core::{CacheBuilder, Clock, CoherentCache, LocalBus, MemoryStore, Tags, TagsBuilder};
 use tokio::time::{Instant, sleep};
 
@@ -50,6 +50,7 @@ pub struct World {
     tokens: MemoryStore<String>,
     bus: LocalBus,
     source: Arc<Mutex<Source>>,
+    address: Option<Arc<str>>,
 }
 
 impl World {
@@ -62,7 +63,13 @@ impl World {
             clock,
             bus: LocalBus::new(),
             source: Arc::default(),
+            address: None,
         }
+    }
+
+    /// The same world for the caches of one more process, whose store has digests.
+    pub fn process(&self) -> Self {
+        Self { address: Some(Tick::now().get().to_string().into()), ..self.clone() }
     }
 
     pub fn source(&self) -> MutexGuard<'_, Source> {
@@ -129,7 +136,7 @@ impl World {
         let link = Link {
             store: self.store.clone(),
             bus: self.bus.clone(),
-            state: Arc::new(Mutex::new(state)),
+            state: Arc::new(Mutex::new(State { address: self.address.clone(), ..state })),
         };
         let builder = builder.store(Arc::new(link.clone())).bus(Arc::new(link.clone()));
         Instance { cache: configure(builder).build().await.unwrap(), link }
@@ -137,8 +144,9 @@ impl World {
 
     /// One process's tags, on a link of their own.
     pub async fn tags(&self) -> (Tags, Link<String>) {
-        let link =
-            Link { store: self.tokens.clone(), bus: self.bus.clone(), state: Arc::default() };
+        let state =
+            Arc::new(Mutex::new(State { address: self.address.clone(), ..State::default() }));
+        let link = Link { store: self.tokens.clone(), bus: self.bus.clone(), state };
         let builder = TagsBuilder::new(Arc::new(link.clone()), Arc::new(link.clone()));
         (builder.clock(self.clock).build().await.unwrap(), link)
     }

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Error, Token};
+use cocache_api::{Dependency, Error, Token};
 
 use super::{Admin, TAG_PREFIX, delivery};
 use crate::{
-    format::record,
+    format::record::{self, Conditions},
     store::script::Lua,
     topology::{Request, Script},
     wire::{Commands, Reply, outcome, parsed, text, unexpected},
@@ -47,6 +47,8 @@ pub struct RecordInfo {
     pub schema_version: Option<u32>,
     /// They are sent only with the value.
     pub tags: Vec<(Arc<str>, Option<Token>)>,
+    /// So are these.
+    pub dependencies: Arc<[Dependency]>,
     pub age: Duration,
     /// `None` if it never expires. From zero on, it is under grace.
     pub fresh_for: Option<Duration>,
@@ -62,6 +64,17 @@ pub enum TagState {
     Fenced,
     /// The entry only names it, for the next load.
     Unproven,
+}
+
+/// Whether an entry that a record was made from is still the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InputState {
+    Current,
+    Changed,
+    /// It was evicted, has expired, or is being written.
+    Gone,
+    /// It is in another store.
+    Elsewhere,
 }
 
 struct Describe<'a> {
@@ -94,10 +107,12 @@ impl Admin {
         self.describe(full_keys, self.0.format.sentinel.len()).await
     }
 
-    pub async fn tag_states(&self, record: &RecordInfo) -> Result<Vec<TagState>, Error> {
+    pub async fn tag_states(
+        &self,
+        tags: &[(Arc<str>, Option<Token>)],
+    ) -> Result<Vec<TagState>, Error> {
         let key = |(tag, _): &(Arc<str>, _)| self.full_key(&[TAG_PREFIX, tag].concat()).into();
-        let held =
-            self.describe(&record.tags.iter().map(key).collect::<Vec<_>>(), TOKEN_BYTES).await?;
+        let held = self.describe(&tags.iter().map(key).collect::<Vec<_>>(), TOKEN_BYTES).await?;
         let judge = |((_, recorded), held): (&(_, Option<Token>), Option<Entry>)| match (
             recorded,
             held.map(|held| held.content),
@@ -111,7 +126,33 @@ impl Admin {
             }
             _ => TagState::Evicted,
         };
-        Ok(record.tags.iter().zip(held).map(judge).collect())
+        Ok(tags.iter().zip(held).map(judge).collect())
+    }
+
+    pub async fn input_states(&self, inputs: &[Dependency]) -> Result<Vec<InputState>, Error> {
+        let mut states = Vec::with_capacity(inputs.len());
+        for run in inputs.chunk_by(Dependency::is_beside) {
+            if run[0].store != self.0.address {
+                states.extend(run.iter().map(|_| InputState::Elsewhere));
+            } else if &*run[0].prefix == TAG_PREFIX {
+                let tags: Vec<_> = run.iter().map(|it| (Arc::clone(&it.key), it.digest)).collect();
+                states.extend(self.tag_states(&tags).await?.into_iter().map(|state| match state {
+                    TagState::Current => InputState::Current,
+                    _ => InputState::Gone,
+                }));
+            } else {
+                let keys: Vec<_> =
+                    run.iter().map(|it| [&*it.prefix, &it.key].concat().into()).collect();
+                for (input, digest) in run.iter().zip(self.0.digests_of(&keys).await) {
+                    states.push(match digest? {
+                        digest if digest == input.digest => InputState::Current,
+                        Some(_) => InputState::Changed,
+                        None => InputState::Gone,
+                    });
+                }
+            }
+        }
+        Ok(states)
     }
 
     async fn describe(
@@ -138,14 +179,16 @@ impl Admin {
         Some(match (kind, details) {
             ("string", [size, value]) => Entry { size: count(size)?, ..bare(self.content(value)) },
             ("record", [size, value, version, tags, age, fresh_for, is_leased]) => {
-                let tags = text(tags)
-                    .map_or(Some(Vec::new()), |tags| record::decode_tags(tags.as_bytes()));
-                let Some(tags) = tags else {
+                let decode =
+                    |json: &str| record::decode_conditions(json.as_bytes(), &self.0.address);
+                let conditions = text(tags).map_or_else(|| Some(Conditions::default()), decode);
+                let Some(Conditions { tags, dependencies }) = conditions else {
                     return Some(bare(Content::Foreign("hash".to_owned())));
                 };
                 let record = RecordInfo {
                     schema_version: parsed(version),
                     tags,
+                    dependencies,
                     age: millis(age).unwrap_or_default(),
                     fresh_for: millis(fresh_for),
                     is_leased: count(is_leased)? == 1,

@@ -14,7 +14,7 @@ use cocache_api::{CatalogEntry, CatalogStore, Error};
 
 use self::timeout::delivery;
 pub use self::{
-    entry::{Content, Entry, RecordInfo, TagState},
+    entry::{Content, Entry, InputState, RecordInfo, TagState},
     journals::Flusher,
     master::{Master, ServerInfo},
     scan::{Clear, Scan},

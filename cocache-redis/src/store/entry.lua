@@ -47,6 +47,10 @@ if op == 'lease' and kind == 'string' then
   local found = redis.call('GET', key)
   return #found > SMALL and { 'large' } or { 'filled', found, redis.call('PTTL', key) }
 
+-- A record with dependencies stays. The client reads records from then on.
+elseif op == 'lease' and kind == 'hash' and string.sub(redis.pcall('HMGET', key, 'tags')[1] or '', 1, 1) == '[' then
+  return { 'changed' }
+
 -- `replace` is `lease` for a key whose value the client has found to be undecodable.
 elseif op == 'lease' or op == 'replace' then
   return lease((kind == 'none' and op == 'lease') and 'granted' or 'replaced')

@@ -2,6 +2,7 @@
 
 mod catalog;
 pub(crate) mod clear;
+mod digests;
 mod intents;
 mod journal;
 mod leases;
@@ -24,9 +25,9 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     BuiltCaches, CacheStore, CacheValue, Capabilities, CatalogStore, Claim, ClearCursor, ClientId,
-    DistributedCache, Error, ErrorKind, IntentStore, JournalStream, Lookup, MarkerStore, Partition,
-    PublishingStore, RecordStore, RecordWrite, ReplicatedStore, SizedLookup, StoreWrite, StreamId,
-    Token, TokenStore, TtlAt,
+    DigestStore, DistributedCache, Error, ErrorKind, IntentStore, JournalStream, Lookup,
+    MarkerStore, Partition, PublishingStore, RecordStore, RecordWrite, ReplicatedStore,
+    SizedLookup, StoreWrite, StreamId, Token, TokenStore, TtlAt,
 };
 
 use self::{
@@ -59,6 +60,8 @@ pub(crate) struct RedisStore<C> {
     pub(crate) namespace: Namespace,
     /// That of the bus on which the script can publish.
     pub(crate) bus_address: Arc<str>,
+    /// Equal only for stores with the same deployment, database and namespace.
+    pub(crate) address: Arc<str>,
     pub(crate) built: Arc<BuiltCaches>,
     pub(crate) clears: Arc<SharedClears>,
     pub(crate) script_reads: Arc<ScriptReads>,
@@ -72,6 +75,7 @@ impl<C> Clone for RedisStore<C> {
             format: self.format.clone(),
             namespace: self.namespace.clone(),
             bus_address: Arc::clone(&self.bus_address),
+            address: Arc::clone(&self.address),
             built: Arc::clone(&self.built),
             clears: Arc::clone(&self.clears),
             script_reads: Arc::clone(&self.script_reads),
@@ -169,7 +173,7 @@ impl<C> RedisStore<C> {
                         metadata.id.to_string(),
                         grace.to_string(),
                         version,
-                        record::encode_tags(metadata),
+                        record::encode_conditions(metadata, &self.address),
                     ])
                 };
                 Ok(Write { record: request.value.is_some().then(fields), ..request })
@@ -216,6 +220,19 @@ impl<C> RedisStore<C> {
     {
         only(self.write_many(&[(key.into(), write)]).await)
     }
+}
+
+/// A user who has no right to records has chosen none. That must cost derived values their place in the cache, and
+/// not count as an outage.
+fn without_right_to_derive<V>(write: &StoreWrite<V>, error: Error) -> Error {
+    let is_derived =
+        matches!(write, StoreWrite::Record(_, it) if !it.metadata.dependencies.is_empty());
+    if !is_derived || error.kind() != ErrorKind::Denied {
+        return error;
+    }
+    let cause =
+        "a value that is made from other cached values needs the rights `+hmget +hset +hdel`";
+    Error::new(ErrorKind::Unencodable, format!("{cause}: {}", error.cause()))
 }
 
 fn unknown_write() -> Error {
@@ -276,6 +293,10 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
     }
 
     fn records(&self) -> Option<&dyn RecordStore<V>> {
+        self.leases.then_some(self)
+    }
+
+    fn digests(&self) -> Option<&dyn DigestStore<V>> {
         self.leases.then_some(self)
     }
 
@@ -375,7 +396,8 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         let answer = |((_, write), reply): (&(_, StoreWrite<V>), Result<Reply, Error>)| {
             let is_fill =
                 matches!(write, StoreWrite::Fill(..) | StoreWrite::Record(RecordWrite::Fill(_), _));
-            Ok(!(reply? == Reply::Int(0) && is_fill))
+            let reply = reply.map_err(|error| without_right_to_derive(write, error))?;
+            Ok(!(reply == Reply::Int(0) && is_fill))
         };
         writes.iter().zip(replies).map(answer).collect()
     }

@@ -80,7 +80,7 @@ impl ScriptReads {
 
     /// A record that is too large to arrive looks like an outage. The script tells the two apart.
     pub(super) fn learn_from_failure(&self, error: &Error) {
-        if error.kind() == ErrorKind::Timeout {
+        if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Denied) {
             self.0.fetch_max(AFTER_A_LARGE_RECORD, Relaxed);
         }
     }

@@ -1,4 +1,4 @@
-//! Records: entries that carry tags, a version or a time of grace.
+//! Records: entries that carry tags, a version, a time of grace or dependencies.
 
 use std::{
     sync::Arc,
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Codec,
     connection::{Delivery, Lane},
-    format::record,
+    format::record::{self, Conditions},
     wire::{Reply, outcome, text, unexpected},
 };
 
@@ -46,7 +46,10 @@ impl<C> RedisStore<C> {
                 Ok(read) => as_from_script(read).map(Ok),
                 Err(error) => {
                     self.script_reads.learn_from_failure(&error);
-                    (error.kind() != ErrorKind::Undecodable).then_some(Err(error))
+                    // The script reads a plain entry without the right to hashes.
+                    let needs_script =
+                        matches!(error.kind(), ErrorKind::Undecodable | ErrorKind::Denied);
+                    (!needs_script).then_some(Err(error))
                 }
             };
             replies = read.into_iter().map(usual).collect();
@@ -78,6 +81,28 @@ impl<C> RedisStore<C> {
         only(Box::pin(again).await).map_err(of_large_read)
     }
 
+    /// What `take` makes of what each key holds, and of the reply that says so.
+    pub(super) async fn get_stored<V, T>(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+        take: impl Fn(Stored<V>, &Reply) -> T,
+    ) -> Vec<Result<T, Error>>
+    where
+        C: Codec<V>,
+    {
+        let (keys, asked) = (self.namespace.apply_to_all(keys), SystemTime::now());
+        let replies = self.read_records(&keys).await;
+        let wholes: Vec<_> =
+            keys.iter().zip(replies).map(|(key, reply)| self.whole(key, reply)).collect();
+        let stored = |reply: Result<Reply, Error>| {
+            let reply = reply?;
+            let stored = self.stored(&reply, version, asked).ok_or_else(|| unexpected("a read"))?;
+            Ok(take(stored, &reply))
+        };
+        join_all(wholes).await.into_iter().map(stored).collect()
+    }
+
     /// `None` if the reply makes no sense.
     fn stored<V>(&self, reply: &Reply, version: Option<u32>, asked: SystemTime) -> Option<Stored<V>>
     where
@@ -99,7 +124,10 @@ impl<C> RedisStore<C> {
                 let id = token(id)?;
                 let read = || {
                     let mut metadata = Metadata::new(id);
-                    (metadata.version, metadata.tags) = (version, record::decode_tags(tags)?);
+                    let Conditions { tags, dependencies } =
+                        record::decode_conditions(tags, &self.address)?;
+                    (metadata.version, metadata.tags, metadata.dependencies) =
+                        (version, tags, dependencies);
                     let mut ttl_at = TtlAt::FOREVER;
                     // It is negative for a record under grace.
                     if let Int(fresh_for) = *fresh_for {
@@ -139,14 +167,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> RecordStore<V> for RedisStore<C> {
         keys: &[Arc<str>],
         version: Option<u32>,
     ) -> Vec<Result<Stored<V>, Error>> {
-        let (keys, asked) = (self.namespace.apply_to_all(keys), SystemTime::now());
-        let replies = self.read_records(&keys).await;
-        let wholes: Vec<_> =
-            keys.iter().zip(replies).map(|(key, reply)| self.whole(key, reply)).collect();
-        let stored = |reply: Result<Reply, Error>| {
-            self.stored(&reply?, version, asked).ok_or_else(|| unexpected("a read"))
-        };
-        join_all(wholes).await.into_iter().map(stored).collect()
+        self.get_stored(keys, version, |stored, _| stored).await
     }
 
     async fn lease_records(

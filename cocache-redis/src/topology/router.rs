@@ -64,6 +64,7 @@ pub(crate) struct Router {
     pub(crate) context: Arc<Context>,
     /// Text that is equal only for routers of the same deployment.
     pub(crate) name: String,
+    pub(crate) database: u32,
     keeps_slots_apart: AtomicBool,
     discovery: Arc<Discovery>,
     layout: watch::Receiver<Known>,
@@ -92,7 +93,17 @@ impl Router {
         };
         background.spawn(watcher.run());
         let (name, keeps_slots_apart) = (discovery.name(), false.into());
-        Ok(Self { background, context, name, keeps_slots_apart, discovery, layout, rediscover })
+        let database = discovery.nodes.dialer.database();
+        Ok(Self {
+            background,
+            context,
+            name,
+            database,
+            keeps_slots_apart,
+            discovery,
+            layout,
+            rediscover,
+        })
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<Known> {
@@ -211,7 +222,7 @@ impl Router {
                     }
                     call.requests[position].write(command, route.script, &mut commands);
                 }
-                if route.node.server.hides_shards() {
+                if route.node.server.shard_notes.are_needed() && !call.layout.is_cluster() {
                     commands.points.extend(points_around(call.requests[position].key()));
                 }
             }

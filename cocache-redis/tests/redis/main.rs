@@ -8,6 +8,7 @@ mod connecting;
 mod costs;
 mod crash;
 mod deploys;
+mod derived;
 mod format;
 mod key_order;
 mod memory;

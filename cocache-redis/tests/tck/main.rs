@@ -84,6 +84,20 @@ cocache_tck::distributed_cache_spec!(
 cocache_tck::event_bus_spec!(namespaced_bus, On<Namespaced>, [Clear, CatchUp]);
 cocache_tck::record_spec!(namespaced_records, On<Namespaced>, [Leases, Fences, Clear]);
 
+macro_rules! derived {
+    ($($module:ident: $Deployment:ty,)+) => {$(
+        cocache_tck::derived_spec!($module, On<$Deployment>, [Leases, Fences, Clear, Deafen, CatchUp]);
+    )+};
+}
+
+derived! {
+    standalone_derived: Standalone,
+    least_rights_derived: RecordRights,
+    cluster_derived: testbed::Cluster,
+    reads_from_replica_derived: ReadsFromReplica,
+}
+cocache_tck::derived_spec!(namespaced_derived, On<Namespaced>, [Leases, Fences, Clear, CatchUp]);
+
 cocache_tck::journal_spec!(standalone_journal, On<Standalone>);
 cocache_tck::journal_spec!(least_rights_journal, On<JournalRights>);
 cocache_tck::journal_spec!(sentinel_journal, On<testbed::Sentinel>);

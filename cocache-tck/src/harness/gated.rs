@@ -13,7 +13,7 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, CacheValue, Capabilities, CaughtUp, Claim,
-    ClearCursor, ClientId, DistributedCache, Error, Lookup, MarkerStore, Partition,
+    ClearCursor, ClientId, DigestStore, DistributedCache, Error, Lookup, MarkerStore, Partition,
     PublishingStore, Reach, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, Tick,
     Token, WeakSubscriber,
 };
@@ -134,6 +134,10 @@ impl DistributedCache<String> for GatedStore {
 
     fn records(&self) -> Option<&dyn RecordStore<String>> {
         self.inner.records().map(|_| self as _)
+    }
+
+    fn digests(&self) -> Option<&dyn DigestStore<String>> {
+        self.inner.digests().filter(|_| self.capabilities.fences())
     }
 
     async fn clear(

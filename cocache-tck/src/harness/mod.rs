@@ -8,8 +8,8 @@ mod source;
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{
-    CacheEvictedEventBus, CacheValue, Capabilities, ClientSideCache, DistributedCache, RecordStore,
-    TtlAt,
+    CacheEvictedEventBus, CacheValue, Capabilities, ClientSideCache, DigestStore, DistributedCache,
+    RecordStore, TtlAt,
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use proptest::{
@@ -94,6 +94,10 @@ pub(crate) fn unique_name() -> String {
 
 pub(crate) fn records(store: &Store) -> &dyn RecordStore<String> {
     store.records().expect("this spec is for a store that gives its `records()`")
+}
+
+pub(crate) fn digests(store: &Store) -> &dyn DigestStore<String> {
+    store.digests().expect("this spec is for a store that gives its `digests()`")
 }
 
 pub(crate) fn present(value: &str) -> CacheValue<String> {

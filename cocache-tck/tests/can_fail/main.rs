@@ -3,6 +3,7 @@
 
 mod bus;
 mod catalog;
+mod digests;
 mod intents;
 mod journal;
 mod local;
@@ -15,8 +16,9 @@ use std::{cell::Cell, panic::catch_unwind, sync::Arc, time::Duration};
 
 use cocache_api::{CacheEvictedEventBus, ClientSideCache, DistributedCache};
 use cocache_tck::{
-    BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DistributedCacheSpec,
-    EventBusSpec, JournalSpec, LocalFixture, MultipleInstanceSyncSpec, RecordSpec, StoreFixture,
+    BusFixture, Capability, ClientSideCacheSpec, CoherentCacheSpec, DerivedSpec,
+    DistributedCacheSpec, EventBusSpec, JournalSpec, LocalFixture, MultipleInstanceSyncSpec,
+    RecordSpec, StoreFixture,
 };
 
 use self::{bus::BrokenBus, local::BrokenLocal, store::BrokenStore};
@@ -86,6 +88,10 @@ rejections! {
     a_token_comes_back: TokenIsConstant => RecordSpec::a_load_that_a_tags_eviction_overtakes_is_never_served,
     a_fenced_tag_gets_a_token: TokenIgnoresFence => RecordSpec::a_writer_that_dies_behind_a_tags_fence_leaves_nothing_old,
     a_token_never_expires: TokenNeverExpires => RecordSpec::a_token_grows_older_is_extended_and_expires,
+    all_values_have_one_digest: DigestIsConstant => DerivedSpec::a_write_of_a_row_reaches_its_page_on_every_instance,
+    an_empty_key_has_a_digest: NothingHasADigest => DerivedSpec::a_records_digest_is_its_id_and_a_lease_or_a_fence_has_none,
+    a_record_loses_its_dependencies: RecordDropsDependencies => DerivedSpec::a_page_inherits_the_inputs_and_tags_of_what_it_reads,
+    a_plain_lease_replaces_a_derived_record: LeaseReplacesDerived => DerivedSpec::a_plain_lease_leaves_a_record_with_dependencies,
     a_read_trims: ReadTrims => JournalSpec::only_what_is_acknowledged_is_trimmed,
     a_stream_has_no_limit: StreamUnbounded => JournalSpec::a_full_stream_takes_no_more_and_drops_nothing,
     a_streams_lease_goes_to_all: StreamLeaseShared => JournalSpec::a_lease_has_one_holder_until_it_is_released_or_expires,

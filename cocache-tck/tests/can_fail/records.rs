@@ -56,6 +56,9 @@ impl RecordStore<String> for BrokenStore {
     ) -> Result<bool, Error> {
         let metadata = Arc::make_mut(&mut record.metadata);
         metadata.tags.retain(|_| !self.has(Fault::RecordDropsTags));
+        if self.has(Fault::RecordDropsDependencies) {
+            metadata.dependencies = Arc::default();
+        }
         if self.has(Fault::GraceIgnored) {
             metadata.grace = Duration::ZERO;
         }

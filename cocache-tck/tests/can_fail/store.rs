@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheStore, Capabilities, CatalogStore, Claim,
-    ClearCursor, DistributedCache, IntentStore, JournalStream, Lookup, MarkerStore,
+    ClearCursor, DigestStore, DistributedCache, IntentStore, JournalStream, Lookup, MarkerStore,
     PublishingStore, RecordStore, StoreWrite, StreamId, Token, TokenStore,
 };
 use cocache_core::{CacheValue, ClientId, Error, MemoryStore, TtlAt};
@@ -100,6 +100,10 @@ impl DistributedCache<String> for BrokenStore {
         Some(&self.markers)
     }
 
+    fn digests(&self) -> Option<&dyn DigestStore<String>> {
+        Some(self)
+    }
+
     fn records(&self) -> Option<&dyn RecordStore<String>> {
         Some(self)
     }
@@ -130,6 +134,10 @@ impl DistributedCache<String> for BrokenStore {
 
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<String>, Error> {
         let claim = self.inner.lease(key, token, self.ttl(Fault::LeaseNeverExpires, ttl)).await?;
+        if claim == Claim::Changed && self.has(Fault::LeaseReplacesDerived) {
+            self.inner.evict(key).await?;
+            return self.inner.lease(key, token, ttl).await;
+        }
         Ok(if self.has(Fault::LeaseAlwaysGranted) { Claim::Granted } else { claim })
     }
 

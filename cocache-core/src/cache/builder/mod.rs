@@ -48,6 +48,8 @@ pub struct Methods {
     pub unclear_read: Option<&'static str>,
     /// A read that is not `shared`, and so cannot return the cache's errors.
     pub unshared_read: Option<&'static str>,
+    /// Whether the first part of each key is a tenant.
+    pub has_tenants: bool,
     /// Whether a read of this cache is declared fresh.
     pub has_fresh_read: bool,
     /// A write whose return type has no room for the error of a required fence.
@@ -76,6 +78,7 @@ pub struct CacheBuilder<K, V: Send + Sync + 'static, T = CoherentCache<K, V>> {
     format: KeyFormat<K>,
     key_layout: KeyLayout,
     is_announced: bool,
+    has_tenants: bool,
     config: CacheConfig,
     budget: Option<Arc<Budget>>,
     database: Option<Database>,
@@ -114,6 +117,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
             format,
             key_layout: KeyLayout::default(),
             is_announced: true,
+            has_tenants: false,
             config: CacheConfig::default(),
             budget: None,
             database: None,
@@ -274,6 +278,15 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
+    /// Says that the first part of each key is a tenant, as `tenant = ...` does in `#[cocache]`.
+    ///
+    /// The response layer of cocache-tower then stores a response that was made from this cache's entries only
+    /// under a key that names their tenant.
+    pub fn keyed_by_tenant(mut self) -> Self {
+        self.has_tenants = true;
+        self
+    }
+
     /// Lists the cache in `registry`.
     pub fn registry(mut self, registry: &CacheRegistry) -> Self {
         self.registry = Some(registry.clone());
@@ -342,6 +355,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
                 tokens: Arc::clone(tags.tokens()),
                 of_value: self.value_tags,
             }),
+            tag_input: self.tags.as_ref().map(Tags::input),
             value_ttl: self.value_ttl,
             filter: self.filter.zip(self.listing),
         };
@@ -386,6 +400,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let has_fresh_read = self.methods.is_some_and(|methods| methods.has_fresh_read);
         settings.requires_fences |= has_fresh_read && self.config.require_fences.is_none();
         settings.has_source = self.methods.is_some() || self.has_source();
+        settings.has_tenants = self.has_tenants || self.methods.is_some_and(|it| it.has_tenants);
         settings.has_peers = self.bus.is_some() || self.tags.is_some();
         if !settings.has_peers && self.config.local_ttl.is_none() {
             settings.local_ttl = Duration::MAX;

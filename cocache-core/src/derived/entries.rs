@@ -1,0 +1,172 @@
+//! A cache's entries as inputs: what a load learns by reading one, and whether one is still the same.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cocache_api::{__validity::Upstream, CacheValue, Dependency, Token};
+use tokio::time::Instant;
+
+use super::{
+    Feed, Inputs, TagInput,
+    input::{Evidence, Input, Place},
+    inputs::InputRead,
+    trail::Trail,
+};
+use crate::{
+    backlog::SharedReads,
+    clock::later,
+    expiry::Expiry,
+    key::{KeySpace, Target},
+    local::{Declared, Found, Keep, LocalTier, Provenance, ReadContext},
+    settings::Settings,
+};
+
+pub(crate) struct EntryInput<V> {
+    pub(crate) feed: Arc<Feed>,
+    pub(crate) place: Option<Place>,
+    pub(crate) keys: KeySpace,
+    pub(crate) local: Arc<LocalTier<V>>,
+    /// `None` without a shared tier.
+    pub(crate) reads: Option<SharedReads<V>>,
+    /// `None` in a cache without tags.
+    pub(crate) tags: Option<Arc<TagInput>>,
+    pub(crate) expiry: Arc<Expiry<V>>,
+    pub(crate) settings: Arc<Settings>,
+}
+
+impl<V: Send + Sync + 'static> EntryInput<V> {
+    pub(crate) fn has_digests(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// Takes the flags of `targets` for a load. Call it before they are read, so that any later eviction counts.
+    pub(crate) fn watch(&self, read: &InputRead, targets: &[Target]) {
+        let flags = targets.iter().map(|target| self.feed.flag(self.keys.bare(&target.key)));
+        read.trail().watch(self.upstream(), flags);
+    }
+
+    /// Tells the load of a `read` its `answers`. `loads` says whether that read had a source or a loader.
+    pub(crate) fn answer(
+        &self,
+        read: InputRead,
+        targets: &[Target],
+        answers: &[Option<Found<V>>],
+        loads: bool,
+    ) {
+        let mut trail = read.trail();
+        for (Target { key, .. }, found) in targets.iter().zip(answers) {
+            match found {
+                Some(found) => self.note(&mut trail, self.keys.bare(key), found, read.began),
+                // Nobody has said that the key has no value.
+                None if loads || self.reads.as_ref().is_some_and(SharedReads::is_degraded) => {
+                    trail.limit(Keep::Nowhere);
+                }
+                // A miss in a cache that has nothing to load from is as good as a "missing".
+                None => {
+                    trail.expire(Some(self.settings.missing_ttl));
+                    trail.end(self.end_without_copy(read.began));
+                    trail.depend(self.place.as_ref(), self.keys.bare(key), || Some(None));
+                }
+            }
+            trail.limit(if self.reads.is_some() { Keep::Everywhere } else { Keep::Locally });
+        }
+        // Such a cache has no flag that could end a copy. Its own was marked if that state began just now.
+        if !targets.is_empty() && (self.local.is_closed() || self.local.is_off()) {
+            trail.limit(Keep::Nowhere);
+        }
+        drop(trail);
+        read.finish();
+    }
+
+    /// Tells the enclosing load, if there is one, of a read that has passed this cache by.
+    pub(crate) fn note_bypass(&self) {
+        if let Some(read) = Inputs::begin_read() {
+            // It stays unanswered. If this cache has tenants, it was for one that no route can name.
+            read.trail().watch(self.upstream(), [self.feed.flag("")].into_iter());
+        }
+    }
+
+    /// Whether a load has to read the shared tier in place of this `copy`, to learn its digest.
+    pub(crate) fn lacks_digest(copy: &Found<V>) -> bool {
+        let is_stored = copy.keep == Keep::Everywhere && copy.provenance != Provenance::Grace;
+        is_stored && copy.digest().is_none() && copy.lineage().is_none()
+    }
+
+    /// That of a plain entry with this very value.
+    pub(crate) fn digest_of_value(&self, entry: &CacheValue<V>) -> Option<Token> {
+        self.reads.as_ref()?.shared.digests()?.digest(entry.clone().into_value().as_ref())
+    }
+
+    /// `None` for a derived value that was not stored, since nothing in the store says what that was made from.
+    fn digest(&self, found: &Found<V>) -> Option<Token> {
+        match found.lineage() {
+            Some(lineage) if lineage.dependencies.is_empty() => None,
+            _ => found.digest().or_else(|| self.digest_of_value(&found.entry)),
+        }
+    }
+
+    fn note(&self, trail: &mut Trail, key: &str, found: &Found<V>, began: Instant) {
+        let is_doubtful = found.provenance == Provenance::Grace || found.is_unproven();
+        trail.limit(if is_doubtful { Keep::Nowhere } else { found.keep });
+        trail.expire(self.expiry.left(&found.entry));
+        trail.end(self.end(found, began));
+        trail.depend(self.place.as_ref(), key, || self.digest(found).map(Some));
+        found.lineage().inspect(|lineage| trail.inherit(lineage));
+        if let Some((tags, validity)) = self.tags.as_ref().zip(found.validity.as_ref()) {
+            tags.note(trail, validity);
+        }
+    }
+
+    fn end(&self, found: &Found<V>, began: Instant) -> Instant {
+        self.local.end_of(found, ReadContext { began, degraded: !found.keep.is_lasting() })
+    }
+
+    /// When a copy would end that never expires, and was read after `began`.
+    fn end_without_copy(&self, began: Instant) -> Instant {
+        later(began, self.local.max_read_age().unwrap_or(self.settings.local_ttl))
+    }
+}
+
+#[async_trait]
+impl<V: Send + Sync + 'static> Input for EntryInput<V> {
+    fn place(&self) -> Option<&Place> {
+        self.place.as_ref()
+    }
+
+    fn upstream(&self) -> Arc<dyn Upstream> {
+        self.feed.clone()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.local.is_closed()
+    }
+
+    async fn confirm(
+        &self,
+        dependencies: &[&Dependency],
+        evidence: Evidence,
+    ) -> Vec<Option<Instant>> {
+        let (began, is_in_use) = (Instant::now(), !self.local.is_off() && !self.local.is_closed());
+        let Some(reads) = self.reads.as_ref().filter(|_| is_in_use) else {
+            return vec![None; dependencies.len()];
+        };
+        let by_copy = |dependency: &&Dependency| {
+            let Evidence::Copies { fresh_since } = evidence else { return None };
+            let copy = self.local.get_for(fresh_since, &dependency.key, &Declared::NOTHING)?;
+            let is_same =
+                copy.provenance != Provenance::Grace && self.digest(&copy)? == dependency.digest?;
+            is_same.then(|| self.end(&copy, began))
+        };
+        let mut ends: Vec<_> = dependencies.iter().map(by_copy).collect();
+        // A copy that differs may be the older of the two, so the store has the last word.
+        let (open, keys): (Vec<_>, Vec<_>) = (0..ends.len())
+            .filter(|at| ends[*at].is_none())
+            .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
+            .unzip();
+        let end = self.end_without_copy(began);
+        for (at, digest) in open.into_iter().zip(reads.digests(&keys).await) {
+            ends[at] = digest.is_ok_and(|digest| digest == dependencies[at].digest).then_some(end);
+        }
+        ends
+    }
+}

@@ -1,0 +1,182 @@
+//! What a load has read from other caches, and what follows from that for its own result.
+//!
+//! A page that is made from a cached price must not outlive that price. And if the price could not
+//! be cached, for example because it was being written, then neither can the page.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use cocache_api::{
+    __validity::{Flag, Lineage, Upstream, Watched},
+    Dependency, Token,
+};
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::input::Place;
+use crate::{
+    clock::later,
+    key::first_part,
+    local::{Keep, offset},
+};
+
+/// A value with more inputs than this is not cached, nor is one whose inputs have more bytes of keys.
+const MOST_INPUTS: usize = 10_000;
+const MOST_KEY_BYTES: usize = 1 << 20;
+/// Each value of one batch depends on all that the batch has read. Past this product, they stay in the local tier.
+const MOST_FOR_A_BATCH: usize = 100_000;
+/// About what a flag and a dependency take beside their keys.
+const BYTES_PER_INPUT: usize = 128;
+
+/// What a load's inputs allow its result.
+#[derive(Default)]
+pub(crate) struct MadeFrom {
+    pub(crate) keep: Keep,
+    /// When the first of them expires.
+    pub(crate) expiry: Option<Instant>,
+    /// `None` if there are none.
+    pub(crate) lineage: Option<Arc<Lineage>>,
+    /// Why it is not cached, if that is a limit.
+    pub(crate) excess: Option<String>,
+}
+
+/// The flags of one cache, by their addresses. A key that was evicted between two reads has two.
+type Group = (Arc<dyn Upstream>, HashMap<usize, Arc<Flag>>);
+
+#[derive(Default)]
+pub(super) struct Trail {
+    /// Reads that have begun and have not been answered: they failed, or were dropped.
+    pub(super) unanswered: usize,
+    keep: Keep,
+    expiry: Option<Instant>,
+    ends: Option<Instant>,
+    groups: Vec<Group>,
+    /// `None` if the result is not going to be stored with any.
+    dependencies: Option<BTreeSet<Dependency>>,
+}
+
+impl Trail {
+    pub(super) fn new(has_dependencies: bool) -> Self {
+        Self { dependencies: has_dependencies.then(BTreeSet::new), ..Self::default() }
+    }
+
+    pub(super) fn limit(&mut self, keep: Keep) {
+        self.keep = self.keep.stricter(keep);
+    }
+
+    /// Takes how long an input has left, unless it never expires.
+    pub(super) fn expire(&mut self, left: Option<Duration>) {
+        let expiry = left.map(|left| later(Instant::now(), left));
+        self.expiry = self.expiry.into_iter().chain(expiry).min();
+    }
+
+    /// Takes when this process's copy of an input ends.
+    pub(super) fn end(&mut self, at: Instant) {
+        self.ends = Some(self.ends.map_or(at, |ends| ends.min(at)));
+    }
+
+    pub(super) fn watch(
+        &mut self,
+        upstream: Arc<dyn Upstream>,
+        flags: impl ExactSizeIterator<Item = Arc<Flag>>,
+    ) {
+        if flags.len() == 0 {
+            return;
+        }
+        let known = self.groups.iter().rposition(|(other, _)| Arc::ptr_eq(other, &upstream));
+        let at = known.unwrap_or_else(|| {
+            self.groups.push((upstream, HashMap::default()));
+            self.groups.len() - 1
+        });
+        self.groups[at].1.extend(flags.map(|flag| (Arc::as_ptr(&flag).addr(), flag)));
+    }
+
+    /// Adds the entry under `key`. Without a `place` or a `digest`, no other instance could check it.
+    pub(super) fn depend(
+        &mut self,
+        place: Option<&Place>,
+        key: &str,
+        digest: impl FnOnce() -> Option<Option<Token>>,
+    ) {
+        let (Some(dependencies), Keep::Everywhere) = (&mut self.dependencies, self.keep) else {
+            return;
+        };
+        match place.cloned().and_then(|place| Some((place, digest()?))) {
+            Some(((store, prefix), digest)) => {
+                dependencies.insert(Dependency::new(store, prefix, key.into(), digest));
+            }
+            None => self.limit(Keep::Locally),
+        }
+    }
+
+    /// Adds what an input was made from. Its flags come with it: new ones could be from after an eviction.
+    pub(super) fn inherit(&mut self, lineage: &Lineage) {
+        for Watched { upstream, flags, .. } in &lineage.inputs {
+            self.watch(Arc::clone(upstream), flags.iter().cloned());
+        }
+        if let Some(dependencies) = &mut self.dependencies {
+            dependencies.extend(lineage.dependencies.iter().cloned());
+        }
+    }
+
+    pub(super) fn tenants(&self) -> impl Iterator<Item = String> {
+        let groups = self.groups.iter().filter(|(upstream, _)| upstream.has_tenants());
+        groups.flat_map(|(_, flags)| flags.values()).map(|flag| first_part(&flag.name).collect())
+    }
+
+    /// For so many `values` of one load, in a cache whose time begins at `epoch`.
+    pub(super) fn conclude(self, values: usize, epoch: Instant) -> MadeFrom {
+        // Whatever the load made of an error, it is not what a later load would find.
+        let mut keep = if self.unanswered > 0 { Keep::Nowhere } else { self.keep };
+        if self.groups.is_empty() {
+            return MadeFrom { keep, ..MadeFrom::default() };
+        }
+        let (count, key_bytes) = self.size();
+        let excess = (count > MOST_INPUTS || key_bytes > MOST_KEY_BYTES).then(|| {
+            format!(
+                "it was made from {count} cached entries with {key_bytes} bytes of keys, and the limits are \
+                 {MOST_INPUTS} and {MOST_KEY_BYTES}: leave some reads out with `untracked`, and use a tag for them"
+            )
+        });
+        let mut dependencies: Arc<[_]> = self.dependencies.iter().flatten().cloned().collect();
+        // No state of the store matches two different answers for one key.
+        let is_torn =
+            dependencies.windows(2).any(|it| it[0].is_beside(&it[1]) && it[0].key == it[1].key);
+        if excess.is_some() || is_torn {
+            keep = Keep::Nowhere;
+        } else if values.saturating_mul(dependencies.len()) > MOST_FOR_A_BATCH {
+            keep = keep.stricter(Keep::Locally);
+        }
+        if keep != Keep::Everywhere {
+            dependencies = Arc::default();
+        }
+        let (expiry, lineage) = (self.expiry, self.into_lineage(dependencies, values, epoch));
+        MadeFrom { keep, expiry, lineage: Some(lineage), excess }
+    }
+
+    pub(super) fn into_lineage(
+        self,
+        dependencies: Arc<[Dependency]>,
+        values: usize,
+        epoch: Instant,
+    ) -> Arc<Lineage> {
+        let (count, key_bytes) = self.size();
+        let watched = |(upstream, flags): Group| Watched {
+            offset: offset(upstream.epoch().into(), epoch),
+            upstream,
+            checked: 0.into(),
+            flags: flags.into_values().collect(),
+        };
+        Arc::new(Lineage {
+            inputs: self.groups.into_iter().map(watched).collect(),
+            dependencies,
+            ends: self.ends.map(Instant::into_std),
+            size: (count * BYTES_PER_INPUT + 2 * key_bytes).div_ceil(values.max(1)),
+        })
+    }
+
+    /// The number of its inputs, and the bytes of their keys.
+    fn size(&self) -> (usize, usize) {
+        let flags = self.groups.iter().flat_map(|(_, flags)| flags.values());
+        flags.fold((0, 0), |(count, bytes), flag| (count + 1, bytes + flag.name.len()))
+    }
+}

@@ -1,0 +1,233 @@
+//! Format version 3, byte for byte, and what values that are made from other cached values cost in requests.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    time::Duration,
+};
+
+use cocache_core::{BoxError, CoherentCache, Error, cocache};
+use cocache_redis::{Redis, RedisConfig};
+use testbed::{Logs, Proxy, RedisServer, eventually};
+
+use crate::{cache, connect, named, start, until_copied};
+
+const PAGE: &str = "cocache:page:7";
+/// The start of the SHA-1 of `cocache"7"`.
+const DIGEST: &str = "8244f334bb6925ff442946df9ca87814";
+
+type Pages = CoherentCache<u64, usize>;
+
+/// The page `n` counts the rows from 7 up to `n` that exist.
+async fn pages_of<V: Send + Sync + 'static>(redis: &Redis, rows: &CoherentCache<u64, V>) -> Pages {
+    let rows = rows.clone();
+    let render = move |last| {
+        let rows = rows.clone();
+        async move {
+            Ok::<_, Error>(Some(
+                rows.get_many(&(7..=last).collect::<Vec<_>>()).await?.iter().flatten().count(),
+            ))
+        }
+    };
+    cache(redis).name("page").source(render).build().await.unwrap()
+}
+
+async fn process(redis: &Redis) -> (CoherentCache<u64, String>, Pages) {
+    let rows = cache(redis).source(named).build().await.unwrap();
+    let pages = pages_of(redis, &rows).await;
+    (rows, pages)
+}
+
+#[tokio::test]
+async fn a_record_with_dependencies_leaves_its_rows_as_they_were() {
+    let (server, redis) = start().await;
+    let (_rows, pages) = process(&redis).await;
+    pages.get(&7).await.unwrap();
+    until_copied(&pages, 1).await;
+
+    let fields: BTreeMap<String, String> = server.query(&["HGETALL", PAGE]);
+    assert!(fields.keys().eq(["fresh_until", "id", "stored_at", "tags", "value", "version"]));
+    assert_eq!(
+        fields["tags"],
+        format!(r#"[{{}},[{{"prefix":"cocache:user:","keys":{{"7":"{DIGEST}"}}}}]]"#)
+    );
+    assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), "\"7\"");
+    assert!(
+        server.query::<i64>(&["PTTL", PAGE])
+            <= server.query::<i64>(&["PTTL", "cocache:user:7"]) + 1000
+    );
+}
+
+#[tokio::test]
+async fn a_stored_sample_is_read_while_its_row_is_the_same_and_a_damaged_one_is_a_miss() {
+    let (server, redis) = start().await;
+    let inputs =
+        format!(r#"{{"prefix":"cocache:user:","keys":{{"7":"{DIGEST}","8":null}},"later":1}}"#);
+    let (sample, elsewhere) = (
+        format!("[{{}},[{inputs}]]"),
+        format!("[{{}},[{}]]", inputs.replace("later\":1", "store\":\"x\"")),
+    );
+    for (tags, row, page) in [
+        (&*sample, "\"7\"", 99),
+        (&sample, "\"Ada\"", 1),
+        (&elsewhere, "\"7\"", 1),
+        ("[", "\"7\"", 1),
+    ] {
+        server.run(&["SET", "cocache:user:7", row, "EX", "600"]);
+        let fields = [
+            "id",
+            DIGEST,
+            "value",
+            "99",
+            "version",
+            "",
+            "tags",
+            tags,
+            "stored_at",
+            "1",
+            "fresh_until",
+            "0",
+        ];
+        server.run(&[&["HSET", PAGE][..], &fields].concat());
+        let (rows, pages) = process(&redis).await;
+        assert_eq!(*pages.get(&7).await.unwrap().unwrap(), page, "{tags} {row}");
+        pages.close().await.and(rows.close().await).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_shared_hit_takes_one_round_trip_if_the_rows_are_local_and_otherwise_two() {
+    let (server, redis) = start().await;
+    let (_rows, pages) = process(&redis).await;
+    pages.get(&16).await.unwrap();
+    until_copied(&pages, 1).await;
+
+    let proxy = Proxy::start(&server).await;
+    let quiet = RedisConfig::new(proxy.url())
+        .heartbeat(Duration::from_secs(600), Duration::from_secs(1200));
+    let (rows, pages) = process(&Redis::connect(quiet).await.unwrap()).await;
+    for expected in [2, 1] {
+        // A marker may be renewed meanwhile, and the first read opens a connection.
+        let mut least = usize::MAX;
+        for _ in 0..5 {
+            let before = (pages.clear_local(), proxy.round_trips()).1;
+            assert_eq!(*pages.get(&16).await.unwrap().unwrap(), 10);
+            least = least.min(proxy.round_trips() - before);
+        }
+        assert_eq!(least, expected);
+        rows.get_many(&(7..=16).collect::<Vec<_>>()).await.unwrap();
+    }
+    assert_eq!(pages.stats().source_loads, 0);
+}
+
+#[tokio::test]
+async fn a_row_that_encodes_differently_each_time_still_has_one_digest() {
+    let server = RedisServer::start();
+    let mut fleet = Vec::new();
+    for _ in 0..3 {
+        let proxy = Proxy::start(&server).await;
+        let redis = connect(proxy.url()).await;
+        let map = |_| async {
+            io::Result::Ok(Some((0..50).map(|n| (n, n)).collect::<HashMap<u8, u8>>()))
+        };
+        let rows = cache(&redis).source(map).build().await.unwrap();
+        rows.get(&7).await.unwrap();
+        until_copied(&rows, 1).await;
+        fleet.push((pages_of(&redis, &rows).await, proxy));
+    }
+    for (pages, _) in fleet.iter().rev() {
+        pages.get(&7).await.unwrap();
+        until_copied(pages, 1).await;
+    }
+    assert_eq!(fleet.iter().map(|(pages, _)| pages.stats().source_loads).sum::<u64>(), 1);
+}
+
+#[tokio::test]
+async fn rows_in_another_namespace_or_database_are_not_taken_for_these() {
+    let (server, redis) = start().await;
+    let (_rows, _pages) = process(&redis).await;
+    server.run(&["SET", "cocache:user:7", "\"7\""]);
+    for (last, other) in
+        [(7, redis.with_namespace("other").unwrap()), (8, connect(server.url() + "/1").await)]
+    {
+        let rows = cache(&other).source(named).build().await.unwrap();
+        let pages = pages_of(&redis, &rows).await;
+        pages.get(&last).await.unwrap();
+        until_copied(&pages, 1).await;
+        pages.clear_local();
+        pages.get(&last).await.unwrap();
+        rows.set_cache(&7, cocache_core::CacheValue::new(None, cocache_core::TtlAt::FOREVER))
+            .await
+            .unwrap();
+        assert_eq!(
+            (pages.stats().shared_hits, *pages.get(&last).await.unwrap().unwrap() as u64),
+            (1, last - 7)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_never_loads_reads_a_derived_value_too() {
+    let (server, redis) = start().await;
+    let (_rows, pages) = process(&redis).await;
+    pages.get(&7).await.unwrap();
+    let is_announced = async || {
+        server
+            .query::<Vec<String>>(&["ZRANGE", "cocache::catalog", "0", "-1"])
+            .concat()
+            .contains("derived")
+    };
+    eventually("it is announced", is_announced).await;
+    until_copied(&pages, 1).await;
+    let reader = cache::<usize>(&redis).name("page").build().await.unwrap();
+    assert_eq!(reader.get(&7).await.unwrap().as_deref(), Some(&1));
+}
+
+#[tokio::test]
+async fn without_the_rights_to_records_a_page_is_uncached_and_that_is_no_outage() {
+    let ((server, redis), logs) = (start().await, Logs::capture());
+    server.run(&["ACL", "SETUSER", "default", "-hmget", "-hset", "-hdel"]);
+    let (rows, pages) = process(&redis).await;
+    eventually("it has been loaded three times", async || {
+        assert_eq!(*pages.get(&8).await.unwrap().unwrap(), 2);
+        pages.stats().uncacheable_values >= 3
+    })
+    .await;
+    assert_eq!(
+        (rows.stats().source_loads, pages.stats().store_errors, pages.stats().degraded),
+        (2, 0, false)
+    );
+    assert_eq!(logs.count("needs the rights `+hmget +hset +hdel`"), 1);
+}
+
+#[cocache(name = "name", value = String)]
+trait Names {
+    #[cache(get, ignore(in_tx), in_transaction = in_tx)]
+    async fn find(&self, in_tx: bool, id: u64) -> Result<Option<String>, BoxError>;
+
+    #[cache(evict)]
+    async fn touch(&self, id: u64) -> Result<(), BoxError>;
+}
+
+impl Names for () {
+    async fn find(&self, _: bool, id: u64) -> Result<Option<String>, BoxError> {
+        Ok(named(id).await?)
+    }
+
+    async fn touch(&self, _: u64) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_repositorys_read_is_an_input_and_one_that_passes_its_cache_by_keeps_the_page_uncached() {
+    let (_server, redis) = start().await;
+    let names = CachedNames::builder(()).backend(&redis).build().await.unwrap();
+    let pages = cache(&redis).name("page").build().await.unwrap();
+    for (id, in_tx, loads) in [(1, false, 2), (2, true, 5)] {
+        let page = || pages.get_with(&id, || names.find(in_tx, id));
+        page().await.and(page().await).unwrap();
+        names.touch(id).await.unwrap();
+        assert_eq!((page().await.unwrap().is_some(), pages.stats().source_loads), (true, loads));
+    }
+}

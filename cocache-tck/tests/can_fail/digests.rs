@@ -1,0 +1,41 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cocache_api::{DigestStore, DigestedLookup, Token};
+use cocache_core::Error;
+
+use crate::{Fault, store::BrokenStore};
+
+const CONSTANT: Token = Token(1);
+
+impl BrokenStore {
+    fn bend(&self, digest: Option<Token>) -> Option<Token> {
+        digest.map(|digest| if self.has(Fault::DigestIsConstant) { CONSTANT } else { digest })
+    }
+}
+
+#[async_trait]
+impl DigestStore<String> for BrokenStore {
+    fn address(&self) -> Arc<str> {
+        self.inner.address()
+    }
+
+    fn digest(&self, value: Option<&Arc<String>>) -> Option<Token> {
+        self.bend(self.inner.digest(value))
+    }
+
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+        let of_nothing = self.has(Fault::NothingHasADigest).then_some(CONSTANT);
+        let digests = self.inner.get_digests(keys).await.into_iter();
+        digests.map(|digest| Ok(self.bend(digest?).or(of_nothing))).collect()
+    }
+
+    async fn get_digested(
+        &self,
+        keys: &[Arc<str>],
+        version: Option<u32>,
+    ) -> Vec<DigestedLookup<String>> {
+        let reads = self.inner.get_digested(keys, version).await.into_iter();
+        reads.map(|read| read.map(|(stored, digest)| (stored, self.bend(digest)))).collect()
+    }
+}
