@@ -11,7 +11,7 @@ use crate::{
     units::{InstanceId, Millis, Moment},
     world::{
         AFTERMATH, DEGRADED_TTL, FENCE_TTL, LONGEST_CHANGE, LONGEST_EVENT, LONGEST_FLIGHT,
-        SHORT_TTL,
+        LONGEST_RENDER, SHORT_TTL,
     },
 };
 
@@ -176,9 +176,14 @@ fn check_write(history: &History, write: &Write, tally: &mut Tally) -> Result<()
         if relapses.iter().any(has_relapsed) {
             continue;
         }
-        if fenced.is_some_and(|first| has_heard(history, read, first, committed + settling)) {
+        // Where no event follows, a page's reader may likewise join a render that is under way.
+        let render = if read.is_derived { LONGEST_RENDER } else { 0 };
+        if fenced
+            .is_some_and(|first| has_heard(history, read, first, committed + settling + render))
+        {
             require(Promise::CrashSafeWrites)?;
         }
+        let announced = announced.map(|at| if lag == 0 { at } else { at + render });
         if announced.is_some_and(|at| has_heard(history, read, committed, at)) {
             require(Promise::BoundedStaleness)?;
         }

@@ -8,6 +8,7 @@ use cocache_api::{
 use cocache_core::{Error, MemoryStore};
 
 use crate::{
+    derived::{BOOK_PREFIX, PAGE_PREFIX},
     history::Rollback,
     notes,
     server::{MINUTE, Server, Snapshot, is_receipt},
@@ -23,7 +24,8 @@ impl World {
         let (store, probe) = (self.store(), Token(u128::MAX));
         let (mut entries, mut leases) = (Vec::new(), Vec::new());
         let notes = (0..self.state().links.len()).map(|key| format!("{}{key}", notes::PREFIX));
-        for key in (0..KEYS).map(|key| format!("{PREFIX}{key}")).chain(notes) {
+        let of_cache = |prefix| (0..KEYS).map(move |key| format!("{prefix}{key}"));
+        for key in [PREFIX, PAGE_PREFIX, BOOK_PREFIX].into_iter().flat_map(of_cache).chain(notes) {
             if let Some(Ok(Stored::Record(record))) =
                 store.get_records(&[key.as_str().into()], None).await.pop()
             {

@@ -5,6 +5,7 @@ mod attempt;
 mod audit;
 mod checker;
 mod client;
+mod derived;
 mod failover;
 mod history;
 mod journal;

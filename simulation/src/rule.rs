@@ -55,6 +55,39 @@ pub enum Rule {
     FreshInputs,
     /// What a load made from cached values lasts no longer than they do
     InputLimits,
+    /// A stored value counts only while the digests that it recorded match
+    CheckDependencies,
+    /// A key whose eviction is still queued matches nothing in the store
+    CheckObeysQueue,
+    /// A digest covers what its entry was made from
+    TokenCoversDependencies,
+    /// A value also records the dependencies of what it read
+    InheritDependencies,
+    /// A local copy ends when a key that it was made from is invalidated
+    CopiesWatchFlags,
+    /// That holds even if that key's copy was dropped for room
+    FlagOutlivesCopy,
+    /// A load takes a key's flag before it reads the key
+    FlagBeforeRead,
+    /// So does the check of a dependency
+    FlagBeforeCheck,
+    /// A flag is not marked before its key's copy has gone
+    MarkWithDrop,
+    /// Inherited flags come with the answer, and are not taken anew
+    InheritFlags,
+    /// A second read of a key replaces neither the digest nor the flag of the first
+    #[value(alias = "every-flag")]
+    EveryToken,
+    /// A reader refuses another's load if one of its inputs was invalidated since
+    WaitersCheckFlags,
+    /// That holds for an uncached result too
+    UncachedHasFlags,
+    /// What was made from an uncached answer is not cached
+    UncachedSpreads,
+    /// The reads inside a fresh read's load are fresh
+    FreshSpreads,
+    /// A fresh read refuses a later load that may have shared an uncached one from before
+    NextLoadSpreads,
     /// A cache without a source leaves receipts, so that a failover evicts only what it lost
     Receipts,
     /// A value is stored only if it comes back equal
@@ -83,7 +116,14 @@ impl Rule {
     /// Whether its absence has to be looked for in runs without faults, where the audit is on. A fence
     /// that lapses is a bug only if nothing else went wrong for that long, which is rare otherwise.
     pub fn needs_calm(self) -> bool {
-        matches!(self, Self::Settling | Self::Renewal | Self::NextLoad)
+        matches!(
+            self,
+            Self::Settling
+                | Self::Renewal
+                | Self::NextLoad
+                | Self::FreshSpreads
+                | Self::NextLoadSpreads
+        )
     }
 
     /// Whether a run with this setup can miss it.
@@ -100,6 +140,21 @@ impl Rule {
             Self::ScopeFences | Self::ScopeReads => setup.transactions,
             Self::FreshInputs | Self::InputLimits => setup.pages,
             Self::CatchUp | Self::NextLoad | Self::RequiredFences => setup.fresh,
+            Self::CheckDependencies
+            | Self::CheckObeysQueue
+            | Self::TokenCoversDependencies
+            | Self::InheritDependencies
+            | Self::CopiesWatchFlags
+            | Self::FlagOutlivesCopy
+            | Self::FlagBeforeRead
+            | Self::FlagBeforeCheck
+            | Self::MarkWithDrop
+            | Self::InheritFlags
+            | Self::EveryToken
+            | Self::WaitersCheckFlags
+            | Self::UncachedHasFlags
+            | Self::UncachedSpreads => setup.derived,
+            Self::FreshSpreads | Self::NextLoadSpreads => setup.derived && setup.fresh,
             Self::Receipts => setup.notes,
             Self::ReadsBack | Self::Fields => setup.releases,
             Self::Positions | Self::Acknowledgement | Self::AgreedSkips | Self::CounterStart => {

@@ -39,7 +39,8 @@ struct Instance {
 impl Instance {
     async fn start(world: &Arc<World>) -> Result<Self, Error> {
         let client = Client::start(world).await?;
-        let mut callers: JoinSet<_> = (0..CALLERS).map(|_| client.clone().work()).collect();
+        let callers = if world.setup.derived { 2 * CALLERS } else { CALLERS };
+        let mut callers: JoinSet<_> = (0..callers).map(|_| client.clone().work()).collect();
         if world.setup.notes {
             callers.spawn(Notes::start(world, &client.link).await?.work());
         }
@@ -55,6 +56,13 @@ struct Fleet {
 
 impl Fleet {
     async fn start(world: &Arc<World>) -> Result<Self, Error> {
+        if world.setup.derived {
+            let Client { derived, link, .. } = &Client::start(world).await?;
+            OptionFuture::from(derived.as_ref().map(|it| it.store_books_from_other_inputs(world)))
+                .await
+                .transpose()?;
+            link.state().crashed = true;
+        }
         let mut instances = Vec::new();
         for _ in 0..world.roll(2..=4) {
             instances.push(Instance::start(world).await?);
@@ -90,6 +98,9 @@ impl Fleet {
         let last = OptionFuture::from(last.then(|| self.instances[0].client.write_last()));
         tokio::join!(biased; last, pause(CALM));
         for Instance { client, .. } in &self.instances {
+            if let Some(derived) = &client.derived {
+                client.read_all_derived(derived).await;
+            }
             client.read(&(0..KEYS).collect::<Vec<_>>()).await;
             if let Some(pages) = &client.pages {
                 join_all((0..KEYS).map(|key| client.read_page(pages, key))).await;

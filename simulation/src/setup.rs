@@ -18,9 +18,11 @@ pub struct Setup {
     pub transactions: bool,
     /// Whether each instance also has a journal and a shared counter.
     pub journal: bool,
-    /// Whether there are pages that are made from the rows. Each write then fences a row and its
-    /// page, and the store never fails: a row's eviction that is late leaves the page stale.
+    /// Whether there are pages that are made from the rows, on a store without digests. Each write then fences a row
+    /// and its page, and the store never fails: a row's eviction that is late leaves the page stale.
     pub pages: bool,
+    /// Whether there are pages and books that know what they were made from, and that no write names.
+    pub derived: bool,
     /// Whether each instance also has a cache without a source.
     pub notes: bool,
     /// Whether each instance also has a cache whose value type depends on its release.

@@ -42,6 +42,9 @@ const LONGEST_LOAD: Millis = 2500;
 /// From reading the source until the flight lands: the load, and a fill that times out.
 pub const LONGEST_FLIGHT: Millis = LONGEST_LOAD + 501;
 
+/// For how long after its row's flight that of a book can go on: a second read of the row, and two pauses.
+pub const LONGEST_RENDER: Millis = LONGEST_FLIGHT + 2000;
+
 /// How long after a fault a late request can land, or an instance still be catching up.
 pub const AFTERMATH: Millis = 3000;
 
@@ -74,6 +77,10 @@ pub struct State {
     pub record_leases: BTreeSet<Token>,
     /// What the load that ended last gave for each key.
     pub last_loaded: BTreeMap<Key, Row>,
+    /// The keys that a request has fenced, and none has unfenced since.
+    pub fenced: BTreeSet<Key>,
+    /// The digest that each record would have if only its value counted, by its id.
+    pub value_digests: BTreeMap<Token, Token>,
     /// For each version of each key, when it was committed and whether the row exists.
     commits: [Vec<(Millis, bool)>; KEYS],
     steps: u64,
@@ -101,6 +108,7 @@ impl World {
             short_ttl: grace || (pages && dice.bool()),
             grace,
             pages,
+            derived: leases && !pages && seed % 5 == 3,
             notes: rolls_back && dice.bool(),
             releases: !pages && !audit && dice.u8(..6) == 0,
             transactions: dice.u8(..3) == 0,
@@ -119,6 +127,8 @@ impl World {
             loads: BTreeMap::new(),
             record_leases: BTreeSet::new(),
             last_loaded: BTreeMap::new(),
+            fenced: BTreeSet::new(),
+            value_digests: BTreeMap::new(),
             commits: std::array::from_fn(|key| vec![(0, key > 0 || tags)]),
             steps: 0,
         });

@@ -3,11 +3,11 @@
 use cocache_api::{CacheEvictedEventBus, Tick};
 use cocache_core::fresh;
 
-use super::Client;
+use super::{Client, Rows};
 use crate::{
     linearizability::{FreshRead, Returned},
     rule::Rule,
-    units::Key,
+    units::{Key, Moment},
 };
 
 impl Client {
@@ -21,6 +21,11 @@ impl Client {
             let Ok(_) = self.link.catch_up("row", Tick::now()).await else { return };
             read.await
         };
+        self.record_fresh(keys, began, &rows);
+        self.record(keys, began, rows);
+    }
+
+    pub(super) fn record_fresh(&self, keys: &[Key], began: Moment, rows: &Rows) {
         for (&key, row) in keys.iter().zip(rows.iter().flatten()) {
             let version = row.as_ref().map(|row| row.version);
             let is_missing = version.is_none();
@@ -33,6 +38,5 @@ impl Client {
                 });
             }
         }
-        self.record(keys, began, rows);
     }
 }

@@ -1,5 +1,6 @@
 //! An instance, and everything that a service does with one.
 
+mod derived;
 mod fresh;
 mod pages;
 mod transactions;
@@ -20,6 +21,7 @@ use tokio::time::timeout;
 use crate::{
     attempt::{Attempt, UnknownFate},
     audit,
+    derived::{Derived, Tiers},
     history::{Ending, Fence, Read},
     journal::Journals,
     link::{Link, TagLink},
@@ -31,6 +33,7 @@ use crate::{
     world::{FENCE_TTL, KEYS, LATEST_COMMIT, SHORT_TTL, TRAFFIC, World, key_tag, pause, row_tag},
 };
 
+type Rows = Result<Vec<Option<Arc<Row>>>, Error>;
 type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
 
 #[derive(Clone)]
@@ -39,10 +42,11 @@ pub struct Client {
     pub link: Link,
     pub journals: Option<Journals>,
     pub pages: Option<Pages>,
+    pub derived: Option<Derived>,
     profiles: Option<Profiles>,
     world: Arc<World>,
     tags: Option<Tags>,
-    /// The reads under way, for a run in which callers share them without a look at their tags.
+    /// The reads under way, for a run in which callers share them without a look at their tags or inputs.
     reads: Arc<Mutex<BTreeMap<Key, SharedRead>>>,
     queue: WriteBehind<Key, Row, ()>,
     /// The writes that the queue's sink has committed, and no flush has returned yet.
@@ -86,7 +90,10 @@ impl Client {
         if world.setup.audit {
             builder = builder.audit(audit::of_every_hit(world));
         }
-        let mut tags = None;
+        let (mut tags, tiers) = (None, Tiers::new(world, &link));
+        if world.setup.derived {
+            builder = builder.local_store(tiers.of_rows());
+        }
         if world.setup.tags {
             let of_tags = TagsBuilder::new(Arc::new(TagLink(link.clone())), Arc::new(link.clone()))
                 .clock(world.clock)
@@ -128,7 +135,9 @@ impl Client {
             OptionFuture::from(world.setup.pages.then(|| start_pages(world, &link, &cache)));
         let profiles =
             OptionFuture::from(world.setup.releases.then(|| Profiles::start(world, &link)));
+        let derived = world.setup.derived.then(|| Derived::start(world, &link, &cache, &tiers));
         Ok(Self {
+            derived: OptionFuture::from(derived).await.transpose()?,
             journals: journals.await.transpose()?,
             pages: pages.await.transpose()?,
             profiles: profiles.await.transpose()?,
@@ -163,6 +172,9 @@ impl Client {
             return profiles.operate(&self.world).await;
         }
         let (world, key) = (&self.world, self.world.pick(KEYS));
+        if let Some(derived) = self.derived.as_ref().filter(|_| world.one_in(2)) {
+            return self.read_derived(derived, key).await;
+        }
         let some_keys: Vec<_> = (0..3).map(|_| world.pick(KEYS)).collect();
         // `replica_lag` does not cover a `set`.
         let lags = world.replica_lag() > 0;
@@ -206,7 +218,9 @@ impl Client {
         self.link.awake().await;
         let began = self.world.now();
         let rows = match keys {
-            [key] if self.shares_reads() => self.shared_read(*key).await.map(|row| vec![row]),
+            [key] if self.shares_reads() => {
+                self.shared_read(*key, &self.cache, *key).await.map(|row| vec![row])
+            }
             [key] => self.cache.get(key).await.map(|row| vec![row]),
             _ => self.cache.get_many(keys).await,
         };
@@ -217,16 +231,19 @@ impl Client {
         self.tags.is_some() && !self.world.keeps(Rule::WaitersCheckTags)
     }
 
-    /// Joins a read that is under way. Only tags are written in such a run, so no key's stamp has
-    /// moved since it began.
-    fn shared_read(&self, key: Key) -> SharedRead {
+    /// Joins the read that is under way in `slot`, or begins one of `key`. No write in such a run moves that key's stamp.
+    fn shared_read(&self, slot: Key, cache: &CoherentCache<Key, Row>, key: Key) -> SharedRead {
+        let cache = cache.clone();
+        if !self.has_shared_read(slot) {
+            self.reads.lock().insert(slot, async move { cache.get(&key).await }.boxed().shared());
+        }
+        self.reads.lock()[&slot].clone()
+    }
+
+    fn has_shared_read(&self, slot: Key) -> bool {
         let mut reads = self.reads.lock();
         reads.retain(|_, read| read.peek().is_none() && read.strong_count() > Some(1));
-        let cache = self.cache.clone();
-        reads
-            .entry(key)
-            .or_insert_with(|| async move { cache.get(&key).await }.boxed().shared())
-            .clone()
+        reads.contains_key(&slot)
     }
 
     fn queued_writes(&self) -> u64 {
@@ -246,7 +263,11 @@ impl Client {
         }
     }
 
-    fn record(&self, keys: &[Key], began: Moment, rows: Result<Vec<Option<Arc<Row>>>, Error>) {
+    fn record(&self, keys: &[Key], began: Moment, rows: Rows) {
+        self.record_as(false, keys, began, rows);
+    }
+
+    fn record_as(&self, is_derived: bool, keys: &[Key], began: Moment, rows: Rows) {
         let fail = |failure| self.world.state().history.failures.push(failure);
         match rows {
             Ok(rows) => {
@@ -257,7 +278,7 @@ impl Client {
                         }
                         Some(version) => {
                             let (instance, ended) = (self.link.id, self.world.millis());
-                            let read = Read { instance, key, began, ended, version };
+                            let read = Read { instance, key, began, ended, is_derived, version };
                             self.world.state().history.reads.push(read);
                         }
                         None => {

@@ -46,6 +46,8 @@ pub struct Read {
     pub key: Key,
     pub began: Moment,
     pub ended: Millis,
+    /// Whether it was of a page or a book, which shows that row.
+    pub is_derived: bool,
     /// For "missing", the newest version that was a deletion.
     pub version: Version,
 }

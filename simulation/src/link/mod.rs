@@ -1,6 +1,7 @@
 //! One instance's way to the store and the bus. A request that has left goes on without its sender.
 
 mod bus;
+mod digests;
 pub mod state;
 mod store;
 mod tags;

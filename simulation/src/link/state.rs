@@ -1,6 +1,8 @@
 //! How one instance's link is doing.
 
-use cocache_api::WeakSubscriber;
+use std::{collections::BTreeSet, sync::Arc};
+
+use cocache_api::{Token, WeakSubscriber};
 
 use crate::units::Millis;
 
@@ -28,5 +30,9 @@ pub struct State {
     /// Whether the connection for commands has been closed behind the instance's back.
     pub connection_closed: bool,
     pub crashed: bool,
+    /// The keys whose last write has failed.
+    pub(super) unsent: BTreeSet<Arc<str>>,
+    /// The ids of the records that it has stored, until it has made its copy of each.
+    pub filled: BTreeSet<Token>,
     pub(super) subscribers: Vec<WeakSubscriber>,
 }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedSubscriber, CacheStore, Capabilities, Claim, ClearCursor,
-    DistributedCache, Lookup, Marker, MarkerStore, Partition, PublishingStore, Record, RecordStore,
-    RecordWrite, Seen, ServerStates, StoreWrite, Stored, Token,
+    DigestStore, DistributedCache, Lookup, Marker, MarkerStore, Partition, PublishingStore, Record,
+    RecordStore, RecordWrite, Seen, ServerStates, StoreWrite, Stored, Token,
 };
 use cocache_core::{CacheValue, ClientId, Error};
 use futures_util::future::join_all;
@@ -14,6 +14,7 @@ use futures_util::future::join_all;
 use super::{
     Delivery, Link, Weather,
     bus::{ADDRESS, deliver},
+    digests::digest,
     tags::{prove_late, take_current_tokens},
 };
 use crate::{
@@ -53,7 +54,14 @@ impl Link {
         write: StoreWrite<Row>,
         event: Option<CacheEvictedEvent>,
     ) -> Result<bool, Error> {
-        self.request(|world| {
+        if let StoreWrite::Record(_, record) = &write {
+            self.state().filled.insert(record.metadata.id);
+            self.world
+                .state()
+                .value_digests
+                .insert(record.metadata.id, digest(record.entry.value()));
+        }
+        let written = self.request(|world| {
             let (key, write, event) = (key.to_owned(), write.clone(), event.clone());
             async move {
                 let Some(event) = event else { return apply(&world, &key, write).await };
@@ -65,8 +73,14 @@ impl Link {
                 }
                 apply(&world, &key, write).await
             }
-        })
-        .await
+        });
+        let written = written.await;
+        if written.is_ok() {
+            self.state().unsent.remove(key)
+        } else {
+            self.state().unsent.insert(key.into())
+        };
+        written
     }
 }
 
@@ -131,6 +145,12 @@ async fn apply(world: &World, storage_key: &str, write: StoreWrite<Row>) -> Resu
     let mut state = world.state();
     if let StoreWrite::Fence(token, _) = write {
         state.writers.entry(key).or_default().push(token);
+        state.fenced.insert(key);
+    } else if matches!(
+        write,
+        StoreWrite::Unfence(..) | StoreWrite::Record(RecordWrite::Unfence(_), _)
+    ) {
+        state.fenced.remove(&key);
     }
     match write {
         StoreWrite::Fill(_, CacheValue::Present { value, .. }) if applied => {
@@ -190,6 +210,10 @@ impl DistributedCache<Row> for Link {
         Some(self)
     }
 
+    fn digests(&self) -> Option<&dyn DigestStore<Row>> {
+        self.world.setup.derived.then_some(self)
+    }
+
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<Row>, Error> {
         let lease = |world: Arc<World>| {
             let key = key.to_owned();
@@ -211,14 +235,24 @@ impl DistributedCache<Row> for Link {
         join_all(writes.iter().map(|(key, write)| self.write(key, write.clone(), None))).await
     }
 
-    async fn clear(&self, _: &str, _: Option<ClearCursor>) -> Result<Option<ClearCursor>, Error> {
-        self.request(|world| async move {
-            world.store().clear(PREFIX, None).await?;
-            let (now, mut state) = (world.now(), world.state());
-            state.server.last_evictions.extend((0..KEYS).map(|key| (key, now)));
-            // It is under way until its answer is back and its event has arrived.
-            state.history.trouble.push((now.millis, now.millis + 3 * LONGEST_EVENT));
-            Ok(None)
+    async fn clear(
+        &self,
+        prefix: &str,
+        _: Option<ClearCursor>,
+    ) -> Result<Option<ClearCursor>, Error> {
+        self.request(|world| {
+            let prefix = prefix.to_owned();
+            async move {
+                world.store().clear(&prefix, None).await?;
+                let (now, mut state) = (world.now(), world.state());
+                state
+                    .server
+                    .last_evictions
+                    .extend((0..KEYS).filter(|_| prefix == PREFIX).map(|key| (key, now)));
+                // It is under way until its answer is back and its event has arrived.
+                state.history.trouble.push((now.millis, now.millis + 3 * LONGEST_EVENT));
+                Ok(None)
+            }
         })
         .await
     }
@@ -234,7 +268,7 @@ impl RecordStore<Row> for Link {
         let get = |key: &Arc<str>| {
             let key = Arc::clone(key);
             self.request(move |world| {
-                let keys = [Arc::clone(&key)];
+                let (keys, link) = ([Arc::clone(&key)], self.clone());
                 async move {
                     let mut stored = world.store().get_records(&keys, version).await.remove(0)?;
                     if let Stored::Record(record) = &mut stored
@@ -243,6 +277,9 @@ impl RecordStore<Row> for Link {
                         && record.entry.ttl_at().is_expired(world.clock.now())
                     {
                         take_current_tokens(&world, record).await;
+                    }
+                    if let Stored::Record(record) = &mut stored {
+                        link.adopt(&keys[0], record).await;
                     }
                     Ok(stored)
                 }

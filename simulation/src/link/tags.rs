@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, Capabilities, Claim, ClearCursor, DistributedCache, Lookup, MarkerStore, Record,
-    StoreWrite, TagToken, Token, TokenStore,
+    CacheStore, Capabilities, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache,
+    Lookup, MarkerStore, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, TagToken,
+    Token, TokenStore,
 };
 use cocache_core::{CacheValue, Error};
 use futures_util::future::join_all;
@@ -102,6 +103,10 @@ impl DistributedCache<String> for TagLink {
         Some(self)
     }
 
+    fn digests(&self) -> Option<&dyn DigestStore<String>> {
+        Some(self)
+    }
+
     async fn lease(&self, key: &str, token: Token, ttl: Duration) -> Result<Claim<String>, Error> {
         Ok(match self.0.lease(key, token, ttl).await? {
             Claim::Held { token, age } => Claim::Held { token, age },
@@ -158,5 +163,54 @@ impl TokenStore for TagLink {
             })
         };
         join_all(keys.iter().map(one)).await
+    }
+}
+
+/// Tags use only its address.
+#[async_trait]
+impl DigestStore<String> for TagLink {
+    fn address(&self) -> Arc<str> {
+        self.0.address()
+    }
+
+    fn digest(&self, _: Option<&Arc<String>>) -> Option<Token> {
+        unreachable!("tags store no values")
+    }
+
+    async fn get_digests(&self, _: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+        unreachable!("tags read only tokens")
+    }
+
+    async fn get_digested(&self, _: &[Arc<str>], _: Option<u32>) -> Vec<DigestedLookup<String>> {
+        unreachable!("tags read only tokens")
+    }
+}
+
+#[async_trait]
+impl RecordStore<String> for TagLink {
+    async fn get_records(
+        &self,
+        _: &[Arc<str>],
+        _: Option<u32>,
+    ) -> Vec<Result<Stored<String>, Error>> {
+        unreachable!("tags read only tokens")
+    }
+
+    async fn lease_records(
+        &self,
+        _: &[(Arc<str>, Seen)],
+        _: Token,
+        _: Duration,
+    ) -> Vec<Result<Claim<String>, Error>> {
+        unreachable!("tags load nothing")
+    }
+
+    async fn write_record(
+        &self,
+        _: &str,
+        _: RecordWrite,
+        _: Record<String>,
+    ) -> Result<bool, Error> {
+        unreachable!("tags store no values")
     }
 }
