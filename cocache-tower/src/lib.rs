@@ -1,6 +1,6 @@
 //! CoCache for axum and any other tower service.
 //!
-//! [`ReadYourWritesLayer`] lets each client read its own writes, on whichever instance its next request
+//! [`ResponseCache`] caches responses, each until something changes that its handler has read. [`ReadYourWritesLayer`] lets each client read its own writes, on whichever instance its next request
 //! lands. With the feature `admin`, `Admin` has routes for health, statistics, evictions and the off switch.
 //!
 //! ```
@@ -12,8 +12,11 @@
 
 #[cfg(feature = "admin")]
 mod admin;
+mod headers;
 mod read_your_writes;
+mod responses;
 
 #[cfg(feature = "admin")]
 pub use admin::Admin;
 pub use read_your_writes::{ReadYourWrites, ReadYourWritesLayer};
+pub use responses::{Audience, CacheResponses, CachedResponse, ResponseCache, ResponseCacheLayer};

@@ -6,10 +6,12 @@ use std::{
 use cocache_core::{BoxFuture, fresh_for_client, track_writes};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Response,
-    header::{CACHE_CONTROL, COOKIE, SET_COOKIE},
+    header::{COOKIE, SET_COOKIE},
 };
 use tower_layer::Layer;
 use tower_service::Service;
+
+use crate::headers::{directive, items, pair};
 
 const COOKIE_NAME: &str = "cocache_fresh";
 const HEADER: HeaderName = HeaderName::from_static("cocache-fresh");
@@ -111,13 +113,6 @@ where
 
 fn wants_fresh_reads(request: &HeaderMap) -> bool {
     request.contains_key(HEADER)
-        || names(request, COOKIE, b';').any(|name| name == COOKIE_NAME.as_bytes())
-        || names(request, CACHE_CONTROL, b',').any(|name| name.eq_ignore_ascii_case(b"no-cache"))
-}
-
-/// The names in a list of `name` or `name=value`. They are bytes, since another cookie may not be ASCII.
-fn names(headers: &HeaderMap, header: HeaderName, separator: u8) -> impl Iterator<Item = &[u8]> {
-    let lists = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);
-    let items = lists.flat_map(move |list| list.split(move |byte| *byte == separator));
-    items.filter_map(|item| item.split(|byte| *byte == b'=').next()).map(<[u8]>::trim_ascii)
+        || items(request, COOKIE, b';').any(|cookie| pair(cookie).0 == COOKIE_NAME.as_bytes())
+        || directive(request, "no-cache").is_some()
 }

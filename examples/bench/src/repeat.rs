@@ -8,8 +8,8 @@ use cocache_core::CacheBuilder;
 
 use crate::{
     contenders::{
-        BareRedis, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, QuickCache, Strings,
-        TaggedCoCache,
+        BareRedis, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, Pages, QuickCache,
+        Strings, TaggedCoCache,
     },
     source::{Source, all_keys},
     timing::time_tasks,
@@ -29,6 +29,7 @@ pub enum Read {
     HitTags,
     HitGrace,
     HitAudit,
+    HitDerived,
     BareSharedHit,
     SharedHit,
     SharedHitGrace,
@@ -46,6 +47,7 @@ pub async fn run(url: &str, read: Read, times: usize, tasks: usize) -> Result<()
         Read::HitString => hits::<CoCacheByString>(url, &source, times).await,
         Read::HitMacro => hits::<CoCacheRepo>(url, &source, times).await,
         Read::HitTags => hits::<TaggedCoCache<3>>(url, &source, times).await,
+        Read::HitDerived => hits::<Pages>(url, &source, times).await,
         Read::HitGrace => repeat(&CoCache::with_grace(url, &source).await?, times).await,
         Read::HitAudit => repeat(&CoCache::with_audit(url, &source).await?, times).await,
         Read::BareSharedHit | Read::BareMiss => {

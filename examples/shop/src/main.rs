@@ -5,6 +5,7 @@ mod catalog;
 mod database;
 mod error;
 mod orders;
+mod page;
 mod products;
 mod sellers;
 mod shop;
@@ -74,7 +75,9 @@ async fn main() -> Result<()> {
     })
     .await?;
 
-    let routes = api::routes(Arc::new(shop)).layer(ReadYourWritesLayer::new());
+    let shop = Arc::new(shop);
+    let routes =
+        api::routes(Arc::clone(&shop)).merge(page::routes(shop)).layer(ReadYourWritesLayer::new());
     let render = async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render());
     // Whoever can reach this listener may change things.
     let admin =

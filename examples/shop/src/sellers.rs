@@ -5,7 +5,7 @@ use sqlx::{AnyPool, FromRow, Result, query_as};
 #[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Seller {
     id: i64,
-    name: String,
+    pub name: String,
 }
 
 #[cocache(name = "seller", value = Seller, ttl = "6h", local(max_size = 1000))]

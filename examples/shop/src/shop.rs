@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use cocache_core::{Caches, CachesConfig, CoherentCache, Error, SharedCounter};
 use cocache_redis::Redis;
+use cocache_tower::ResponseCache;
 use sqlx::AnyPool;
 
 use crate::{
@@ -61,6 +62,7 @@ pub struct Shop {
     pub sellers: CachedSellerRepo<SqlSellers>,
     pub orders: CachedOrderRepo<SqlOrders>,
     pub views: Views,
+    pub pages: ResponseCache,
     pub pool: AnyPool,
 }
 
@@ -73,12 +75,13 @@ impl Shop {
     ) -> Result<Self, Error> {
         let (table, source) = (SqlProducts { pool: pool.clone(), delay }, pool.clone());
         let load_views = move |id| views::load(source.clone(), id);
-        let (products, catalog, sellers, orders, views) = tokio::try_join!(
+        let (products, catalog, sellers, orders, views, pages) = tokio::try_join!(
             CachedProductRepo::builder(table.clone()).build_in(caches),
             CachedCatalogRepo::builder(table).build_in(caches),
             CachedSellerRepo::builder(SqlSellers(pool.clone())).build_in(caches),
             CachedOrderRepo::builder(SqlOrders(pool.clone())).build_in(caches),
             CoherentCache::builder("views").source(load_views).build_in(caches),
+            CoherentCache::builder("page").build_in(caches),
         )?;
         let views = if durable_views {
             let sink = ViewSink { pool: pool.clone(), delay };
@@ -86,6 +89,14 @@ impl Shop {
         } else {
             Views::in_memory(&views, pool.clone())?
         };
-        Ok(Self { products, catalog, sellers, orders, views, pool })
+        Ok(Self {
+            products,
+            catalog,
+            sellers,
+            orders,
+            views,
+            pages: ResponseCache::new(pages),
+            pool,
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod compression;
 mod correctness;
+mod derived;
 mod follow;
 mod fresh;
 mod growth;
@@ -54,6 +55,7 @@ pub enum Case {
     Journal,
     Audit,
     Fresh,
+    Derived,
 }
 
 /// Cases that are compared with each other take turns in one group.
@@ -80,6 +82,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             Case::Journal => Box::pin(journal::run(bench, report)).await?,
             Case::Audit => Box::pin(audit::run(bench, report)).await?,
             Case::Fresh => Box::pin(fresh::run(bench, report)).await?,
+            Case::Derived => Box::pin(derived::run(bench, report)).await?,
             _ => {}
         }
     }

@@ -5,6 +5,7 @@ mod bare;
 mod cocache;
 mod keys;
 mod multi_tier;
+mod pages;
 mod tagged;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use self::{
     cocache::{CoCache, CoCacheByString, CoCacheRepo},
     keys::{Integers, Keys, Strings},
     multi_tier::MultiTier,
+    pages::{Pages, ROWS_PER_PAGE},
     tagged::{TaggedAmalgam, TaggedCoCache},
 };
 use crate::source::{IDS, Item, Source};

@@ -5,6 +5,7 @@ mod catalog;
 mod fleet;
 mod fresh;
 mod kills;
+mod page;
 mod process;
 mod routes;
 mod transactions;
