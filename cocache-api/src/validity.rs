@@ -51,6 +51,8 @@ pub struct Lineage {
     pub dependencies: Arc<[Dependency]>,
     /// When the first of this process's copies of them ends.
     pub ends: Option<Instant>,
+    /// Whether something that it was made from may have changed without marking one of these flags.
+    pub is_unproven: bool,
     /// About how many bytes this takes for each copy that has it.
     pub size: usize,
 }

@@ -111,7 +111,7 @@ where
     }
 }
 
-fn wants_fresh_reads(request: &HeaderMap) -> bool {
+pub(crate) fn wants_fresh_reads(request: &HeaderMap) -> bool {
     request.contains_key(HEADER)
         || items(request, COOKIE, b';').any(|cookie| pair(cookie).0 == COOKIE_NAME.as_bytes())
         || directive(request, "no-cache").is_some()

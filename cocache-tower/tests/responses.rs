@@ -120,6 +120,8 @@ impl Client {
             .route("/", any(anything))
             .route("/names/{id}", get(name))
             .route("/motto", get(motto))
+            .route("/two", get("page").head("ok"))
+            .route("/sized", get("page").head([("content-length", "4")]))
             .layer(responses.public(TTL))
             .nest("/{nested}", Router::new().route("/path", path).layer(responses.public(TTL)))
             .route("/tenants/motto", get(motto).layer(by_tenant))
@@ -185,6 +187,8 @@ async fn if_none_match_gets_a_304_without_the_handler_and_head_gets_no_body() {
     first.respond(|_| ([("cache-control", "max-age=30"), ("x-own", "1")], vec![0xFF_u8, 0]));
     let head = first.send("HEAD", "/", &[], "").await;
     let etag = head.headers["etag"].to_str().unwrap();
+    assert_eq!(second.send("HEAD", "/", &[("if-none-match", etag)], "").await.status, 304);
+    assert_eq!(first.get("/", &[]).await.headers["etag"], etag);
     assert_eq!(
         (head.status, head.body.len(), &head.headers["content-length"]),
         (200, 0, &"2".parse().unwrap())
@@ -202,7 +206,7 @@ async fn if_none_match_gets_a_304_without_the_handler_and_head_gets_no_body() {
         );
         assert_eq!(reply.headers.contains_key("x-own"), status == 200);
     }
-    assert_eq!((first.runs(), second.runs()), (1, 0));
+    assert_eq!((first.runs(), second.runs()), (2, 0));
 
     first.app.pages.clear().await.unwrap();
     assert_eq!(
@@ -296,7 +300,7 @@ async fn some_requests_pass_the_cache_by() {
     client.get("/", &[]).await;
     let long = format!("/?{}", "x".repeat(9000));
     for (method, path, headers, body) in [
-        ("POST", "/", &[][..], ""),
+        ("OPTIONS", "/", &[][..], ""),
         ("GET", "/", &[], "a body"),
         ("GET", &long, &[], ""),
         ("GET", "/", &[("authorization", "Bearer 1")], ""),
@@ -327,7 +331,9 @@ async fn each_audience_has_its_own_response_and_max_age_shortens_its_life() {
     });
     for runs in [2, 0, 2] {
         for key in ["secret 1", "secret 2"] {
-            assert_eq!(client.get("/users/any", &[("authorization", key)]).await.text(), key);
+            let reply = client.get("/users/any", &[("authorization", key)]).await;
+            let control: Vec<_> = reply.headers.get_all("cache-control").iter().collect();
+            assert!(reply.text() == key && control == ["max-age=5", "private"], "{control:?}");
         }
         assert_eq!(client.runs(), runs);
         sleep(Duration::from_secs(3)).await;
@@ -371,7 +377,7 @@ async fn under_grace_an_old_response_stands_in_for_a_server_error_and_not_for_a_
     let [caches] = Caches::fleet();
     let client = Client::on(caches, TTL * 10).await;
     client.get("/", &[]).await;
-    for (status, expected) in [(503, 200), (404, 404), (503, 503)] {
+    for (status, expected) in [(503, 200), (429, 200), (404, 404), (503, 503)] {
         sleep(TTL).await;
         client.respond(move |_| StatusCode::from_u16(status).unwrap());
         assert_eq!(client.get("/", &[]).await.status, expected);
@@ -387,4 +393,53 @@ async fn another_variant_under_grace_does_not_hide_an_error() {
     sleep(TTL).await;
     client.respond(|_| StatusCode::BAD_GATEWAY);
     assert_eq!(client.get("/", &[("accept", "second")]).await.status, 502);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_for_head_and_another_router_have_their_own_responses() {
+    let [client, _] = Client::fleet().await;
+    for path in ["/two", "/sized"] {
+        client.send("HEAD", path, &[], "").await;
+        assert_eq!(client.get(path, &[]).await.text(), "page");
+    }
+    assert_eq!(client.send("HEAD", "/sized", &[], "").await.headers["content-length"], "4");
+
+    let layer = ResponseCache::new(client.app.pages.clone()).public(TTL);
+    let routes = Router::new().route("/two", get("internal")).layer(layer);
+    assert_eq!(Client { routes, ..client }.get("/two", &[]).await.text(), "internal");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_succeeds_evicts_every_variant_of_its_url() {
+    let [first, second] = Client::fleet().await;
+    first.respond(|_| ([("vary", "accept")], "hello"));
+    for (status, runs) in [(400, 2), (500, 0), (204, 2), (303, 2)] {
+        second.respond(move |_| StatusCode::from_u16(status).unwrap());
+        second.send("POST", "/", &[("authorization", "secret")], "body").await;
+        for accept in ["a", "b", "a", "b"] {
+            first.get("/", &[("accept", accept)]).await;
+        }
+        assert_eq!(first.runs(), runs, "after a {status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cookie_of_a_client_who_has_written_makes_its_hit_a_fresh_read() {
+    let [client, _] = Client::fleet().await;
+    client.get("/", &[]).await;
+    client.get("/", &[("cookie", "cocache_fresh=1")]).await;
+    assert_eq!((client.app.pages.stats().fresh_reads, client.runs()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_response_that_must_be_revalidated_gets_no_grace() {
+    for (control, status) in [("max-age=60", 200), ("max-age=60, must-revalidate", 503)] {
+        let [caches] = Caches::fleet();
+        let client = Client::on(caches, TTL).await;
+        client.respond(move |_| ([("cache-control", control), ("age", "59")], "hello"));
+        client.get("/", &[]).await;
+        client.respond(|_| StatusCode::SERVICE_UNAVAILABLE);
+        sleep(Duration::from_millis(1100)).await;
+        assert_eq!(client.get("/", &[]).await.status, status);
+    }
 }

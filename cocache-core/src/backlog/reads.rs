@@ -8,7 +8,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token};
+use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token, TtlAt};
 
 use super::Backlog;
 use crate::{
@@ -61,7 +61,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
     }
 
     /// `None` for a key that holds no entry.
-    pub(crate) async fn digests(&self, keys: &[StorageKey]) -> Replies<Option<Token>> {
+    pub(crate) async fn digests(&self, keys: &[StorageKey]) -> Replies<Option<(Token, TtlAt)>> {
         self.read(keys, |keys| async move { self.shared.read_digests(&keys).await }).await
     }
 

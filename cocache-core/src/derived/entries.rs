@@ -1,6 +1,6 @@
 //! A cache's entries as inputs: what a load learns by reading one, and whether one is still the same.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{__validity::Upstream, CacheValue, Dependency, Token};
@@ -22,6 +22,7 @@ use crate::{
 };
 
 pub(crate) struct EntryInput<V> {
+    pub(crate) name: Arc<str>,
     pub(crate) feed: Arc<Feed>,
     pub(crate) place: Option<Place>,
     pub(crate) keys: KeySpace,
@@ -45,22 +46,22 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
         read.trail().watch(self.upstream(), flags);
     }
 
-    /// Tells the load of a `read` its `answers`. `loads` says whether that read had a source or a loader.
+    /// Tells the load of a `read` its `answers`. `misses_count` if a key without one is known to have no value.
     pub(crate) fn answer(
         &self,
         read: InputRead,
         targets: &[Target],
         answers: &[Option<Found<V>>],
-        loads: bool,
+        misses_count: bool,
     ) {
-        let mut trail = read.trail();
+        let (takes_fresh, mut trail) = (read.needs().takes_fresh, read.trail());
+        if self.settings.fresh && !takes_fresh && !targets.is_empty() {
+            trail.note_fresher(&self.name);
+        }
         for (Target { key, .. }, found) in targets.iter().zip(answers) {
             match found {
                 Some(found) => self.note(&mut trail, self.keys.bare(key), found, read.began),
-                // Nobody has said that the key has no value.
-                None if loads || self.reads.as_ref().is_some_and(SharedReads::is_degraded) => {
-                    trail.limit(Keep::Nowhere);
-                }
+                None if !misses_count => trail.doubt(),
                 // A miss in a cache that has nothing to load from is as good as a "missing".
                 None => {
                     trail.expire(Some(self.settings.missing_ttl));
@@ -72,7 +73,7 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
         }
         // Such a cache has no flag that could end a copy. Its own was marked if that state began just now.
         if !targets.is_empty() && (self.local.is_closed() || self.local.is_off()) {
-            trail.limit(Keep::Nowhere);
+            trail.doubt();
         }
         drop(trail);
         read.finish();
@@ -106,8 +107,11 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
     }
 
     fn note(&self, trail: &mut Trail, key: &str, found: &Found<V>, began: Instant) {
-        let is_doubtful = found.provenance == Provenance::Grace || found.is_unproven();
-        trail.limit(if is_doubtful { Keep::Nowhere } else { found.keep });
+        // The flags of its tags were taken only after its load.
+        if found.is_unproven() {
+            trail.doubt();
+        }
+        trail.limit(if found.provenance == Provenance::Grace { Keep::Nowhere } else { found.keep });
         trail.expire(self.expiry.left(&found.entry));
         trail.end(self.end(found, began));
         trail.depend(self.place.as_ref(), key, || self.digest(found).map(Some));
@@ -163,9 +167,14 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             .filter(|at| ends[*at].is_none())
             .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
             .unzip();
-        let end = self.end_without_copy(began);
+        let (end, date) = (self.end_without_copy(began), self.expiry.clock.now());
         for (at, digest) in open.into_iter().zip(reads.digests(&keys).await) {
-            ends[at] = digest.is_ok_and(|digest| digest == dependencies[at].digest).then_some(end);
+            let Ok(digest) = digest else { continue };
+            // The same value may have been stored again, for a shorter time.
+            let left =
+                digest.and_then(|(_, ttl_at)| ttl_at.remaining(date)).unwrap_or(Duration::MAX);
+            let is_same = digest.map(|(digest, _)| digest) == dependencies[at].digest;
+            ends[at] = is_same.then(|| end.min(later(began, left)));
         }
         ends
     }

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cocache_api::{
     __validity::{Flag, Lineage, Upstream, Watched},
-    Dependency, Token,
+    Dependency, Error, ErrorKind, Token,
 };
 use foldhash::HashMap;
 use tokio::time::Instant;
@@ -35,8 +35,8 @@ pub(crate) struct MadeFrom {
     pub(crate) expiry: Option<Instant>,
     /// `None` if there are none.
     pub(crate) lineage: Option<Arc<Lineage>>,
-    /// Why it is not cached, if that is a limit.
-    pub(crate) excess: Option<String>,
+    /// Why it is not cached, if only a change of the program would help.
+    pub(crate) refusal: Option<Error>,
 }
 
 /// The flags of one cache, by their addresses. A key that was evicted between two reads has two.
@@ -47,9 +47,14 @@ pub(super) struct Trail {
     /// Reads that have begun and have not been answered: they failed, or were dropped.
     pub(super) unanswered: usize,
     keep: Keep,
+    is_unproven: bool,
+    /// The first cache that is declared fresh, if the result's is not.
+    fresher: Option<Arc<str>>,
     expiry: Option<Instant>,
     ends: Option<Instant>,
     groups: Vec<Group>,
+    /// By their addresses. All values of one batch have the same.
+    inherited: HashMap<usize, Arc<Lineage>>,
     /// `None` if the result is not going to be stored with any.
     dependencies: Option<BTreeSet<Dependency>>,
 }
@@ -61,6 +66,17 @@ impl Trail {
 
     pub(super) fn limit(&mut self, keep: Keep) {
         self.keep = self.keep.stricter(keep);
+    }
+
+    /// For an input whose change no flag may tell of. The result is then only for those who were waiting before it was read.
+    pub(super) fn doubt(&mut self) {
+        (self.keep, self.is_unproven) = (Keep::Nowhere, true);
+    }
+
+    /// For an input from the cache `name`, which promises more than a hit of the result could keep.
+    pub(super) fn note_fresher(&mut self, name: &Arc<str>) {
+        self.fresher.get_or_insert_with(|| Arc::clone(name));
+        self.doubt();
     }
 
     /// Takes how long an input has left, unless it never expires.
@@ -109,7 +125,13 @@ impl Trail {
     }
 
     /// Adds what an input was made from. Its flags come with it: new ones could be from after an eviction.
-    pub(super) fn inherit(&mut self, lineage: &Lineage) {
+    pub(super) fn inherit(&mut self, lineage: &Arc<Lineage>) {
+        if self.inherited.insert(Arc::as_ptr(lineage).addr(), Arc::clone(lineage)).is_some() {
+            return;
+        }
+        if lineage.is_unproven {
+            self.doubt();
+        }
         for Watched { upstream, flags, .. } in &lineage.inputs {
             self.watch(Arc::clone(upstream), flags.iter().cloned());
         }
@@ -124,24 +146,19 @@ impl Trail {
     }
 
     /// For so many `values` of one load, in a cache whose time begins at `epoch`.
-    pub(super) fn conclude(self, values: usize, epoch: Instant) -> MadeFrom {
+    pub(super) fn conclude(mut self, values: usize, epoch: Instant) -> MadeFrom {
         // Whatever the load made of an error, it is not what a later load would find.
-        let mut keep = if self.unanswered > 0 { Keep::Nowhere } else { self.keep };
-        if self.groups.is_empty() {
-            return MadeFrom { keep, ..MadeFrom::default() };
+        if self.unanswered > 0 {
+            self.doubt();
+        } else if self.groups.is_empty() {
+            return MadeFrom { keep: self.keep, ..MadeFrom::default() };
         }
-        let (count, key_bytes) = self.size();
-        let excess = (count > MOST_INPUTS || key_bytes > MOST_KEY_BYTES).then(|| {
-            format!(
-                "it was made from {count} cached entries with {key_bytes} bytes of keys, and the limits are \
-                 {MOST_INPUTS} and {MOST_KEY_BYTES}: leave some reads out with `untracked`, and use a tag for them"
-            )
-        });
+        let (mut keep, refusal) = (self.keep, self.refusal());
         let mut dependencies: Arc<[_]> = self.dependencies.iter().flatten().cloned().collect();
         // No state of the store matches two different answers for one key.
         let is_torn =
             dependencies.windows(2).any(|it| it[0].is_beside(&it[1]) && it[0].key == it[1].key);
-        if excess.is_some() || is_torn {
+        if refusal.is_some() || is_torn {
             keep = Keep::Nowhere;
         } else if values.saturating_mul(dependencies.len()) > MOST_FOR_A_BATCH {
             keep = keep.stricter(Keep::Locally);
@@ -150,7 +167,24 @@ impl Trail {
             dependencies = Arc::default();
         }
         let (expiry, lineage) = (self.expiry, self.into_lineage(dependencies, values, epoch));
-        MadeFrom { keep, expiry, lineage: Some(lineage), excess }
+        MadeFrom { keep, expiry, lineage: Some(lineage), refusal }
+    }
+
+    fn refusal(&self) -> Option<Error> {
+        let (count, key_bytes) = self.size();
+        if count > MOST_INPUTS || key_bytes > MOST_KEY_BYTES {
+            let cause = format!(
+                "it was made from {count} cached entries with {key_bytes} bytes of keys, and the limits are \
+                 {MOST_INPUTS} and {MOST_KEY_BYTES}: leave some reads out with `untracked`, and use a tag for them"
+            );
+            return Some(Error::new(ErrorKind::TooLarge, cause));
+        }
+        let cause = format!(
+            "it was made from the cache {:?}, which is declared fresh: declare this one fresh too, or leave that \
+             read out with `untracked`",
+            self.fresher.as_ref()?
+        );
+        Some(Error::new(ErrorKind::Config, cause))
     }
 
     pub(super) fn into_lineage(
@@ -170,6 +204,7 @@ impl Trail {
             inputs: self.groups.into_iter().map(watched).collect(),
             dependencies,
             ends: self.ends.map(Instant::into_std),
+            is_unproven: self.is_unproven,
             size: (count * BYTES_PER_INPUT + 2 * key_bytes).div_ceil(values.max(1)),
         })
     }

@@ -71,7 +71,7 @@ where
     let shared = Arc::clone(&slot);
     let task = runtime.spawn(async move {
         while let Some(read) = read() {
-            let inputs = Inputs::new(Needs::default());
+            let inputs = Inputs::new(Needs { takes_fresh: true, ..Needs::default() });
             let result = Inputs::collect(Some(Arc::clone(&inputs)), read).await;
             let (made_from, has_failed) = (inputs.conclude(1, Instant::now()), result.is_err());
             *shared.newest.lock() = Some(result);
@@ -87,7 +87,7 @@ where
 /// Returns once a result may have changed. A lost subscription marks every flag.
 async fn outdated(MadeFrom { keep, expiry, lineage, .. }: MadeFrom, has_failed: bool) {
     let now = Instant::now();
-    let due = if has_failed || keep == Keep::Nowhere {
+    let due = if has_failed || keep == Keep::Nowhere || expiry.is_some_and(|expiry| expiry <= now) {
         Some(now + RETRY)
     } else {
         let ends =

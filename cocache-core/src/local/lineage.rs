@@ -36,5 +36,8 @@ pub(crate) fn is_unmarked(lineage: &Lineage) -> bool {
 
 /// Whether none can have been, as far as a read has to know that is plain, or `fresh_since` some time.
 pub(crate) fn stands(lineage: &Lineage, fresh_since: Option<Tick>) -> bool {
-    has_caught_up(lineage, fresh_since) && is_trusted(lineage) && is_unmarked(lineage)
+    !lineage.is_unproven
+        && has_caught_up(lineage, fresh_since)
+        && is_trusted(lineage)
+        && is_unmarked(lineage)
 }

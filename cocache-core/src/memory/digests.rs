@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{DigestStore, DigestedLookup, Error, Stored, Token};
+use cocache_api::{DigestLookup, DigestStore, DigestedLookup, Stored, Token, TtlAt};
 
 use super::{MemoryStore, key::Key, records::read, slots::Slot};
 
@@ -17,10 +17,12 @@ impl<V, S> MemoryStore<V, S> {
         })
     }
 
-    fn digest_at(&self, key: &Key<'_, S>) -> Option<Token> {
+    fn digest_at(&self, key: &Key<'_, S>) -> Option<(Token, TtlAt)> {
         match key.get()? {
-            Slot::Entry(entry) => Some(self.digest_of(entry.clone().into_value())),
-            Slot::Record { record, .. } => Some(record.metadata.id),
+            Slot::Entry(entry) => {
+                Some((self.digest_of(entry.clone().into_value()), entry.ttl_at()))
+            }
+            Slot::Record { record, .. } => Some((record.metadata.id, TtlAt::FOREVER)),
             _ => None,
         }
     }
@@ -37,7 +39,7 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DigestStore<V> for MemoryStore<V,
         Some(self.digest_of(stored.transpose().ok()?))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
         keys.iter().map(|key| Ok(self.step(key, |key| self.digest_at(key)))).collect()
     }
 
@@ -49,7 +51,7 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DigestStore<V> for MemoryStore<V,
         let digested = |key: &mut Key<'_, S>| {
             let stored = read(key, version, &*self.encoding);
             let digest = matches!(stored, Stored::Plain(_)).then(|| self.digest_at(key)).flatten();
-            (stored, digest)
+            (stored, digest.map(|(digest, _)| digest))
         };
         keys.iter().map(|key| Ok(self.step(key, digested))).collect()
     }

@@ -60,7 +60,7 @@ pub(crate) struct Monitor {
     off_since: Mutex<Option<SystemTime>>,
     throttles: Throttles,
     unencodable: Once,
-    too_many_inputs: Once,
+    refused_inputs: Once,
 }
 
 impl Monitor {
@@ -76,7 +76,7 @@ impl Monitor {
             off_since: Mutex::new(None),
             throttles: Throttles::default(),
             unencodable: Once::new(),
-            too_many_inputs: Once::new(),
+            refused_inputs: Once::new(),
         }
     }
 
@@ -159,9 +159,9 @@ impl Monitor {
         self.warn(&self.throttles.encoding, error, "a value cannot be cached")
     }
 
-    pub(crate) fn too_many_inputs(&self, error: &Error, values: usize) {
+    pub(crate) fn refused_inputs(&self, error: &Error, values: usize) {
         self.add(Count::UncacheableValues, values);
-        self.too_many_inputs.call_once(|| {
+        self.refused_inputs.call_once(|| {
             tracing::warn!(cache = &*self.name, %error, "a value cannot be cached");
         });
     }

@@ -9,7 +9,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Claim, Error, ErrorKind, Loaded, StoreWrite, Token};
+use cocache_api::{Claim, Loaded, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -69,6 +69,8 @@ pub(super) struct Fetch<V> {
     /// Keys that have been answered with an entry that is about to expire.
     pub(super) to_refresh: Vec<Job<V>>,
     pub(super) answers: Answers<V>,
+    /// Whether a key has no answer because the store could not be asked, and there is nothing to load from.
+    pub(super) has_guessed: bool,
     /// Held by a fetch that has left out its look.
     eager_turn: Option<OwnedSemaphorePermit>,
 }
@@ -83,8 +85,8 @@ impl<V> Fetch<V> {
             (caller, caller.must_ask_store());
         let request =
             Request { must_ask_store, loads, wants_digests, ..Request::new(of_value, scope) };
-        let (to_lease, to_load, to_refresh, answers) = Default::default();
-        Self { caller, request, to_lease, to_load, to_refresh, answers, eager_turn: None }
+        let (to_lease, to_load, to_refresh, answers, has_guessed, eager_turn) = Default::default();
+        Self { caller, request, to_lease, to_load, to_refresh, answers, has_guessed, eager_turn }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -202,6 +204,10 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         let is_strict = self.settings.strict || (fetch.caller.is_fresh && !fetch.caller.loads);
         match next {
             Next::Bypass(error) if is_strict => return Err(job.fail_alone(error, false)),
+            Next::Bypass(_) | Next::Load(Keep::Briefly) if !fetch.caller.loads => {
+                fetch.has_guessed = true;
+                job.guess();
+            }
             _ if !fetch.caller.loads => fetch.answers.push(job.answer(None)),
             Next::Lease(_) => fetch.to_lease.push(job),
             Next::Load(keep) => fetch.to_load.push(Job { keep, ..job }),
@@ -377,6 +383,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         Needs {
             digests,
             store,
+            takes_fresh: self.settings.fresh,
             life: self.settings.longest_life(),
             replica_lag: self.settings.replica_lag,
         }
@@ -393,8 +400,8 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
                 made_from.keep = Keep::Nowhere;
             }
         }
-        if let Some(excess) = made_from.excess.take() {
-            self.monitor.too_many_inputs(&Error::new(ErrorKind::TooLarge, excess), values);
+        if let Some(refusal) = &made_from.refusal {
+            self.monitor.refused_inputs(refusal, values);
         }
         made_from
     }

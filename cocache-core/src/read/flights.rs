@@ -29,6 +29,8 @@ type Shard<V> = Mutex<HashMap<StorageKey, Arc<Flight<V>>>>;
 pub(super) enum Outcome<V> {
     /// `None` is a miss by a caller that has nothing to load from.
     Answered(Option<Found<V>>),
+    /// The store has failed, and a caller that has nothing to load from takes that for a miss.
+    Guessed,
     /// The error, unless the leader kept it or panicked.
     Failed(Option<Arc<FailedLoad>>),
     /// The leader left.

@@ -64,6 +64,13 @@ impl<V> Job<V> {
         (self.position, found)
     }
 
+    /// Tells the waiters that the store has failed, where there is nothing to load from.
+    pub(super) fn guess(self) {
+        if let Some(leader) = self.leader {
+            leader.finish(Outcome::Guessed);
+        }
+    }
+
     /// Tells the waiters that the load failed, with the error if it can be shared.
     pub(super) fn fail(self, load: Option<Arc<FailedLoad>>) {
         if let Some(leader) = self.leader {

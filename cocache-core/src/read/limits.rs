@@ -23,7 +23,8 @@ tokio::task_local! {
 }
 
 /// What the loads around the current future hold.
-struct Turns {
+#[derive(Clone)]
+pub(super) struct Turns {
     /// The addresses of the limits under which they have their turn.
     held: Vec<usize>,
     /// One more turn in any cache, for the calls inside the innermost load. Without it, two caches whose
@@ -36,6 +37,11 @@ struct Turns {
 }
 
 impl Turns {
+    /// Lets `work` run on the caller's, in whichever task it runs.
+    pub(super) fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
+        TURNS.scope(TURNS.try_with(Self::clone).unwrap_or_else(|_| Self::new(Vec::new())), work)
+    }
+
     fn held() -> Vec<usize> {
         TURNS.try_with(|turns| turns.held.clone()).unwrap_or_default()
     }

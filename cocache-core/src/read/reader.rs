@@ -89,8 +89,17 @@ impl<V: Send + Sync + 'static> Reader<V> {
         }
         let caller = caller?;
         let (tags, entries) = (local.tag_snapshot(), smallvec![None; misses.len()]);
-        let mut read =
-            Read { reader: self, misses, of_value, loader, caller, scope, tags, entries };
+        let mut read = Read {
+            reader: self,
+            misses,
+            of_value,
+            loader,
+            caller,
+            scope,
+            tags,
+            entries,
+            has_guessed: false,
+        };
 
         if is_in_transaction {
             boxed(|| read.run_in_transaction()).await?;
@@ -108,7 +117,9 @@ impl<V: Send + Sync + 'static> Reader<V> {
             }
         }
         if let Some(outer_load) = outer_load {
-            input.answer(outer_load, misses, &read.entries, caller.loads);
+            // Any cache that is ever read with a loader may just not have loaded the key.
+            let misses_count = !caller.loads && !lookup.usage.reloads() && !read.has_guessed;
+            input.answer(outer_load, misses, &read.entries, misses_count);
         }
         Ok(read.entries)
     }
@@ -231,6 +242,8 @@ struct Read<'a, 'l, V> {
     /// The evictions of tags that had happened when it began, if the cache has tags.
     tags: Option<TagSnapshot>,
     entries: Entries<V>,
+    /// Whether it has taken a failure of the store for a miss.
+    has_guessed: bool,
 }
 
 impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
@@ -396,6 +409,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         fetcher.begin(&mut fetch, jobs).await?;
         refreshes.start(fetcher, loader, &mut fetch);
         self.answer(take(&mut fetch.answers));
+        self.has_guessed |= fetch.has_guessed;
         Ok((!fetch.is_done()).then(|| match loader {
             Loader::Detached(load) => {
                 let (owned, loader) = (Arc::clone(fetcher), Loader::Detached(Arc::clone(load)));
@@ -457,7 +471,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
                     fetcher.monitor.add(Count::CoalescedReads, 1);
                     self.entries[open.position].clone_from(found);
                 }
-                Ok(Outcome::Answered(_)) => again.push(open.after(false)),
+                Ok(Outcome::Guessed) if may_share(&None) => {
+                    fetcher.monitor.add(Count::CoalescedReads, 1);
+                    self.has_guessed = true;
+                }
+                Ok(Outcome::Answered(_) | Outcome::Guessed) => again.push(open.after(false)),
                 // An error can be an answer, such as "no such row".
                 Ok(Outcome::Failed(Some(load)))
                     if self.caller.may_share_error(joined, load.is_derived) && is_own(load) =>

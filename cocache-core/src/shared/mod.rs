@@ -159,7 +159,10 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
     }
 
     /// Only for a store that has them.
-    pub(crate) async fn read_digests(&self, keys: &[StorageKey]) -> Answers<Option<Token>> {
+    pub(crate) async fn read_digests(
+        &self,
+        keys: &[StorageKey],
+    ) -> Answers<Option<(Token, TtlAt)>> {
         let read = self.requests.send(Purpose::Read, keys, &(), |store, keys, ()| {
             store.digests().map_or_else(no_answers, |store| store.get_digests(keys))
         });

@@ -1,6 +1,7 @@
 //! Pages that know which rows they were made from. No write names a page.
 
 use std::{
+    future::pending,
     io,
     sync::{
         Arc,
@@ -10,8 +11,8 @@ use std::{
 
 use cocache_api::{CacheStore, RecordStore, Stored};
 use cocache_core::{
-    Audit, BoxError, CoherentCache, Error, Provenance, Tag, Tags, carry_load, fresh, transaction,
-    untracked,
+    Audit, BoxError, CoherentCache, Error, Provenance, Tag, Tags, WriteBehind, carry_load, fresh,
+    transaction, untracked,
 };
 use futures_util::future::join_all;
 use testbed::Logs;
@@ -531,4 +532,95 @@ async fn a_load_names_a_tag_for_what_it_reads_from_the_source_and_is_cached_at_o
         assert_eq!([page(&peer).await, page(&writer).await], [NEW; 2], "behind the fence");
         write.finish().await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_refuses_a_page_whose_row_was_loaded_before_its_tags_were_known() {
+    let world = World::new();
+    let by_value =
+        |rows: Builder, tags: &Tags| rows.tags(tags).value_tags(|_| vec![Tag::new("all", 0)]);
+    let process = Process::with(&world, by_value, |it| it).await;
+    let render = async || (copy(&process.rows, 1).await, pass(100).await).0;
+    let page = async || *process.pages.get_with(&1, render).await.unwrap().unwrap();
+    world.source().latency = 100;
+    let after_a_write = async {
+        pass(50).await;
+        world.commit(1, NEW);
+        process.tags.evict([Tag::new("all", 0)]).await.unwrap();
+        pass(100).await;
+        page().await
+    };
+    assert_eq!(tokio::join!(biased; page(), after_a_write), (OLD, NEW));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_miss_is_no_input_if_the_key_may_have_a_value() {
+    for has_loader in [false, true] {
+        let process = Process::start(&World::new()).await;
+        let notes = process.world.sourceless_instance(|it| it.name("note")).await;
+        if has_loader {
+            notes.get_with(&2, async || io::Result::Ok(Some(OLD))).await.unwrap();
+        } else {
+            notes.set(&1, OLD).await.unwrap();
+            notes.clear_local();
+            notes.link.state().store = DOWN;
+        }
+        let render = async || Ok::<_, Error>(Some(copy(&notes, 1).await?.unwrap_or(0)));
+        let page = async || *process.pages.get_with(&1, render).await.unwrap().unwrap();
+        assert_eq!((page().await, pass(1).await), (0, ()));
+        notes.link.state().store = Health::Up;
+        notes.get_with(&1, async || io::Result::Ok(Some(OLD))).await.unwrap();
+        assert_eq!(page().await, OLD);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_expires_with_an_equal_row_that_was_set_for_a_shorter_time() {
+    let world = World::new();
+    let (writer, peer) = (Process::start(&world).await, Process::start(&world).await);
+    writer.page_from().await;
+    let row = writer.rows.get(&1).await.unwrap().unwrap();
+    writer.rows.set_with_ttl(&1, row, ms(2000)).await.unwrap();
+    assert_eq!(peer.page_from().await, (OLD, Provenance::Shared));
+    world.commit(1, NEW);
+    pass(2000).await;
+    assert_eq!(peer.pages.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_from_rows_that_are_declared_fresh_is_cached_only_if_it_is_too() {
+    let logs = Logs::capture();
+    for is_fresh in [false, true] {
+        let world = World::new();
+        let writer = Process::start(&world).await;
+        let peer = Process::with(&world, |it, _| it.fresh(true), |it| it.fresh(is_fresh)).await;
+        peer.page_from().await;
+        let from = if is_fresh { Provenance::Local } else { Provenance::Loaded };
+        assert_eq!(peer.page_from().await, (OLD, from));
+        peer.rows.link.hold_events().await;
+        writer.rows.set(&1, NEW).await.unwrap();
+        assert_eq!(peer.pages.read(1).await, NEW);
+    }
+    assert_eq!(logs.text().matches("declare this one fresh too").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_from_an_update_that_is_still_queued_is_not_cached() {
+    let process = Process::start(&World::new()).await;
+    let queue = WriteBehind::latest(&process.rows).start(|_| pending::<io::Result<()>>()).unwrap();
+    let render = async || Ok::<_, Error>(queue.get(&1).await?.map(|row| *row));
+    for value in [NEW, OLD] {
+        queue.put(&1, value).await.unwrap();
+        assert_eq!(*process.pages.get_with(&1, render).await.unwrap().unwrap(), value);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_carried_task_runs_on_its_loads_turn() {
+    let process = Process::with(&World::new(), |it, _| it.max_concurrent_loads(1), |it| it).await;
+    let load = async || {
+        let rows = process.rows.cache.clone();
+        Ok::<_, BoxError>(tokio::spawn(carry_load(async move { copy(&rows, 2).await })).await??)
+    };
+    assert_eq!(process.rows.get_with(&1, load).await.unwrap().as_deref(), Some(&OLD));
 }

@@ -10,9 +10,10 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
-    CaughtUp, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache, Lookup, Marker,
-    MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen, ServerState,
-    ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore, WeakSubscriber,
+    CaughtUp, Claim, ClearCursor, DigestLookup, DigestStore, DigestedLookup, DistributedCache,
+    Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen,
+    ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore,
+    WeakSubscriber,
 };
 use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
@@ -317,7 +318,7 @@ impl<V: Send + Sync + 'static> DigestStore<V> for Link<V> {
         self.store.digest(value)
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
         self.batch(&keys[0], keys.len(), self.store.get_digests(keys)).await
     }
 

@@ -144,7 +144,7 @@ impl Admin {
                 let keys: Vec<_> =
                     run.iter().map(|it| [&*it.prefix, &it.key].concat().into()).collect();
                 for (input, digest) in run.iter().zip(self.0.digests_of(&keys).await) {
-                    states.push(match digest? {
+                    states.push(match digest?.map(|(digest, _)| digest) {
                         digest if digest == input.digest => InputState::Current,
                         Some(_) => InputState::Changed,
                         None => InputState::Gone,

@@ -1,11 +1,11 @@
 //! Digests, by which a record tells whether the entries that it was made from have changed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_api::{DigestStore, DigestedLookup, Error, Stored, Token};
+use cocache_api::{DigestLookup, DigestStore, DigestedLookup, Stored, Token, TtlAt};
 
-use super::{RedisStore, records::token, script::Lua};
+use super::{RedisStore, script::Lua};
 use crate::{
     Codec,
     connection::{Delivery, Lane},
@@ -20,9 +20,10 @@ const SALT: &[u8] = b"cocache";
 static DIGEST: Lua = Lua::new(
     "local kind = redis.call('TYPE', KEYS[1]).ok
     if kind == 'string' then
-      return string.sub(redis.sha1hex(ARGV[1] .. redis.call('GET', KEYS[1])), 1, 32)
+      local digest = redis.sha1hex(ARGV[1] .. redis.call('GET', KEYS[1]))
+      return { string.sub(digest, 1, 32), redis.call('PTTL', KEYS[1]) }
     end
-    return kind == 'hash' and redis.call('HMGET', KEYS[1], 'id')[1]",
+    return kind == 'hash' and { redis.call('HMGET', KEYS[1], 'id')[1], -1 }",
 );
 
 struct GetDigest<'a>(&'a str);
@@ -46,11 +47,16 @@ fn digest_of(bytes: &[u8]) -> Token {
 }
 
 impl<C> RedisStore<C> {
-    pub(crate) async fn digests_of(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+    pub(crate) async fn digests_of(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
         let keys = self.namespace.apply_to_all(keys);
         let requests: Vec<_> = keys.iter().map(|key| GetDigest(key)).collect();
         let replies = self.router.send(Delivery::new(Lane::Reads, self.timeout), &requests).await;
-        replies.into_iter().map(|reply| reply.map(|[reply]| token(&reply))).collect()
+        let digest = |[reply]: [Reply; 1]| {
+            let (digest, [Reply::Int(left)]) = outcome(&reply)? else { return None };
+            let left = u64::try_from(*left).map(Duration::from_millis);
+            Some((digest.parse().ok()?, left.map_or(TtlAt::FOREVER, TtlAt::after)))
+        };
+        replies.into_iter().map(|reply| reply.map(digest)).collect()
     }
 }
 
@@ -64,7 +70,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DigestStore<V> for RedisStore<C> {
         Some(digest_of(&self.format.encode(value.map(|value| &**value)).ok()?))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
         self.digests_of(keys).await
     }
 

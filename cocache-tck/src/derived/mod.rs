@@ -9,6 +9,7 @@ spec! { $
     DerivedSpec<StoreFixture>, derived_spec, crate::harness::run_fleet, [
         store::an_entry_has_one_digest_however_it_is_asked_for_and_no_other_value_has_it,
         store::a_records_digest_is_its_id_and_a_lease_or_a_fence_has_none,
+        store::a_digest_comes_with_its_entrys_expiry,
         store::a_record_comes_back_with_its_dependencies,
         store::a_plain_lease_leaves_a_record_with_dependencies,
         pages::a_page_is_a_hit_in_both_tiers,

@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use cocache_api::{Claim, Dependency, DigestStore, Metadata, Record, RecordWrite, Stored, Token};
 
@@ -7,7 +7,8 @@ use crate::harness::{AWKWARD, Fleet, HOUR, digests, lasting, present};
 const ID: Token = Token(7);
 
 async fn digest_at(store: &dyn DigestStore<String>, key: &Arc<str>) -> Option<Token> {
-    store.get_digests(&[Arc::clone(key)]).await.pop().expect("one answer").expect("get_digests")
+    let found = store.get_digests(&[Arc::clone(key)]).await.pop().expect("one answer");
+    found.expect("get_digests").map(|(digest, _)| digest)
 }
 
 /// Stores a record that was made from `dependencies`, and returns its key.
@@ -47,7 +48,17 @@ pub(super) async fn a_records_digest_is_its_id_and_a_lease_or_a_fence_has_none(f
     f.store.lease(&keys[2], ID, HOUR).await.expect("lease");
     f.store.fence(&keys[3], ID, HOUR).await.expect("fence");
     let found: Result<Vec<_>, _> = digests(&f.store).get_digests(&keys).await.into_iter().collect();
-    assert_eq!(found.expect("get_digests"), [None, Some(ID), None, None]);
+    let found = found.expect("get_digests").into_iter().map(|it| it.map(|(digest, _)| digest));
+    assert_eq!(found.collect::<Vec<_>>(), [None, Some(ID), None, None]);
+}
+
+pub(super) async fn a_digest_comes_with_its_entrys_expiry(f: &Fleet) {
+    let keys: [Arc<str>; 1] = [f.storage_key("k").into()];
+    f.store.set(&keys[0], lasting(Some("value"), HOUR)).await.expect("set");
+    let found = digests(&f.store).get_digests(&keys).await.pop().expect("one answer");
+    let (_, ttl_at) = found.expect("get_digests").expect("a digest");
+    let left = ttl_at.remaining(SystemTime::now());
+    assert!(left.is_some_and(|left| left.abs_diff(HOUR) < HOUR / 10), "{left:?} is not an hour");
 }
 
 pub(super) async fn a_record_comes_back_with_its_dependencies(f: &Fleet) {

@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{DigestStore, DigestedLookup, Token};
-use cocache_core::Error;
+use cocache_api::{DigestLookup, DigestStore, DigestedLookup, Token, TtlAt};
 
 use crate::{Fault, store::BrokenStore};
 
@@ -24,10 +23,14 @@ impl DigestStore<String> for BrokenStore {
         self.bend(self.inner.digest(value))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
-        let of_nothing = self.has(Fault::NothingHasADigest).then_some(CONSTANT);
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
+        let of_nothing = self.has(Fault::NothingHasADigest).then_some((CONSTANT, TtlAt::FOREVER));
+        let bend = |(digest, ttl_at)| {
+            let is_endless = self.has(Fault::DigestNeverExpires);
+            Some((self.bend(Some(digest))?, if is_endless { TtlAt::FOREVER } else { ttl_at }))
+        };
         let digests = self.inner.get_digests(keys).await.into_iter();
-        digests.map(|digest| Ok(self.bend(digest?).or(of_nothing))).collect()
+        digests.map(|digest| Ok(digest?.and_then(bend).or(of_nothing))).collect()
     }
 
     async fn get_digested(

@@ -90,6 +90,7 @@ rejections! {
     a_token_never_expires: TokenNeverExpires => RecordSpec::a_token_grows_older_is_extended_and_expires,
     all_values_have_one_digest: DigestIsConstant => DerivedSpec::a_write_of_a_row_reaches_its_page_on_every_instance,
     an_empty_key_has_a_digest: NothingHasADigest => DerivedSpec::a_records_digest_is_its_id_and_a_lease_or_a_fence_has_none,
+    a_digest_lacks_its_expiry: DigestNeverExpires => DerivedSpec::a_digest_comes_with_its_entrys_expiry,
     a_record_loses_its_dependencies: RecordDropsDependencies => DerivedSpec::a_page_inherits_the_inputs_and_tags_of_what_it_reads,
     a_plain_lease_replaces_a_derived_record: LeaseReplacesDerived => DerivedSpec::a_plain_lease_leaves_a_record_with_dependencies,
     a_read_trims: ReadTrims => JournalSpec::only_what_is_acknowledged_is_trimmed,

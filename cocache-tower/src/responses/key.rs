@@ -1,7 +1,7 @@
 //! Which requests the cache may answer, and which of them share a response.
 //!
-//! A key is `{tenant}:{owner}:{host} {path and query}`, and for some variants then a space and the variant. A user's
-//! id and the headers that `Vary` names may be secrets, so only their hashes are in it.
+//! A key is `{tenant}:{owner}:{method} {host} {path and query}`, and for some variants then a space and the variant. A
+//! user's id and the headers that `Vary` names may be secrets, so only their hashes are in it.
 
 use axum::extract::OriginalUri;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -56,7 +56,7 @@ fn text_of(key: &(impl CacheKey + ?Sized)) -> String {
     text
 }
 
-/// An audience of one build of the program.
+/// An audience of one layer in one build of the program.
 pub(super) struct Owner {
     pub(super) tenant: Option<String>,
     /// What its keys start with. The tenant comes first, so that `clear_under` finds them.
@@ -64,13 +64,13 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn new(build: u64, Audience { tenant, user }: Audience) -> Self {
-        let owner = hash([text_of(&(build, &tenant, user)).as_bytes()]);
+    pub(super) fn new(layer: &str, Audience { tenant, user }: Audience) -> Self {
+        let owner = hash([text_of(&(layer, &tenant, user)).as_bytes()]);
         Self { start: text_of(&(tenant.as_deref().unwrap_or_default(), owner, ())), tenant }
     }
 
-    /// `None` unless it is clear which host the request is for.
-    pub(super) fn key(&self, request: &Parts) -> Option<String> {
+    /// `None` unless it is clear which host the request is for. Each `method` may have a handler of its own.
+    pub(super) fn key(&self, method: &Method, request: &Parts) -> Option<String> {
         // A nested router takes its prefix off the path.
         let original = request.extensions.get::<OriginalUri>().map_or(&request.uri, |it| &it.0);
         let (path, own_path) = (path_of(original), path_of(&request.uri));
@@ -85,7 +85,10 @@ impl Owner {
         }
         // Another layer may have rewritten it.
         let rewritten = if path.ends_with(own_path) { ["", ""] } else { [" ", own_path] };
-        Some([&self.start, host, " ", path, rewritten[0], rewritten[1]].concat())
+        Some(
+            [&self.start, method.as_str(), " ", host, " ", path, rewritten[0], rewritten[1]]
+                .concat(),
+        )
     }
 }
 

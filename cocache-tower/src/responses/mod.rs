@@ -13,7 +13,7 @@ mod route;
 mod service;
 mod stored;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
 use cocache_core::CoherentCache;
 use http::request::Parts;
@@ -51,11 +51,13 @@ pub use self::{key::Audience, service::CacheResponses, stored::CachedResponse};
 /// # }
 /// ```
 ///
-/// A hit runs nothing inside the layer, so **put the layers that check a caller outside it**.
+/// A hit runs nothing inside the layer, so **put the layers that check a caller outside it**. What those read is no
+/// input of the response.
 ///
 /// It stores a `200` whose body has a known length. A response with `Set-Cookie`, `private`, `no-store`, `no-cache` or
 /// `Vary: *` is passed on, and given to nobody else. The key has the host, the path, the query and the headers that
-/// `Vary` names. It also has the program's build, so no release serves what another has rendered.
+/// `Vary` names. It also has the program's build, so no release serves what another has rendered. A `POST` or
+/// another write that succeeds through the layer evicts its own URL.
 #[derive(Clone, Debug)]
 pub struct ResponseCache {
     cache: CoherentCache<String, CachedResponse>,
@@ -80,6 +82,7 @@ impl ResponseCache {
     /// For a route whose response is the same for every caller, and is kept for `ttl` at most.
     ///
     /// A request with `Authorization` passes the cache by. So does a response that was made from a tenant's entries.
+    #[track_caller]
     pub fn public(&self, ttl: Duration) -> ResponseCacheLayer {
         self.layer(ttl, Callers::All)
     }
@@ -87,7 +90,9 @@ impl ResponseCache {
     /// For a route whose response is the same for all callers of one [`Audience`], and is kept for `ttl` at most.
     ///
     /// A request for which `audience` gives `None` passes the cache by. So does a response that was made from the entries
-    /// of a tenant whom the audience does not name.
+    /// of a tenant whom the audience does not name. A stored response gets `Cache-Control: private`, since a proxy does
+    /// not know the key, unless it says `public` or `s-maxage` itself.
+    #[track_caller]
     pub fn keyed(
         &self,
         ttl: Duration,
@@ -96,9 +101,12 @@ impl ResponseCache {
         self.layer(ttl, Callers::By(Box::new(audience)))
     }
 
+    /// Two routers may serve one URL, so the place where a layer is made is a part of its keys.
+    #[track_caller]
     fn layer(&self, ttl: Duration, callers: Callers) -> ResponseCacheLayer {
         let Self { cache, max_body_bytes, build } = self.clone();
-        ResponseCacheLayer(Arc::new(Route::new(cache, build, callers, ttl, max_body_bytes)))
+        let id = format!("{build} {}", Location::caller());
+        ResponseCacheLayer(Arc::new(Route::new(cache, id, callers, ttl, max_body_bytes)))
     }
 }
 

@@ -3,8 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use http::{
-    HeaderMap, Response, StatusCode,
-    header::{AGE, CONNECTION, DATE, EXPIRES, SET_COOKIE, TRAILER, TRANSFER_ENCODING, VARY},
+    HeaderMap, HeaderValue, Response, StatusCode,
+    header::{
+        AGE, CACHE_CONTROL, CONNECTION, DATE, EXPIRES, SET_COOKIE, TRAILER, TRANSFER_ENCODING, VARY,
+    },
 };
 
 use crate::headers::{directive, items};
@@ -23,6 +25,27 @@ pub(super) fn lifetime<B>(response: &Response<B>, ttl: Duration) -> Option<Durat
     let lifetime =
         own_lifetime(headers).map_or(ttl, |own| own.saturating_sub(age(headers)).min(ttl));
     (!is_barred && !lifetime.is_zero()).then_some(lifetime)
+}
+
+/// The age past which a response must not stand in for a failed handler, if it has one.
+pub(super) fn strict_age(headers: &HeaderMap) -> Option<Duration> {
+    let is_strict = ["must-revalidate", "proxy-revalidate", "s-maxage"]
+        .iter()
+        .any(|name| directive(headers, name).is_some());
+    own_lifetime(headers).filter(|_| is_strict)
+}
+
+/// Whether a handler has failed to answer, so that an entry under grace may stand in.
+pub(super) fn is_failure(status: StatusCode) -> bool {
+    status.is_server_error()
+        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+}
+
+/// Keeps the caches on the way to the client from sharing a response, unless it invites them to.
+pub(super) fn make_private(headers: &mut HeaderMap) {
+    if ["public", "s-maxage"].iter().all(|name| directive(headers, name).is_none()) {
+        headers.append(CACHE_CONTROL, HeaderValue::from_static("private"));
+    }
 }
 
 /// How old the response says that it is.

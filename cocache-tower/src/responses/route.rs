@@ -7,7 +7,7 @@ use std::{
 };
 
 use cocache_core::{CoherentCache, NamedCache};
-use http::{header::AUTHORIZATION, request::Parts};
+use http::{Method, header::AUTHORIZATION, request::Parts};
 
 use super::{
     key::{Audience, Owner},
@@ -25,7 +25,8 @@ pub(super) struct Route {
     pub(super) cache: CoherentCache<String, CachedResponse>,
     pub(super) ttl: Duration,
     pub(super) max_body_bytes: u64,
-    build: u64,
+    /// It is the same on every instance of one build.
+    id: String,
     callers: Callers,
     everyone: Arc<Owner>,
     has_warned: Once,
@@ -34,13 +35,13 @@ pub(super) struct Route {
 impl Route {
     pub(super) fn new(
         cache: CoherentCache<String, CachedResponse>,
-        build: u64,
+        id: String,
         callers: Callers,
         ttl: Duration,
         max_body_bytes: u64,
     ) -> Self {
-        let (everyone, has_warned) = (Owner::new(build, Audience::EVERYONE).into(), Once::new());
-        Self { cache, ttl, max_body_bytes, build, callers, everyone, has_warned }
+        let (everyone, has_warned) = (Owner::new(&id, Audience::EVERYONE).into(), Once::new());
+        Self { cache, ttl, max_body_bytes, id, callers, everyone, has_warned }
     }
 
     /// Whose responses `request` may have. `None` if it has to pass the cache by.
@@ -48,8 +49,23 @@ impl Route {
         match &self.callers {
             Callers::All if request.headers.contains_key(AUTHORIZATION) => None,
             Callers::All => Some(Arc::clone(&self.everyone)),
-            Callers::By(audience) => Some(Owner::new(self.build, audience(request)?).into()),
+            Callers::By(audience) => Some(Owner::new(&self.id, audience(request)?).into()),
         }
+    }
+
+    pub(super) fn is_public(&self) -> bool {
+        matches!(self.callers, Callers::All)
+    }
+
+    /// The keys of the responses that `request` makes stale if it succeeds, by RFC 9111, 4.4.
+    pub(super) fn outdated_by(&self, request: &Parts) -> Vec<String> {
+        if request.method.is_safe() {
+            return Vec::new();
+        }
+        let owner =
+            if self.is_public() { Some(Arc::clone(&self.everyone)) } else { self.owner(request) };
+        let key = |method| owner.as_ref()?.key(method, request);
+        [Method::GET, Method::HEAD].iter().filter_map(key).collect()
     }
 
     /// Whether the handler, which has just run, has read only what `owner` may see.

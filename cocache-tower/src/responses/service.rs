@@ -9,7 +9,7 @@ use std::{
 use axum::body::{Body, Bytes, HttpBody};
 use cocache_core::{BoxError, BoxFuture, Loaded, fresh_for_client};
 use http::{
-    HeaderMap, Method, Request, Response,
+    Method, Request, Response,
     header::{IF_MODIFIED_SINCE, IF_NONE_MATCH},
     request::Parts,
 };
@@ -18,11 +18,11 @@ use tower_service::Service;
 
 use super::{
     key::{Owner, may_use_cache},
-    policy::lifetime,
+    policy::{is_failure, lifetime, make_private},
     route::Route,
     stored::{CachedResponse, Stored},
 };
-use crate::headers::directive;
+use crate::{headers::directive, read_your_writes::wants_fresh_reads};
 
 /// The service that [`ResponseCacheLayer`](super::ResponseCacheLayer) makes.
 #[derive(Clone, Debug)]
@@ -54,14 +54,22 @@ where
         let (mut inner, route) = (replace(&mut self.inner, spare), Arc::clone(&self.route));
         let (request, body) = request.into_parts();
         // A body could change the response, and is not in the key.
-        let owner =
-            (may_use_cache(&request) && body.is_end_stream()).then(|| route.owner(&request));
-        let found = owner.flatten().and_then(|owner| Some((owner.key(&request)?, owner)));
+        let has_no_body = body.is_end_stream() || body.size_hint().exact() == Some(0);
+        let owner = (may_use_cache(&request) && has_no_body).then(|| route.owner(&request));
+        let found = owner.flatten().and_then(|it| Some((it.key(&request.method, &request)?, it)));
         let Some((key, owner)) = found else {
+            let outdated = route.outdated_by(&request);
             let passed = inner.call(Request::from_parts(request, body));
-            return Box::pin(async { Ok(passed.await?.map(Body::new)) });
+            return Box::pin(async move {
+                let reply = passed.await?.map(Body::new);
+                if !outdated.is_empty() && reply.status().as_u16() < 400 {
+                    // It fails only for a key that is too long to have an entry.
+                    let _ = route.cache.evict_many(&outdated).await;
+                }
+                Ok(reply)
+            });
         };
-        let wants_fresh = directive(&request.headers, "no-cache").is_some()
+        let wants_fresh = wants_fresh_reads(&request.headers)
             || directive(&request.headers, "max-age") == Some(b"0");
         let handler = Box::new(move |request| -> Self::Future {
             Box::pin(async move {
@@ -103,8 +111,9 @@ impl<E: Send + 'static> Exchange<E> {
             let found = cache.get_with_ttl(&key, || Box::pin(self.load())).await.ok().flatten();
             let Some(CachedResponse(Some(stored))) = found.as_deref() else { break };
             match stored.other_variant(&self.request.headers) {
+                None if stored.is_too_old() => break,
                 None => return Ok(stored.reply(&self.request.method, &self.request.headers)),
-                Some(variant) if self.handler.is_some() => key.extend([" ", &variant]),
+                Some(variant) if self.handler.is_some() => key.push_str(&variant),
                 Some(_) => break,
             }
         }
@@ -126,15 +135,13 @@ impl<E: Send + 'static> Exchange<E> {
         request.headers.remove(IF_MODIFIED_SINCE);
         let reply = self.handler.take().ok_or(Failed)?(request).await;
         let passed = match reply {
-            Ok(response) => {
-                match store(&self.route, &self.owner, &self.request.headers, response).await {
-                    Ok(loaded) => return Ok(Some(loaded)),
-                    Err(response) => Ok(response),
-                }
-            }
+            Ok(response) => match store(&self.route, &self.owner, &self.request, response).await {
+                Ok(loaded) => return Ok(Some(loaded)),
+                Err(response) => Ok(response),
+            },
             Err(error) => Err(error),
         };
-        if self.passed.insert(passed).as_ref().is_ok_and(|it| !it.status().is_server_error()) {
+        if self.passed.insert(passed).as_ref().is_ok_and(|it| !is_failure(it.status())) {
             Ok(Some(Loaded::new(CachedResponse(None)).uncached()))
         } else {
             Err(Failed)
@@ -146,15 +153,16 @@ impl<E: Send + 'static> Exchange<E> {
 async fn store(
     route: &Route,
     owner: &Owner,
-    request: &HeaderMap,
+    request: &Parts,
     response: Response<Body>,
 ) -> Result<Loaded<CachedResponse>, Response<Body>> {
-    let is_small =
-        response.body().size_hint().exact().is_some_and(|size| size <= route.max_body_bytes);
-    let Some(ttl) = lifetime(&response, route.ttl).filter(|_| is_small) else {
+    // A handler of its own for `HEAD` gives no body to take the length and the tag from.
+    let sizes = u64::from(request.method == Method::HEAD)..=route.max_body_bytes;
+    let fits = response.body().size_hint().exact().is_some_and(|size| sizes.contains(&size));
+    let Some(ttl) = lifetime(&response, route.ttl).filter(|_| fits) else {
         return Err(response);
     };
-    let (head, body) = response.into_parts();
+    let (mut head, body) = response.into_parts();
     let body = match body.collect().await {
         Ok(body) if body.trailers().is_none() && route.has_kept_to(owner) => body.to_bytes(),
         Ok(body) if body.trailers().is_none() => {
@@ -166,7 +174,11 @@ async fn store(
             return Err(Response::from_parts(head, broken));
         }
     };
-    Ok(Loaded::new(CachedResponse(Some(Stored::new(request, head.headers, body)))).with_ttl(ttl))
+    if !route.is_public() {
+        make_private(&mut head.headers);
+    }
+    let stored = Stored::new(&request.headers, head.headers, body);
+    Ok(Loaded::new(CachedResponse(Some(stored))).with_ttl(ttl))
 }
 
 /// The reply to a `HEAD`, from that to a `GET`.

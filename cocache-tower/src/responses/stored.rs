@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     key::{hash, variant},
-    policy::age,
+    policy::{age, strict_age},
 };
 use crate::headers::items;
 
@@ -29,6 +29,15 @@ pub struct CachedResponse(
     /// `None` is never stored. It tells those who have waited for a handler that its response was not for them.
     pub(super) Option<Stored>,
 );
+
+impl CachedResponse {
+    /// About how many bytes it takes. A cache without a store needs that for
+    /// [`LocalCache::weighted`](cocache_core::LocalCache::weighted).
+    pub fn size(&self) -> usize {
+        let Some(Stored { headers, body, .. }) = &self.0 else { return 0 };
+        body.len() + headers.iter().map(|(name, it)| name.as_str().len() + it.len()).sum::<usize>()
+    }
+}
 
 impl fmt::Debug for CachedResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,8 +53,10 @@ pub(super) struct Stored {
     body: Bytes,
     /// That of the request which it was made for.
     variant: Option<String>,
-    /// In seconds since the epoch.
-    made_at: u64,
+    /// Since the epoch.
+    made_at: Duration,
+    /// When it must no longer be served, even under grace.
+    strict_end: Option<Duration>,
 }
 
 impl Stored {
@@ -56,16 +67,23 @@ impl Stored {
             let tag = format!("\"{}\"", hash(kind.into_iter().chain([&*body])));
             headers.insert(ETAG, tag.try_into().expect("a hash is ASCII"));
         }
-        let made_at = now().saturating_sub(age(&headers)).as_secs();
+        let made_at = now().saturating_sub(age(&headers));
+        let strict_end = strict_age(&headers).map(|age| made_at.saturating_add(age));
         headers.insert(CONTENT_LENGTH, body.len().into());
         headers.insert(AGE, HeaderValue::from_static("0"));
-        Self { variant: variant(request, &headers), headers, body, made_at }
+        Self { variant: variant(request, &headers), headers, body, made_at, strict_end }
     }
 
-    /// The variant that `request` needs, unless it is this one.
+    /// What ends the key of the variant that `request` needs, unless it is this one. It names this response too, so
+    /// that an eviction of that ends them all.
     pub(super) fn other_variant(&self, request: &HeaderMap) -> Option<String> {
         let own = self.variant.as_ref()?;
-        variant(request, &self.headers).filter(|needed| needed != own)
+        let needed = variant(request, &self.headers).filter(|needed| needed != own)?;
+        Some(format!(" {needed} {}", self.made_at.as_nanos()))
+    }
+
+    pub(super) fn is_too_old(&self) -> bool {
+        self.strict_end.is_some_and(|end| end <= now())
     }
 
     pub(super) fn reply(&self, method: &Method, request: &HeaderMap) -> Response<Body> {
@@ -83,7 +101,7 @@ impl Stored {
                 *reply.body_mut() = self.body.clone().into();
             }
         }
-        reply.headers_mut().insert(AGE, now().as_secs().saturating_sub(self.made_at).into());
+        reply.headers_mut().insert(AGE, now().saturating_sub(self.made_at).as_secs().into());
         reply
     }
 
@@ -108,7 +126,8 @@ struct Encoded {
     headers: Vec<(String, Content)>,
     body: Content,
     variant: Option<String>,
-    made_at: u64,
+    made_at: Duration,
+    strict_end: Option<Duration>,
 }
 
 /// As a list of numbers, bytes would take four times their size in JSON.
@@ -136,10 +155,10 @@ impl Content {
 }
 
 impl From<Stored> for Encoded {
-    fn from(Stored { headers, body, variant, made_at }: Stored) -> Self {
+    fn from(Stored { headers, body, variant, made_at, strict_end }: Stored) -> Self {
         let headers =
             headers.iter().map(|(name, value)| (name.to_string(), Content::of(value.as_bytes())));
-        Self { headers: headers.collect(), body: Content::of(&body), variant, made_at }
+        Self { headers: headers.collect(), body: Content::of(&body), variant, made_at, strict_end }
     }
 }
 
@@ -147,12 +166,12 @@ impl TryFrom<Encoded> for Stored {
     type Error = BoxError;
 
     fn try_from(
-        Encoded { headers: list, body, variant, made_at }: Encoded,
+        Encoded { headers: list, body, variant, made_at, strict_end }: Encoded,
     ) -> Result<Self, BoxError> {
         let mut headers = HeaderMap::new();
         for (name, value) in list {
             headers.try_append(HeaderName::try_from(name)?, value.into_bytes()?.try_into()?)?;
         }
-        Ok(Self { headers, body: body.into_bytes()?.into(), variant, made_at })
+        Ok(Self { headers, body: body.into_bytes()?.into(), variant, made_at, strict_end })
     }
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{Dependency, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token};
-use cocache_core::Error;
+use cocache_api::{
+    Dependency, DigestLookup, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token,
+    TtlAt,
+};
 use futures_util::future::join_all;
 
 use super::Link;
@@ -20,10 +22,10 @@ pub(super) fn digest(row: Option<&Row>) -> Token {
     Token(row.map_or(0, |row| (row.key as u128 + 1) << 64 | row.version as u128))
 }
 
-async fn digest_at(world: &World, key: Arc<str>) -> Option<Token> {
+async fn digest_at(world: &World, key: Arc<str>) -> Option<(Token, TtlAt)> {
     match world.store().get_records(&[key], None).await.remove(0).ok()? {
-        Stored::Plain(entry) => Some(digest(entry.value())),
-        Stored::Record(record) => Some(record.metadata.id),
+        Stored::Plain(entry) => Some((digest(entry.value()), entry.ttl_at())),
+        Stored::Record(record) => Some((record.metadata.id, TtlAt::FOREVER)),
         _ => None,
     }
 }
@@ -34,7 +36,7 @@ impl Link {
         let (world, mut kept) = (&self.world, Vec::new());
         for Dependency { prefix, key: bare, digest, .. } in &*record.metadata.dependencies {
             let input: Arc<str> = [&**prefix, bare].concat().into();
-            let current = digest_at(world, Arc::clone(&input)).await;
+            let current = digest_at(world, Arc::clone(&input)).await.map(|(digest, _)| digest);
             let is_skipped = !world.keeps(Rule::CheckDependencies)
                 || (!world.keeps(Rule::InheritDependencies)
                     && key.starts_with(BOOK_PREFIX)
@@ -66,7 +68,7 @@ impl DigestStore<Row> for Link {
         Some(digest(value.map(|row| &**row)))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<Result<Option<Token>, Error>> {
+    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
         let get = |key: &Arc<str>| {
             let key = Arc::clone(key);
             self.request(move |world| {
