@@ -26,6 +26,10 @@ mod pages {
     mod postgres {}
     #[doc = include_str!("journal.md")]
     mod journal {}
+    #[doc = include_str!("derived.md")]
+    mod derived {}
+    #[doc = include_str!("responses.md")]
+    mod responses {}
     #[doc = include_str!("tags.md")]
     mod tags {}
     #[doc = include_str!("grace.md")]

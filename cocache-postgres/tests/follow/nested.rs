@@ -18,7 +18,7 @@ use crate::fleet::Running;
 
 /// The follower's evictions of rows are held back, so the page is loaded again from old rows each time.
 #[tokio::test]
-async fn a_page_is_right_in_the_end_though_it_was_evicted_before_its_rows() {
+async fn a_page_is_right_in_the_end_whether_it_is_evicted_before_its_rows_or_never() {
     let (postgres, server) = (Postgres::logical(), RedisServer::start());
     postgres.psql(
         "CREATE TABLE products (id int PRIMARY KEY, price int); INSERT INTO products VALUES (1, 0)",
@@ -42,7 +42,8 @@ async fn a_page_is_right_in_the_end_though_it_was_evicted_before_its_rows() {
         Rule::key("products", "row", "{id}").unwrap(),
         Rule::tag("products", "product", "{id}").unwrap(),
     ];
-    for (round, rules) in [(1, rules.to_vec()), (2, rules.into_iter().rev().collect())] {
+    let (row_alone, reversed) = (rules[..1].to_vec(), rules.iter().rev().cloned().collect());
+    for (round, rules) in [(1, rules.to_vec()), (2, reversed), (3, row_alone)] {
         let (slow, caches) = (Proxy::start(&server).await, CacheRegistry::new());
         let own = CoherentCache::<i32, i32>::builder("row")
             .backend(&Redis::connect(slow.url()).await.unwrap());
