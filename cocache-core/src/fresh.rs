@@ -34,7 +34,7 @@ tokio::task_local! {
 ///
 /// A spawned task is outside. A scope inside another begins anew.
 pub async fn fresh<F: Future>(work: F) -> F::Output {
-    Scope::begin(Origin::Program).run(work).await
+    Scope::begin(Origin::Program, false).run(work).await
 }
 
 /// [`fresh`] for work that a client has asked to be fresh, as with a cookie.
@@ -42,7 +42,7 @@ pub async fn fresh<F: Future>(work: F) -> F::Output {
 /// A client can keep its request open for as long as it likes, and a scope sees only the writes from before it
 /// began. So a cache or a method that is declared fresh does not rely on this one, and catches up by itself.
 pub async fn fresh_for_client<F: Future>(work: F) -> F::Output {
-    Scope::begin(Origin::Client).run(work).await
+    Scope::begin(Origin::Client, false).run(work).await
 }
 
 /// For a method that is declared fresh.
@@ -61,20 +61,23 @@ enum Origin {
 pub(crate) struct Scope {
     pub(crate) began: Tick,
     origin: Origin,
+    /// Whether it is for one read that is declared fresh, and not for the reads inside that one's load.
+    pub(crate) is_declared: bool,
     /// Once one read has waited for a bus in vain, the others do not.
     has_timed_out: AtomicBool,
-    /// The scope that this one renews, which keeps that flag for both.
+    /// The scope that this one was made from, which keeps that flag for both.
     original: Option<Arc<Scope>>,
 }
 
 impl Scope {
-    fn begin(origin: Origin) -> Arc<Self> {
-        Arc::new(Self {
-            began: Tick::now(),
-            origin,
-            has_timed_out: AtomicBool::new(false),
-            original: None,
-        })
+    fn begin(origin: Origin, is_declared: bool) -> Arc<Self> {
+        let (began, has_timed_out) = (Tick::now(), AtomicBool::new(false));
+        Arc::new(Self { began, origin, is_declared, has_timed_out, original: None })
+    }
+
+    fn derive(self: &Arc<Self>, began: Tick, is_declared: bool) -> Arc<Self> {
+        let (origin, original) = (self.origin, Some(Arc::clone(self)));
+        Arc::new(Self { began, origin, is_declared, has_timed_out: false.into(), original })
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
@@ -84,13 +87,17 @@ impl Scope {
     /// The program's own scope around a read that is declared fresh, or else a new one.
     pub(crate) fn for_declared_read() -> Arc<Self> {
         let own = Self::current().filter(|scope| scope.origin == Origin::Program);
-        own.unwrap_or_else(|| Self::begin(Origin::Program))
+        own.map_or_else(|| Self::begin(Origin::Program, true), |own| own.derive(own.began, true))
+    }
+
+    /// The same scope, for the reads inside a load.
+    pub(crate) fn for_load(self: &Arc<Self>) -> Arc<Self> {
+        if self.is_declared { self.derive(self.began, false) } else { Arc::clone(self) }
     }
 
     /// The same scope, as if it had begun now.
     pub(crate) fn renewed(self: &Arc<Self>) -> Arc<Self> {
-        let (origin, original) = (self.origin, Some(Arc::clone(self)));
-        Arc::new(Self { began: Tick::now(), origin, has_timed_out: false.into(), original })
+        self.derive(Tick::now(), false)
     }
 
     pub(crate) fn run<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {

@@ -22,7 +22,6 @@ use crate::{
 };
 
 pub(crate) struct EntryInput<V> {
-    pub(crate) name: Arc<str>,
     pub(crate) feed: Arc<Feed>,
     pub(crate) place: Option<Place>,
     pub(crate) keys: KeySpace,
@@ -54,10 +53,7 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
         answers: &[Option<Found<V>>],
         misses_count: bool,
     ) {
-        let (takes_fresh, mut trail) = (read.needs().takes_fresh, read.trail());
-        if self.settings.fresh && !takes_fresh && !targets.is_empty() {
-            trail.note_fresher(&self.name);
-        }
+        let mut trail = read.trail();
         for (Target { key, .. }, found) in targets.iter().zip(answers) {
             match found {
                 Some(found) => self.note(&mut trail, self.keys.bare(key), found, read.began),

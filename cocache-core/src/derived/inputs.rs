@@ -152,6 +152,13 @@ impl InputRead {
         if self.reader.is_tracked { self.reader.inputs.needs } else { Needs::default() }
     }
 
+    /// For a read of the `cache` of that name which is declared fresh.
+    pub(crate) fn note_declared_fresh(&self, cache: &Arc<str>) {
+        if !self.needs().takes_fresh {
+            self.trail().note_fresher(cache);
+        }
+    }
+
     pub(super) fn trail(&self) -> MappedMutexGuard<'_, Trail> {
         let Reader { inputs, is_tracked } = &self.reader;
         MutexGuard::map(inputs.state.lock(), |state| {

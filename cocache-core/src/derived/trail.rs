@@ -180,8 +180,8 @@ impl Trail {
             return Some(Error::new(ErrorKind::TooLarge, cause));
         }
         let cause = format!(
-            "it was made from the cache {:?}, which is declared fresh: declare this one fresh too, or leave that \
-             read out with `untracked`",
+            "it was made from a read of {:?} that is declared fresh: declare this one fresh too, or leave that \
+             one out with `untracked`",
             self.fresher.as_ref()?
         );
         Some(Error::new(ErrorKind::Config, cause))

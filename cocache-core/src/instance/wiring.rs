@@ -125,7 +125,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
         };
         let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
         let input = Arc::new(EntryInput {
-            name: Arc::clone(monitor.name()),
             feed: Arc::new(Feed {
                 flags: local.flags.clone(),
                 trust: local.trust.clone(),

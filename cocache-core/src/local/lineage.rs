@@ -36,8 +36,5 @@ pub(crate) fn is_unmarked(lineage: &Lineage) -> bool {
 
 /// Whether none can have been, as far as a read has to know that is plain, or `fresh_since` some time.
 pub(crate) fn stands(lineage: &Lineage, fresh_since: Option<Tick>) -> bool {
-    !lineage.is_unproven
-        && has_caught_up(lineage, fresh_since)
-        && is_trusted(lineage)
-        && is_unmarked(lineage)
+    has_caught_up(lineage, fresh_since) && is_trusted(lineage) && is_unmarked(lineage)
 }

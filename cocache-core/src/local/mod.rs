@@ -16,6 +16,7 @@ mod table;
 mod tags;
 mod timeline;
 mod trust;
+mod upstreams;
 mod watches;
 
 use std::{
@@ -45,7 +46,7 @@ pub(crate) use self::{
 pub use self::{found::Provenance, store::LocalCache, tags::Declared};
 use self::{
     stamps::InvalidationStamps, stripes::SlotStripes, table::Table, tags::TagVerdict,
-    timeline::Moment, watches::Watches,
+    timeline::Moment, upstreams::Upstreams, watches::Watches,
 };
 use crate::{
     clock::{Clock, later},
@@ -94,6 +95,8 @@ pub(crate) struct LocalTier<V> {
     pub(crate) trust: Arc<Trust>,
     /// For the keys that other entries were made from.
     pub(crate) flags: Arc<Flags>,
+    /// The caches that its own entries were made from.
+    upstreams: Upstreams,
     /// `None` in a cache without tags.
     tags: Option<TagView>,
     /// Turns a moment on the tags' timeline into one on this tier's.
@@ -135,6 +138,7 @@ impl<V: Send + Sync> LocalTier<V> {
             stamps: InvalidationStamps::new(seed),
             trust,
             flags: Arc::new(Flags::new()),
+            upstreams: Upstreams::default(),
             tags,
             watches: (settings.audit_share > 0.0).then(Watches::default),
             filter: None,
@@ -226,7 +230,11 @@ impl<V: Send + Sync> LocalTier<V> {
         let mut until = own & !MARKS;
         let mut heard_until = trusted_until.keys;
         if own & DERIVED != 0 {
-            heard_until = heard_until.min(lineage::stands_until(lineage_of(copy)?)?);
+            // In a cache with tags, the note in a slot is about those.
+            let slot = stripes.filter(|_| self.tags.is_none());
+            let unchanged = slot.and_then(|slot| self.upstreams.unchanged_until(slot));
+            heard_until = heard_until
+                .min(unchanged.or_else(|| self.upstreams.check(lineage_of(copy)?, slot))?);
         }
         if own & SHORT_LIVED == 0 {
             until = until.min(heard_until);

@@ -47,7 +47,8 @@ impl Stripes {
 /// The stripes of one copy.
 pub(super) struct SlotStripes {
     stripes: [u16; 4],
-    /// The number of the latest eviction at which its tags were found standing. Zero at first.
+    /// The number of the latest eviction at which its tags were found standing. Zero at first. A cache without tags
+    /// uses it for [its inputs](super::upstreams).
     checked: std::sync::atomic::AtomicU64,
 }
 
@@ -60,6 +61,11 @@ impl SlotStripes {
             stripes.iter_mut().zip(flags).for_each(|(stripe, flag)| *stripe = stripe_of(flag));
         }
         Self { stripes, checked: 0.into() }
+    }
+
+    #[inline]
+    pub(super) fn checked(&self) -> u64 {
+        self.checked.load(Relaxed)
     }
 
     pub(super) fn note_checked(&self, latest_eviction: u64) {

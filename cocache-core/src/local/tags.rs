@@ -47,7 +47,7 @@ pub(crate) struct TagView {
 }
 
 /// What a reader had to know of tags when it began.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TagSnapshot {
     trusted: bool,
     latest_eviction: u64,

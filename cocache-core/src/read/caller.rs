@@ -1,6 +1,6 @@
 //! Who reads, and what that reader may take from another's flight.
 
-use crate::local::{Found, Provenance};
+use crate::local::{Found, Provenance, TagSnapshot};
 
 #[derive(Clone, Copy)]
 #[expect(clippy::struct_excessive_bools, reason = "they are facts about one read, not states")]
@@ -12,6 +12,10 @@ pub(super) struct Caller {
     pub(super) basis: Basis,
     /// Whether it has to see every write that has returned on any instance.
     pub(super) is_fresh: bool,
+    /// Whether its cache or its method is declared fresh, so that every read of its result is.
+    pub(super) is_declared_fresh: bool,
+    /// The evictions of tags that had happened when it began, if the cache has tags.
+    pub(super) tags: Option<TagSnapshot>,
     /// Whether it is inside a load whose result is stored with the digests of its inputs.
     pub(super) wants_digests: bool,
     /// Whether it is inside a load at all.
@@ -46,6 +50,8 @@ impl Caller {
             loads: true,
             basis: Basis::Copies,
             is_fresh: false,
+            is_declared_fresh: false,
+            tags: None,
             wants_digests: false,
             is_in_load: false,
         }
@@ -100,19 +106,26 @@ impl Caller {
         found: &Found<V>,
         stand: impl FnOnce(&Found<V>) -> bool,
     ) -> bool {
+        let is_proven = found.lineage().is_some_and(|it| !it.is_unproven);
         match (self.is_fresh, self.must_ask_store()) {
-            (false, _) => flight.is_younger || stand(found),
+            (false, _) => flight.is_younger || (is_proven && stand(found)),
             (true, true) => flight.leader.is_fresh,
-            (true, false) => (flight.leader.is_fresh || found.keep.is_lasting()) && stand(found),
+            (true, false) => {
+                (flight.leader.is_fresh || found.keep.is_lasting())
+                    && (is_proven || flight.is_younger)
+                    && stand(found)
+            }
         }
     }
 
     /// The reads inside a fresh read's load get less grace than others, so it can fail where they would not. A
     /// plain read refuses that error only once, or a failing source would soon have all waiters load alone.
     ///
-    /// An error has no flags. So one that `is_derived` needs inputs that were read late enough for this caller.
+    /// An error has no flags. So one that `is_derived` needs inputs that were read late enough for this caller. And
+    /// any may be from before the eviction of a tag.
     pub(super) fn may_share_error(self, flight: Joined, is_derived: bool) -> bool {
-        let is_alike = self.is_fresh || !flight.leader.is_fresh;
+        let is_alike =
+            (self.is_fresh || !flight.leader.is_fresh) && self.tags == flight.leader.tags;
         let has_new_inputs = flight.is_younger && (!self.is_fresh || self.basis == Basis::Source);
         self.is_recent(flight) && (is_alike || flight.is_younger) && (!is_derived || has_new_inputs)
     }

@@ -32,7 +32,7 @@ use crate::{
     derived::{EntryInput, InputRead, Inputs, Needs},
     fresh::Scope,
     key::{PerKey, StorageKey, Target},
-    local::{Declared, Found, Keep, Provenance, Stamp, TagSnapshot, ValueTags, lineage},
+    local::{Declared, Found, Keep, Provenance, Stamp, ValueTags, lineage},
     observe::Count,
     tasks::{Unstoppable, boxed},
     transaction,
@@ -75,7 +75,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
         of_value: Option<ValueTags<V>>,
         loader: &Loader<'_, V>,
     ) -> Result<Entries<V>, Failure> {
-        let Fetcher { lookup, input, local, settings, tasks, .. } = &*self.fetcher;
+        let Fetcher { lookup, input, local, settings, tasks, monitor, .. } = &*self.fetcher;
         let outer_load = Inputs::begin_read();
         // A cache with nothing to load from holds the only copy, and is read as ever.
         let is_in_transaction = transaction::is_open() && loader.loads();
@@ -88,7 +88,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
             input.watch(outer_load, misses);
         }
         let caller = caller?;
-        let (tags, entries) = (local.tag_snapshot(), smallvec![None; misses.len()]);
+        let entries = smallvec![None; misses.len()];
         let mut read = Read {
             reader: self,
             misses,
@@ -96,7 +96,6 @@ impl<V: Send + Sync + 'static> Reader<V> {
             loader,
             caller,
             scope,
-            tags,
             entries,
             has_guessed: false,
         };
@@ -116,7 +115,11 @@ impl<V: Send + Sync + 'static> Reader<V> {
                 read.run().await?;
             }
         }
-        if let Some(outer_load) = outer_load {
+        // A transaction's answers come without their tags, so that read stays unanswered.
+        if let Some(outer_load) = outer_load.filter(|_| !is_in_transaction) {
+            if caller.is_declared_fresh {
+                outer_load.note_declared_fresh(monitor.name());
+            }
             // Any cache that is ever read with a loader may just not have loaded the key.
             let misses_count = !caller.loads && !lookup.usage.reloads() && !read.has_guessed;
             input.answer(outer_load, misses, &read.entries, misses_count);
@@ -180,6 +183,8 @@ impl<V: Send + Sync + 'static> Reader<V> {
             loads,
             basis,
             is_fresh: scope.is_some(),
+            is_declared_fresh: scope.is_some_and(|scope| scope.is_declared),
+            tags: local.tag_snapshot(),
             wants_digests: needs.is_some_and(|it| it.digests) && input.has_digests(),
             is_in_load: needs.is_some(),
         })
@@ -239,8 +244,6 @@ struct Read<'a, 'l, V> {
     caller: Caller,
     /// `None` unless it is fresh.
     scope: Option<Arc<Scope>>,
-    /// The evictions of tags that had happened when it began, if the cache has tags.
-    tags: Option<TagSnapshot>,
     entries: Entries<V>,
     /// Whether it has taken a failure of the store for a miss.
     has_guessed: bool,
@@ -404,7 +407,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         // Those who share a load from the source may have begun after this scope has last heard from a bus.
         let is_doubtful = self.caller.basis == Basis::Source;
         let scope =
-            self.scope.as_ref().map(|it| if is_doubtful { it.renewed() } else { Arc::clone(it) });
+            self.scope.as_ref().map(|it| if is_doubtful { it.renewed() } else { it.for_load() });
         let mut fetch = Fetch::new(self.caller, self.of_value, scope);
         fetcher.begin(&mut fetch, jobs).await?;
         refreshes.start(fetcher, loader, &mut fetch);
@@ -496,7 +499,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     /// Whether the tags of another's result allow this reader to have it. A key's stamp does not
     /// move with its tags, so the flight may be older than an eviction that has already returned.
     fn admits(&self, open: OpenKey, found: &Found<V>) -> bool {
-        self.tags.is_none_or(|tags| tags.admits(found, &self.declared(open)))
+        self.caller.tags.is_none_or(|tags| tags.admits(found, &self.declared(open)))
     }
 
     /// The same for what the result was made from.

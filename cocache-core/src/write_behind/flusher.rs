@@ -110,6 +110,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         self.state.lock().pending.newest(key).map(self.peek?)
     }
 
+    pub(super) fn shows_unwritten(&self) -> bool {
+        self.peek.is_some()
+    }
+
     pub(super) async fn put(
         &self,
         storage_key: StorageKey,

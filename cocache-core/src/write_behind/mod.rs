@@ -14,7 +14,7 @@ pub use self::{
     builder::WriteBehindBuilder,
     errors::{Rejected, Unwritten},
 };
-use crate::{AsKey, CoherentCache, derived::Inputs};
+use crate::{AsKey, CoherentCache};
 
 /// Takes updates of type `U` now, and writes them to a sink later. Clones are the same queue.
 ///
@@ -120,12 +120,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     /// As for [`CoherentCache::get`].
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
         let flusher = &self.owner.0;
+        // No event tells of a `put`, so what a load makes from this cannot be cached.
+        if flusher.shows_unwritten() {
+            flusher.cache.instance().input.note_bypass();
+        }
         match flusher.unwritten_value(&flusher.cache.storage_key(key)?) {
-            Some(value) => {
-                // No tier has it yet, so what a load makes from it cannot be cached.
-                drop(Inputs::begin_read());
-                Ok(Some(value))
-            }
+            Some(value) => Ok(Some(value)),
             None => flusher.cache.get(key).await,
         }
     }

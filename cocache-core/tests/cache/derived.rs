@@ -11,8 +11,8 @@ use std::{
 
 use cocache_api::{CacheStore, RecordStore, Stored};
 use cocache_core::{
-    Audit, BoxError, CoherentCache, Error, Provenance, Tag, Tags, WriteBehind, carry_load, fresh,
-    transaction, untracked,
+    Audit, BoxError, CoherentCache, Error, Provenance, Tag, Tags, WriteBehind, carry_load, cocache,
+    fresh, transaction, untracked,
 };
 use futures_util::future::join_all;
 use testbed::Logs;
@@ -605,13 +605,13 @@ async fn a_page_from_rows_that_are_declared_fresh_is_cached_only_if_it_is_too() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_page_from_an_update_that_is_still_queued_is_not_cached() {
+async fn a_page_that_is_read_through_a_queue_is_not_cached() {
     let process = Process::start(&World::new()).await;
     let queue = WriteBehind::latest(&process.rows).start(|_| pending::<io::Result<()>>()).unwrap();
     let render = async || Ok::<_, Error>(queue.get(&1).await?.map(|row| *row));
-    for value in [NEW, OLD] {
-        queue.put(&1, value).await.unwrap();
+    for (value, next) in [(OLD, NEW), (NEW, OLD), (OLD, NEW)] {
         assert_eq!(*process.pages.get_with(&1, render).await.unwrap().unwrap(), value);
+        queue.put(&1, next).await.unwrap();
     }
 }
 
@@ -623,4 +623,93 @@ async fn a_carried_task_runs_on_its_loads_turn() {
         Ok::<_, BoxError>(tokio::spawn(carry_load(async move { copy(&rows, 2).await })).await??)
     };
     assert_eq!(process.rows.get_with(&1, load).await.unwrap().as_deref(), Some(&OLD));
+}
+
+#[tokio::test(start_paused = true)]
+async fn fresh_callers_share_the_second_load_of_a_page_that_cannot_be_cached() {
+    let process = Process::with(&World::new(), |it, _| it.fresh(true), |it| it).await;
+    let render = async || (copy(&process.rows, 1).await, pass(100).await).0;
+    let page = async |_| *fresh(process.pages.get_with(&1, render)).await.unwrap().unwrap();
+    assert_eq!(join_all((0..20).map(page)).await, [OLD; 20]);
+    assert_eq!(process.pages.stats().source_loads, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_refuses_a_page_whose_row_was_read_in_a_transaction_before_its_write() {
+    let world = World::new();
+    let process = Process::with(&world, tagged, |it| it).await;
+    let render = async || (transaction(copy(&process.rows, 1)).await, pass(100).await).0;
+    let page = async || *process.pages.get_with(&1, render).await.unwrap().unwrap();
+    let after_a_write = async {
+        pass(50).await;
+        world.commit(1, NEW);
+        process.tags.evict([Tag::new("row", 1)]).await.unwrap();
+        page().await
+    };
+    assert_eq!(tokio::join!(biased; page(), after_a_write), (OLD, NEW));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_refuses_an_error_from_before_its_eviction_of_a_tag() {
+    let (world, calls) = (World::new(), Arc::new(AtomicUsize::new(0)));
+    let fails_once = move |_| {
+        let is_first = calls.fetch_add(1, SeqCst) == 0;
+        async move { (pass(100).await, (!is_first).then_some(Some(NEW)).ok_or("no such row")).1 }
+    };
+    let process =
+        Process::with(&world, |it, tags| tagged(it, tags).source(fails_once), |it| it).await;
+    let after_a_write = async {
+        pass(50).await;
+        process.tags.evict([Tag::new("row", 1)]).await.unwrap();
+        process.pages.read(1).await
+    };
+    let (early, late) = tokio::join!(biased; process.rows.get(&1), after_a_write);
+    assert_eq!((early.is_err(), late), (true, NEW));
+}
+
+#[cocache(name = "role", value = u32)]
+trait Roles {
+    #[cache(get, fresh)]
+    async fn find(&self, id: u32) -> Result<Option<u32>, Error>;
+}
+
+impl Roles for CoherentCache<u32, u32> {
+    async fn find(&self, id: u32) -> Result<Option<u32>, Error> {
+        copy(self, id).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_method_that_is_declared_fresh_counts_as_a_fresh_cache_does() {
+    let process = Process::with(&World::new(), |it, _| it.fresh(true), |it| it).await;
+    let roles = CachedRoles::builder(process.rows.cache.clone()).build().await.unwrap();
+    let of_pages = CachedRoles::builder(process.pages.cache.clone()).build().await.unwrap();
+    for _ in 0..2 {
+        process.books.get_with(&1, || roles.find(1)).await.unwrap();
+        of_pages.find(1).await.unwrap();
+    }
+    let loads = [&process.books, &process.pages].map(|it| it.stats().source_loads);
+    assert_eq!((roles.cache().stats().source_loads, loads), (1, [2, 2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn hits_end_with_any_one_of_many_caches() {
+    let process = Process::start(&World::new()).await;
+    let mut inputs = Vec::new();
+    for number in 0..12 {
+        inputs.push(process.world.instance_with(|it| it.name(format!("input {number}"))).await);
+    }
+    let page = async |key: u32| {
+        let render = || copy(&inputs[key as usize], key);
+        (*process.pages.get_with(&key, render).await.unwrap().unwrap(), pass(1).await).0
+    };
+    for changed in 0..=12 {
+        for key in (0..12).cycle().take(36) {
+            assert_eq!(page(key).await, if key < changed { NEW } else { OLD });
+        }
+        if let Some(input) = inputs.get(changed as usize) {
+            input.set(&changed, NEW).await.unwrap();
+        }
+    }
+    assert_eq!(process.pages.stats().source_loads, 24);
 }

@@ -111,7 +111,12 @@ impl<E: Send + 'static> Exchange<E> {
             let found = cache.get_with_ttl(&key, || Box::pin(self.load())).await.ok().flatten();
             let Some(CachedResponse(Some(stored))) = found.as_deref() else { break };
             match stored.other_variant(&self.request.headers) {
-                None if stored.is_too_old() => break,
+                // One that this caller has just made is good for it.
+                None if stored.is_too_old()
+                    && (self.handler.is_some() || self.passed.is_some()) =>
+                {
+                    break;
+                }
                 None => return Ok(stored.reply(&self.request.method, &self.request.headers)),
                 Some(variant) if self.handler.is_some() => key.push_str(&variant),
                 Some(_) => break,
