@@ -87,7 +87,7 @@ pub(crate) struct Needs {
     pub(crate) digests: bool,
     /// They have to pass local copies by, since nothing would end the result when a late event arrives.
     pub(crate) store: bool,
-    /// It may be made from a cache that is declared fresh, since it promises as much itself.
+    /// It may be made from a read that is declared fresh, since it promises as much itself.
     pub(crate) takes_fresh: bool,
     /// For how long its result is likely to be kept.
     pub(crate) life: Duration,

@@ -48,7 +48,7 @@ pub(super) struct Trail {
     pub(super) unanswered: usize,
     keep: Keep,
     is_unproven: bool,
-    /// The first cache that is declared fresh, if the result's is not.
+    /// The first cache whose read was declared fresh, if the result's is not.
     fresher: Option<Arc<str>>,
     expiry: Option<Instant>,
     ends: Option<Instant>,
@@ -180,8 +180,8 @@ impl Trail {
             return Some(Error::new(ErrorKind::TooLarge, cause));
         }
         let cause = format!(
-            "it was made from a read of {:?} that is declared fresh: declare this one fresh too, or leave that \
-             one out with `untracked`",
+            "it was made from a read of {:?} that is declared fresh: declare this whole cache fresh too, or leave that \
+             read out with `untracked`",
             self.fresher.as_ref()?
         );
         Some(Error::new(ErrorKind::Config, cause))

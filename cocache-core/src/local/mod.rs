@@ -230,11 +230,7 @@ impl<V: Send + Sync> LocalTier<V> {
         let mut until = own & !MARKS;
         let mut heard_until = trusted_until.keys;
         if own & DERIVED != 0 {
-            // In a cache with tags, the note in a slot is about those.
-            let slot = stripes.filter(|_| self.tags.is_none());
-            let unchanged = slot.and_then(|slot| self.upstreams.unchanged_until(slot));
-            heard_until = heard_until
-                .min(unchanged.or_else(|| self.upstreams.check(lineage_of(copy)?, slot))?);
+            heard_until = heard_until.min(self.inputs_stand_until(copy, stripes)?);
         }
         if own & SHORT_LIVED == 0 {
             until = until.min(heard_until);
@@ -245,6 +241,19 @@ impl<V: Send + Sync> LocalTier<V> {
             TagVerdict::StandsWhileTrusted => Some(until.min(trusted_until.tags)),
             TagVerdict::Refused => None,
         }
+    }
+
+    /// Out of line, so that a plain hit does not pay for the registers that this needs.
+    #[inline(never)]
+    fn inputs_stand_until(
+        &self,
+        copy: &LocalCopy<V>,
+        slot: Option<&SlotStripes>,
+    ) -> Option<Moment> {
+        // In a cache with tags, the note in a slot is about those.
+        let slot = slot.filter(|_| self.tags.is_none());
+        let unchanged = slot.and_then(|slot| self.upstreams.unchanged_until(slot));
+        unchanged.or_else(|| self.upstreams.check(lineage_of(copy)?, slot))
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::{
     hash::BuildHasher,
     sync::{
         Arc,
-        atomic::Ordering::{Relaxed, SeqCst},
+        atomic::Ordering::{Acquire, Relaxed, Release, SeqCst},
     },
 };
 
@@ -65,11 +65,11 @@ impl SlotStripes {
 
     #[inline]
     pub(super) fn checked(&self) -> u64 {
-        self.checked.load(Relaxed)
+        self.checked.load(Acquire)
     }
 
     pub(super) fn note_checked(&self, latest_eviction: u64) {
-        self.checked.store(latest_eviction, Relaxed);
+        self.checked.store(latest_eviction, Release);
     }
 }
 

@@ -16,11 +16,12 @@ pub(super) struct Upstreams([OnceLock<(Arc<dyn Upstream>, i64)>; 8]);
 
 impl Upstreams {
     /// Until when the evictions of all of them would be heard, unless the copy in `slot` has to be checked.
-    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
-    #[inline(always)]
+    #[inline]
     pub(super) fn unchanged_until(&self, slot: &SlotStripes) -> Option<Moment> {
+        // The note comes first. No part of a later sum is smaller, so an equal sum has equal parts.
+        let checked = slot.checked();
         let (until, evictions) = self.status();
-        (slot.checked() == evictions).then_some(until)
+        (checked == evictions).then_some(until)
     }
 
     /// [`lineage::stands_until`], which leaves a note in `slot`. The sum is taken first, so that the check covers it.
@@ -36,8 +37,7 @@ impl Upstreams {
     }
 
     /// The sum starts at 1, since a new slot has 0.
-    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
-    #[inline(always)]
+    #[inline]
     fn status(&self) -> (Moment, u64) {
         let (mut until, mut evictions) = (Moment::MAX, 1);
         for (upstream, offset) in self.0.iter().map_while(OnceLock::get) {

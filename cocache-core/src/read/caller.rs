@@ -12,8 +12,8 @@ pub(super) struct Caller {
     pub(super) basis: Basis,
     /// Whether it has to see every write that has returned on any instance.
     pub(super) is_fresh: bool,
-    /// Whether its cache or its method is declared fresh, so that every read of its result is.
-    pub(super) is_declared_fresh: bool,
+    /// Whether it has waited for another flight. If it is fresh, its load then catches up anew, for those who wait with it.
+    pub(super) has_waited: bool,
     /// The evictions of tags that had happened when it began, if the cache has tags.
     pub(super) tags: Option<TagSnapshot>,
     /// Whether it is inside a load whose result is stored with the digests of its inputs.
@@ -50,7 +50,7 @@ impl Caller {
             loads: true,
             basis: Basis::Copies,
             is_fresh: false,
-            is_declared_fresh: false,
+            has_waited: false,
             tags: None,
             wants_digests: false,
             is_in_load: false,
@@ -112,7 +112,7 @@ impl Caller {
             (true, true) => flight.leader.is_fresh,
             (true, false) => {
                 (flight.leader.is_fresh || found.keep.is_lasting())
-                    && (is_proven || flight.is_younger)
+                    && (is_proven || (flight.is_younger && flight.leader.has_waited))
                     && stand(found)
             }
         }

@@ -383,7 +383,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         Needs {
             digests,
             store,
-            takes_fresh: caller.is_declared_fresh,
+            takes_fresh: self.settings.fresh,
             life: self.settings.longest_life(),
             replica_lag: self.settings.replica_lag,
         }

@@ -117,7 +117,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
         }
         // A transaction's answers come without their tags, so that read stays unanswered.
         if let Some(outer_load) = outer_load.filter(|_| !is_in_transaction) {
-            if caller.is_declared_fresh {
+            if read.scope.is_some_and(|scope| scope.is_declared) {
                 outer_load.note_declared_fresh(monitor.name());
             }
             // Any cache that is ever read with a loader may just not have loaded the key.
@@ -183,7 +183,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
             loads,
             basis,
             is_fresh: scope.is_some(),
-            is_declared_fresh: scope.is_some_and(|scope| scope.is_declared),
+            has_waited: false,
             tags: local.tag_snapshot(),
             wants_digests: needs.is_some_and(|it| it.digests) && input.has_digests(),
             is_in_load: needs.is_some(),
@@ -269,6 +269,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
             if round >= ELECTIONS.into() && !open.is_empty() {
                 queued_since.map_or(Ok(()), |since| self.check_patience(since))?;
             }
+            self.caller.has_waited = true;
             self.join(open.into_iter(), &mut roles)?;
         }
         Ok(())
@@ -404,8 +405,8 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         if_leased: IfLeased,
     ) -> Result<Option<Loading<'a, V>>, Failure> {
         let (Reader { fetcher, refreshes, .. }, loader) = (self.reader, self.loader);
-        // Those who share a load from the source may have begun after this scope has last heard from a bus.
-        let is_doubtful = self.caller.basis == Basis::Source;
+        // Those who share such a load may have begun after this scope has last heard from a bus.
+        let is_doubtful = self.caller.basis == Basis::Source || self.caller.has_waited;
         let scope =
             self.scope.as_ref().map(|it| if is_doubtful { it.renewed() } else { it.for_load() });
         let mut fetch = Fetch::new(self.caller, self.of_value, scope);

@@ -31,8 +31,7 @@ impl<V: Send + Sync + 'static> Refreshes<V> {
     ) {
         let due = std::mem::take(&mut read.to_refresh);
         let (false, Loader::Detached(load)) = (due.is_empty(), loader) else { return };
-        let is_declared_fresh = read.caller.is_declared_fresh;
-        let caller = Caller { is_declared_fresh, ..Caller::plain(fetcher.entropy.serial()) };
+        let caller = Caller::plain(fetcher.entropy.serial());
         let mut fetch = Fetch::new(caller, read.request.of_value, None);
         fetch.request.held.clone_from(&read.request.held);
         for job in due {

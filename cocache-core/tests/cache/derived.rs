@@ -601,7 +601,7 @@ async fn a_page_from_rows_that_are_declared_fresh_is_cached_only_if_it_is_too() 
         writer.rows.set(&1, NEW).await.unwrap();
         assert_eq!(peer.pages.read(1).await, NEW);
     }
-    assert_eq!(logs.text().matches("declare this one fresh too").count(), 1);
+    assert_eq!(logs.text().matches("declare this whole cache fresh too").count(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -681,15 +681,17 @@ impl Roles for CoherentCache<u32, u32> {
 
 #[tokio::test(start_paused = true)]
 async fn a_method_that_is_declared_fresh_counts_as_a_fresh_cache_does() {
-    let process = Process::with(&World::new(), |it, _| it.fresh(true), |it| it).await;
-    let roles = CachedRoles::builder(process.rows.cache.clone()).build().await.unwrap();
-    let of_pages = CachedRoles::builder(process.pages.cache.clone()).build().await.unwrap();
+    let process = Process::start(&World::new()).await;
+    let roles = CachedRoles::builder(process.pages.cache.clone()).build().await.unwrap();
     for _ in 0..2 {
         process.books.get_with(&1, || roles.find(1)).await.unwrap();
-        of_pages.find(1).await.unwrap();
     }
-    let loads = [&process.books, &process.pages].map(|it| it.stats().source_loads);
-    assert_eq!((roles.cache().stats().source_loads, loads), (1, [2, 2]));
+    let loads = [process.books.stats(), roles.cache().stats(), process.pages.stats()];
+    assert_eq!(
+        loads.map(|it| it.source_loads),
+        [2, 1, 1],
+        "the reads in its load are not declared"
+    );
 }
 
 #[tokio::test(start_paused = true)]

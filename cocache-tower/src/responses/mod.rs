@@ -57,7 +57,7 @@ pub use self::{key::Audience, service::CacheResponses, stored::CachedResponse};
 /// It stores a `200` whose body has a known length. A response with `Set-Cookie`, `private`, `no-store`, `no-cache` or
 /// `Vary: *` is passed on, and given to nobody else. The key has the host, the path, the query and the headers that
 /// `Vary` names. It also has the program's build, so no release serves what another has rendered. A `POST` or
-/// another write that succeeds through the layer evicts its own URL.
+/// another write that succeeds through the same layer evicts its own URL.
 #[derive(Clone, Debug)]
 pub struct ResponseCache {
     cache: CoherentCache<String, CachedResponse>,

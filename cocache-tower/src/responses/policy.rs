@@ -28,11 +28,11 @@ pub(super) fn lifetime<B>(response: &Response<B>, ttl: Duration) -> Option<Durat
 }
 
 /// The age past which a response must not stand in for a failed handler, if it has one.
-pub(super) fn strict_age(headers: &HeaderMap) -> Option<Duration> {
+pub(super) fn strict_age(headers: &HeaderMap, lifetime: Duration) -> Option<Duration> {
     let is_strict = ["must-revalidate", "proxy-revalidate", "s-maxage"]
         .iter()
         .any(|name| directive(headers, name).is_some());
-    own_lifetime(headers).filter(|_| is_strict)
+    is_strict.then(|| own_lifetime(headers).unwrap_or(lifetime.saturating_add(age(headers))))
 }
 
 /// Whether a handler has failed to answer, so that an entry under grace may stand in.

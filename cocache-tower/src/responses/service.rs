@@ -182,7 +182,7 @@ async fn store(
     if !route.is_public() {
         make_private(&mut head.headers);
     }
-    let stored = Stored::new(&request.headers, head.headers, body);
+    let stored = Stored::new(&request.headers, head.headers, body, ttl);
     Ok(Loaded::new(CachedResponse(Some(stored))).with_ttl(ttl))
 }
 

@@ -60,7 +60,12 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub(super) fn new(request: &HeaderMap, mut headers: HeaderMap, body: Bytes) -> Self {
+    pub(super) fn new(
+        request: &HeaderMap,
+        mut headers: HeaderMap,
+        body: Bytes,
+        lifetime: Duration,
+    ) -> Self {
         if !headers.contains_key(ETAG) {
             let kind = [CONTENT_TYPE, CONTENT_ENCODING]
                 .map(|it| headers.get(it).map_or(&[][..], HeaderValue::as_bytes));
@@ -68,7 +73,7 @@ impl Stored {
             headers.insert(ETAG, tag.try_into().expect("a hash is ASCII"));
         }
         let made_at = now().saturating_sub(age(&headers));
-        let strict_end = strict_age(&headers).map(|age| made_at.saturating_add(age));
+        let strict_end = strict_age(&headers, lifetime).map(|age| made_at.saturating_add(age));
         headers.insert(CONTENT_LENGTH, body.len().into());
         headers.insert(AGE, HeaderValue::from_static("0"));
         Self { variant: variant(request, &headers), headers, body, made_at, strict_end }

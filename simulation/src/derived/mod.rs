@@ -50,7 +50,7 @@ impl Derived {
                 .seed(world.roll(0..=u64::MAX));
             if world.setup.grace {
                 let (ttl, ahead) =
-                    (Duration::from_millis(1000), Duration::from_millis([0, 400][world.pick(2)]));
+                    (Duration::from_secs(1), Duration::from_millis([0, 400][world.pick(2)]));
                 builder = builder.ttl(ttl).refresh_ahead(ahead).grace(Duration::from_secs(60));
             }
             if world.setup.audit { builder.audit(audit::of_every_hit(world)) } else { builder }
