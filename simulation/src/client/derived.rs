@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use cocache_api::{CacheEvictedEventBus, Tick};
 use cocache_core::{CoherentCache, Error, fresh};
+use futures_util::future::join_all;
 
-use super::Client;
+use super::{Client, SLOW, Strategy};
 use crate::{
     derived::Derived,
     rule::Rule,
@@ -14,7 +15,48 @@ use crate::{
 };
 
 impl Client {
-    pub(super) async fn read_derived(&self, derived: &Derived, key: Key) {
+    /// Mostly a read. The two races are too narrow for chance alone to arrange often.
+    pub(super) async fn operate_on_derived(&self, derived: &Derived, key: Key) {
+        match self.world.pick(8) {
+            0 => self.write_during_a_check(derived, key).await,
+            1 | 2 if self.world.setup.fresh => self.read_during_a_write(derived, key).await,
+            _ => self.read_derived(derived, key).await,
+        }
+    }
+
+    /// Changes a row while the store is asked whether its stored page still counts.
+    async fn write_during_a_check(&self, derived: &Derived, key: Key) {
+        let read = async || {
+            let began = self.world.now();
+            self.record_as(true, &[key], began, derived.pages.get_many(&[key]).await);
+        };
+        read().await;
+        pause(30).await;
+        self.cache.clear_local();
+        derived.pages.clear_local();
+        let write = async {
+            self.world.pause(0..=40).await;
+            self.change(&[key], async |_| self.cache.evict(&key).await).await;
+        };
+        tokio::join!(biased; read(), write);
+        read().await;
+    }
+
+    /// Loads a row slowly behind its fence, and reads its page once the write has committed.
+    async fn read_during_a_write(&self, derived: &Derived, key: Key) {
+        let read_row = async |_| {
+            self.world.pause(0..=60).await;
+            self.read_with_loader(key, SLOW).await;
+        };
+        let read_page = async |_| {
+            self.world.pause(60..=100).await;
+            self.read_derived(derived, key).await;
+        };
+        let (keys, rows, pages) = ([key], (0..3).map(read_row), (0..4).map(read_page));
+        tokio::join!(biased; self.fenced(&keys, Strategy::SlowUpdate), join_all(rows), join_all(pages));
+    }
+
+    async fn read_derived(&self, derived: &Derived, key: Key) {
         let (world, began) = (&self.world, self.world.now());
         let cache = if world.one_in(3) { &derived.books } else { &derived.pages };
         if world.setup.fresh && world.one_in(2) {

@@ -29,9 +29,11 @@ use crate::{
     pages::{Pages, start_pages},
     releases::Profiles,
     rule::Rule,
-    units::{Key, Moment, Row, UNCOMMITTED, Version},
+    units::{Key, Millis, Moment, Row, UNCOMMITTED, Version},
     world::{FENCE_TTL, KEYS, LATEST_COMMIT, SHORT_TTL, TRAFFIC, World, key_tag, pause, row_tag},
 };
+
+const SLOW: Millis = 200;
 
 type Rows = Result<Vec<Option<Arc<Row>>>, Error>;
 type SharedRead = Shared<BoxFuture<'static, Result<Option<Arc<Row>>, Error>>>;
@@ -173,7 +175,7 @@ impl Client {
         }
         let (world, key) = (&self.world, self.world.pick(KEYS));
         if let Some(derived) = self.derived.as_ref().filter(|_| world.one_in(2)) {
-            return self.read_derived(derived, key).await;
+            return self.operate_on_derived(derived, key).await;
         }
         let some_keys: Vec<_> = (0..3).map(|_| world.pick(KEYS)).collect();
         // `replica_lag` does not cover a `set`.
@@ -206,7 +208,7 @@ impl Client {
             17..19 => self.fenced(&some_keys, Strategy::Guard).await,
             19 => self.write_behind(key).await,
             20 if world.setup.transactions => self.transact(&some_keys[1..]).await,
-            20..35 => self.read_with_loader(key).await,
+            20..35 => self.read_with_loader(key, 0).await,
             40..50 if world.setup.fresh => self.read_fresh(&some_keys).await,
             50..85 if world.setup.fresh => self.read_fresh(&[key]).await,
             35..50 => self.read(&some_keys).await,
@@ -251,10 +253,13 @@ impl Client {
             + self.tags.as_ref().map_or(0, |tags| tags.stats().queued_writes)
     }
 
-    async fn read_with_loader(&self, key: Key) {
+    /// Its loader takes `at_least` so long.
+    async fn read_with_loader(&self, key: Key, at_least: Millis) {
         let began = self.world.now();
         let load = || async {
-            io::Result::Ok(Arc::clone(&self.world).load(vec![key]).await?.pop().map(|(_, row)| row))
+            let (rows, ()) =
+                tokio::join!(biased; Arc::clone(&self.world).load(vec![key]), pause(at_least));
+            io::Result::Ok(rows?.pop().map(|(_, row)| row))
         };
         match self.cache.get_with(&key, load).await {
             Ok(row) => self.record(&[key], began, Ok(vec![row])),
@@ -372,6 +377,10 @@ impl Client {
         };
         let written = match strategy {
             Strategy::Update => self.cache.try_update(&keys[0], write).await.is_ok(),
+            Strategy::SlowUpdate => {
+                let write = async { (write.await, pause(SLOW).await).0 };
+                self.cache.try_update(&keys[0], write).await.is_ok()
+            }
             Strategy::WriteThrough => self.cache.try_write_through(&keys[0], write).await.is_ok(),
             Strategy::Tag(tags, tag) => tags.update([tag], write).await.is_ok(),
             Strategy::Guard => {
@@ -411,6 +420,8 @@ impl Client {
 
 enum Strategy<'t> {
     Update,
+    /// Its fence stays up for a while after the commit.
+    SlowUpdate,
     WriteThrough,
     Guard,
     Tag(&'t Tags, Tag),
