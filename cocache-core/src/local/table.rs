@@ -326,7 +326,8 @@ impl<V> Table<V> {
         Text { hash: hasher.finish() as u32, text }
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "it is a part of the hit")]
+    #[inline(always)]
     fn shard_of_number(&self, number: u64) -> &Shard<V> {
         self.shard(spread(self.hasher.hash_one(number)))
     }
