@@ -11,7 +11,7 @@ use super::{
     sink::Refusals,
     start::{ATTEMPTS, Starter},
 };
-use crate::{AsKey, CoherentCache, derived::Inputs};
+use crate::{AsKey, CoherentCache};
 
 /// Stops the flushing to a source that stores no position, since a total could then count an
 /// increment twice.
@@ -110,8 +110,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> SharedCounter<K
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<i64, Error> {
         let (stream, text) = self.journal.locate(key)?;
         self.other_fleets.note_use();
-        // No event tells of an increment, so this read stays unanswered for the load around it.
-        drop(Inputs::begin_read());
+        // No event tells of an increment, so what a load makes from this cannot be cached.
+        self.journal.0.flusher.cache.instance().input.note_bypass();
         self.starter.total(key.to_key(), stream, &text).await
     }
 

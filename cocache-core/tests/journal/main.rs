@@ -4,6 +4,7 @@
 mod counters;
 mod dead_letters;
 mod flushing;
+mod inputs;
 mod isolation;
 mod operations;
 mod takeover;
