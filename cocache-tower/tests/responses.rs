@@ -410,6 +410,21 @@ async fn a_handler_for_head_and_another_router_have_their_own_responses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_copies_of_a_router_that_each_worker_builds_share_responses_and_evictions() {
+    let [client, _] = Client::fleet().await;
+    let [first, second] = [(); 2].map(|()| {
+        let (app, layer) = (&client.app, ResponseCache::new(client.app.pages.clone()).public(TTL));
+        let routes = Router::new().route("/", any(anything)).layer(layer);
+        Client { routes: routes.with_state(Arc::clone(app)), app: Arc::clone(app) }
+    });
+    first.get("/", &[]).await;
+    assert_eq!((second.get("/", &[]).await.text(), client.runs()), ("hello", 1));
+    client.respond(|_| "changed");
+    second.send("POST", "/", &[], "").await;
+    assert_eq!(first.get("/", &[]).await.text(), "changed");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_that_succeeds_evicts_every_variant_of_its_url() {
     let [first, second] = Client::fleet().await;
     first.respond(|_| ([("vary", "accept")], "hello"));

@@ -101,7 +101,8 @@ impl ResponseCache {
         self.layer(ttl, Callers::By(Box::new(audience)))
     }
 
-    /// Two routers may serve one URL, so the place where a layer is made is a part of its keys.
+    /// Two routers may serve one URL, so the place where a layer is made is a part of its keys. Layers from one place
+    /// are not told apart: they may be the copies of one router, and then a write through one has to evict for all.
     #[track_caller]
     fn layer(&self, ttl: Duration, callers: Callers) -> ResponseCacheLayer {
         let Self { cache, max_body_bytes, build } = self.clone();
