@@ -17,4 +17,8 @@ async fn a_page_from_a_tenants_counter_is_not_cached_and_is_known_to_be_a_tenant
         views.add(&1, 1).await.unwrap();
         assert_eq!(*pages.get_with(&1, render).await.unwrap().unwrap(), (total, 1));
     }
+    let count = async || views.add(&1, 1).await.map(|total| Some((total, 0)));
+    for total in 3..=4 {
+        assert_eq!(pages.get_with(&2, count).await.unwrap().unwrap().0, total);
+    }
 }
