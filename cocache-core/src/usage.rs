@@ -7,17 +7,29 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) struct Usage {
     reloads: AtomicBool,
+    is_loaded_anywhere: AtomicBool,
     sets: AtomicBool,
     is_derived: AtomicBool,
 }
 
 impl Usage {
     pub(crate) fn new(has_source: bool) -> Self {
-        Self { reloads: has_source.into(), sets: false.into(), is_derived: false.into() }
+        let (reloads, is_loaded_anywhere) = (has_source.into(), has_source.into());
+        Self { reloads, is_loaded_anywhere, sets: false.into(), is_derived: false.into() }
     }
 
     pub(crate) fn note_loader(&self) {
         self.reloads.store(true, SeqCst);
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn note_loaded_anywhere(&self) -> bool {
+        !self.is_loaded_anywhere.swap(true, SeqCst)
+    }
+
+    /// Whether any instance is known to load its entries. A miss then does not show that a key has no value.
+    pub(crate) fn is_loaded_anywhere(&self) -> bool {
+        self.is_loaded_anywhere.load(SeqCst)
     }
 
     pub(crate) fn note_set(&self) {

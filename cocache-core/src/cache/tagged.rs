@@ -7,6 +7,7 @@ use cocache_api::{Error, ErrorKind, Loaded};
 use super::{CoherentCache, LoadError};
 use crate::{
     AsKey,
+    derived::Inputs,
     key::{StorageKey, Tag, Target},
     local::{Declared, Keep},
     records::{Freshness, HeldTags, Prepared},
@@ -89,20 +90,21 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             let earlier = instance.local.tags_of(instance.keys.bare(&target.key));
             Box::pin(recorder.hold(&[&target.tags, &earlier], Freshness::Known, &mut held)).await;
         }
-        WriteThrough { target, held }
+        WriteThrough { target, held, reads: Inputs::outside_load() }
     }
 
     /// The entry that a write-through may store.
     pub(crate) fn saved(&self, write: WriteThrough, value: Arc<V>) -> (StorageKey, Prepared<V>) {
-        let WriteThrough { target: Target { key, tags }, held } = write;
+        let WriteThrough { target: Target { key, tags }, held, reads } = write;
         let entry = self.instance().expiry.entry(Some(value), None);
         let declared = Declared { tags: &tags, of_value: None };
         let mut prepared = match &self.instance().recorder {
             Some(recorder) => recorder.prepare(&key, entry, &declared, &held, None),
             None => entry.into(),
         };
-        // Only a load can tell what the value is made from, so the write leaves the key to the next one.
-        if self.instance().writer.usage.is_derived() {
+        // Only a load can record what a value is made from, so the write leaves the key to the next one.
+        if reads.is_none_or(|reads| !reads.is_empty()) || self.instance().writer.usage.is_derived()
+        {
             prepared.keep = Keep::Nowhere;
         }
         (key, prepared)
@@ -113,4 +115,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 pub(crate) struct WriteThrough {
     target: Target,
     held: HeldTags,
+    /// `None` inside a load, since the write's reads have to count for that.
+    reads: Option<Arc<Inputs>>,
+}
+
+impl WriteThrough {
+    /// Runs `write`, and notes in `through` whether it reads a cache.
+    pub(crate) fn around<F: Future>(
+        through: Option<&Self>,
+        write: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        Inputs::collect(through.and_then(|through| through.reads.clone()), write)
+    }
 }

@@ -3,12 +3,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use cocache_api::{CacheValue, Error, WriteOutcome};
 use futures_util::future::OptionFuture;
 
-use super::CoherentCache;
+use super::{CoherentCache, WriteThrough};
 use crate::{
     AsKey, CacheKey, UpdateError,
     clock::Backoff,
     key::{PerKey, StorageKey, Target},
-    records::Prepared,
     transaction::Changes,
     write::{Fence, WriteGuard},
 };
@@ -175,6 +174,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// write of the key overlapped it, it took longer than a third of `fence_ttl`, the value has a new
     /// tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
     ///
+    /// Only a load can record that a value was made from other cached values. So this only evicts if `write` or this
+    /// cache's loads read a cache, outside [`untracked`](crate::untracked).
+    ///
     /// # Errors
     ///
     /// As for `update`.
@@ -187,8 +189,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Q: AsKey<K> + ?Sized,
         T: Clone + Into<Arc<V>>,
     {
-        let saved = self.saving(key).await;
-        self.begin_write([key]).await.around(write, saved).await
+        let through = self.saving(key).await;
+        self.save(self.begin_write([key]).await, through, write).await
     }
 
     /// [`write_through`](Self::write_through) for a cache that requires its fences.
@@ -205,19 +207,25 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         Q: AsKey<K> + ?Sized,
         T: Clone + Into<Arc<V>>,
     {
-        let saved = self.saving(key).await;
+        let through = self.saving(key).await;
         let guard = self.try_begin_write([key]).await.map_err(UpdateError::Unfenced)?;
-        guard.around(write, saved).await.map_err(UpdateError::Write)
+        self.save(guard, through, write).await.map_err(UpdateError::Write)
     }
 
-    /// Readies a write-through, and returns the function that makes its entry.
-    async fn saving<Q: AsKey<K> + ?Sized, T: Clone + Into<Arc<V>>>(
-        &self,
-        key: &Q,
-    ) -> impl FnOnce(&T) -> Option<(StorageKey, Prepared<V>)> {
+    /// `None` for a key that is too long to be cached.
+    async fn saving<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Option<WriteThrough> {
         let through = self.target(key, &[]).ok().map(|target| self.before_write_through(target));
-        let through = OptionFuture::from(through).await;
-        move |saved| Some(self.saved(through?, saved.clone().into()))
+        OptionFuture::from(through).await
+    }
+
+    async fn save<T: Clone + Into<Arc<V>>, E>(
+        &self,
+        guard: WriteGuard<V>,
+        through: Option<WriteThrough>,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let write = WriteThrough::around(through.as_ref(), write);
+        guard.around(write, |saved| Some(self.saved(through?, saved.clone().into()))).await
     }
 
     /// Fences `keys` for a transaction. Call it before the commit, and

@@ -114,6 +114,15 @@ impl Inputs {
         Arc::new(Self { needs, state: state.into() })
     }
 
+    /// For other work than a load, which only wants to know whether it reads a cache. `None` inside a load.
+    pub(crate) fn outside_load() -> Option<Arc<Self>> {
+        Reader::current().is_none().then(|| Self::new(Needs::default()))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.lock().tracked.is_empty()
+    }
+
     /// Runs `load`, and notes what it reads in `inputs`. With none, that counts for the load around it.
     pub(crate) fn collect<F: Future>(
         inputs: Option<Arc<Self>>,

@@ -64,6 +64,10 @@ impl Trail {
         Self { dependencies: has_dependencies.then(BTreeSet::new), ..Self::default() }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.unanswered == 0 && self.groups.is_empty()
+    }
+
     pub(super) fn limit(&mut self, keep: Keep) {
         self.keep = self.keep.stricter(keep);
     }
@@ -147,11 +151,12 @@ impl Trail {
 
     /// For so many `values` of one load, in a cache whose time begins at `epoch`.
     pub(super) fn conclude(mut self, values: usize, epoch: Instant) -> MadeFrom {
+        if self.is_empty() {
+            return MadeFrom { keep: self.keep, ..MadeFrom::default() };
+        }
         // Whatever the load made of an error, it is not what a later load would find.
         if self.unanswered > 0 {
             self.doubt();
-        } else if self.groups.is_empty() {
-            return MadeFrom { keep: self.keep, ..MadeFrom::default() };
         }
         let (mut keep, refusal) = (self.keep, self.refusal());
         let mut dependencies: Arc<[_]> = self.dependencies.iter().flatten().cloned().collect();

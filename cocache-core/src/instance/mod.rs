@@ -35,7 +35,7 @@ use crate::{
     read::{LoadLimits, Reader},
     records::Recorder,
     settings::Settings,
-    shared::{Announcements, SharedTier},
+    shared::{Announcements, InFleet, SharedTier},
     tasks::Tasks,
     write::{RestoreGuard, Retrier, Writer},
 };
@@ -86,8 +86,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let announce = instance.shared.as_ref().map(|shared| instance.announcements.send(shared));
         let (_, announced) =
             tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
-        if let Some(is_off) = announced.transpose()?.flatten() {
-            instance.throw(|switches| switches.fleet = is_off);
+        if let Some(in_fleet) = announced.transpose()?.flatten() {
+            instance.follow(in_fleet);
         }
         OptionFuture::from(instance.lister().map(Lister::list_first)).await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
@@ -97,8 +97,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
     async fn work(self: Arc<Self>) {
         let probe = async {
             if let Some(shared) = &self.shared {
-                let set_off = |is_off| self.throw(|switches| switches.fleet = is_off);
-                let renew = self.announcements.renew_forever(shared, set_off);
+                let renew = self.announcements.renew_forever(shared, |it| self.follow(it));
                 tokio::join!(biased; shared.probe_forever(), renew);
             }
         };
@@ -121,6 +120,23 @@ impl<V: Send + Sync + 'static> Instance<V> {
             self.monitor.outage.watch_forever(|| self.is_degraded()),
             report
         );
+    }
+
+    fn follow(&self, InFleet { is_off, is_loaded, is_derived }: InFleet) {
+        self.throw(|switches| switches.fleet = is_off);
+        if is_loaded {
+            self.note_loaded_anywhere();
+        }
+        if is_derived {
+            self.writer.usage.note_derived();
+        }
+    }
+
+    /// A load sends no event, so whatever was made from a miss here could outlast the miss.
+    fn note_loaded_anywhere(&self) {
+        if self.writer.usage.note_loaded_anywhere() {
+            self.local.flags.invalidate_all();
+        }
     }
 
     /// `None` for a cache without a key filter.
@@ -156,6 +172,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             let usage = &self.writer.usage;
             if !usage.reloads() {
                 usage.note_loader();
+                self.note_loaded_anywhere();
                 self.throw(|_| {});
                 self.announcements.add_loads();
                 self.shared.iter().for_each(|shared| shared.admission.server_changed());

@@ -160,7 +160,7 @@ impl Flags {
         }
     }
 
-    pub(super) fn invalidate_all(&self) {
+    pub(crate) fn invalidate_all(&self) {
         if self.is_used.load(SeqCst) {
             let mut table = self.table.lock();
             table.tokens.clear();

@@ -121,7 +121,8 @@ impl<V: Send + Sync + 'static> Reader<V> {
                 outer_load.note_declared_fresh(monitor.name());
             }
             // Any cache that is ever read with a loader may just not have loaded the key.
-            let misses_count = !caller.loads && !lookup.usage.reloads() && !read.has_guessed;
+            let misses_count =
+                !caller.loads && !lookup.usage.is_loaded_anywhere() && !read.has_guessed;
             input.answer(outer_load, misses, &read.entries, misses_count);
         }
         Ok(read.entries)

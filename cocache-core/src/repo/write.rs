@@ -110,6 +110,11 @@ impl<V: Send + Sync + 'static> Write<'_, V> {
         self.guard.failure()
     }
 
+    /// Runs the `call` of a `put`.
+    pub fn around<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F, V> {
+        WriteThrough::around(self.through.as_ref().map(|(through, _)| through), call)
+    }
+
     /// Ends a write whose method was not called.
     pub async fn abandon(self) {
         Box::pin(self.guard.abandon()).await;

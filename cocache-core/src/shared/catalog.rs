@@ -1,13 +1,6 @@
-//! Keeps what an instance has to say of itself in the store's catalog, and reads there whether it is switched off.
+//! Keeps what an instance has to say of itself in the store's catalog, and reads there what the fleet says of its cache.
 
-use std::{
-    collections::BTreeSet,
-    sync::{
-        Once,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Once, time::Duration};
 
 use cocache_api::{CacheDescription, CatalogEntry, Error, ErrorKind};
 use futures_util::{
@@ -20,7 +13,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::SharedTier;
+use super::{SharedTier, switch::Switches};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// A service that is stopped overnight is still known in the morning.
@@ -30,6 +23,17 @@ const RENEWAL: Duration = Duration::from_secs(30);
 /// Kinds of tag are meant to be few. Past this, the further ones are not announced.
 const MOST_ENTRIES: usize = 100;
 
+/// What the catalog says of one cache.
+#[derive(Clone, Copy)]
+pub(crate) struct InFleet {
+    /// An operator has switched it off.
+    pub(crate) is_off: bool,
+    /// Some instance loads its entries.
+    pub(crate) is_loaded: bool,
+    /// Some instance has made one of them from other cached values.
+    pub(crate) is_derived: bool,
+}
+
 pub(crate) struct Announcements {
     entries: Mutex<BTreeSet<CatalogEntry>>,
     added: Notify,
@@ -38,10 +42,7 @@ pub(crate) struct Announcements {
     name: Option<String>,
     /// Signalled when an operator may have thrown a switch.
     pub(crate) may_have_switched: Notify,
-    /// The switches that had it off at the last look.
-    thrown: Mutex<Vec<CatalogEntry>>,
-    /// Whether it has seen itself in the catalog. Only then does its absence show a loss.
-    was_listed: AtomicBool,
+    switches: Switches,
     /// The cache, until its keys have been compared with those in the catalog.
     unchecked: Mutex<Option<CacheDescription>>,
 }
@@ -60,8 +61,7 @@ impl Announcements {
         Self {
             name,
             may_have_switched: Notify::new(),
-            thrown: Mutex::default(),
-            was_listed: AtomicBool::new(false),
+            switches: Switches::default(),
             entries,
             added: Notify::new(),
             derived: Once::new(),
@@ -93,29 +93,29 @@ impl Announcements {
         self.added.notify_one();
     }
 
-    /// Announces the entries, and returns whether the catalog has the cache switched off, if that is known.
+    /// Announces the entries, and returns what the catalog says of the cache, if that is known.
     ///
     /// It fails for a cache whose keys are reordered, and announces nothing then. If the store does not
     /// answer, all is left to the next renewal.
     pub(crate) async fn send<V: Send + Sync + 'static>(
         &self,
         shared: &SharedTier<V>,
-    ) -> Result<Option<bool>, Error> {
-        let is_off = self.look_and_announce(shared).await?;
-        if is_off == Some(true) && !self.was_listed.load(Relaxed) {
-            let Some(confirmed) = self.ask_switch(shared).await else {
+    ) -> Result<Option<InFleet>, Error> {
+        let seen = self.look_and_announce(shared).await?;
+        if seen.is_some_and(|it| it.is_off) && !self.switches.was_listed() {
+            let confirmed = self.look(shared).await;
+            if confirmed.is_none() {
                 self.may_have_switched.notify_one();
-                return Ok(is_off);
-            };
-            return Ok(Some(confirmed));
+            }
+            return Ok(confirmed.or(seen));
         }
-        Ok(is_off)
+        Ok(seen)
     }
 
     async fn look_and_announce<V: Send + Sync + 'static>(
         &self,
         shared: &SharedTier<V>,
-    ) -> Result<Option<bool>, Error> {
+    ) -> Result<Option<InFleet>, Error> {
         // What has been signalled so far is seen to below.
         for signal in [&self.added, &self.may_have_switched] {
             signal.notified().now_or_never();
@@ -123,18 +123,18 @@ impl Announcements {
         let unchecked = self.unchecked.lock().clone();
         let Some(cache) = unchecked else {
             // Its own entries show that the switch has not been lost, so they must not come back before that.
-            if !self.thrown.lock().is_empty() {
-                let is_off = self.ask_switch(shared).await;
-                OptionFuture::from(is_off.map(|_| self.announce(shared))).await;
-                return Ok(is_off);
+            if self.switches.are_thrown() {
+                let seen = self.look(shared).await;
+                OptionFuture::from(seen.map(|_| self.announce(shared))).await;
+                return Ok(seen);
             }
-            return Ok(tokio::join!(biased; self.ask_switch(shared), self.announce(shared)).0);
+            return Ok(tokio::join!(biased; self.look(shared), self.announce(shared)).0);
         };
         let Some(catalog) = shared.catalog_entries().await else { return Ok(None) };
         check_key_order(&cache, &catalog)?;
         *self.unchecked.lock() = None;
         self.announce(shared).await;
-        Ok(Some(self.is_off_in(&catalog)))
+        Ok(Some(self.read(&cache.name, &catalog)))
     }
 
     async fn announce<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) {
@@ -142,35 +142,38 @@ impl Announcements {
         join_all(entries.into_iter().map(|entry| shared.announce(entry, LIFE))).await;
     }
 
-    async fn ask_switch<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) -> Option<bool> {
+    async fn look<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) -> Option<InFleet> {
         let (name, catalog) = (self.name.as_ref()?, shared.catalog_entries().await?);
         let is_own = |it: &CatalogEntry| matches!(it, CatalogEntry::Cache(it) if it.name == *name);
-        let thrown = self.thrown.lock().clone();
         let is_listed = catalog.iter().any(is_own);
-        let was_listed =
-            self.was_listed.fetch_or(is_listed && self.unchecked.lock().is_none(), Relaxed);
-        if thrown.is_empty() || is_listed || !was_listed {
-            return Some(self.is_off_in(&catalog));
+        if is_listed && self.unchecked.lock().is_none() {
+            self.switches.note_listed();
+        }
+        let lost = if is_listed { Vec::new() } else { self.switches.lost() };
+        if lost.is_empty() {
+            return Some(self.read(name, &catalog));
         }
         // Nobody has switched it on: the store has lost the whole catalog.
-        join_all(thrown.iter().map(|it| shared.announce(it.clone(), CatalogEntry::OFF_TTL))).await;
-        shared.catalog_entries().await.filter(|now| thrown.iter().all(|it| now.contains(it)))?;
+        join_all(lost.iter().map(|it| shared.announce(it.clone(), CatalogEntry::OFF_TTL))).await;
+        let catalog = shared.catalog_entries().await?;
+        lost.iter().all(|it| catalog.contains(it)).then_some(())?;
         self.announce(shared).await;
-        Some(true)
+        Some(self.read(name, &catalog))
     }
 
-    fn is_off_in(&self, catalog: &[CatalogEntry]) -> bool {
-        let switches = [None, self.name.clone()].map(CatalogEntry::Off);
-        let mut thrown = self.thrown.lock();
-        *thrown = switches.into_iter().filter(|switch| catalog.contains(switch)).collect();
-        !thrown.is_empty()
+    fn read(&self, name: &str, catalog: &[CatalogEntry]) -> InFleet {
+        InFleet {
+            is_off: self.switches.read(name, catalog),
+            is_loaded: catalog.contains(&CatalogEntry::Loads(name.to_owned())),
+            is_derived: catalog.contains(&CatalogEntry::Derived(name.to_owned())),
+        }
     }
 
-    /// Tells `set_off` of each look at the switch.
+    /// Tells `follow` of each look at the catalog.
     pub(crate) async fn renew_forever<V: Send + Sync + 'static>(
         &self,
         shared: &SharedTier<V>,
-        set_off: impl Fn(bool),
+        follow: impl Fn(InFleet),
     ) {
         let mut renewal = Instant::now() + RENEWAL;
         loop {
@@ -179,7 +182,7 @@ impl Announcements {
                 _ = timeout_at(renewal, self.added.notified()) => true,
                 () = self.may_have_switched.notified() => false,
             };
-            let is_off = if is_due {
+            let seen = if is_due {
                 renewal = Instant::now() + RENEWAL;
                 self.send(shared).await.unwrap_or_else(|error| {
                     let error = shared.requests.monitor.named(error);
@@ -187,14 +190,14 @@ impl Announcements {
                     None
                 })
             } else {
-                self.ask_switch(shared).await
+                self.look(shared).await
             };
-            if is_off.is_none() && !is_due {
+            if seen.is_none() && !is_due {
                 // The next renewal ends these tries.
                 sleep(RETRY_PAUSE).await;
                 self.may_have_switched.notify_one();
             }
-            is_off.into_iter().for_each(&set_off);
+            seen.into_iter().for_each(&follow);
         }
     }
 }

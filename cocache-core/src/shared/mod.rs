@@ -8,6 +8,7 @@ mod breaker;
 mod catalog;
 mod probe;
 mod requests;
+mod switch;
 
 use std::{
     sync::{
@@ -30,7 +31,7 @@ use self::{
 };
 pub(crate) use self::{
     admission::Verdict,
-    catalog::Announcements,
+    catalog::{Announcements, InFleet},
     requests::{Keyed, is_uncacheable},
 };
 use crate::{

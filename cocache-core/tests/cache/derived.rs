@@ -258,8 +258,9 @@ async fn a_page_ends_with_a_row_whose_copy_has_long_gone() {
     let world = World::new();
     let process = Process::with(&world, |it, _| it.local_max_size(1), |it| it).await;
     process.page_from().await;
-    for key in 2..25_000 {
-        process.pages.get_with(&2, || copy(&process.rows, key)).await.unwrap();
+    for keys in (2..25_000).collect::<Vec<_>>().chunks(1000) {
+        let count = async || process.rows.get_many(keys).await.map(|_| Some(0));
+        process.pages.get_with(&2, count).await.unwrap();
         process.pages.evict(&2).await.unwrap();
     }
     assert_eq!(process.page_from().await, (OLD, Provenance::Local));
@@ -485,6 +486,52 @@ async fn a_write_through_of_a_page_leaves_it_to_a_load() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_does_a_write_through_on_an_instance_that_has_yet_to_read_a_page() {
+    let world = World::new();
+    let first = Process::start(&world).await;
+    first.page_from().await;
+    let late = Process::start(&world).await;
+    late.pages.write_through(&1, async { io::Result::Ok(OLD) }).await.unwrap();
+    late.rows.set(&1, NEW).await.unwrap();
+    assert_eq!(late.pages.read(1).await, NEW);
+}
+
+#[cocache(name = "label", value = u32)]
+trait Labels {
+    #[cache(get)]
+    async fn find(&self, id: u32) -> Result<Option<u32>, Error>;
+
+    #[cache(put)]
+    async fn save(&self, id: u32) -> Result<Option<u32>, Error>;
+}
+
+impl Labels for CoherentCache<u32, u32> {
+    async fn find(&self, id: u32) -> Result<Option<u32>, Error> {
+        copy(self, id).await
+    }
+
+    async fn save(&self, id: u32) -> Result<Option<u32>, Error> {
+        copy(self, id).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_through_that_reads_a_row_caches_nothing_unless_that_read_is_untracked() {
+    let process = Process::start(&World::new()).await;
+    let row = async |key| process.rows.get(&key).await.map(Option::unwrap);
+    let labels = CachedLabels::builder(process.rows.cache.clone()).build().await.unwrap();
+    labels.save(1).await.unwrap();
+    process.pages.write_through(&1, row(1)).await.unwrap();
+    process.pages.write_through(&2, untracked(row(1))).await.unwrap();
+    process.rows.set(&1, NEW).await.unwrap();
+    assert_eq!((process.pages.read(1).await, labels.find(1).await.unwrap()), (NEW, Some(NEW)));
+    assert_eq!(
+        process.pages.get_answer(&2).await.unwrap().unwrap().provenance(),
+        Provenance::Shared
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_page_is_not_served_for_rows_that_are_closed() {
     let world = World::new();
     let process = Process::start(&world).await;
@@ -572,6 +619,35 @@ async fn a_miss_is_no_input_if_the_key_may_have_a_value() {
         notes.get_with(&1, async || io::Result::Ok(Some(OLD))).await.unwrap();
         assert_eq!(page().await, OLD);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_from_a_miss_ends_when_that_cache_turns_out_to_have_a_loader_on_any_instance() {
+    let world = World::new();
+    let start = async || {
+        let process = Process::start(&world).await;
+        (process.world.sourceless_instance(|it| it.name("note")).await, process)
+    };
+    let page = async |(notes, process): &(Instance, Process), key| {
+        let render = async || Ok::<_, Error>(Some(copy(notes, key).await?.unwrap_or(0)));
+        (*process.pages.get_with(&key, render).await.unwrap().unwrap(), pass(1).await).0
+    };
+    let (loader, peer) = (start().await, start().await);
+    let load = async |key| {
+        loader.0.get_with(&key, async || io::Result::Ok(Some(OLD))).await.unwrap();
+        pass(1).await;
+    };
+    assert_eq!((page(&loader, 1).await, page(&peer, 1).await), (0, 0));
+    load(1).await;
+    assert_eq!(page(&loader, 1).await, OLD);
+
+    let late = start().await;
+    assert_eq!(page(&late, 2).await, 0);
+    load(2).await;
+    assert_eq!(page(&late, 2).await, OLD);
+
+    pass(30_000).await;
+    assert_eq!(page(&peer, 1).await, OLD, "it has read the catalog again");
 }
 
 #[tokio::test(start_paused = true)]

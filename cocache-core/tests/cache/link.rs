@@ -10,10 +10,10 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
-    CaughtUp, Claim, ClearCursor, DigestLookup, DigestStore, DigestedLookup, DistributedCache,
-    Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen,
-    ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore,
-    WeakSubscriber,
+    CatalogStore, CaughtUp, Claim, ClearCursor, DigestLookup, DigestStore, DigestedLookup,
+    DistributedCache, Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore,
+    RecordWrite, Seen, ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token,
+    TokenStore, WeakSubscriber,
 };
 use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
@@ -187,6 +187,10 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
 
     fn markers(&self) -> Option<&dyn MarkerStore> {
         self.state().markers.is_some().then_some(self)
+    }
+
+    fn catalog(&self) -> Option<&dyn CatalogStore> {
+        DistributedCache::<V>::catalog(&self.store)
     }
 
     fn records(&self) -> Option<&dyn RecordStore<V>> {

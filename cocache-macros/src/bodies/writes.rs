@@ -86,6 +86,9 @@ impl Wrapper<'_> {
                 quote!(#name)
             }
         });
+        let saving = fences[0];
+        let call =
+            if matches!(method.role, Role::Put) { quote!(#saving.around(#call)) } else { call };
         let end = self.end(method, &changes, &returned, &on_success);
         quote! {
             let #on_success = #support::OnSuccess::new(#handle, #cache, #name);
