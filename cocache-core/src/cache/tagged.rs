@@ -7,7 +7,7 @@ use cocache_api::{Error, ErrorKind, Loaded};
 use super::{CoherentCache, LoadError};
 use crate::{
     AsKey,
-    derived::Inputs,
+    derived::WriteReads,
     key::{StorageKey, Tag, Target},
     local::{Declared, Keep},
     records::{Freshness, HeldTags, Prepared},
@@ -90,7 +90,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             let earlier = instance.local.tags_of(instance.keys.bare(&target.key));
             Box::pin(recorder.hold(&[&target.tags, &earlier], Freshness::Known, &mut held)).await;
         }
-        WriteThrough { target, held, reads: Inputs::outside_load() }
+        WriteThrough { target, held, reads: WriteReads::new() }
     }
 
     /// The entry that a write-through may store.
@@ -103,8 +103,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             None => entry.into(),
         };
         // Only a load can record what a value is made from, so the write leaves the key to the next one.
-        if reads.is_none_or(|reads| !reads.is_empty()) || self.instance().writer.usage.is_derived()
-        {
+        // In a cache that nobody loads there is none, and the value counts as one that is `set`.
+        let usage = &self.instance().writer.usage;
+        if usage.is_derived() || (usage.is_loaded_anywhere() && !reads.is_empty()) {
             prepared.keep = Keep::Nowhere;
         }
         (key, prepared)
@@ -115,16 +116,5 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 pub(crate) struct WriteThrough {
     target: Target,
     held: HeldTags,
-    /// `None` inside a load, since the write's reads have to count for that.
-    reads: Option<Arc<Inputs>>,
-}
-
-impl WriteThrough {
-    /// Runs `write`, and notes in `through` whether it reads a cache.
-    pub(crate) fn around<F: Future>(
-        through: Option<&Self>,
-        write: F,
-    ) -> impl Future<Output = F::Output> + use<F> {
-        Inputs::collect(through.and_then(|through| through.reads.clone()), write)
-    }
+    pub(crate) reads: WriteReads,
 }

@@ -7,6 +7,7 @@ use super::{CoherentCache, WriteThrough};
 use crate::{
     AsKey, CacheKey, UpdateError,
     clock::Backoff,
+    derived::WriteReads,
     key::{PerKey, StorageKey, Target},
     transaction::Changes,
     write::{Fence, WriteGuard},
@@ -174,8 +175,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// write of the key overlapped it, it took longer than a third of `fence_ttl`, the value has a new
     /// tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
     ///
-    /// Only a load can record that a value was made from other cached values. So this only evicts if `write` or this
-    /// cache's loads read a cache, outside [`untracked`](crate::untracked).
+    /// Only a load can record that a value was made from other cached values. So in a cache that loads, this
+    /// only evicts if `write` or those loads read a cache, outside [`untracked`](crate::untracked).
     ///
     /// # Errors
     ///
@@ -224,7 +225,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         through: Option<WriteThrough>,
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let write = WriteThrough::around(through.as_ref(), write);
+        let write = WriteReads::collect(through.as_ref().map(|it| &it.reads), write);
         guard.around(write, |saved| Some(self.saved(through?, saved.clone().into()))).await
     }
 

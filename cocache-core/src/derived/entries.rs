@@ -19,6 +19,7 @@ use crate::{
     key::{KeySpace, Target},
     local::{Declared, Found, Keep, LocalTier, Provenance, ReadContext},
     settings::Settings,
+    usage::Usage,
 };
 
 pub(crate) struct EntryInput<V> {
@@ -31,12 +32,18 @@ pub(crate) struct EntryInput<V> {
     /// `None` in a cache without tags.
     pub(crate) tags: Option<Arc<TagInput>>,
     pub(crate) expiry: Arc<Expiry<V>>,
+    pub(crate) usage: Arc<Usage>,
     pub(crate) settings: Arc<Settings>,
 }
 
 impl<V: Send + Sync + 'static> EntryInput<V> {
     pub(crate) fn has_digests(&self) -> bool {
         self.place.is_some()
+    }
+
+    /// Whether a key without an entry is known to have no value, and has not just yet to be loaded.
+    pub(crate) fn misses_count(&self) -> bool {
+        !self.usage.is_loaded_anywhere()
     }
 
     /// Takes the flags of `targets` for a load. Call it before they are read, so that any later eviction counts.
@@ -75,11 +82,13 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
         read.finish();
     }
 
-    /// Tells the enclosing load, if there is one, of a read that has passed this cache by.
-    pub(crate) fn note_bypass(&self) {
+    /// Tells the enclosing load, if there is one, of a read that has passed this cache by. Without its `bare_key`, it
+    /// counts as one for a tenant whom no route can name.
+    pub(crate) fn note_bypass(&self, bare_key: Option<&str>) {
         if let Some(read) = Inputs::begin_read() {
-            // It stays unanswered. If this cache has tenants, it was for one that no route can name.
-            read.trail().watch(self.upstream(), [self.feed.flag("")].into_iter());
+            // It stays unanswered.
+            let flag = self.feed.flag(bare_key.unwrap_or_default());
+            read.trail().watch(self.upstream(), [flag].into_iter());
         }
     }
 
@@ -160,7 +169,9 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
         let mut ends: Vec<_> = dependencies.iter().map(by_copy).collect();
         // A copy that differs may be the older of the two, so the store has the last word.
         let (open, keys): (Vec<_>, Vec<_>) = (0..ends.len())
-            .filter(|at| ends[*at].is_none())
+            .filter(|at| {
+                ends[*at].is_none() && (dependencies[*at].digest.is_some() || self.misses_count())
+            })
             .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
             .unzip();
         let (end, date) = (self.end_without_copy(began), self.expiry.clock.now());

@@ -114,15 +114,6 @@ impl Inputs {
         Arc::new(Self { needs, state: state.into() })
     }
 
-    /// For other work than a load, which only wants to know whether it reads a cache. `None` inside a load.
-    pub(crate) fn outside_load() -> Option<Arc<Self>> {
-        Reader::current().is_none().then(|| Self::new(Needs::default()))
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.state.lock().tracked.is_empty()
-    }
-
     /// Runs `load`, and notes what it reads in `inputs`. With none, that counts for the load around it.
     pub(crate) fn collect<F: Future>(
         inputs: Option<Arc<Self>>,
@@ -134,7 +125,7 @@ impl Inputs {
     /// `None` outside a load.
     pub(crate) fn begin_read() -> Option<InputRead> {
         let read = InputRead { reader: Reader::current()?, began: Instant::now() };
-        read.trail().unanswered += 1;
+        read.trail().begin_read();
         Some(read)
     }
 
@@ -147,6 +138,33 @@ impl Inputs {
     pub(crate) fn conclude(&self, values: usize, epoch: Instant) -> MadeFrom {
         let trail = take(&mut self.state.lock().tracked);
         trail.conclude(values, epoch)
+    }
+}
+
+/// Notices whether a write reads a cache. Inside a load, such a read still counts for that.
+pub(crate) struct WriteReads {
+    reader: Reader,
+    before: usize,
+}
+
+impl WriteReads {
+    pub(crate) fn new() -> Self {
+        let own = || Reader { inputs: Inputs::new(Needs::default()), is_tracked: true };
+        let reader = Reader::current().unwrap_or_else(own);
+        let before = reader.inputs.state.lock().tracked.reads;
+        Self { reader, before }
+    }
+
+    /// Runs `write`, and notes its reads in `reads`.
+    pub(crate) fn collect<F: Future>(
+        reads: Option<&Self>,
+        write: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        within(reads.map(|reads| reads.reader.clone()), write)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.reader.inputs.state.lock().tracked.reads == self.before
     }
 }
 

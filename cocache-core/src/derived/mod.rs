@@ -27,7 +27,7 @@ pub(crate) use self::{
     entries::EntryInput,
     feed::Feed,
     input::{Evidence, Listed},
-    inputs::{InputRead, Inputs, Needs, carried, for_key},
+    inputs::{InputRead, Inputs, Needs, WriteReads, carried, for_key},
     tags::TagInput,
     trail::MadeFrom,
     watch::watch_while,

@@ -44,7 +44,9 @@ type Group = (Arc<dyn Upstream>, HashMap<usize, Arc<Flag>>);
 
 #[derive(Default)]
 pub(super) struct Trail {
-    /// Reads that have begun and have not been answered: they failed, or were dropped.
+    /// Reads that have begun.
+    pub(super) reads: usize,
+    /// Those of them that have not been answered: they failed, or were dropped.
     pub(super) unanswered: usize,
     keep: Keep,
     is_unproven: bool,
@@ -64,8 +66,9 @@ impl Trail {
         Self { dependencies: has_dependencies.then(BTreeSet::new), ..Self::default() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.unanswered == 0 && self.groups.is_empty()
+    pub(super) fn begin_read(&mut self) {
+        self.reads += 1;
+        self.unanswered += 1;
     }
 
     pub(super) fn limit(&mut self, keep: Keep) {
@@ -151,12 +154,11 @@ impl Trail {
 
     /// For so many `values` of one load, in a cache whose time begins at `epoch`.
     pub(super) fn conclude(mut self, values: usize, epoch: Instant) -> MadeFrom {
-        if self.is_empty() {
-            return MadeFrom { keep: self.keep, ..MadeFrom::default() };
-        }
         // Whatever the load made of an error, it is not what a later load would find.
         if self.unanswered > 0 {
             self.doubt();
+        } else if self.groups.is_empty() {
+            return MadeFrom { keep: self.keep, ..MadeFrom::default() };
         }
         let (mut keep, refusal) = (self.keep, self.refusal());
         let mut dependencies: Arc<[_]> = self.dependencies.iter().flatten().cloned().collect();

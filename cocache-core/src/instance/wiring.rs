@@ -120,7 +120,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             recorder: any_recorder,
             was_built_for_records: has_records,
             catch_up: CatchUp { inboxes, limit: timeout, monitor: monitor.clone() },
-            usage,
+            usage: usage.clone(),
             monitor: monitor.clone(),
         };
         let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
@@ -136,6 +136,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             local: local.clone(),
             reads: reads(),
             tags: config.tag_input,
+            usage,
             expiry: expiry.clone(),
             settings: settings.clone(),
         });

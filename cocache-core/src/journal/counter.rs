@@ -87,7 +87,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> SharedCounter<K
     /// the total would overflow, which changes nothing.
     pub async fn add<Q: AsKey<K> + ?Sized>(&self, key: &Q, amount: i64) -> Result<i64, PutError> {
         let (stream, text) = self.journal.locate(key).map_err(PutError::not_applied)?;
-        self.note_read();
+        self.note_read(&text);
         let entry = self.journal.entry(key, amount).adding(Arc::clone(&text), amount);
         for _ in 0..ATTEMPTS {
             match self.journal.append(stream, entry.clone()).await? {
@@ -109,14 +109,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> SharedCounter<K
     /// If the store fails, or the counter has to be started and the source fails.
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<i64, Error> {
         let (stream, text) = self.journal.locate(key)?;
-        self.note_read();
+        self.note_read(&text);
         self.starter.total(key.to_key(), stream, &text).await
     }
 
-    fn note_read(&self) {
+    fn note_read(&self, bare_key: &str) {
         self.other_fleets.note_use();
         // No event tells of an increment, so what a load makes from a total cannot be cached.
-        self.journal.0.flusher.cache.instance().input.note_bypass();
+        self.journal.0.flusher.cache.instance().input.note_bypass(Some(bare_key));
     }
 
     /// Makes every counter start again from the source, on all instances. Call it when the totals have

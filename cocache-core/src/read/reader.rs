@@ -120,9 +120,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
             if read.scope.is_some_and(|scope| scope.is_declared) {
                 outer_load.note_declared_fresh(monitor.name());
             }
-            // Any cache that is ever read with a loader may just not have loaded the key.
-            let misses_count =
-                !caller.loads && !lookup.usage.is_loaded_anywhere() && !read.has_guessed;
+            let misses_count = !caller.loads && input.misses_count() && !read.has_guessed;
             input.answer(outer_load, misses, &read.entries, misses_count);
         }
         Ok(read.entries)

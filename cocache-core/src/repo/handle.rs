@@ -45,7 +45,7 @@ impl Handle {
     pub fn keeps_uncached<V: Send + Sync + 'static>(self, cache: &Cache<V>, method: &str) -> bool {
         let is_uncached = self != Self::Autocommit && !transaction::is_open();
         if is_uncached {
-            cache.instance().input.note_bypass();
+            cache.instance().input.note_bypass(None);
             if self == Self::Either {
                 cache.instance().monitor.unclear_handle(method);
             }

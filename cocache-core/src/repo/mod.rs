@@ -79,7 +79,7 @@ async fn call_through<V: Send + Sync + 'static, F: Future>(
     cache: &Cache<V>,
     call: impl FnOnce() -> F,
 ) -> F::Output {
-    cache.instance().input.note_bypass();
+    cache.instance().input.note_bypass(None);
     Box::pin(cache.instance().limits.whenever_in_turn(async { call().await })).await
 }
 

@@ -7,6 +7,7 @@ use super::{Cache, Handle};
 use crate::{
     CacheKey, Tag, WriteGuard,
     cache::WriteThrough,
+    derived::WriteReads,
     key::{StorageKey, Target},
     transaction::{self, Changes, Commit},
     write::Ending,
@@ -112,7 +113,7 @@ impl<V: Send + Sync + 'static> Write<'_, V> {
 
     /// Runs the `call` of a `put`.
     pub fn around<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F, V> {
-        WriteThrough::around(self.through.as_ref().map(|(through, _)| through), call)
+        WriteReads::collect(self.through.as_ref().map(|(through, _)| &through.reads), call)
     }
 
     /// Ends a write whose method was not called.

@@ -336,15 +336,10 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         }
     }
 
-    /// `None` if the store has no catalog or does not answer. An instance that never loads learns here that its cache is derived.
+    /// `None` if the store has no catalog or does not answer.
     async fn catalog_entries(&self) -> Option<Vec<CatalogEntry>> {
-        let Requests { store, timeout, usage, monitor, .. } = &self.requests;
-        let entries =
-            timeout.apply("store", store.catalog()?.catalog_entries()).await.ok()?.ok()?;
-        if entries.contains(&CatalogEntry::Derived(monitor.name().to_string())) {
-            usage.note_derived();
-        }
-        Some(entries)
+        let Requests { store, timeout, .. } = &self.requests;
+        timeout.apply("store", store.catalog()?.catalog_entries()).await.ok()?.ok()
     }
 
     pub(crate) fn has_intents(&self) -> bool {

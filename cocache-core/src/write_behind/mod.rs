@@ -120,11 +120,12 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
     /// As for [`CoherentCache::get`].
     pub async fn get<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
         let flusher = &self.owner.0;
+        let (instance, storage_key) = (flusher.cache.instance(), flusher.cache.storage_key(key)?);
         // No event tells of a `put`, so what a load makes from this cannot be cached.
         if flusher.shows_unwritten() {
-            flusher.cache.instance().input.note_bypass();
+            instance.input.note_bypass(Some(instance.keys.bare(&storage_key)));
         }
-        match flusher.unwritten_value(&flusher.cache.storage_key(key)?) {
+        match flusher.unwritten_value(&storage_key) {
             Some(value) => Ok(Some(value)),
             None => flusher.cache.get(key).await,
         }

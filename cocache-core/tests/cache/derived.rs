@@ -532,6 +532,23 @@ async fn a_write_through_that_reads_a_row_caches_nothing_unless_that_read_is_unt
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_through_stores_in_a_cache_that_nobody_loads_and_inside_a_load_if_it_reads_nothing()
+{
+    let process = Process::start(&World::new()).await;
+    let notes = process.world.sourceless_instance(|it| it.name("note")).await;
+    let row = async { process.rows.get(&1).await.map(Option::unwrap) };
+    notes.write_through(&1, row).await.unwrap();
+    assert_eq!(notes.read(1).await, OLD);
+
+    let render = async || {
+        let page = copy(&process.rows, 1).await?;
+        process.rows.write_through(&2, async { Ok(NEW) }).await.map(|_| page)
+    };
+    process.pages.get_with::<_, _, Error>(&1, render).await.unwrap();
+    assert_eq!(process.rows.read(2).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_page_is_not_served_for_rows_that_are_closed() {
     let world = World::new();
     let process = Process::start(&world).await;
@@ -638,6 +655,8 @@ async fn a_page_from_a_miss_ends_when_that_cache_turns_out_to_have_a_loader_on_a
         pass(1).await;
     };
     assert_eq!((page(&loader, 1).await, page(&peer, 1).await), (0, 0));
+    load(9).await;
+    assert_eq!(page(&loader, 1).await, 0);
     load(1).await;
     assert_eq!(page(&loader, 1).await, OLD);
 
