@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use cocache_api::Tick;
 use tokio::time::Instant;
 
 use crate::{connection::Server, wire::Subscription};
@@ -21,10 +22,10 @@ pub(super) enum Asked {
     Unsubscribe,
     /// Of a heartbeat that began then.
     Ping(Instant),
-    /// A whole ping for fresh reads: a write that only a master takes.
-    NoOpWrite,
+    /// A whole ping for fresh reads that was sent then: a write that only a master takes.
+    NoOpWrite(Tick),
     /// Only the second half of one.
-    CatchUp,
+    CatchUp(Tick),
 }
 
 impl Link {
@@ -57,13 +58,13 @@ impl Link {
     }
 
     /// Sends a ping for fresh reads, from any thread. Returns `false` if only its second half could be sent.
-    pub(super) fn catch_up(&mut self) -> bool {
+    pub(super) fn catch_up(&mut self, sent: Tick) -> bool {
         let write = self.server.no_op_write().filter(|_| !self.is_cluster);
         let is_whole = write.is_some_and(|write| self.subscription.send_now(write));
         if !is_whole {
             self.subscription.ping();
         }
-        self.asked.push_back(if is_whole { Asked::NoOpWrite } else { Asked::CatchUp });
+        self.asked.push_back(if is_whole { Asked::NoOpWrite(sent) } else { Asked::CatchUp(sent) });
         is_whole
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, convert::Infallible, future::poll_fn, pin::pin, sync::Arc};
 
-use cocache_api::{CacheEvictedEvent, Error, ErrorKind};
+use cocache_api::{CacheEvictedEvent, Error, ErrorKind, Tick};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
@@ -96,13 +96,14 @@ impl<'a> Session<'a> {
             let mut check = MasterCheck::new(master, is_cluster);
             loop {
                 pinger.needs_check().await;
+                let began = Tick::now();
                 if is_cluster {
                     let heard = channels.subscribers.heard_by(id);
                     pinger.set_moved(check.find_moved(heard, &epoch).await?);
                 } else {
                     check.run_quickly(&epoch).await?;
                 }
-                pinger.finish_half();
+                pinger.note_proven(began);
             }
         };
         tokio::select! {
@@ -175,10 +176,10 @@ impl<'a> Session<'a> {
             }
             (Asked::Unsubscribe, _) => {}
             // Even an error comes after every earlier event.
-            (Asked::CatchUp, _) => pinger.finish_half(),
-            (Asked::NoOpWrite, reply) => {
-                pinger.finish_half();
-                if reply.is_ok() { pinger.finish_half() } else { pinger.ask_for_check() }
+            (Asked::CatchUp(sent), _) => pinger.note_heard(sent),
+            (Asked::NoOpWrite(sent), reply) => {
+                pinger.note_heard(sent);
+                if reply.is_ok() { pinger.note_proven(sent) } else { pinger.ask_for_check() }
             }
             (Asked::Ping(began), _) => {
                 self.trusted_until = began + self.heartbeat.deadline;

@@ -53,7 +53,8 @@ async fn one_ping_serves_all_caches_and_tags_of_a_scope_and_all_who_wait() {
     .await;
     assert_eq!(server.calls("pexpire") - pings, 1);
 
-    // The first ping is held up until all have asked, and the others share the second.
+    // Two pings are held up until all have asked, and the others share the third.
+    let before = caches[0].stats().fresh_pings;
     server.freeze();
     let reads = join_all((0..200).map(|_| tokio::task::unconstrained(fresh(read(&caches[0])))));
     let mut reads = std::pin::pin!(reads);
@@ -62,7 +63,8 @@ async fn one_ping_serves_all_caches_and_tags_of_a_scope_and_all_who_wait() {
     }
     server.thaw();
     reads.await;
-    assert!(server.calls("pexpire") - pings <= 3);
+    assert!(server.calls("pexpire") - pings <= 4);
+    assert_eq!(caches[0].stats().fresh_pings - before, 3);
     assert_eq!(caches[0].stats().local_hits, 205);
 }
 
