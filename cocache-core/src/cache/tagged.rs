@@ -62,7 +62,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     pub(crate) fn tags(&self) -> Result<&Tags, Error> {
         let untagged = || {
-            self.instance().monitor.error(ErrorKind::Config, "this cache was built without `tags`")
+            self.instance().monitor.error(ErrorKind::Config, "this cache was built without `tags`: give its builder `.tags(&tags)`, or `.tags(caches.tags().await?)`")
         };
         self.inner.tags.as_ref().ok_or_else(untagged)
     }
@@ -103,9 +103,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
             None => entry.into(),
         };
         // Only a load can record what a value is made from, so the write leaves the key to the next one.
-        // In a cache that nobody loads there is none, and the value counts as one that is `set`.
-        let usage = &self.instance().writer.usage;
-        if usage.is_derived() || (usage.is_loaded_anywhere() && !reads.is_empty()) {
+        // That loses nothing, since the source has the value.
+        if self.instance().writer.usage.is_derived() || !reads.is_empty() {
             prepared.keep = Keep::Nowhere;
         }
         (key, prepared)

@@ -78,6 +78,12 @@ impl Reader {
     fn current() -> Option<Self> {
         READER.try_with(Self::clone).ok()
     }
+
+    fn trail(&self) -> MappedMutexGuard<'_, Trail> {
+        MutexGuard::map(self.inputs.state.lock(), |state| {
+            if self.is_tracked { &mut state.tracked } else { &mut state.untracked }
+        })
+    }
 }
 
 /// What a load asks of the reads inside it, beyond their flags.
@@ -151,7 +157,7 @@ impl WriteReads {
     pub(crate) fn new() -> Self {
         let own = || Reader { inputs: Inputs::new(Needs::default()), is_tracked: true };
         let reader = Reader::current().unwrap_or_else(own);
-        let before = reader.inputs.state.lock().tracked.reads;
+        let before = reader.trail().reads;
         Self { reader, before }
     }
 
@@ -164,7 +170,7 @@ impl WriteReads {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.reader.inputs.state.lock().tracked.reads == self.before
+        self.reader.trail().reads == self.before
     }
 }
 
@@ -187,10 +193,7 @@ impl InputRead {
     }
 
     pub(super) fn trail(&self) -> MappedMutexGuard<'_, Trail> {
-        let Reader { inputs, is_tracked } = &self.reader;
-        MutexGuard::map(inputs.state.lock(), |state| {
-            if *is_tracked { &mut state.tracked } else { &mut state.untracked }
-        })
+        self.reader.trail()
     }
 
     pub(super) fn finish(self) {

@@ -532,20 +532,19 @@ async fn a_write_through_that_reads_a_row_caches_nothing_unless_that_read_is_unt
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_through_stores_in_a_cache_that_nobody_loads_and_inside_a_load_if_it_reads_nothing()
+async fn only_its_own_reads_count_for_a_write_through_inside_a_load_and_before_a_caches_first_load()
 {
     let process = Process::start(&World::new()).await;
     let notes = process.world.sourceless_instance(|it| it.name("note")).await;
-    let row = async { process.rows.get(&1).await.map(Option::unwrap) };
-    notes.write_through(&1, row).await.unwrap();
-    assert_eq!(notes.read(1).await, OLD);
-
+    let row = async || process.rows.get(&1).await.map(Option::unwrap);
     let render = async || {
         let page = copy(&process.rows, 1).await?;
-        process.rows.write_through(&2, async { Ok(NEW) }).await.map(|_| page)
+        notes.write_through(&1, row()).await?;
+        untracked(notes.write_through(&2, row())).await?;
+        notes.write_through(&3, async { Ok(NEW) }).await.map(|_| page)
     };
     process.pages.get_with::<_, _, Error>(&1, render).await.unwrap();
-    assert_eq!(process.rows.read(2).await, NEW);
+    assert_eq!(notes.get_many(&[1, 2, 3]).await.unwrap(), [None, None, Some(Arc::new(NEW))]);
 }
 
 #[tokio::test(start_paused = true)]

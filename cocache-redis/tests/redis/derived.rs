@@ -61,10 +61,11 @@ async fn a_record_with_dependencies_leaves_its_rows_as_they_were() {
 #[tokio::test]
 async fn a_stored_sample_is_read_while_its_row_is_the_same_and_a_damaged_one_is_a_miss() {
     let (server, redis) = start().await;
-    let inputs =
-        format!(r#"{{"prefix":"cocache:user:","keys":{{"7":"{DIGEST}","8":null}},"later":1}}"#);
+    let inputs = format!(r#"{{"prefix":"cocache:user:","keys":{{"7":"{DIGEST}"}},"later":1}}"#);
+    let miss = r#"{"prefix":"cocache:note:","keys":{"8":null}}"#;
+    let _notes = cache::<String>(&redis).name("note").build().await.unwrap();
     let (sample, elsewhere) = (
-        format!("[{{}},[{inputs}]]"),
+        format!("[{{}},[{miss},{inputs}]]"),
         format!("[{{}},[{}]]", inputs.replace("later\":1", "store\":\"x\"")),
     );
     for (tags, row, page) in [
