@@ -1,4 +1,4 @@
-use bincode::{config, error::DecodeError};
+use bincode::{config, error::DecodeError, serde::decode_from_slice};
 use cocache_api::{BoxError, Codec, CodecExt};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -7,8 +7,8 @@ use super::{Comparable, Unchecked};
 /// Neither JSON nor UTF-8 can begin with this byte.
 const MAGIC: u8 = 0xBC;
 
-/// Without a limit, a corrupt length makes bincode allocate until the process aborts.
-const DECODE_LIMIT: usize = 512 << 20;
+/// Bincode counts a number by its size in memory, which is at most this many times what it takes of the input.
+const GROWTH: usize = 16;
 
 /// Compact and fast, and blind to changes of the type. **Raise the schema version with every change
 /// to `V`**: swapped fields or a new enum variant would otherwise be misread without an error.
@@ -34,6 +34,20 @@ impl Bincode {
     }
 }
 
+/// Bincode allocates whatever a corrupt length says, up to a limit that has to be a constant. So this takes the
+/// smallest of a few that any true value of this size stays under.
+fn decode_bounded<V: DeserializeOwned>(body: &[u8]) -> Result<(V, usize), DecodeError> {
+    const SMALL: usize = 1 << 20;
+    const MEDIUM: usize = 32 << 20;
+    const LARGE: usize = 512 << 20;
+    let config = config::standard();
+    match body.len().saturating_mul(GROWTH) {
+        ..SMALL => decode_from_slice(body, config.with_limit::<SMALL>()),
+        SMALL..MEDIUM => decode_from_slice(body, config.with_limit::<MEDIUM>()),
+        _ => decode_from_slice(body, config.with_limit::<LARGE>()),
+    }
+}
+
 impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Bincode> {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
         let mut bytes = self.0.header().to_vec();
@@ -45,10 +59,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Bincode> {
         let Some(body) = bytes.strip_prefix(&self.0.header()) else {
             return Err(format!("not bincode of schema version {}", self.0.schema_version).into());
         };
-        match bincode::serde::decode_from_slice(
-            body,
-            config::standard().with_limit::<DECODE_LIMIT>(),
-        ) {
+        match decode_bounded(body) {
             Ok((value, read)) if read == body.len() => Ok(value),
             Err(DecodeError::Serde(unsupported)) => {
                 Err(format!("bincode cannot carry this type: {unsupported:?}").into())
