@@ -111,8 +111,9 @@ pub trait CodecExt<V>: Codec<V> {
         let bytes = self.encode(value).map_err(|cause| unencodable("cannot be written", cause))?;
         if bytes.len() > max_size {
             let size = bytes.len();
-            let cause =
-                format!("the encoded value has {size} bytes, and `max_value_size` is {max_size}");
+            let cause = format!(
+                "the encoded value has {size} bytes, and the limit is {max_size}: cache less, or raise it, on Redis with `with_max_value_size`"
+            );
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
         self.verify(value, &bytes).map_err(|cause| unencodable("would not read back", cause))?;

@@ -39,11 +39,6 @@ impl<V> LocalCopy<V> {
         &self.entry
     }
 
-    /// The entry, with its own expiry.
-    pub fn into_entry(self) -> CacheValue<V> {
-        self.entry
-    }
-
     /// When the cache stops serving this copy, which is never after the entry expires.
     pub fn deadline(&self) -> Deadline {
         self.deadline

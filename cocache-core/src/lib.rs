@@ -22,6 +22,23 @@
 //! Start at [`Caches`] for a whole service, or at [`CoherentCache`] for one cache. This crate needs a tokio runtime with the timer enabled. It re-exports
 //! what an application needs of `cocache-api`. The author of a store or a bus depends on that directly.
 //!
+//! # Words
+//!
+//! | word | means |
+//! | --- | --- |
+//! | local tier, shared tier | this process's memory, and Redis or another *store* |
+//! | source | your database |
+//! | load | a read of the source, for a key that no tier has |
+//! | evict | to delete a key from the shared tier, and tell all instances on the *bus* to drop their copies |
+//! | instance, fleet | a cache in one process, and in all processes together |
+//! | missing | a cached answer that the source has no such row |
+//! | lease | a reader's permission to store what it loads. An eviction revokes it, so a slow load cannot store an old value |
+//! | fence | a mark that keeps a key uncached while it is written, and expires if the writer dies |
+//! | tag | a name that many entries share, so that one write evicts them all |
+//! | grace | the time after its TTL in which an entry answers while the source fails |
+//!
+//! # Features
+//!
 //! | feature | adds |
 //! | --- | --- |
 //! | `macros` (default) | `#[cocache]` for repository traits |
@@ -71,8 +88,8 @@ mod written;
 pub use cocache_api::{
     Backend, BoxError, BoxFuture, Cache, CacheGetter, CacheSetter, CacheSource, CacheValue,
     ClientId, Codec, CodecExt, Deployment, Error, ErrorKind, FieldDiff, JoinCache,
-    JoinKeyExtractor, JoinValue, KeyConverter, KeyFilter, Loaded, Loss, NamedCache, Position,
-    PutError, TtlAt, WriteOutcome,
+    JoinKeyExtractor, JoinValue, KeyConverter, KeyFilter, KeyLayout, Loaded, Loss, NamedCache,
+    Position, PutError, TtlAt, WriteOutcome,
 };
 /// Implements [`CacheKey`](trait@CacheKey) for a struct or an enum whose fields are keys.
 #[cfg(feature = "macros")]

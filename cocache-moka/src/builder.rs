@@ -18,18 +18,24 @@ impl<V: Send + Sync + 'static> MokaCacheBuilder<V> {
         Self { max_size: 10_000, initial_capacity: 0, idle_limit: None, value: PhantomData }
     }
 
-    /// How many copies it holds: 10,000.
+    /// Sets how many copies it holds.
+    ///
+    /// Default: 10,000.
     pub fn max_size(self, copies: usize) -> Self {
         Self { max_size: copies, ..self }
     }
 
-    /// How many copies it has room for from the start: none.
+    /// Makes room for this many copies from the start.
+    ///
+    /// Default: 0.
     pub fn initial_capacity(self, copies: usize) -> Self {
         Self { initial_capacity: copies, ..self }
     }
 
-    /// Stops serving a copy that has not been read or written for this long: never. Its memory is
-    /// freed when it is next asked for, when its place is needed, or when the size is read.
+    /// Stops serving a copy that has not been read or written for this long. Its memory is freed
+    /// when it is next asked for, when its place is needed, or when the size is read.
+    ///
+    /// Default: never.
     pub fn expire_after_access(self, duration: Duration) -> Self {
         Self { idle_limit: Some(duration), ..self }
     }

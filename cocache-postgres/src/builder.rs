@@ -14,9 +14,9 @@ use crate::{
     task,
 };
 
-/// Builds a [`Follower`], or prepares the database for one. Each setting names its default.
+/// Builds a [`Follower`], or prepares the database for one.
 #[derive(Clone)]
-#[must_use = "call `build`"]
+#[must_use = "call `start` or `build`"]
 pub struct FollowerBuilder {
     address: String,
     rules: Vec<Rule>,
@@ -62,14 +62,19 @@ impl FollowerBuilder {
         self
     }
 
-    /// The replication slot: `cocache`. Followers of one slot stand in for each other. One that has
-    /// other rules than the slot's holder takes a temporary slot beside it, so give each service its own.
+    /// Names the replication slot. Followers of one slot stand in for each other. One that has
+    /// other rules than the slot's holder takes a temporary slot beside it, so give each service
+    /// its own.
+    ///
+    /// Default: `cocache`.
     pub fn slot(mut self, name: impl Into<String>) -> Self {
         self.settings.slot = name.into();
         self
     }
 
-    /// The publication: `cocache`.
+    /// Names the publication that lists the tables.
+    ///
+    /// Default: `cocache`.
     pub fn publication(mut self, name: impl Into<String>) -> Self {
         self.settings.publication = name.into();
         self
@@ -84,15 +89,19 @@ impl FollowerBuilder {
         self
     }
 
-    /// How far behind a commit the replicas that the caches load from may be: zero. Each eviction
-    /// is repeated after this time.
+    /// Says how far the replicas that the caches load from can be behind a commit. Each eviction is
+    /// repeated after this time.
+    ///
+    /// Default: zero.
     pub fn replica_lag(mut self, duration: Duration) -> Self {
         self.replica_lag = duration;
         self
     }
 
-    /// How long a commit stays in the slot after its evictions: 35 s. If a failover of Redis loses
+    /// Sets how long a commit stays in the slot after its evictions. If a failover of Redis loses
     /// them in that time, whichever follower has the slot by then makes them again.
+    ///
+    /// Default: 35 s.
     pub fn confirm_delay(mut self, duration: Duration) -> Self {
         self.confirm_delay = duration;
         self

@@ -27,7 +27,8 @@ impl Follower {
     /// Checks the database, creates the publication and the slot if need be, and follows until `stop`
     /// has finished. While another follower with the same rules has the slot, it waits to take over.
     ///
-    /// It reconnects to both servers by itself. Dropping this future is safe.
+    /// It reconnects to both servers by itself. Dropping this future is safe. A follower from
+    /// [`start`](FollowerBuilder::start) is running already.
     ///
     /// # Errors
     ///

@@ -4,18 +4,16 @@
 //! a trigger or another service leaves nothing stale.
 //!
 //! ```no_run
-//! use cocache_core::{CacheRegistry, CoherentCache, Error};
+//! use cocache_core::{Caches, CoherentCache, Error};
 //! use cocache_postgres::{Follower, Rule};
 //! use cocache_redis::Redis;
 //!
 //! # async fn example() -> Result<(), Error> {
-//! let (redis, caches) = (Redis::connect("redis://127.0.0.1").await?, CacheRegistry::new());
-//! let names = CoherentCache::<i64, String>::builder("name").backend(&redis).registry(&caches).build().await?;
+//! let caches = Caches::<Redis>::connect("redis://127.0.0.1").await?;
+//! let names = CoherentCache::<i64, String>::builder("name").build_in(&caches).await?;
 //!
-//! let follower = Follower::builder("postgres://follower@db/shop")
-//!     .rule(Rule::key("products", "name", "{id}")?)
-//!     .build(&redis, &caches)?;
-//! tokio::spawn(async move { follower.run(std::future::pending()).await });
+//! let rule = Rule::key("products", "name", "{id}")?;
+//! Follower::builder("postgres://follower@db/shop").rule(rule).start(&caches).await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -49,7 +47,7 @@ pub use crate::{
     follower::Follower,
     rules::{Row, Rule},
     setup::Removed,
-    sink::{PostgresCounters, PostgresSink, SinkBuilder},
+    sink::{PostgresCounters, PostgresSink, PostgresSinkBuilder},
     status::Status,
 };
 

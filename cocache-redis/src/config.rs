@@ -98,14 +98,18 @@ impl RedisConfig {
         Self::of(Deployment::Cluster(nodes.into_iter().map(Into::into).collect()))
     }
 
-    /// How long one attempt to connect may take: 2 s. A cache's callers never wait longer than its
-    /// `store_timeout`; the attempt goes on without them.
+    /// Limits one attempt to connect. A cache's callers never wait longer than its `store_timeout`:
+    /// the attempt goes on without them.
+    ///
+    /// Default: 2 s.
     pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
         Self { connect_timeout, ..self }
     }
 
-    /// How often the subscription is checked, and after how long without proof it counts as lost:
-    /// 1 s and 3 s. Sentinel and Cluster are asked for their masters at the same interval.
+    /// Sets how often the subscription is checked, and after how long without an answer it counts
+    /// as lost. Sentinel and Cluster are asked for their masters at the same interval.
+    ///
+    /// Default: 1 s and 3 s.
     pub fn heartbeat(self, interval: Duration, deadline: Duration) -> Self {
         Self { heartbeat: Heartbeat { interval, deadline }, ..self }
     }

@@ -97,8 +97,11 @@ impl fmt::Debug for Admin {
 async fn guarded(allows: Guard, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     if !allows(&parts) {
-        return Failure(StatusCode::FORBIDDEN, "this request may change nothing".into())
-            .into_response();
+        return Failure(
+            StatusCode::FORBIDDEN,
+            "the guard of the admin routes has refused this request".into(),
+        )
+        .into_response();
     }
     next.run(Request::from_parts(parts, body)).await
 }

@@ -19,4 +19,6 @@ mod responses;
 #[cfg(feature = "admin")]
 pub use admin::Admin;
 pub use read_your_writes::{ReadYourWrites, ReadYourWritesLayer};
-pub use responses::{Audience, CacheResponses, CachedResponse, ResponseCache, ResponseCacheLayer};
+pub use responses::{
+    Audience, CachedResponse, ResponseCache, ResponseCacheLayer, ResponseCacheService,
+};

@@ -19,6 +19,7 @@ impl KeyLayout {
     }
 
     /// Keys that are written as a tuple of `parts`. `names` has those that have a name.
+    #[doc(hidden)]
     pub fn tuple(names: &[&str], parts: impl IntoIterator<Item = Self>) -> Self {
         let parts: Vec<_> = parts.into_iter().collect();
         let own = (names.len() > 1).then(|| names.iter().map(ToString::to_string).collect());
@@ -29,6 +30,7 @@ impl KeyLayout {
     }
 
     /// Keys that have any one of these `layouts`.
+    #[doc(hidden)]
     pub fn any_of(layouts: impl IntoIterator<Item = Self>) -> Self {
         let (mut all, mut is_known) = (Self::default(), true);
         for layout in layouts {
@@ -42,6 +44,7 @@ impl KeyLayout {
 
     /// The same for one variant or family of keys, whose names have nothing to do with another's.
     #[must_use]
+    #[doc(hidden)]
     pub fn within(self, variant: &str) -> Self {
         let qualify =
             |names: Vec<_>| names.iter().map(|name| format!("{variant}.{name}")).collect();
@@ -50,12 +53,14 @@ impl KeyLayout {
 
     /// The same for keys that hold these in some way, so that their number of parts is not known.
     #[must_use]
+    #[doc(hidden)]
     pub fn names_only(self) -> Self {
         Self { parts: BTreeSet::new(), ..self }
     }
 
     /// A list of names of `earlier`, and the one that has replaced it here with a part in another
     /// place. The same text then stands for two different keys.
+    #[doc(hidden)]
     pub fn reordered<'a>(&'a self, earlier: &'a Self) -> Option<(&'a [String], &'a [String])> {
         let has_moved = |old: &[String], new: &[String]| {
             old.len() == new.len() && old.iter().zip(new).any(|(a, b)| a != b && new.contains(a))

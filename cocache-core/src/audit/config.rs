@@ -61,14 +61,19 @@ impl<V> Audit<V> {
         }
     }
 
-    /// How long a difference has to last: 5 s. The cache's `replica_lag` is added to it.
+    /// Sets how long a difference has to last before it counts, since an eviction may be on its
+    /// way. The cache's `replica_lag` is added.
+    ///
+    /// Default: 5 s.
     pub fn settling_time(mut self, duration: Duration) -> Self {
         self.settling_time = duration;
         self
     }
 
-    /// How often this instance's audit may read the source: 10 times a second. It makes one load
-    /// at a time. If more hits are sampled than that allows, it picks among them at random.
+    /// Limits how often this instance's audit reads the source. It makes one load at a time. If
+    /// more hits are sampled than that allows, it picks among them at random.
+    ///
+    /// Default: 10.
     pub fn max_loads_per_second(mut self, loads: u32) -> Self {
         self.max_loads_per_second = loads;
         self

@@ -51,9 +51,10 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     pub fn evict_after<Q: AsKey<K> + ?Sized>(&self, key: &Q, delay: Duration) -> Result<(), Error> {
         let (instance, key) = (self.instance(), self.storage_key(key)?);
         if instance.local.is_closed() {
-            return Err(instance
-                .monitor
-                .error(crate::ErrorKind::Closed, "a closed cache has no timer"));
+            return Err(instance.monitor.error(
+                crate::ErrorKind::Closed,
+                "the cache is closed, so `evict_after` has scheduled nothing: use `evict`",
+            ));
         }
         instance.tasks.worker.follow_caller();
         instance.backlog.evict_after([key], delay);
@@ -143,6 +144,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [requires its fences](crate::CacheBuilder::require_fences), it waits for the store, and
     /// [`try_update`](Self::try_update) fails.
     ///
+    /// ```
+    /// # use std::io;
+    /// # async fn save_name(_: u64, _: &str) -> io::Result<()> { Ok(()) }
+    /// async fn rename(names: &cocache_core::CoherentCache<u64, String>) -> io::Result<()> {
+    ///     names.update(&7, save_name(7, "Ada")).await // UPDATE ..., and COMMIT
+    /// }
+    /// ```
+    ///
     /// # Errors
     ///
     /// Only those of `write`. Since its commit may be on its way regardless, the key stays uncached for
@@ -160,14 +169,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// # Errors
     ///
-    /// [`Write`](UpdateError::Write) as for `update`. [`Unfenced`](UpdateError::Unfenced) if the fence is
+    /// [`Write`](UpdateError::Write) as for `update`. [`Cache`](UpdateError::Cache) if the fence is
     /// not up, in which case `write` has not been started.
     pub async fn try_update<Q: AsKey<K> + ?Sized, T, E>(
         &self,
         key: &Q,
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<T, UpdateError<E>> {
-        let guard = self.try_begin_write([key]).await.map_err(UpdateError::Unfenced)?;
+        let guard = self.try_begin_write([key]).await.map_err(UpdateError::Cache)?;
         guard.around(write, |_| None).await.map_err(UpdateError::Write)
     }
 
@@ -175,8 +184,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// write of the key overlapped it, it took longer than a third of `fence_ttl`, the value has a new
     /// tag, or `replica_lag` is set. `T` is `V` or `Arc<V>`.
     ///
-    /// Only a load can record that a value was made from other cached values. So in a cache that loads, this
-    /// only evicts if `write` or those loads read a cache, outside [`untracked`](crate::untracked).
+    /// Only a load can record that a value was made from other cached values. So this
+    /// only evicts if `write` or this cache's loads read a cache, outside [`untracked`](crate::untracked).
     ///
     /// # Errors
     ///
@@ -209,7 +218,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         T: Clone + Into<Arc<V>>,
     {
         let through = self.saving(key).await;
-        let guard = self.try_begin_write([key]).await.map_err(UpdateError::Unfenced)?;
+        let guard = self.try_begin_write([key]).await.map_err(UpdateError::Cache)?;
         self.save(guard, through, write).await.map_err(UpdateError::Write)
     }
 
@@ -234,6 +243,17 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// It cannot fail: a key that is too long is never cached, and a store that fails has its
     /// evictions queued. A cache that requires its fences waits for the store.
+    ///
+    /// ```
+    /// # use std::io;
+    /// # async fn move_stock(_: u64, _: u64) -> io::Result<()> { Ok(()) }
+    /// async fn transfer(stock: &cocache_core::CoherentCache<u64, u32>) -> io::Result<()> {
+    ///     let write = stock.begin_write([&7, &8]).await;
+    ///     move_stock(7, 8).await?; // after an error the guard is dropped, which is safe
+    ///     write.finish().await;
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn begin_write<'k, Q: AsKey<K> + ?Sized + 'k>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,

@@ -73,7 +73,8 @@ impl<B: Deployment> Place<B> {
 impl<B: Deployment> Caches<B> {
     /// Connects to the `url` in `config`, and has `build` make the caches.
     ///
-    /// If the server is away, they start degraded, and join it when it appears.
+    /// If the server is away, they start degraded, and join it when it appears. `build` can fail
+    /// only with this crate's error, so connect to your database before you call this.
     ///
     /// # Errors
     ///
@@ -98,14 +99,22 @@ impl<B: Deployment> Caches<B> {
         Ok(Self::at(Self::open(&config).await?, Clock::SYSTEM, config))
     }
 
-    /// The same on a backend that you have connected yourself, as to Sentinel or with a client certificate.
+    /// Runs caches on a backend that you have connected yourself, as to Sentinel or with a client
+    /// certificate. Call [`start_with`](Self::start_with) on it to give it settings.
     pub fn new(backend: B) -> Self {
         Self::at(Place::Deployment(Arc::new(backend)), Clock::SYSTEM, CachesConfig::default())
     }
 
-    /// For a test: so many processes that share one backend in memory, with the codec of `B`.
+    /// For a test: `N` imitated processes that share one backend in memory, with the codec of `B`.
     ///
-    /// Their clock is tokio's. So in a test whose time is paused, `tokio::time::sleep` moves it at once.
+    /// Their clock is tokio's. So in a test whose time is paused, `tokio::time::sleep` moves it at
+    /// once.
+    ///
+    /// ```
+    /// # fn test<Redis: cocache_core::Deployment>() {
+    /// let [one, other] = cocache_core::Caches::<Redis>::fleet();
+    /// # }
+    /// ```
     pub fn fleet<const N: usize>() -> [Self; N] {
         let clock = Clock::starting_at(SystemTime::now());
         let memory = Place::<B>::memory(clock);

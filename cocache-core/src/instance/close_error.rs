@@ -69,7 +69,7 @@ impl fmt::Display for CloseError {
         let (caches, names) = (if names.len() > 1 { "caches" } else { "cache" }, names.join(", "));
         let keys = self.keys.len();
         let undelivered = (!names.is_empty())
-            .then(|| format!("{caches} {names} closed with {keys} eviction(s){clear} undelivered"));
+            .then(|| format!("{caches} {names} closed with {keys} eviction(s){clear} undelivered, so other instances can serve old values until you repeat that or their TTL ends"));
         let all: Vec<_> = self.failures.iter().map(Error::to_string).chain(undelivered).collect();
         f.write_str(&all.join("; "))
     }

@@ -53,71 +53,93 @@ where
         self
     }
 
-    /// The journal's name: the cache's. Journals of one name on one backend are the same journal, so
-    /// a second one on the same cache needs a name of its own.
+    /// Names the journal. Journals of one name on one backend are the same journal, so a second one
+    /// on the same cache needs a name of its own.
+    ///
+    /// Default: the cache's name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.settings.name = name.into();
         self
     }
 
-    /// How many streams the keys are spread over, and so how many batches can be under way: 8. It
-    /// cannot be changed once the journal has been written.
+    /// Sets how many streams the keys are spread over, and so how many batches can be under way at
+    /// once. It cannot be changed once the journal has been written.
+    ///
+    /// Default: 8.
     pub fn streams(mut self, streams: u16) -> Self {
         self.settings.streams = streams;
         self
     }
 
-    /// How many updates one batch merges at most: 5,000.
+    /// Limits how many updates are merged into one batch.
+    ///
+    /// Default: 5,000.
     pub fn batch_size(mut self, updates: usize) -> Self {
         self.settings.batch_size = updates;
         self
     }
 
-    /// A batch takes no further update once it has this many encoded bytes: 1 MiB. This bounds a
-    /// flusher's memory for each stream.
+    /// Ends a batch once it has this many encoded bytes, which bounds the memory for each stream.
+    ///
+    /// Default: 1 MiB.
     pub fn batch_bytes(mut self, bytes: u64) -> Self {
         self.settings.batch_bytes = bytes;
         self
     }
 
-    /// How old an update gets before a batch leaves that is not full: 1 s.
+    /// Sends a batch that is not full once its oldest update has this age.
+    ///
+    /// Default: 1 s.
     pub fn flush_interval(mut self, duration: Duration) -> Self {
         self.settings.flush_interval = duration;
         self
     }
 
-    /// How long a flusher that has died or frozen keeps its streams: 15 s.
+    /// Sets how long an instance that has died or frozen keeps its streams before another flushes
+    /// them.
+    ///
+    /// Default: 15 s.
     pub fn lease_ttl(mut self, ttl: Duration) -> Self {
         self.settings.lease_ttl = ttl;
         self
     }
 
-    /// How long one call of the sink may take before it counts as unavailable: 30 s.
+    /// Limits one call of the sink. After that it is tried again with half the batch.
+    ///
+    /// Default: 30 s.
     pub fn sink_timeout(mut self, duration: Duration) -> Self {
         self.settings.sink_timeout = duration;
         self
     }
 
-    /// How many updates may wait **in each stream**: 500,000.
+    /// Limits how many updates may wait in each stream.
+    ///
+    /// Default: 500,000.
     pub fn max_backlog(mut self, updates: u64) -> Self {
         self.settings.limits.length = updates;
         self
     }
 
-    /// How many bytes the waiting updates and the dead letters may take **in each stream**: 64 MiB.
+    /// Limits how many bytes the waiting updates and the dead letters may take in each stream.
+    ///
+    /// Default: 64 MiB.
     pub fn max_backlog_bytes(mut self, bytes: u64) -> Self {
         self.settings.limits.bytes = bytes;
         self
     }
 
-    /// How long a `put` waits for room in a stream that is full: 5 s.
+    /// Sets how long a `put` waits for room in a stream that is full, before it fails.
+    ///
+    /// Default: 5 s.
     pub fn put_timeout(mut self, duration: Duration) -> Self {
         self.settings.put_timeout = duration;
         self
     }
 
-    /// How many of the store's replicas have to have an update before `put` returns: none. If they do
-    /// not within the cache's `store_timeout`, `put` fails with an update that may have been applied.
+    /// Makes `put` wait until this many of the store's replicas have the update. If they do not
+    /// within the cache's `store_timeout`, it fails with an update that may have been applied.
+    ///
+    /// Default: 0.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
         self.settings.limits.replicas = replicas;
         self
@@ -130,8 +152,10 @@ where
         self
     }
 
-    /// The version of the update's type: 0. Raise it when the type changes. An instance then leaves a
+    /// Gives the update's type a version. Raise it when the type changes. An instance then leaves a
     /// stream with newer updates to a newer instance, which has to be able to read the older ones.
+    ///
+    /// Default: 0.
     pub fn schema_version(mut self, version: u32) -> Self {
         self.settings.version = version;
         self
@@ -195,7 +219,7 @@ where
         let unsupported = || {
             instance
                 .monitor
-                .error(ErrorKind::Unsupported, "a `Journal` needs a store with journals")
+                .error(ErrorKind::Unsupported, "a `Journal` needs a store with journals: on Redis, remove `without_leases`; for a store of your own, see \"Writing a store\" in the manual")
         };
         let streams =
             (0..settings.streams).map(open).collect::<Option<_>>().ok_or_else(unsupported)?;

@@ -162,7 +162,7 @@ where
             worker.stop();
             flusher.release_all().await;
             name.lock().take();
-            let cause = "updates are still in the journal after `close_timeout`";
+            let cause = "updates are still in the journal after `close_timeout`; none is lost, and another instance or the next start writes them";
             flushed.unwrap_or_else(|_| Err(flusher.error(ErrorKind::Timeout, cause)))
         };
         closed.get_or_init(close).await.clone()

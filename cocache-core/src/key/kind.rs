@@ -99,6 +99,22 @@ fn text_of<K: CacheKey>(key: &(impl AsKey<K> + ?Sized)) -> String {
     text
 }
 
+impl<T> Clone for TagKind<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for TagKind<T> {}
+
+impl<Tenant, T> Clone for TenantTagKind<Tenant, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Tenant, T> Copy for TenantTagKind<Tenant, T> {}
+
 impl<T> fmt::Debug for TagKind<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("TagKind").field(&self.name).finish()

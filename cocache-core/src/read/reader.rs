@@ -277,8 +277,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     fn check_patience(&self, since: Instant) -> Result<(), Failure> {
         let Fetcher { settings, monitor, .. } = self.fetcher();
         if since.elapsed() >= settings.load_timeout {
-            let cause =
-                "a read that can use no tier had no turn at the source within `load_timeout`";
+            let cause = "this read had to bypass the cache, and waited longer than `load_timeout` for its turn at the source";
             return Err(Failure::ForAll(monitor.error(ErrorKind::Timeout, cause)));
         }
         Ok(())
@@ -595,7 +594,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
     fn check_reentry(&self, enclosing: &Enclosing, key: &StorageKey) -> Result<(), Failure> {
         let Fetcher { limits, monitor, .. } = self.fetcher();
         if enclosing.is_loading(limits.address(), key) {
-            let error = monitor.error(ErrorKind::Reentrant, "a load asked for its own key");
+            let error = monitor.error(ErrorKind::Reentrant, "a load asked for its own key, and would wait for itself: read the database there, not the cache");
             return Err(Failure::ForAll(error));
         }
         Ok(())

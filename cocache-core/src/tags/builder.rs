@@ -18,7 +18,7 @@ use crate::{
 /// What logs and metrics call the tags. On the bus they have the empty name.
 const NAME: &str = "cocache::tags";
 
-/// Builds [`Tags`]. Each setting is that of [`CacheBuilder`](crate::CacheBuilder), with its default.
+/// Builds [`Tags`]. [`CacheBuilder`](crate::CacheBuilder) says more of each setting.
 #[must_use = "call `build`"]
 pub struct TagsBuilder {
     store: Arc<dyn DistributedCache<String>>,
@@ -53,38 +53,53 @@ impl TagsBuilder {
         Self { settings, ..self }
     }
 
-    /// How long a fence outlasts a writer that died or failed.
+    /// Sets how long a tag's entries stay uncached after its writer has died, failed or been
+    /// cancelled.
+    ///
+    /// Default: 10 s.
     pub fn fence_ttl(mut self, ttl: Duration) -> Self {
         self.settings.fence_ttl = ttl;
         self
     }
 
-    /// How long a request waits for a store or a bus that is silent.
+    /// Sets how long a request waits for a store or a bus that is silent.
+    ///
+    /// Default: 500 ms.
     pub fn store_timeout(mut self, duration: Duration) -> Self {
         self.settings.store_timeout = duration;
         self
     }
 
-    /// Whether a write fails unless the fences of its tags have reached the store and the bus.
+    /// Makes a write fail unless the fences of its tags have reached the store and the bus.
+    ///
+    /// Default: off.
     pub fn require_fences(mut self, require: bool) -> Self {
         self.settings.requires_fences = require;
         self
     }
 
-    /// How many replicas have to have such a fence. Any but zero turns `require_fences` on.
+    /// Counts such a fence only once this many replicas have it. Any number but zero turns
+    /// `require_fences` on.
+    ///
+    /// Default: 0.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
         self.settings.fence_replicas = replicas;
         self.settings.requires_fences |= replicas > 0;
         self
     }
 
-    /// How long [`close`](Tags::close) waits for queued and delayed evictions.
+    /// Sets how long [`close`](Tags::close) waits for queued and delayed evictions.
+    ///
+    /// Default: 5 s.
     pub fn close_timeout(mut self, duration: Duration) -> Self {
         self.settings.close_timeout = duration;
         self
     }
 
-    /// How many tags can wait for the store or the bus. Past that, all tags are cleared.
+    /// Limits how many evictions are kept for later while the store or the bus is away. Past that,
+    /// all tags are cleared.
+    ///
+    /// Default: 100,000.
     pub fn max_queued_evictions(mut self, tags: usize) -> Self {
         self.settings.max_queued_evictions = tags;
         self
@@ -116,8 +131,12 @@ impl TagsBuilder {
         let Self { store, bus, settings, clock, seed } = self;
         settings.validate()?;
         settings.check_replicas(Some(&*store))?;
-        let unsupported =
-            || Error::new(ErrorKind::Unsupported, "`Tags` need a store with fences and tokens");
+        let unsupported = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                "`Tags` need a store with fences and tokens: on Redis, remove `without_leases`; for a store of your own, see \"Writing a store\" in the manual",
+            )
+        };
         if store.tokens().is_none() || !store.capabilities().fences() {
             return Err(unsupported());
         }

@@ -4,14 +4,12 @@ use cocache_api::Error;
 
 /// Why [`Tags::update`](super::Tags::update) or [`try_update`](crate::CoherentCache::try_update) failed.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum UpdateError<E> {
     /// The write failed. Since it may have committed regardless, its keys or tags stay fenced for `fence_ttl`.
     Write(E),
-    /// A tag is too long, and the write was not started.
-    Tags(Error),
-    /// A required fence could not be put up, and the write was not started.
-    Unfenced(Error),
+    /// The cache refused, and the write was not started. Its kind is [`Unfenced`](crate::ErrorKind::Unfenced)
+    /// if a required fence could not be put up.
+    Cache(Error),
 }
 
 impl<E: From<Error>> UpdateError<E> {
@@ -19,7 +17,7 @@ impl<E: From<Error>> UpdateError<E> {
     pub fn flatten(self) -> E {
         match self {
             Self::Write(error) => error,
-            Self::Tags(error) | Self::Unfenced(error) => error.into(),
+            Self::Cache(error) => error.into(),
         }
     }
 }
@@ -28,7 +26,7 @@ impl<E: fmt::Display> fmt::Display for UpdateError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Write(error) => error.fmt(f),
-            Self::Tags(error) | Self::Unfenced(error) => error.fmt(f),
+            Self::Cache(error) => error.fmt(f),
         }
     }
 }
@@ -37,7 +35,7 @@ impl<E: std::error::Error> std::error::Error for UpdateError<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::Write(error) => error.source(),
-            Self::Tags(error) | Self::Unfenced(error) => error.source(),
+            Self::Cache(error) => error.source(),
         }
     }
 }

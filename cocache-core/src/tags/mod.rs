@@ -12,7 +12,7 @@ use std::{
     sync::Arc,
 };
 
-use cocache_api::{Backend, CacheEvictedEventBus, Error, ErrorKind, Reach, WriteOutcome};
+use cocache_api::{Backend, CacheEvictedEventBus, Error, Reach, WriteOutcome};
 use parking_lot::Mutex;
 
 pub use self::{builder::TagsBuilder, error::UpdateError};
@@ -130,17 +130,14 @@ impl Tags {
     ///
     /// # Errors
     ///
-    /// [`Write`](UpdateError::Write) if `write` fails. [`Tags`](UpdateError::Tags) if a tag is too
-    /// long, and [`Unfenced`](UpdateError::Unfenced) if a required fence is not up. `write` has not been started then.
+    /// [`Write`](UpdateError::Write) if `write` fails. [`Cache`](UpdateError::Cache) if a tag is too
+    /// long, or a required fence is not up. `write` has not been started then.
     pub async fn update<T, E>(
         &self,
         tags: impl IntoIterator<Item = Tag>,
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<T, UpdateError<E>> {
-        let guard = self.begin_write(tags).await.map_err(|error| match error.kind() {
-            ErrorKind::Unfenced => UpdateError::Unfenced(error),
-            _ => UpdateError::Tags(error),
-        })?;
+        let guard = self.begin_write(tags).await.map_err(UpdateError::Cache)?;
         guard.around(write, |_| None).await.map_err(UpdateError::Write)
     }
 

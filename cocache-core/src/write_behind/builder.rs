@@ -36,34 +36,45 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, U: Clone + Send
         Self { cache: cache.clone(), merge, peek, limits }
     }
 
-    /// How many updates it holds before `put` waits: 10,000.
+    /// Sets how many updates the queue holds before `put` waits.
+    ///
+    /// Default: 10,000.
     pub fn capacity(mut self, updates: usize) -> Self {
         self.limits.capacity = updates;
         self
     }
 
-    /// The most updates in one call of the sink, and how many start one at once: 100.
+    /// Sets how many updates start a call of the sink at once, which is also the most that one call
+    /// gets.
+    ///
+    /// Default: 100.
     pub fn batch_size(mut self, updates: usize) -> Self {
         self.limits.batch_size = updates;
         self
     }
 
-    /// The longest that an update waits for its batch to fill: 1 s.
+    /// Limits how long an update waits for its batch to fill.
+    ///
+    /// Default: 1 s.
     pub fn flush_interval(mut self, duration: Duration) -> Self {
         self.limits.flush_interval = duration;
         self
     }
 
-    /// How long one call of the sink may take before it is dropped: the cache's `fence_ttl`.
+    /// Limits one call of the sink. A slower one is dropped, and tried again.
     ///
     /// Dropping the call does not stop a statement that the database already has. If that commits
     /// after a later batch, the older value wins. Give the database a shorter statement timeout.
+    ///
+    /// Default: the cache's `fence_ttl`.
     pub fn sink_timeout(mut self, duration: Duration) -> Self {
         self.limits.sink_timeout = duration;
         self
     }
 
-    /// After how many failures in a row `flush` and `close` give up: 8.
+    /// Sets after how many failures in a row `flush` and `close` give up, and hand the rest back.
+    ///
+    /// Default: 8.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.limits.attempts = attempts;
         self

@@ -36,7 +36,11 @@ impl<U> fmt::Debug for Rejected<U> {
     }
 }
 
-impl<U> std::error::Error for Rejected<U> {}
+impl<U> std::error::Error for Rejected<U> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.source()
+    }
+}
 
 /// Updates that the sink did not confirm. They are no longer in the queue.
 pub struct Unwritten<K, U> {
@@ -88,4 +92,8 @@ impl<K, U> fmt::Debug for Unwritten<K, U> {
     }
 }
 
-impl<K, U> std::error::Error for Unwritten<K, U> {}
+impl<K, U> std::error::Error for Unwritten<K, U> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.source()
+    }
+}

@@ -37,7 +37,7 @@ async fn close_reports_what_is_left_every_time() {
         );
         assert_eq!(
             error.to_string(),
-            "cache \"row\" closed with 2 eviction(s) and a clear undelivered"
+            "cache \"row\" closed with 2 eviction(s) and a clear undelivered, so other instances can serve old values until you repeat that or their TTL ends"
         );
     }
     assert_eq!(writer.link.state().closes, 1);

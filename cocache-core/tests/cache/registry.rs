@@ -24,7 +24,10 @@ async fn one_call_closes_every_cache_and_their_tags_within_close_timeout() {
     let (closed, took) = timed(registry.close()).await;
     let error = closed.unwrap_err();
     assert_eq!((error.keys().collect(), took), (vec!["cocache:a:1", "cocache:c:1"], 5000));
-    assert_eq!(error.to_string(), r#"caches "a", "c" closed with 2 eviction(s) undelivered"#);
+    assert_eq!(
+        error.to_string(),
+        r#"caches "a", "c" closed with 2 eviction(s) undelivered, so other instances can serve old values until you repeat that or their TTL ends"#
+    );
     assert_eq!((registry.caches().len(), tags.stats().delayed_evictions), (0, 0));
 }
 

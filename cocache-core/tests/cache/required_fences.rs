@@ -15,7 +15,7 @@ async fn commit(world: &World) -> io::Result<u32> {
 }
 
 fn is_unfenced<T>(written: &Result<T, UpdateError<io::Error>>) -> bool {
-    matches!(written, Err(UpdateError::Unfenced(error)) if error.kind() == ErrorKind::Unfenced)
+    matches!(written, Err(UpdateError::Cache(error)) if error.kind() == ErrorKind::Unfenced)
 }
 
 async fn requiring_tags(world: &World) -> (Tags, Link<String>) {

@@ -162,7 +162,7 @@ async fn a_tag_that_is_too_long_is_an_error_from_a_write_and_makes_a_read_uncach
     one.tags.evict([Tag::new("row", "x".repeat(1020))]).await.unwrap();
     let refused = one.tags.update([long()], std::future::pending::<Result<(), ()>>()).await;
     assert!(
-        matches!(refused, Err(UpdateError::Tags(error)) if error.to_string().contains("1025 bytes"))
+        matches!(refused, Err(UpdateError::Cache(error)) if error.to_string().contains("1025 bytes"))
     );
 
     for value in [1, 2] {

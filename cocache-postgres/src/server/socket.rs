@@ -169,7 +169,10 @@ async fn secure(
         match socket.read_u8().await? {
             b'S' => {}
             b'N' => {
-                return Err(io::Error::new(io::ErrorKind::Unsupported, "the server has no TLS"));
+                return Err(io::Error::new(
+                    io::ErrorKind::Unsupported,
+                    "the server has no TLS, which this `sslmode` requires",
+                ));
             }
             _ => return Err(io::Error::other("the server turned the connection away")),
         }

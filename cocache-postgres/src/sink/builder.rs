@@ -15,27 +15,30 @@ use crate::{
 /// Builds a [`PostgresSink`]. Each setting names its default.
 #[derive(Clone)]
 #[must_use = "call `connect`"]
-pub struct SinkBuilder {
+pub struct PostgresSinkBuilder {
     address: String,
     statement: String,
     table: String,
     connections: usize,
 }
 
-impl SinkBuilder {
+impl PostgresSinkBuilder {
     pub(super) fn new(address: String, statement: String) -> Self {
         Self { address, statement, table: "journal_positions".to_owned(), connections: 8 }
     }
 
-    /// The table for the positions, as it is written in SQL: `journal_positions`. Any number of
-    /// journals can share one.
+    /// Names the table for the positions, as it is written in SQL. Any number of journals can share one.
+    ///
+    /// Default: `journal_positions`.
     pub fn positions_table(mut self, name: impl Into<String>) -> Self {
         self.table = name.into();
         self
     }
 
-    /// How many connections it opens at most: 8.
-    pub fn connections(mut self, most: usize) -> Self {
+    /// Limits how many connections the sink opens.
+    ///
+    /// Default: 8.
+    pub fn max_connections(mut self, most: usize) -> Self {
         self.connections = most;
         self
     }
@@ -72,7 +75,7 @@ impl SinkBuilder {
 
     async fn open(self, total: Option<&str>) -> Result<PostgresSink, Error> {
         if self.connections == 0 {
-            return Err(invalid("a sink needs at least 1 of `connections`"));
+            return Err(invalid("`max_connections` must be at least 1"));
         }
         let address = Address::parse(&self.address, "cocache_sink")?;
         in_time(self.make_table(&Box::pin(Connection::open(&address, "")).await?)).await?;
@@ -104,8 +107,10 @@ impl SinkBuilder {
     }
 }
 
-impl fmt::Debug for SinkBuilder {
+impl fmt::Debug for PostgresSinkBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SinkBuilder").field("statement", &self.statement).finish_non_exhaustive()
+        f.debug_struct("PostgresSinkBuilder")
+            .field("statement", &self.statement)
+            .finish_non_exhaustive()
     }
 }

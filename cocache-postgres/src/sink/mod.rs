@@ -11,7 +11,7 @@ use futures_util::future::{join, join_all, join3};
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
-pub use self::builder::SinkBuilder;
+pub use self::builder::PostgresSinkBuilder;
 use self::{
     parameters::{Parameter, of_key, of_update},
     pool::{Pool, Taken},
@@ -49,14 +49,17 @@ const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s
 pub struct PostgresSink(Arc<Pool>);
 
 /// A [`PostgresSink`] that also reads totals, as a [`SharedCounter`](cocache_core::SharedCounter)
-/// needs. [`SinkBuilder::connect_counters`] makes one.
+/// needs. [`PostgresSinkBuilder::connect_counters`] makes one.
 #[derive(Clone, Debug)]
 pub struct PostgresCounters(PostgresSink);
 
 impl PostgresSink {
     /// Starts to build one for the database at `address`, which is [as for psql](crate#addresses).
-    pub fn builder(address: impl Into<String>, statement: impl Into<String>) -> SinkBuilder {
-        SinkBuilder::new(address.into(), statement.into())
+    pub fn builder(
+        address: impl Into<String>,
+        statement: impl Into<String>,
+    ) -> PostgresSinkBuilder {
+        PostgresSinkBuilder::new(address.into(), statement.into())
     }
 
     /// Runs the statement for one row. Requests that are made together share a round trip, and the

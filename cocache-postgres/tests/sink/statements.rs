@@ -82,7 +82,7 @@ async fn a_dry_run_leaves_rows_alone_that_are_only_valid_together() {
 async fn writes_that_are_given_up_behind_a_lock_leave_no_more_processes_than_the_sink_may_have() {
     let views = <crate::Views as cocache_tck::SinkFixture>::start().await;
     let builder = PostgresSink::builder(views.postgres.url() + "?application_name=stuck", ADD);
-    let sink = builder.connections(2).connect().await.unwrap();
+    let sink = builder.max_connections(2).connect().await.unwrap();
     views.client.batch_execute("BEGIN; LOCK views").await.unwrap();
     let waiting = || {
         views.postgres.psql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'stuck' AND wait_event_type = 'Lock'")

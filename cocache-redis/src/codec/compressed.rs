@@ -33,14 +33,17 @@ impl<C> Compressed<C> {
         Self { inner, threshold: 1024, max_size: 16 << 20 }
     }
 
-    /// Leaves values of fewer bytes than this alone: 1,024.
+    /// Leaves values of fewer bytes than this uncompressed.
+    ///
+    /// Default: 1,024.
     pub fn threshold(self, bytes: usize) -> Self {
         Self { threshold: bytes, ..self }
     }
 
-    /// The most bytes that a value may have before compression: 16 MiB, like the backend's limit
-    /// on what is stored. A larger one is not compressed, and an entry that would inflate past this
-    /// is refused before anything is allocated.
+    /// Limits the size of a value before compression. A larger one is not compressed, and an entry that
+    /// would inflate past this is refused before anything is allocated.
+    ///
+    /// Default: 16 MiB, like the backend's limit on what is stored.
     pub fn max_size(self, bytes: usize) -> Self {
         Self { max_size: bytes, ..self }
     }

@@ -358,7 +358,13 @@ impl Server {
     }
 
     pub(crate) fn replica_error(&self, kind: ErrorKind) -> Error {
-        Error::new(kind, format!("Redis at {} is a read-only replica", self.address))
+        Error::new(
+            kind,
+            format!(
+                "Redis at {} is a read-only replica; unless a failover is under way, give the address of its master",
+                self.address
+            ),
+        )
     }
 
     pub(super) fn epoch(&self) -> Epoch {

@@ -71,7 +71,7 @@ impl Socket {
             return refusal.error(address);
         }
         // The parser's own message quotes what it has read.
-        let cause = failure.as_deref().unwrap_or("it does not speak RESP");
+        let cause = failure.as_deref().unwrap_or("its reply is not in the protocol of Redis; check the port, and whether it needs `rediss://`");
         Error::unavailable(format!("Redis at {address}: {cause}"))
     }
 }

@@ -114,8 +114,8 @@ async fn a_silent_subscription_sends_it_to_the_source_and_it_hits_again_afterwar
 async fn try_write(cache: &Cache, source: &Source) -> Result<u64, ErrorKind> {
     let written = cache.try_update(&7, async { io::Result::Ok(source.write()) }).await;
     written.map_err(|error| match error {
-        UpdateError::Unfenced(error) => error.kind(),
-        other => panic!("{other}"),
+        UpdateError::Cache(error) => error.kind(),
+        UpdateError::Write(error) => panic!("{error}"),
     })
 }
 

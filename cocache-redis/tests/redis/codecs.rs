@@ -92,7 +92,7 @@ async fn a_value_past_the_limit_is_returned_uncached_and_its_set_evicts() {
     until_copied(&names, 1).await;
     let error = names.set(&7, "too long".to_owned()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TooLarge);
-    assert!(error.to_string().contains("`max_value_size` is 4"), "{error}");
+    assert!(error.to_string().contains("the limit is 4"), "{error}");
     assert_eq!(server.query::<u8>(&["EXISTS", "cocache:user:7"]), 0);
 
     let saved = names.write_through(&7, async { std::io::Result::Ok("too long".to_owned()) }).await;

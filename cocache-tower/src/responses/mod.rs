@@ -20,7 +20,7 @@ use http::request::Parts;
 use tower_layer::Layer;
 
 use self::route::{Callers, Route};
-pub use self::{key::Audience, service::CacheResponses, stored::CachedResponse};
+pub use self::{key::Audience, service::ResponseCacheService, stored::CachedResponse};
 
 /// Caches the `GET` and `HEAD` responses of the routes that it is put on.
 ///
@@ -116,10 +116,10 @@ impl ResponseCache {
 pub struct ResponseCacheLayer(Arc<Route>);
 
 impl<S> Layer<S> for ResponseCacheLayer {
-    type Service = CacheResponses<S>;
+    type Service = ResponseCacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CacheResponses { inner, route: Arc::clone(&self.0) }
+        ResponseCacheService { inner, route: Arc::clone(&self.0) }
     }
 }
 

@@ -26,12 +26,12 @@ use crate::{headers::directive, read_your_writes::wants_fresh_reads};
 
 /// The service that [`ResponseCacheLayer`](super::ResponseCacheLayer) makes.
 #[derive(Clone, Debug)]
-pub struct CacheResponses<S> {
+pub struct ResponseCacheService<S> {
     pub(super) inner: S,
     pub(super) route: Arc<Route>,
 }
 
-impl<S, In, Out> Service<Request<In>> for CacheResponses<S>
+impl<S, In, Out> Service<Request<In>> for ResponseCacheService<S>
 where
     S: Service<Request<In>, Response = Response<Out>, Future: Send, Error: Send>
         + Clone

@@ -34,11 +34,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// The version of the value's type: none. Raise it when the type changes, so that a rolling
-    /// deploy never reads the other release's bytes as its own.
+    /// Keeps releases apart whose values mean different things. Raise it when a unit or a meaning
+    /// changes, so that a rolling deploy never reads the other release's bytes as its own.
     ///
     /// An eviction from either release removes the entry for both. While both run, each takes the
     /// other's entries for misses and replaces them, so shared hits fall and local hits do not.
+    ///
+    /// Default: none.
     pub fn schema_version(mut self, version: u32) -> Self {
         self.config.schema_version = Some(version);
         self
@@ -78,34 +80,45 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// For how long after its TTL an entry stands in for a load that fails: zero.
+    /// Answers with the expired value while the source fails, for this long after its TTL.
     ///
-    /// An entry that was evicted, fenced or cleared never does. After a failure, each instance tries
-    /// the key again in 1 s, and then in twice as long each time, up to 10 s.
+    /// An entry that was evicted, written or cleared never answers. After a failure, each instance
+    /// tries the key again in 1 s, and then in twice as long each time, up to 10 s.
     ///
-    /// Any answer from the source ends an entry's grace, also one that is not cached. An error of the
-    /// kind [`io::ErrorKind::NotFound`](std::io::ErrorKind) counts as an answer.
+    /// Any answer from the source ends an entry's grace, also one that is not cached. An error of
+    /// the kind [`io::ErrorKind::NotFound`](std::io::ErrorKind) counts as an answer.
+    ///
+    /// Default: zero, so callers get the source's error.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.config.grace = Some(grace);
         self
     }
 
-    /// Lets an entry under [`grace`](Self::grace) also stand in for a load that takes longer than
-    /// this, which goes on: never.
+    /// Answers with the expired value when the source is slow.
+    ///
+    /// A caller who has waited this long for a load gets the key's expired value, if that is within
+    /// [`grace`](Self::grace). The load goes on in the background, and caches its result.
+    ///
+    /// Default: off, so callers wait for the load.
     pub fn soft_timeout(mut self, duration: Duration) -> Self {
         self.config.soft_timeout = Some(duration);
         self
     }
 
-    /// A hit within this time of an entry's expiry starts one load for the whole fleet, in the
-    /// background: zero. A key that stays in use then never makes a reader wait.
+    /// Loads a key again before it expires, so that the readers of a busy key never wait.
+    ///
+    /// A hit within this time of the expiry starts one load for the whole fleet, in the background.
+    ///
+    /// Default: zero, which is off.
     pub fn refresh_ahead(mut self, duration: Duration) -> Self {
         self.config.refresh_ahead = Some(duration);
         self
     }
 
-    /// How many calls of the source or of loaders this instance makes at once: no limit. Others
-    /// wait their turn, within `load_timeout`.
+    /// Limits how many calls of the source or of loaders this instance makes at once, so that a
+    /// cold cache cannot flood the database. The others wait their turn, within `load_timeout`.
+    ///
+    /// Default: no limit.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
         self.config.max_concurrent_loads = Some(loads);
         self
@@ -120,11 +133,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// Answers "missing" for keys that the source lacks, without asking it or the shared tier: off.
+    /// Answers "missing" for keys that the source lacks, without asking it or the shared tier. It
+    /// is for callers who can make keys up.
     ///
-    /// The filter is filled from the [`key_listing`](Self::key_listing), and learns each key that any
-    /// instance writes or evicts. Whenever it may have missed one, reads go past it until the keys have
-    /// been listed again.
+    /// The filter is filled from the [`key_listing`](Self::key_listing), and learns each key that
+    /// any instance writes or evicts. Whenever it may have missed one, reads go past it until the
+    /// keys have been listed again.
+    ///
+    /// Default: none.
     ///
     /// ```
     /// # use cocache_core::{BloomKeyFilter, CoherentCache};
@@ -173,11 +189,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         self
     }
 
-    /// Compares a share of hits with the source, in the background: off.
+    /// Compares a share of hits with the source in the background, to find a write that forgot to
+    /// evict.
     ///
     /// It covers the reads that use the cache's own source, and a repository's reads that are
     /// `detached` or `shared`. Its one load at a time comes on top of `max_concurrent_loads`, and
     /// it samples nothing while that limit is reached.
+    ///
+    /// Default: off.
     pub fn audit(mut self, audit: Audit<V>) -> Self {
         self.audit = Some(audit);
         self

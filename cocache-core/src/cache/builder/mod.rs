@@ -249,6 +249,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     }
 
     /// [`source`](Self::source) for a [`CacheSource`], which can give each value its own TTL.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use cocache_core::{BoxError, CacheSource, CoherentCache, Loaded};
+    ///
+    /// struct Tokens;
+    ///
+    /// #[async_trait::async_trait]
+    /// impl CacheSource<u64, String> for Tokens {
+    ///     async fn load(&self, user: &u64) -> Result<Option<Loaded<String>>, BoxError> {
+    ///         Ok(Some(Loaded::new(format!("token {user}")).with_ttl(Duration::from_secs(300))))
+    ///     }
+    /// }
+    ///
+    /// let builder = CoherentCache::builder("token").custom_source(Tokens);
+    /// ```
     pub fn custom_source(mut self, source: impl CacheSource<K, V> + 'static) -> Self {
         self.identities.push(SourceIdentity::of(&source));
         self.source = Some(Source::Custom(Box::new(source)));

@@ -31,7 +31,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         )?;
         require(
             config.database.is_none() || self.database.is_some(),
-            "a `database` is for a cache that is built in `Caches`",
+            "`database` needs `build_in(&caches)`; with `build`, set `max_concurrent_loads`",
         )?;
         if self.local.is_none() {
             let max_size = config.local_max_size.unwrap_or(LOCAL_MAX_SIZE);
@@ -165,7 +165,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         match features.into_iter().find(|(_, is_used)| *is_used && lacks_records) {
             Some((feature, _)) => Err(Error::new(
                 ErrorKind::Unsupported,
-                format!("`{feature}` needs a store with fences and records"),
+                format!(
+                    "`{feature}` needs a store with fences and records: on Redis, remove `without_leases`; for a store of your own, see \"Writing a store\" in the manual"
+                ),
             )),
             None => Ok(()),
         }

@@ -155,7 +155,7 @@ impl CacheRegistry {
         lists.caches.retain(|_, (cache, _)| RegisteredCache::open(cache).is_some());
         require(
             !lists.caches.contains_key(name),
-            "the `registry` already has a cache of this name",
+            "this `Caches` or `registry` already has a cache of this name: clone the first, or give this one another `name`",
         )?;
         Managed::set_off(&**instance, lists.is_off);
         lists.caches.insert(Arc::clone(name), (Arc::<Instance<V>>::downgrade(instance), config));
