@@ -1,4 +1,4 @@
-//! Makes a test of each Rust example in the README and the manual.
+//! Makes a test of each Rust example in the README and the manual. `build.rs` sees to the guide.
 
 #[cfg(doctest)]
 mod pages {
