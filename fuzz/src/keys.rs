@@ -1,12 +1,8 @@
 //! Key text: two keys never share an entry, and a tenant's clear reaches that tenant alone.
 
-use std::sync::LazyLock;
-
 use cocache_core::{CacheKey, CacheRegistry, CoherentCache, MemoryBackend, Tag};
-use tokio::runtime::{Builder, Runtime};
 
-pub(crate) static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_current_thread().enable_time().build().expect("it needs no I/O"));
+use crate::runtime::block_on;
 
 type Key = (String, (Option<String>, String));
 
@@ -23,7 +19,7 @@ pub(crate) fn key(bytes: &[u8]) -> bool {
     });
     assert_eq!(text_of(&own) == text_of(&other), own == other);
     assert_eq!(Tag::new(&own.0, &own.1).kind(), own.0);
-    RUNTIME.block_on(async {
+    block_on(async {
         evict_as_text(first, second).await;
         clear_one_tenant(&own, &other).await;
     });

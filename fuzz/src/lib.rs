@@ -5,6 +5,7 @@ mod entries;
 mod keys;
 mod messages;
 mod requests;
+mod runtime;
 mod templates;
 
 /// These parsers are private to their crate, so their files are compiled here too.

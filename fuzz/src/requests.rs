@@ -13,7 +13,7 @@ use cocache_core::CoherentCache;
 use cocache_tower::{ReadYourWritesLayer, ResponseCache};
 use tower_service::Service;
 
-use crate::keys::RUNTIME;
+use crate::runtime::block_on;
 
 /// Empty lines divide the input. It has the headers of every response, and then requests without a version.
 ///
@@ -24,7 +24,7 @@ pub(crate) fn request(bytes: &[u8]) -> bool {
     let response = headers(blocks.next().unwrap_or_default().lines());
     let requests: Vec<_> = blocks.filter_map(parse).collect();
     let has_any = !requests.is_empty();
-    RUNTIME.block_on(serve(response, requests));
+    block_on(serve(response, requests));
     has_any
 }
 
