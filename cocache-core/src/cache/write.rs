@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use cocache_api::{CacheValue, Error, WriteOutcome};
 use futures_util::future::OptionFuture;
 
-use super::{CoherentCache, WriteThrough};
+use super::{CoherentCache, tagged::WriteThrough};
 use crate::{
     AsKey, CacheKey, UpdateError,
     clock::Backoff,
