@@ -1,3 +1,5 @@
+use redis::Value;
+
 use crate::{RedisServer, wait::block_until};
 
 const SLOTS: usize = 16_384;
@@ -73,14 +75,34 @@ impl Cluster {
         self.nodes.iter().map(RedisServer::url).collect()
     }
 
+    /// The index of the master that a key or a channel belongs to, as the first node sees it.
+    pub fn owner(&self, key: &str) -> usize {
+        let slot = self.slot(key);
+        let ranges: Vec<Vec<Value>> = self.nodes[0].query(&["CLUSTER", "SLOTS"]);
+        let port = ranges.iter().find_map(|range| match &range[..] {
+            [Value::Int(first), Value::Int(last), Value::Array(master), ..] => {
+                (*first..=*last).contains(&slot).then(|| master[1].clone())
+            }
+            _ => None,
+        });
+        let is_owner = |node: &RedisServer| port == Some(Value::Int(node.port().into()));
+        self.nodes.iter().position(is_owner).expect("an owner of the slot")
+    }
+
     /// The index of the master that a key or a channel belonged to at the start.
     pub fn first_owner(&self, key: &str) -> usize {
-        self.slot(key) * MASTERS / SLOTS
+        usize::try_from(self.slot(key)).expect("a slot") * MASTERS / SLOTS
+    }
+
+    /// The indexes of the nodes that are masters now.
+    pub fn masters(&self) -> Vec<usize> {
+        let is_master = |node: &RedisServer| node.info("role").as_deref() == Some("master");
+        (0..self.nodes.len()).filter(|&index| is_master(&self.nodes[index])).collect()
     }
 
     /// Marks `key`'s slot as on its way to `nodes[to]`, and moves no key yet.
     pub fn announce_move(&self, key: &str, to: usize) {
-        let (slot, from) = (self.slot(key).to_string(), self.first_owner(key));
+        let (slot, from) = (self.slot(key).to_string(), self.owner(key));
         self.nodes[to].run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &self.id(from)]);
         self.nodes[from].run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &self.id(to)]);
     }
@@ -89,7 +111,7 @@ impl Cluster {
     /// clients are redirected with ASK.
     pub fn begin_move(&self, key: &str, to: usize) {
         self.announce_move(key, to);
-        let (slot, from) = (self.slot(key).to_string(), self.first_owner(key));
+        let (slot, from) = (self.slot(key).to_string(), self.owner(key));
         for key in
             self.nodes[from].query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "100000"])
         {
@@ -110,8 +132,8 @@ impl Cluster {
         let (slot, id) = (self.slot(key).to_string(), self.id(to));
         // Gossip that is still under way can give the slot back, so this repeats until all agree.
         block_until("the cluster agrees on the move", || {
-            for node in std::iter::once(&self.nodes[to]).chain(&self.nodes[..MASTERS]) {
-                node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
+            for master in std::iter::once(to).chain(self.masters()) {
+                self.nodes[master].run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
             }
             let epoch = |node: &RedisServer| {
                 let info: String = node.query(&["CLUSTER", "INFO"]);
@@ -157,7 +179,7 @@ impl Cluster {
         self.nodes[index].query(&["CLUSTER", "MYID"])
     }
 
-    fn slot(&self, key: &str) -> usize {
+    fn slot(&self, key: &str) -> i64 {
         self.nodes[0].query(&["CLUSTER", "KEYSLOT", key])
     }
 }

@@ -36,5 +36,5 @@ pub use crate::{
     table::{Table, TableState},
     terminal::on_terminal,
     tls::TlsServer,
-    wait::{eventually, within},
+    wait::{block_until, eventually, within},
 };

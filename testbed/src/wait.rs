@@ -24,7 +24,7 @@ pub async fn within(
 }
 
 /// For a server that is getting ready. That can take seconds, so it is asked less and less often.
-pub(crate) fn block_until(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn block_until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "not within {PATIENCE:?}: {what}");

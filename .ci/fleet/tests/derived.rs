@@ -16,9 +16,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 macro_rules! release {
     ($name:ident, $core:ident, $redis:ident) => {
         /// Rows that all have the value in `row`, and pages that are copies of them.
-        async fn $name(server: &RedisServer, row: &Arc<AtomicU64>, grace: Duration) -> [$core::CoherentCache<u64, u64>; 2] {
-            let (redis, row) = ($redis::Redis::connect(server.url()).await.unwrap(), Arc::clone(row));
-            let builder = |name| $core::CoherentCache::builder(name).backend(&redis).store_timeout(PATIENCE);
+        async fn $name(
+            server: &RedisServer,
+            row: &Arc<AtomicU64>,
+            grace: Duration,
+        ) -> [$core::CoherentCache<u64, u64>; 2] {
+            let (redis, row) =
+                ($redis::Redis::connect(server.url()).await.unwrap(), Arc::clone(row));
+            let builder =
+                |name| $core::CoherentCache::builder(name).backend(&redis).store_timeout(PATIENCE);
             let load = move |_| std::future::ready(io::Result::Ok(Some(row.load(SeqCst))));
             let rows = builder("row").source(load).build().await.unwrap();
             let inner = rows.clone();
@@ -31,7 +37,7 @@ macro_rules! release {
     };
 }
 
-release!(old, released_core, released_redis);
+release!(old, before_core, before_redis);
 release!(new, cocache_core, cocache_redis);
 
 #[tokio::test(flavor = "multi_thread")]
@@ -39,7 +45,8 @@ async fn the_last_release_never_serves_a_derived_entry_and_its_writes_end_one() 
     // With grace, the last release reads records too.
     for grace in [Duration::ZERO, Duration::from_secs(60)] {
         let (server, row) = (RedisServer::start(), Arc::new(AtomicU64::new(0)));
-        let ([old_rows, old_pages], [_rows, pages]) = (old(&server, &row, grace).await, new(&server, &row, grace).await);
+        let ([old_rows, old_pages], [_rows, pages]) =
+            (old(&server, &row, grace).await, new(&server, &row, grace).await);
         for way in 1..=4 {
             let is_cached = async || {
                 let hits = pages.stats().local_hits;
@@ -57,7 +64,10 @@ async fn the_last_release_never_serves_a_derived_entry_and_its_writes_end_one() 
             }
             assert_eq!(*old_pages.get(&way).await.unwrap().unwrap(), way);
             assert_eq!(old_pages.stats().shared_hits, 0);
-            eventually("today's has the new page", async || *pages.get(&way).await.unwrap().unwrap() == way).await;
+            eventually("today's has the new page", async || {
+                *pages.get(&way).await.unwrap().unwrap() == way
+            })
+            .await;
         }
     }
 }
@@ -65,7 +75,8 @@ async fn the_last_release_never_serves_a_derived_entry_and_its_writes_end_one() 
 #[tokio::test(flavor = "multi_thread")]
 async fn under_racing_writes_of_both_releases_each_reads_the_others_rows_and_nothing_stays_stale() {
     let (server, row) = (RedisServer::start(), Arc::new(AtomicU64::new(0)));
-    let ([old_rows, _], [rows, pages]) = (old(&server, &row, Duration::ZERO).await, new(&server, &row, Duration::ZERO).await);
+    let ([old_rows, _], [rows, pages]) =
+        (old(&server, &row, Duration::ZERO).await, new(&server, &row, Duration::ZERO).await);
     let commit = async || io::Result::Ok(row.fetch_add(1, SeqCst) + 1);
     for _ in 0..100 {
         let old = async {
@@ -83,7 +94,11 @@ async fn under_racing_writes_of_both_releases_each_reads_the_others_rows_and_not
         };
         tokio::join!(old, new);
         let is_true = async || {
-            let read = [old_rows.get(&1).await.unwrap(), rows.get(&1).await.unwrap(), pages.get(&1).await.unwrap()];
+            let read = [
+                old_rows.get(&1).await.unwrap(),
+                rows.get(&1).await.unwrap(),
+                pages.get(&1).await.unwrap(),
+            ];
             read.iter().all(|it| it.as_deref() == Some(&row.load(SeqCst)))
         };
         eventually("all agree with the source", is_true).await;

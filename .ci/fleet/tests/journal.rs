@@ -3,69 +3,37 @@
 use std::time::Duration;
 
 use cocache_postgres::PostgresSink;
+use fleet::sink::ADD;
 use testbed::{Postgres, RedisServer};
 
-const ADD: &str = "INSERT INTO views VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET total = views.total + $2";
 const SOON: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The sink from the last release's manual, which also tells a refused row.
+/// Starts a counter on one release.
 macro_rules! release {
     ($name:ident, $core:ident, $redis:ident) => {
         mod $name {
-            use $core::{Batch, BoxError, CoherentCache, CounterSource, Position, SharedCounter, Sink, SinkError};
-            use tokio::sync::Mutex;
+            pub use fleet::sink::$name::sink;
+            use $core::{CoherentCache, CounterSource, SharedCounter};
 
             use super::*;
 
-            pub struct Views(Mutex<tokio_postgres::Client>);
-
-            impl Sink<i64, i64> for Views {
-                async fn position(&self, stream: &str) -> Result<Option<Position>, BoxError> {
-                    Ok(Some(self.total(&0, stream).await?.1))
-                }
-
-                async fn write(&self, batch: Batch<i64, i64>) -> Result<(), SinkError> {
-                    let mut client = self.0.lock().await;
-                    let tx = client.transaction().await?;
-                    let advance = "INSERT INTO journal_positions VALUES ($1, $3)
-                        ON CONFLICT (stream) DO UPDATE SET reached = $3 WHERE journal_positions.reached = $2";
-                    if tx.execute(advance, &[&batch.stream, &batch.from.to_string(), &batch.to.to_string()]).await? == 0 {
-                        return Err(SinkError::moved());
-                    }
-                    for (id, views) in batch.updates {
-                        tx.execute(ADD, &[&id, &views]).await.map_err(SinkError::refused)?;
-                    }
-                    Ok(tx.commit().await?)
-                }
-            }
-
-            impl CounterSource<i64> for Views {
-                async fn total(&self, id: &i64, stream: &str) -> Result<(i64, Position), BoxError> {
-                    let both = "SELECT (SELECT total FROM views WHERE id = $1), (SELECT reached FROM journal_positions WHERE stream = $2)";
-                    let row = self.0.lock().await.query_one(both, &[id, &stream]).await?;
-                    let (total, reached): (Option<i64>, Option<&str>) = (row.get(0), row.get(1));
-                    Ok((total.unwrap_or(0), reached.map_or(Ok(Position::START), str::parse)?))
-                }
-            }
-
-            pub async fn sink(postgres: &Postgres) -> Views {
-                let (client, connection) = tokio_postgres::connect(&postgres.url(), tokio_postgres::NoTls).await.unwrap();
-                tokio::spawn(connection);
-                Views(Mutex::new(client))
-            }
-
-            pub async fn start(server: &RedisServer, sink: impl CounterSource<i64>, interval: Duration) -> SharedCounter<i64> {
+            pub async fn start(
+                server: &RedisServer,
+                sink: impl CounterSource<i64>,
+                interval: Duration,
+            ) -> SharedCounter<i64> {
                 let redis = $redis::Redis::connect(server.url()).await.unwrap();
                 let cache = CoherentCache::builder("views").backend(&redis).store_timeout(PATIENCE);
                 let builder = SharedCounter::builder(&cache.build().await.unwrap()).streams(2);
-                builder.flush_interval(interval).lease_ttl(Duration::from_secs(1)).start(&redis, sink).await.unwrap()
+                let builder = builder.flush_interval(interval).lease_ttl(Duration::from_secs(1));
+                builder.start(&redis, sink).await.unwrap()
             }
         }
     };
 }
 
-release!(old, released_core, released_redis);
+release!(old, before_core, before_redis);
 release!(new, cocache_core, cocache_redis);
 
 fn servers() -> (RedisServer, Postgres) {
@@ -78,13 +46,17 @@ fn servers() -> (RedisServer, Postgres) {
 }
 
 fn totals(postgres: &Postgres) -> Vec<i64> {
-    postgres.psql("SELECT total FROM views ORDER BY id").lines().map(|total| total.parse().unwrap()).collect()
+    postgres
+        .psql("SELECT total FROM views ORDER BY id")
+        .lines()
+        .map(|total| total.parse().unwrap())
+        .collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn positions_counters_a_backlog_and_dead_letters_carry_over() {
     let (server, postgres) = servers();
-    let before = old::start(&server, old::sink(&postgres).await, Duration::MAX).await;
+    let before = old::start(&server, old::sink(&postgres.url()).await, Duration::MAX).await;
     for id in -1..10 {
         before.add(&id, 1).await.unwrap();
     }
@@ -95,7 +67,8 @@ async fn positions_counters_a_backlog_and_dead_letters_carry_over() {
     drop(before);
     assert_eq!(totals(&postgres), [1; 10]);
 
-    let sink = PostgresSink::builder(postgres.url(), ADD).connect_counters("SELECT total FROM views WHERE id = $1");
+    let sink = PostgresSink::builder(postgres.url(), ADD)
+        .connect_counters("SELECT total FROM views WHERE id = $1");
     let after = new::start(&server, sink.await.unwrap(), Duration::MAX).await;
     for id in 0..10 {
         assert_eq!(after.add(&id, 1).await.unwrap(), 102);
@@ -112,16 +85,20 @@ async fn positions_counters_a_backlog_and_dead_letters_carry_over() {
 async fn both_releases_count_and_flush_side_by_side() {
     let (mut server, postgres) = servers();
     let (mut before, mut after, mut total) = (None, None, 0);
-    for (step, (has_old, has_new)) in [(true, false), (true, true), (false, true), (true, true), (true, true), (true, false)].into_iter().enumerate() {
+    for (step, (has_old, has_new)) in
+        [(true, false), (true, true), (false, true), (true, true), (true, true), (true, false)]
+            .into_iter()
+            .enumerate()
+    {
         if step == 4 {
             server.restart();
             (before, after) = (None, None);
         }
         if has_new && after.is_none() {
-            after = Some(new::start(&server, new::sink(&postgres).await, SOON).await);
+            after = Some(new::start(&server, new::sink(&postgres.url()).await, SOON).await);
         }
         if has_old && before.is_none() {
-            before = Some(old::start(&server, old::sink(&postgres).await, SOON).await);
+            before = Some(old::start(&server, old::sink(&postgres.url()).await, SOON).await);
         }
         before.take_if(|_| !has_old);
         // Both are killed, with updates waiting.
@@ -134,7 +111,9 @@ async fn both_releases_count_and_flush_side_by_side() {
             total += 1;
             for id in 0..5 {
                 let counted = match (&before, &after) {
-                    (Some(before), _) if !has_new || (round + id) % 2 == 0 => before.add(&id, 1).await.unwrap(),
+                    (Some(before), _) if !has_new || (round + id) % 2 == 0 => {
+                        before.add(&id, 1).await.unwrap()
+                    }
                     (_, after) => after.as_ref().unwrap().add(&id, 1).await.unwrap(),
                 };
                 assert_eq!(counted, total, "the counter {id} in step {step}");
