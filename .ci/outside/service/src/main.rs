@@ -76,36 +76,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Child, Command, Stdio};
-    use std::time::{Duration, Instant};
-
     use axum::{body::to_bytes, http::Request};
+    use testbed::{RedisServer, eventually};
     use tower::ServiceExt;
 
     use super::*;
-
-    struct Server(Child);
-
-    impl Drop for Server {
-        fn drop(&mut self) {
-            let _ = self.0.kill();
-            let _ = self.0.wait();
-        }
-    }
 
     async fn call(app: &Router, method: &str, body: &str) -> String {
         let request = Request::builder().method(method).uri(format!("/users/{}", Uuid::max()));
         let response = app.clone().oneshot(request.body(body.to_owned()).unwrap()).await.unwrap();
         assert!(response.status().is_success(), "{method}: {}", response.status());
         String::from_utf8(to_bytes(response.into_body(), 1024).await.unwrap().into()).unwrap()
-    }
-
-    async fn until(what: &str, condition: impl AsyncFn() -> bool) {
-        let deadline = Instant::now() + Duration::from_secs(10);
-        while !condition().await {
-            assert!(Instant::now() < deadline, "timed out waiting for {what}");
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
     }
 
     /// It is here because the workspace's tests all have the feature.
@@ -118,18 +99,11 @@ mod tests {
 
     #[tokio::test]
     async fn two_instances_stay_coherent() {
-        let dir = tempfile::tempdir().unwrap();
-        let socket = dir.path().join("redis.sock");
-        let mut command = Command::new("redis-server");
-        command.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-        let _server = Server(command.current_dir(&dir).stdout(Stdio::null()).spawn().unwrap());
-        let url = format!("redis+unix://{}", socket.display());
-        until("Redis", async || Redis::connect(&url).await.is_ok()).await;
-
+        let redis = RedisServer::start();
         let database = Database::default();
         let connect = || Database { rows: database.rows.clone(), reads: database.reads.clone() };
-        let a = app(connect(), &url).await.unwrap();
-        let b = app(connect(), &url).await.unwrap();
+        let a = app(connect(), &redis.url()).await.unwrap();
+        let b = app(connect(), &redis.url()).await.unwrap();
 
         call(&a, "PUT", "Ada").await;
         for instance in [&a, &a, &b, &b] {
@@ -139,6 +113,6 @@ mod tests {
 
         call(&a, "PUT", "Grace").await;
         assert!(call(&a, "GET", "").await.contains("Grace"));
-        until("the write on B", async || call(&b, "GET", "").await.contains("Grace")).await;
+        eventually("the write on B", async || call(&b, "GET", "").await.contains("Grace")).await;
     }
 }
