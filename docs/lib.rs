@@ -34,8 +34,10 @@ mod pages {
     mod tags {}
     #[doc = include_str!("grace.md")]
     mod grace {}
-    #[doc = include_str!("operations.md")]
-    mod operations {}
+    #[doc = include_str!("watch.md")]
+    mod watch {}
+    #[doc = include_str!("audit.md")]
+    mod audit {}
     #[doc = include_str!("redis.md")]
     mod redis {}
     #[doc = include_str!("stores.md")]

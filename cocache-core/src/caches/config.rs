@@ -31,14 +31,20 @@ pub struct CachesConfig {
     /// Keeps this service's keys and events apart from those of other environments on the same server.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub namespace: Option<String>,
-    /// How many bytes all local tiers hold together: 256 MiB. Each also keeps to its own bounds.
+    /// How many bytes all local tiers hold together. Each also keeps to its own bounds.
+    ///
+    /// Default: 256 MiB.
     pub local_max_bytes: u64,
-    /// How many loads the caches of the main database make at once: no limit. Each cache can have a lower
-    /// one of its own.
+    /// How many loads the caches of the main database make at once. Each cache can have a lower
+    /// limit of its own.
+    ///
+    /// Default: no limit.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub max_concurrent_loads: Option<usize>,
     /// The share of hits that [the audit](crate::Audit) compares with the source, in each cache that can be
-    /// audited: 0.
+    /// audited.
+    ///
+    /// Default: 0, so there is no audit.
     pub audit_share: f64,
     /// The names of further databases, each with its limit on loads. A cache names its own in `database`.
     pub databases: BTreeMap<String, usize>,
