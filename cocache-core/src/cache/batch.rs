@@ -65,6 +65,23 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// loaded with one call of the [`batch_source`](crate::CacheBuilder::batch_source). Keys that
     /// another reader is loading are waited for.
     ///
+    /// A chunk has 256 keys in Redis. Without a batch source, `source` is called for 16 keys at a time,
+    /// and each call has its own `load_timeout`. A batch that fails does not fail other callers who
+    /// asked for only some of its keys.
+    ///
+    /// ```
+    /// # use cocache_core::CoherentCache;
+    /// # use std::io;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::BoxError> {
+    /// let find_price = async |id: u64| io::Result::Ok((id == 7).then_some(100));
+    /// let prices = CoherentCache::builder("price").source(find_price).build().await?;
+    /// let found = prices.get_many(&[7, 8, 7]).await?;
+    /// assert_eq!(found, [Some(100.into()), None, Some(100.into())]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for `get`. One failure fails the batch, and what has been loaded by then is kept.

@@ -79,6 +79,22 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// `None` means that the source has no value, or that there is no source and no tier has one.
     /// Concurrent misses share one load, across the whole fleet if the store has leases.
     ///
+    /// A load finishes even if every caller has left. Its error reaches all who waited for it, and is
+    /// never cached.
+    ///
+    /// ```
+    /// # use cocache_core::CoherentCache;
+    /// # use std::io;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::BoxError> {
+    /// let find_price = async |id: u64| io::Result::Ok((id == 7).then_some(100));
+    /// let prices = CoherentCache::builder("price").source(find_price).build().await?;
+    /// assert_eq!(prices.get(&7).await?.as_deref(), Some(&100));
+    /// assert_eq!(prices.get(&8).await?, None);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Source`](ErrorKind::Source) or [`Timeout`](ErrorKind::Timeout) if the load fails;
@@ -130,6 +146,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// that each runs its own. Under `grace`, an [`io::ErrorKind::NotFound`](std::io::ErrorKind) is an
     /// answer, for which no old entry stands in.
     ///
+    /// ```
+    /// # use cocache_core::CoherentCache;
+    /// # use std::io;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::BoxError> {
+    /// let names = CoherentCache::<u64, String>::builder("name").build().await?;
+    /// let table = ["Ada", "Grace"];
+    /// let load = async || io::Result::Ok(table.get(1).map(|name| name.to_string()));
+    /// assert_eq!(*names.get_with(&1, load).await?.unwrap(), "Grace");
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The loader's error, or the cache's as for `get`.
@@ -148,6 +177,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     /// [`get_with`](Self::get_with) for a loader that says how long its value is to be cached, or
     /// that it is [`uncached`](Loaded::uncached).
+    ///
+    /// ```
+    /// # use cocache_core::{BoxError, CoherentCache, Loaded};
+    /// # use std::{io, sync::Arc, time::Duration};
+    /// # async fn log_in() -> io::Result<(String, Duration)> { todo!() }
+    /// async fn token(tokens: &CoherentCache<(), String>) -> Result<Option<Arc<String>>, BoxError> {
+    ///     let load = async || {
+    ///         let (token, expires_in) = log_in().await?;
+    ///         io::Result::Ok(Some(Loaded::new(token).with_ttl(expires_in)))
+    ///     };
+    ///     Ok(tokens.get_with_ttl(&(), load).await?)
+    /// }
+    /// ```
     ///
     /// # Errors
     ///

@@ -20,6 +20,15 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// [`get_with`](Self::get_with) for an entry that has `tags` too. One that was cached without
     /// them is a miss.
     ///
+    /// ```
+    /// # use cocache_core::{BoxError, CoherentCache, Tag};
+    /// # use std::{io, sync::Arc};
+    /// # async fn search(_: &str) -> io::Result<Option<Vec<u64>>> { todo!() }
+    /// async fn find(results: &CoherentCache<String, Vec<u64>>, words: &str) -> Result<Option<Arc<Vec<u64>>>, BoxError> {
+    ///     Ok(results.get_with_tags(words, [Tag::new("table", "products")], || search(words)).await?)
+    /// }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for `get_with`, or if the cache was built without [`tags`](crate::CacheBuilder::tags).

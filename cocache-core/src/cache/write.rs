@@ -18,6 +18,16 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// If the process may die between the commit and this call, use [`update`](Self::update).
     ///
+    /// ```
+    /// # use cocache_core::{CoherentCache, Error, WriteOutcome};
+    /// async fn on_renamed(names: &CoherentCache<u64, String>, id: u64) -> Result<(), Error> {
+    ///     if names.evict(&id).await? == WriteOutcome::Queued {
+    ///         println!("other instances can serve the old name until Redis is back");
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the storage key is too long. A store or bus that fails gives [`Queued`](WriteOutcome::Queued),
@@ -65,6 +75,17 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// When it races another write of the key, the last to arrive wins, whatever the source holds.
     /// [`write_through`](Self::write_through) is the safe form. Under a fence it only evicts.
+    ///
+    /// ```
+    /// # use cocache_core::CoherentCache;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::BoxError> {
+    /// let sessions = CoherentCache::<String, u64>::builder("session").build().await?;
+    /// sessions.set("f81d4fae", 7).await?;
+    /// assert_eq!(sessions.get("f81d4fae").await?.as_deref(), Some(&7));
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -167,6 +188,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
 
     /// [`update`](Self::update) for a cache that [requires its fences](crate::CacheBuilder::require_fences).
     ///
+    /// ```
+    /// # use cocache_core::{BoxError, CoherentCache, UpdateError};
+    /// # async fn delete_role(_: u64) -> Result<(), BoxError> { Ok(()) }
+    /// async fn revoke(roles: &CoherentCache<u64, String>, user: u64) -> Result<(), BoxError> {
+    ///     roles.try_update(&user, delete_role(user)).await.map_err(UpdateError::flatten)
+    /// }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Write`](UpdateError::Write) as for `update`. [`Cache`](UpdateError::Cache) if the fence is
@@ -186,6 +215,18 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// Only a load can record that a value was made from other cached values. So this
     /// only evicts if `write` or this cache's loads read a cache, outside [`untracked`](crate::untracked).
+    ///
+    /// ```
+    /// # use cocache_core::CoherentCache;
+    /// # use std::io;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), cocache_core::BoxError> {
+    /// let prices = CoherentCache::<u64, u32>::builder("price").build().await?;
+    /// prices.write_through(&7, async { io::Result::Ok(120) }).await?; // UPDATE ... RETURNING cents
+    /// assert_eq!(prices.get(&7).await?.as_deref(), Some(&120));
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -325,6 +366,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     ///
     /// `"acme"` reaches `("acme", 7)` and leaves `("acme2", 7)` alone, and no sign in it is a pattern. Every
     /// instance drops all its local copies, and reads the other keys from the shared tier again.
+    ///
+    /// ```
+    /// # use cocache_core::{CoherentCache, Error};
+    /// async fn forget(tickets: &CoherentCache<(String, u64), String>, org: &str) -> Result<(), Error> {
+    ///     tickets.clear_under(org).await?;
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     ///
