@@ -142,6 +142,7 @@ impl Cluster {
                     .map(str::to_owned)
             };
             self.nodes.iter().all(|node| epoch(node) == epoch(&self.nodes[to]))
+                && self.owner(key) == to
         });
     }
 

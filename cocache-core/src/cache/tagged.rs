@@ -25,7 +25,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
     /// # use std::{io, sync::Arc};
     /// # async fn search(_: &str) -> io::Result<Option<Vec<u64>>> { todo!() }
     /// async fn find(results: &CoherentCache<String, Vec<u64>>, words: &str) -> Result<Option<Arc<Vec<u64>>>, BoxError> {
-    ///     Ok(results.get_with_tags(words, [Tag::new("table", "products")], || search(words)).await?)
+    ///     Ok(results.get_with_tags(words, &[Tag::new("table", "products")], || search(words)).await?)
     /// }
     /// ```
     ///

@@ -14,7 +14,7 @@ use fleet::protocol::{Key, Reply, Request, Table, Version, View};
 use crate::{
     clients::Call,
     database::{Commit, Commits},
-    faults::{Fault, Injected},
+    faults::{Fault, Injected, SOURCE_OUTAGE},
 };
 
 /// The heartbeat's deadline and `degraded_ttl` together.
@@ -49,12 +49,13 @@ pub struct Breach<'a> {
 /// What the clients have got done.
 #[derive(Debug, Default)]
 pub struct Tally {
-    pub rows_read: usize,
+    pub reads: usize,
     pub fresh_reads: usize,
     /// Rates that were read when none could have been loaded for their whole TTL.
     pub grace_answers: usize,
     pub counted: usize,
     pub failures: usize,
+    pub failures_without_fault: usize,
 }
 
 pub struct History {
@@ -153,27 +154,25 @@ impl History {
     }
 
     fn may_fail(&self, call: &Call) -> bool {
-        use Fault::{FailSource, KillInstance, KillMaster, PauseMaster, Reshard, Switchover};
-        let faults: &[_] = match call.request {
+        let during = |fault| !self.overlap(&(call.began..call.ended), &[fault]).is_zero();
+        match call.request {
+            _ if call.was_cut_off => during(Fault::KillInstance),
+            // A rate that has been evicted has no entry to stand in.
             Request::Read { view: View::Row(Table::Rate) | View::Quote, .. } => {
-                &[KillInstance, FailSource]
+                during(Fault::FailSource)
             }
-            // These fail on purpose if Redis and a replica do not take them.
-            Request::Write { table: Table::Role, .. } | Request::Count(_) => {
-                &[KillInstance, KillMaster, PauseMaster, Switchover, Reshard]
-            }
-            _ => &[KillInstance],
-        };
-        !self.overlap(&(call.began..call.ended), faults).is_zero()
+            // These fail on purpose whenever Redis or a replica is slow. The tally shows how often that is.
+            Request::Write { table: Table::Role, .. } | Request::Count(_) => true,
+            _ => false,
+        }
     }
 
-    /// Each total has every addition that had succeeded by then, and none that was refused or had not begun.
+    /// Each total has every addition that had succeeded by then, and none that was refused or had not
+    /// begun. No two additions give the same total.
     fn check_counters(&self) -> Vec<Breach<'_>> {
         let mut counters = HashMap::<_, Vec<_>>::new();
         for call in &self.calls {
-            if let Request::Count(id) = call.request
-                && !matches!(call.reply, Reply::Refused(_))
-            {
+            if let Request::Count(id) = call.request {
                 counters.entry(id).or_default().push(call);
             }
         }
@@ -183,14 +182,18 @@ impl History {
                 i64::try_from(additions.iter().filter(|call| filter(call)).count()).unwrap()
             };
             let succeeded = |call: &Call| matches!(call.reply, Reply::Total(_));
+            let may_count = |call: &Call| !matches!(call.reply, Reply::Refused(_));
             for &call in additions {
+                let Reply::Total(total) = call.reply else { continue };
                 let least = count(&|other| succeeded(other) && other.ended < call.began) + 1;
-                let most = count(&|other| other.began < call.ended);
-                if matches!(call.reply, Reply::Total(total) if !(least..=most).contains(&total)) {
+                let most = count(&|other| may_count(other) && other.began < call.ended);
+                if !(least..=most).contains(&total) || count(&|other| other.reply == call.reply) > 1
+                {
                     wrong.push(call);
                 }
             }
-            if !(count(&succeeded)..=count(&|_| true)).contains(self.totals.get(id).unwrap_or(&0)) {
+            if !(count(&succeeded)..=count(&may_count)).contains(self.totals.get(id).unwrap_or(&0))
+            {
                 wrong.extend(additions.iter().max_by_key(|call| call.began));
             }
         }
@@ -209,26 +212,35 @@ impl History {
         let mut tally = Tally::default();
         for call in &self.calls {
             match (call.request, &call.reply) {
-                (Request::Read { view, .. }, Reply::Versions(versions)) => {
-                    tally.rows_read += versions.len();
+                (Request::Read { view, key, .. }, Reply::Versions(versions)) => {
+                    tally.reads += 1;
                     tally.fresh_reads += usize::from(is_fresh(call));
-                    let is_rate = view == View::Row(Table::Rate) && !versions.is_empty();
-                    tally.grace_answers += usize::from(is_rate && self.rates_had_expired(call));
+                    if let (View::Row(Table::Rate), &[version]) = (view, &versions[..]) {
+                        tally.grace_answers += usize::from(self.had_expired(call, key, version));
+                    }
                 }
                 (_, Reply::Total(_)) => tally.counted += 1,
-                (_, Reply::Refused(_) | Reply::InDoubt(_)) => tally.failures += 1,
+                (_, Reply::Refused(_) | Reply::InDoubt(_)) => {
+                    let is_calm = self.overlap(&(call.began..call.ended), &Fault::ALL).is_zero();
+                    tally.failures += 1;
+                    tally.failures_without_fault += usize::from(is_calm);
+                }
                 _ => {}
             }
         }
         tally
     }
 
-    fn rates_had_expired(&self, call: &Call) -> bool {
+    /// Whether this version of a rate cannot have been loaded or written within its TTL before `read`.
+    fn had_expired(&self, read: &Call, key: Key, version: Version) -> bool {
+        let commits = &self.commits[&(Table::Rate, key)];
         let outages = self.faults.iter().filter(|injected| injected.fault == Fault::FailSource);
-        let second = Duration::from_secs(1);
-        outages
-            .map(|it| it.during.start + RATE_TTL + second)
-            .any(|at| (at..at + second).contains(&call.ended))
+        outages.map(|outage| outage.during.start).any(|start| {
+            let is_older = commits.iter().any(|it| it.version == version && it.at < start);
+            // A second after the TTL leaves time for the outage to begin, and for the TTL's jitter.
+            let late = start + RATE_TTL + Duration::from_secs(1)..start + SOURCE_OUTAGE;
+            is_older && late.contains(&read.ended)
+        })
     }
 
     /// The faults and the first breaches, with times in seconds since the epoch.
@@ -253,13 +265,15 @@ impl History {
 
 /// The faults during which a commit's evictions may wait, or be lost and repeated.
 fn delays_evictions(table: Table) -> &'static [Fault] {
-    use Fault::{KillInstance, KillMaster, PauseInstance, PauseMaster, Switchover};
+    use Fault::{KillInstance, KillMaster, PauseInstance, PauseMaster, ReplaceMaster, Switchover};
     match table {
         // A replica has each fence. Only a master that was replaced without knowing it can hide one.
-        Table::Role => &[PauseMaster],
-        Table::Stock | Table::Rate => &[KillMaster, PauseMaster, Switchover],
+        Table::Role => &[ReplaceMaster],
+        Table::Stock | Table::Rate => &[KillMaster, PauseMaster, ReplaceMaster, Switchover],
         // The follower may be in the instance that suffers.
-        Table::Price => &[KillMaster, PauseMaster, Switchover, KillInstance, PauseInstance],
+        Table::Price => {
+            &[KillMaster, PauseMaster, ReplaceMaster, Switchover, KillInstance, PauseInstance]
+        }
     }
 }
 
@@ -296,6 +310,7 @@ mod tests {
             release: Release::Today,
             request,
             reply,
+            was_cut_off: false,
             began: at(second),
             ended: at(second + 1),
         }
@@ -330,7 +345,7 @@ mod tests {
 
     #[test]
     fn a_wrong_answer_and_a_failure_are_breaches() {
-        let read = |reply| judge([call(2, 12, READ, reply)], Some(Fault::KillMaster));
+        let read = |reply| judge([call(2, 12, READ, reply)], Some(Fault::KillInstance));
         assert_eq!(read(Reply::Versions(vec![3])), [Broken::NeverCommitted]);
         assert_eq!(read(Reply::Versions(vec![])), [Broken::NeverCommitted]);
         assert_eq!(read(Reply::InDoubt("timeout".into())), [Broken::Availability]);

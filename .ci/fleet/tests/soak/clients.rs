@@ -20,7 +20,7 @@ use crate::{
 /// A request that gets no reply for this long counts as hanging.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(45);
 /// For this long, all writes go to one id.
-const HOT_TIME: Duration = Duration::from_millis(250);
+const HOT_TIME: Duration = Duration::from_millis(500);
 
 /// A request, and what came of it.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub struct Call {
     pub release: Release,
     pub request: Request,
     pub reply: Reply,
+    /// The process was gone, or went before it had replied.
+    pub was_cut_off: bool,
     pub began: SystemTime,
     pub ended: SystemTime,
 }
@@ -53,18 +55,27 @@ impl Client {
 
     pub fn call(&mut self, request: Request) -> Call {
         let began = SystemTime::now();
-        let (process, reply) = match self.connection.take().map_or_else(|| self.connect(), Ok) {
+        let (mut process, mut was_cut_off) = (0, false);
+        let reply = match self.connection.take().map_or_else(|| self.connect(), Ok) {
             Err(error) => {
+                was_cut_off = true;
                 thread::sleep(Duration::from_millis(50));
-                (0, Reply::Refused(error.to_string()))
+                Reply::Refused(error.to_string())
             }
             Ok(mut connection) => {
-                let (process, reply) = (connection.process, connection.ask(request));
+                process = connection.process;
+                let reply = connection.ask(request);
                 self.connection = reply.is_ok().then_some(connection);
-                (process, reply.unwrap_or_else(|error| Reply::InDoubt(error.to_string())))
+                reply.unwrap_or_else(|error| {
+                    // That is how a socket reports its timeout.
+                    assert_ne!(error.kind(), io::ErrorKind::WouldBlock, "{request:?} hangs");
+                    was_cut_off = true;
+                    Reply::InDoubt(error.to_string())
+                })
             }
         };
-        Call { process, release: self.release, request, reply, began, ended: SystemTime::now() }
+        let (release, ended) = (self.release, SystemTime::now());
+        Call { process, release, request, reply, was_cut_off, began, ended }
     }
 
     fn connect(&self) -> io::Result<Connection> {
@@ -90,7 +101,7 @@ fn read_line(stream: &mut impl BufRead) -> io::Result<String> {
 /// Picks the requests.
 ///
 /// All writes and half of the reads go to one hot id, so that they race. Then the next id is hot.
-/// A stale value that a race has left is thus not hidden by another write, for over 20 s.
+/// A stale value that a race has left is thus not hidden by another write, for 45 s.
 pub struct Workload {
     began: Instant,
 }
@@ -109,7 +120,7 @@ impl Workload {
     }
 
     fn request(&self, random: &mut Rng, release: Release) -> Request {
-        // The last release has neither roles nor derived values, which come last.
+        // The last release has neither roles nor derived values, so it picks from the start of each list.
         let (tables, views) = match release {
             Release::Today => (4, 7),
             Release::Last => (3, 4),

@@ -3,7 +3,7 @@
 use std::{
     ops::Range,
     thread::sleep,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use fastrand::Rng;
@@ -17,17 +17,22 @@ use crate::{
 
 /// How long the fleet gets after a fault to connect again and to send what it has queued.
 const RECOVERY: Duration = Duration::from_secs(3);
+/// After that, for this long, no fault excuses anything.
+const CALM: Duration = Duration::from_secs(2);
+pub const SOURCE_OUTAGE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// An instance gets SIGKILL, and is started again.
     KillInstance,
-    /// An instance stands still, for less than a fence lasts and perhaps for longer than a heartbeat's deadline.
+    /// An instance stands still for up to 6 s. Its fences last, and its trust in its copies may not.
     PauseInstance,
     /// A master gets SIGKILL, its replica takes over, and it comes back empty.
     KillMaster,
-    /// A master stands still, perhaps until it has been replaced.
+    /// A master stands still for longer than `store_timeout`, and too briefly for a failover.
     PauseMaster,
+    /// A master stands still until its replica has taken over, and wakes up without knowing that.
+    ReplaceMaster,
     /// A replica takes over in order, as in maintenance.
     Switchover,
     /// Slots move to other masters, among them those of channels and of a journal's stream.
@@ -37,11 +42,12 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::KillInstance,
         Self::PauseInstance,
         Self::KillMaster,
         Self::PauseMaster,
+        Self::ReplaceMaster,
         Self::Switchover,
         Self::Reshard,
         Self::FailSource,
@@ -61,8 +67,17 @@ pub struct Fleet {
     pub instances: Vec<Instance>,
     pub database: Database,
     /// Holds the instances' sockets and logs.
-    pub folder: TempDir,
-    cluster: Cluster,
+    folder: TempDir,
+    pub cluster: Cluster,
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.folder.disable_cleanup(true);
+            eprintln!("The instances' logs are in {}", self.folder.path().display());
+        }
+    }
 }
 
 impl Fleet {
@@ -86,7 +101,6 @@ impl Fleet {
     /// Faults come one at a time, since a writer that is killed while Redis is away is outside the promises.
     pub fn suffer(&mut self, fault: Fault, random: &mut Rng) -> Injected {
         let began = SystemTime::now();
-        let pause = Duration::from_millis(random.u64(600..6000));
         let master = random.choice(self.cluster.masters()).unwrap();
         let instances = self.instances.len();
         match fault {
@@ -100,7 +114,7 @@ impl Fleet {
             Fault::PauseInstance => {
                 let process = &self.instances[random.usize(..instances)].process;
                 process.freeze();
-                sleep(pause);
+                sleep(Duration::from_millis(random.u64(600..6000)));
                 process.thaw();
             }
             Fault::KillMaster => {
@@ -111,23 +125,24 @@ impl Fleet {
             }
             Fault::PauseMaster => {
                 self.cluster.nodes[master].freeze();
-                sleep(pause);
+                sleep(Duration::from_millis(random.u64(600..1500)));
                 self.cluster.nodes[master].thaw();
             }
-            Fault::Switchover => {
+            Fault::ReplaceMaster => {
                 let replica = &self.cluster.nodes[self.replica_of(master)];
-                // The masters refuse to vote soon after the last election, and the attempt then ends.
-                block_until("the replica takes over", || {
-                    sleep(Duration::from_millis(500));
-                    replica.try_query::<()>(&["CLUSTER", "FAILOVER"]).is_err() && is_master(replica)
-                });
+                self.cluster.nodes[master].freeze();
+                block_until("the replica takes over", || is_master(replica));
+                self.cluster.nodes[master].thaw();
             }
+            Fault::Switchover => switch_over_to(&self.cluster.nodes[self.replica_of(master)]),
             Fault::Reshard => self.reshard(random),
-            Fault::FailSource => self.database.fail_rates_during(|| sleep(Duration::from_secs(4))),
+            Fault::FailSource => self.database.fail_rates_during(|| sleep(SOURCE_OUTAGE)),
         }
         self.wait_until_redis_is_whole();
         sleep(RECOVERY);
-        Injected { fault, during: began..SystemTime::now() }
+        let during = began..SystemTime::now();
+        sleep(CALM);
+        Injected { fault, during }
     }
 
     fn reshard(&self, random: &mut Rng) {
@@ -172,6 +187,19 @@ impl Fleet {
             })
         });
     }
+}
+
+/// The masters refuse to vote soon after the last election. An attempt ends after 5 s, so it is repeated then.
+fn switch_over_to(replica: &RedisServer) {
+    let mut asked: Option<Instant> = None;
+    block_until("the replica takes over", || {
+        if asked.is_none_or(|at| at.elapsed() > Duration::from_secs(5)) {
+            asked = Some(Instant::now());
+            // It refuses if it has just become the master.
+            let _ = replica.try_query::<()>(&["CLUSTER", "FAILOVER"]);
+        }
+        is_master(replica)
+    });
 }
 
 fn is_master(node: &RedisServer) -> bool {

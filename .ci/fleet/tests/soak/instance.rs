@@ -54,10 +54,14 @@ impl Instance {
         String::from_utf8_lossy(&ps.stdout).trim().parse().unwrap()
     }
 
+    /// All that it has logged, over its restarts too.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.socket.with_extension("log")).unwrap()
+    }
+
     fn wait_until_it_serves(&mut self) {
         block_until("the instance serves", || {
-            let log = || fs::read_to_string(self.socket.with_extension("log")).unwrap();
-            assert!(self.process.exit_status().is_none(), "the instance has exited:\n{}", log());
+            assert!(self.process.exit_status().is_none(), "it has exited:\n{}", self.log());
             UnixStream::connect(&self.socket).is_ok()
         });
     }

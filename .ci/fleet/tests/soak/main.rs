@@ -19,7 +19,8 @@ use std::{
     time::Duration,
 };
 
-use fleet::protocol::{Reply, Request};
+use fleet::protocol::{Reply, Request, View};
+use testbed::block_until;
 
 use crate::{
     check::History,
@@ -36,9 +37,9 @@ fn no_promise_is_broken_in_one_round_of_faults() {
 }
 
 #[test]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes 20 minutes"]
 fn no_promise_is_broken_in_a_hundred_thousand_writes_and_memory_stands_still() {
-    let memory = soak(9, 100_000);
+    let memory = soak(12, 100_000);
     // The first third of the run fills the local tiers, and what is kept for a minute or for five.
     let thirds: Vec<_> =
         memory.chunks(memory.len().div_ceil(3)).map(|third| third.iter().max().unwrap()).collect();
@@ -85,14 +86,28 @@ fn soak(rounds: usize, commits: usize) -> Vec<u64> {
     let history = History::new(calls, faults, database.commits(), database.totals());
     let (breaches, tally, loads) = (history.breaches(), history.tally(), database.load_count());
     println!("seed {seed}: {} commits, {loads} loads, {tally:?}", database.commit_count());
-    if !breaches.is_empty() {
-        let logs = fleet.folder.keep();
-        panic!("{}The instances' logs are in {}", history.describe(&breaches), logs.display());
-    }
-    // A fleet that caches nothing, or refuses everything, would break no promise either.
-    assert!(loads < tally.rows_read / 2, "the caches were hardly used");
-    assert!(tally.fresh_reads > 0 && tally.grace_answers > 0 && tally.counted > tally.failures);
+    assert!(breaches.is_empty(), "{}", history.describe(&breaches));
+    assert!(fleet.instances.iter().all(|instance| !instance.log().contains("panicked at")));
+
+    // A fleet that refuses everything, or caches nothing, would break no promise either.
+    assert!(tally.fresh_reads > 0 && tally.grace_answers > 0);
+    assert!(tally.failures_without_fault < tally.counted / 100);
+    block_until("pages are cached and shared again", || are_pages_shared(&fleet));
     memory
+}
+
+/// Whether the pages that one instance has read are in Redis, and cost another no load.
+fn are_pages_shared(fleet: &Fleet) -> bool {
+    let read_on = |instance: usize| {
+        let mut client = Client::of(&fleet.instances[instance]);
+        for id in 0..10 {
+            client.call(Request::Read { view: View::Page, key: (0, id), in_fresh_scope: false });
+        }
+        fleet.database.load_count()
+    };
+    let is_stored =
+        |key: String| fleet.cluster.nodes[fleet.cluster.owner(&key)].query(&["EXISTS", &key]);
+    read_on(0) == read_on(1) && (0..10).all(|id| is_stored(format!("cocache:page:0:{id}")))
 }
 
 /// Sets a flag, also in a panic.
