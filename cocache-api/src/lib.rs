@@ -54,11 +54,10 @@ pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
     BuiltCaches, CacheDescription, CacheIdentity, CacheStore, Capabilities, CatalogEntry,
-    CatalogStore, Claim, ClearCursor, Dependency, DigestLookup, DigestStore, DigestedLookup,
-    DistributedCache, Intent, IntentStore, KeyLayout, Lookup, Marker, MarkerStore, Metadata,
-    Partition, PublishingStore, Record, RecordStore, RecordWrite, ReplicatedStore, Seen,
-    ServerState, ServerStates, SizedLookup, SourceIdentity, StoreWrite, Stored, TagToken, Token,
-    TokenStore,
+    CatalogStore, Claim, ClearCursor, Dependency, DigestStore, DigestedLookup, DistributedCache,
+    Intent, IntentStore, KeyLayout, Lookup, Marker, MarkerStore, Metadata, Partition,
+    PublishingStore, Record, RecordStore, RecordWrite, ReplicatedStore, Seen, ServerState,
+    ServerStates, SizedLookup, SourceIdentity, StoreWrite, Stored, TagToken, Token, TokenStore,
 };
 pub use tick::Tick;
 pub use ttl::TtlAt;

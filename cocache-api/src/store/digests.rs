@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{BoxFuture, Error, RecordStore, Stored, Token, TtlAt};
+use crate::{BoxFuture, Error, RecordStore, Stored, Token};
 
 /// A cached entry that a record was made from, as it was then.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,9 +31,6 @@ impl Dependency {
 /// What a key holds, with the digest if that is a plain entry.
 pub type DigestedLookup<V> = Result<(Stored<V>, Option<Token>), Error>;
 
-/// The digest of what a key holds, and when that expires. `None` for a key that holds nothing, a lease or a fence.
-pub type DigestLookup = Result<Option<(Token, TtlAt)>, Error>;
-
 /// For a store with records that can tell whether an entry is still the same. A value that is made from other
 /// cached values then ends with them.
 ///
@@ -52,14 +49,6 @@ pub trait DigestStore<V>: RecordStore<V> {
 
     /// The digest that a plain entry has once this very `value` is stored in it. `None` if it cannot be stored.
     fn digest(&self, value: Option<&Arc<V>>) -> Option<Token>;
-
-    /// The digest of each key's entry or record, in the same order, without decoding any. A record may be
-    /// said never to expire, since one with the same digest has the same expiry.
-    fn get_digests<'s, 'k, 'f>(&'s self, keys: &'k [Arc<str>]) -> BoxFuture<'f, Vec<DigestLookup>>
-    where
-        's: 'f,
-        'k: 'f,
-        Self: 'f;
 
     /// [`get_records`](RecordStore::get_records) with the digest of each plain entry, from the same read. Encoding
     /// the value again might give other bytes, as it does for a `HashMap`.

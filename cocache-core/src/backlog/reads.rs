@@ -60,11 +60,6 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         self.read(keys, |keys| async move { self.shared.read_digested(&keys).await }).await
     }
 
-    /// `None` for a key that holds no entry.
-    pub(crate) async fn digests(&self, keys: &[StorageKey]) -> Replies<Option<(Token, TtlAt)>> {
-        self.read(keys, |keys| async move { self.shared.read_digests(&keys).await }).await
-    }
-
     /// `None` for a tag that is being written. `unused` becomes the token of a tag that has none.
     pub(crate) async fn tokens(
         &self,

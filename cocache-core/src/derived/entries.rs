@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cocache_api::{__validity::Upstream, CacheValue, Dependency, Token};
+use cocache_api::{__validity::Upstream, CacheValue, Dependency, Stored, Token, TtlAt};
 use tokio::time::Instant;
 
 use super::{
@@ -175,13 +175,20 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
             .unzip();
         let (end, date) = (self.end_without_copy(began), self.expiry.clock.now());
-        for (at, digest) in open.into_iter().zip(reads.digests(&keys).await) {
-            let Ok(digest) = digest else { continue };
+        // The entries are decoded, and not only compared. One that this release cannot read, as after a
+        // change of its schema version, was understood in another way by the load that depends on it.
+        for (at, read) in open.into_iter().zip(reads.digested(&keys).await) {
+            let (digest, ttl_at) = match read {
+                Ok((Stored::Nothing, _)) => (None, TtlAt::FOREVER),
+                Ok((Stored::Plain(entry), digest @ Some(_))) => (digest, entry.ttl_at()),
+                Ok((Stored::Record(record), _)) => {
+                    (Some(record.metadata.id), record.entry.ttl_at())
+                }
+                _ => continue,
+            };
             // The same value may have been stored again, for a shorter time.
-            let left =
-                digest.and_then(|(_, ttl_at)| ttl_at.remaining(date)).unwrap_or(Duration::MAX);
-            let is_same = digest.map(|(digest, _)| digest) == dependencies[at].digest;
-            ends[at] = is_same.then(|| end.min(later(began, left)));
+            let left = ttl_at.remaining(date).unwrap_or(Duration::MAX);
+            ends[at] = (digest == dependencies[at].digest).then(|| end.min(later(began, left)));
         }
         ends
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{DigestLookup, DigestStore, DigestedLookup, Stored, Token, TtlAt};
+use cocache_api::{DigestStore, DigestedLookup, Stored, Token};
 
 use super::{MemoryStore, key::Key, records::read, slots::Slot};
 
@@ -15,16 +15,6 @@ impl<V, S> MemoryStore<V, S> {
             Some(bytes) => self.digester.of_bytes(bytes),
             None => self.digester.of_identity(&stored),
         })
-    }
-
-    fn digest_at(&self, key: &Key<'_, S>) -> Option<(Token, TtlAt)> {
-        match key.get()? {
-            Slot::Entry(entry) => {
-                Some((self.digest_of(entry.clone().into_value()), entry.ttl_at()))
-            }
-            Slot::Record { record, .. } => Some((record.metadata.id, TtlAt::FOREVER)),
-            _ => None,
-        }
     }
 }
 
@@ -39,10 +29,6 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DigestStore<V> for MemoryStore<V,
         Some(self.digest_of(stored.transpose().ok()?))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
-        keys.iter().map(|key| Ok(self.step(key, |key| self.digest_at(key)))).collect()
-    }
-
     async fn get_digested(
         &self,
         keys: &[Arc<str>],
@@ -50,8 +36,13 @@ impl<V: Send + Sync, S: Send + Sync + 'static> DigestStore<V> for MemoryStore<V,
     ) -> Vec<DigestedLookup<V>> {
         let digested = |key: &mut Key<'_, S>| {
             let stored = read(key, version, &*self.encoding);
-            let digest = matches!(stored, Stored::Plain(_)).then(|| self.digest_at(key)).flatten();
-            (stored, digest.map(|(digest, _)| digest))
+            let digest = match (&stored, key.get()) {
+                (Stored::Plain(_), Some(Slot::Entry(entry))) => {
+                    Some(self.digest_of(entry.clone().into_value()))
+                }
+                _ => None,
+            };
+            (stored, digest)
         };
         keys.iter().map(|key| Ok(self.step(key, digested))).collect()
     }

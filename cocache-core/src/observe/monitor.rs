@@ -143,7 +143,7 @@ impl Monitor {
     pub(crate) fn replaced_garbage(&self) {
         self.add(Count::DecodeFailures, 1);
         self.undecodable(Error::undecodable(
-            "the key held something that is not a value of this cache",
+            "the key held no value of this cache's type. That is expected while a release with another type runs",
         ));
     }
 

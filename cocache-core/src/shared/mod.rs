@@ -159,17 +159,6 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         read.await.into()
     }
 
-    /// Only for a store that has them.
-    pub(crate) async fn read_digests(
-        &self,
-        keys: &[StorageKey],
-    ) -> Answers<Option<(Token, TtlAt)>> {
-        let read = self.requests.send(Purpose::Read, keys, &(), |store, keys, ()| {
-            store.digests().map_or_else(no_answers, |store| store.get_digests(keys))
-        });
-        read.await.into()
-    }
-
     /// Asks for a lease on each key, in the place of what was seen there.
     pub(crate) async fn lease(
         &self,

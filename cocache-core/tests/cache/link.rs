@@ -10,10 +10,10 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
-    CatalogStore, CaughtUp, Claim, ClearCursor, DigestLookup, DigestStore, DigestedLookup,
-    DistributedCache, Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore,
-    RecordWrite, Seen, ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token,
-    TokenStore, WeakSubscriber,
+    CatalogStore, CaughtUp, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache,
+    Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen,
+    ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore,
+    WeakSubscriber,
 };
 use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
@@ -320,10 +320,6 @@ impl<V: Send + Sync + 'static> DigestStore<V> for Link<V> {
 
     fn digest(&self, value: Option<&Arc<V>>) -> Option<Token> {
         self.store.digest(value)
-    }
-
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
-        self.batch(&keys[0], keys.len(), self.store.get_digests(keys)).await
     }
 
     async fn get_digested(

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Dependency, Error, Token};
+use cocache_api::{Dependency, DigestStore, Error, Seen, Token};
 
 use super::{Admin, TAG_PREFIX, delivery};
 use crate::{
@@ -143,8 +143,11 @@ impl Admin {
             } else {
                 let keys: Vec<_> =
                     run.iter().map(|it| [&*it.prefix, &it.key].concat().into()).collect();
-                for (input, digest) in run.iter().zip(self.0.digests_of(&keys).await) {
-                    states.push(match digest?.map(|(digest, _)| digest) {
+                let held = DigestStore::<Vec<u8>>::get_digested(&self.0, &keys, None).await;
+                for (input, held) in run.iter().zip(held) {
+                    let (stored, digest) = held?;
+                    let id = if let Seen::Record(id) = stored.seen() { Some(id) } else { None };
+                    states.push(match digest.or(id) {
                         digest if digest == input.digest => InputState::Current,
                         Some(_) => InputState::Changed,
                         None => InputState::Gone,

@@ -2,12 +2,14 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fmt::Debug,
     io,
     time::Duration,
 };
 
 use cocache_core::{BoxError, CoherentCache, Error, cocache};
-use cocache_redis::{Redis, RedisConfig};
+use cocache_redis::{Bincode, Codec, Json, Redis, RedisConfig};
+use serde::{Deserialize, Serialize};
 use testbed::{Logs, Proxy, RedisServer, eventually};
 
 use crate::{cache, connect, named, start, until_copied};
@@ -141,6 +143,64 @@ async fn a_row_that_encodes_differently_each_time_still_has_one_digest() {
         until_copied(pages, 1).await;
     }
     assert_eq!(fleet.iter().map(|(pages, _)| pages.stats().source_loads).sum::<u64>(), 1);
+}
+
+/// Starts a release whose rows all are `row`, and reads the page that shows row 7. It leaves both in Redis.
+async fn page_of_release<V, C>(
+    server: &RedisServer,
+    codec: C,
+    version: Option<u32>,
+    row: V,
+) -> String
+where
+    V: Clone + Debug + Send + Sync + 'static,
+    C: Codec<V>,
+{
+    let redis = connect(server.url()).await;
+    let mut rows = CoherentCache::<u64, V>::builder("user").backend(&redis.with_codec(codec));
+    if let Some(version) = version {
+        rows = rows.schema_version(version);
+    }
+    let rows = rows
+        .store_timeout(Duration::from_secs(60))
+        .source(move |_| std::future::ready(io::Result::Ok(Some(row.clone()))));
+    let rows = rows.build().await.unwrap();
+    let pages = cache::<String>(&redis).name("page").build().await.unwrap();
+    let render = async || Ok::<_, Error>(rows.get(&7).await?.map(|row| format!("{row:?}")));
+    let page = pages.get_with(&7, render).await.unwrap().unwrap();
+    until_copied(&pages, 1).await;
+    assert!(server.query::<bool>(&["HEXISTS", PAGE, "value"]));
+    pages.close().await.and(rows.close().await).unwrap();
+    page.to_string()
+}
+
+#[tokio::test]
+async fn a_page_is_a_miss_for_a_release_that_would_not_read_its_row() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Before {
+        id: u8,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct After {
+        id: u8,
+        is_banned: Option<bool>,
+    }
+
+    let server = RedisServer::start();
+    // An estimate goes from minutes to seconds and back, and on to milliseconds.
+    for (version, estimate) in
+        [(None, 5), (Some(2), 300), (None, 5), (Some(2), 300), (Some(3), 300_000)]
+    {
+        assert_eq!(page_of_release(&server, Json, version, estimate).await, estimate.to_string());
+    }
+    assert_eq!(page_of_release(&server, Bincode::new(1), None, 5).await, "5");
+    assert_eq!(page_of_release(&server, Bincode::new(2), None, 300).await, "300");
+
+    assert_eq!(page_of_release(&server, Json, None, Before { id: 7 }).await, "Before { id: 7 }");
+    let grown = page_of_release(&server, Json, None, After { id: 7, is_banned: Some(true) }).await;
+    assert_eq!(grown, "After { id: 7, is_banned: Some(true) }");
+    let again = page_of_release(&server, Json, None, After { id: 0, is_banned: None }).await;
+    assert_eq!(again, grown, "the same release takes the stored page");
 }
 
 #[tokio::test]

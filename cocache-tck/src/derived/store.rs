@@ -1,14 +1,17 @@
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
-use cocache_api::{Claim, Dependency, DigestStore, Metadata, Record, RecordWrite, Stored, Token};
+use cocache_api::{
+    Claim, Dependency, DigestStore, Metadata, Record, RecordWrite, Seen, Stored, Token,
+};
 
 use crate::harness::{AWKWARD, Fleet, HOUR, digests, lasting, present};
 
 const ID: Token = Token(7);
 
-async fn digest_at(store: &dyn DigestStore<String>, key: &Arc<str>) -> Option<Token> {
-    let found = store.get_digests(&[Arc::clone(key)]).await.pop().expect("one answer");
-    found.expect("get_digests").map(|(digest, _)| digest)
+/// What `key` holds, and its digest if that is a plain entry.
+async fn read(store: &dyn DigestStore<String>, key: &Arc<str>) -> (Stored<String>, Option<Token>) {
+    let found = store.get_digested(&[Arc::clone(key)], None).await.pop().expect("one answer");
+    found.expect("get_digested")
 }
 
 /// Stores a record that was made from `dependencies`, and returns its key.
@@ -32,10 +35,9 @@ pub(super) async fn an_entry_has_one_digest_however_it_is_asked_for_and_no_other
         let entry = lasting(value, HOUR);
         let expected = store.digest(entry.clone().into_value().as_ref()).expect("a digest");
         f.store.set(&key, entry).await.expect("set");
-        let read = store.get_digested(&[Arc::clone(&key)], None).await.pop().expect("one answer");
-        let Ok((Stored::Plain(entry), digest)) = read else { panic!("{read:?} is no plain entry") };
+        let found = read(store, &key).await;
+        let (Stored::Plain(entry), digest) = found else { panic!("{found:?} is no plain entry") };
         assert_eq!((entry.value().map(String::as_str), digest), (value, Some(expected)));
-        assert_eq!(digest_at(store, &key).await, Some(expected));
         assert!(seen.insert(expected), "{value:?} has the digest of another value");
     }
 }
@@ -47,17 +49,19 @@ pub(super) async fn a_records_digest_is_its_id_and_a_lease_or_a_fence_has_none(f
     let keys: [Arc<str>; 4] = [empty, record, leased, fenced];
     f.store.lease(&keys[2], ID, HOUR).await.expect("lease");
     f.store.fence(&keys[3], ID, HOUR).await.expect("fence");
-    let found: Result<Vec<_>, _> = digests(&f.store).get_digests(&keys).await.into_iter().collect();
-    let found = found.expect("get_digests").into_iter().map(|it| it.map(|(digest, _)| digest));
-    assert_eq!(found.collect::<Vec<_>>(), [None, Some(ID), None, None]);
+    let found: Result<Vec<_>, _> =
+        digests(&f.store).get_digested(&keys, None).await.into_iter().collect();
+    let found: Vec<_> =
+        found.expect("get_digested").iter().map(|(stored, _)| stored.seen()).collect();
+    assert_eq!(found, [Seen::Nothing, Seen::Record(ID), Seen::Nothing, Seen::Nothing]);
 }
 
 pub(super) async fn a_digest_comes_with_its_entrys_expiry(f: &Fleet) {
     let keys: [Arc<str>; 1] = [f.storage_key("k").into()];
     f.store.set(&keys[0], lasting(Some("value"), HOUR)).await.expect("set");
-    let found = digests(&f.store).get_digests(&keys).await.pop().expect("one answer");
-    let (_, ttl_at) = found.expect("get_digests").expect("a digest");
-    let left = ttl_at.remaining(SystemTime::now());
+    let (found, _) = read(digests(&f.store), &keys[0]).await;
+    let Stored::Plain(entry) = found else { panic!("{found:?} is no plain entry") };
+    let left = entry.ttl_at().remaining(SystemTime::now());
     assert!(left.is_some_and(|left| left.abs_diff(HOUR) < HOUR / 10), "{left:?} is not an hour");
 }
 
@@ -83,5 +87,5 @@ pub(super) async fn a_plain_lease_leaves_a_record_with_dependencies(f: &Fleet) {
         store_record(f, &[Dependency::new(store.address(), "row:".into(), "1".into(), None)]).await;
     assert_eq!(f.store.get(&key).await.ok().flatten(), None, "a plain read must not serve it");
     assert_eq!(f.store.lease(&key, Token(1), HOUR).await.expect("lease"), Claim::Changed);
-    assert_eq!(digest_at(store, &key).await, Some(ID));
+    assert_eq!(read(store, &key).await.0.seen(), Seen::Record(ID));
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{DigestLookup, DigestStore, DigestedLookup, Token, TtlAt};
+use cocache_api::{CacheValue, DigestStore, DigestedLookup, Stored, Token, TtlAt};
 
 use crate::{Fault, store::BrokenStore};
 
@@ -23,22 +23,21 @@ impl DigestStore<String> for BrokenStore {
         self.bend(self.inner.digest(value))
     }
 
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
-        let of_nothing = self.has(Fault::NothingHasADigest).then_some((CONSTANT, TtlAt::FOREVER));
-        let bend = |(digest, ttl_at)| {
-            let is_endless = self.has(Fault::DigestNeverExpires);
-            Some((self.bend(Some(digest))?, if is_endless { TtlAt::FOREVER } else { ttl_at }))
-        };
-        let digests = self.inner.get_digests(keys).await.into_iter();
-        digests.map(|digest| Ok(digest?.and_then(bend).or(of_nothing))).collect()
-    }
-
     async fn get_digested(
         &self,
         keys: &[Arc<str>],
         version: Option<u32>,
     ) -> Vec<DigestedLookup<String>> {
         let reads = self.inner.get_digested(keys, version).await.into_iter();
-        reads.map(|read| read.map(|(stored, digest)| (stored, self.bend(digest)))).collect()
+        let bend = |(stored, digest)| match stored {
+            Stored::Nothing if self.has(Fault::NothingHasADigest) => {
+                (Stored::Plain(CacheValue::new(None, TtlAt::FOREVER)), Some(CONSTANT))
+            }
+            Stored::Plain(entry) if self.has(Fault::DigestNeverExpires) => {
+                (Stored::Plain(CacheValue::new(entry.into_value(), TtlAt::FOREVER)), digest)
+            }
+            stored => (stored, self.bend(digest)),
+        };
+        reads.map(|read| read.map(bend)).collect()
     }
 }

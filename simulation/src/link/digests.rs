@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cocache_api::{
-    Dependency, DigestLookup, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token,
-    TtlAt,
+    Dependency, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token, TtlAt,
 };
 use futures_util::future::join_all;
 
@@ -22,10 +21,10 @@ pub(super) fn digest(row: Option<&Row>) -> Token {
     Token(row.map_or(0, |row| (row.key as u128 + 1) << 64 | row.version as u128))
 }
 
-async fn digest_at(world: &World, key: Arc<str>) -> Option<(Token, TtlAt)> {
+async fn digest_at(world: &World, key: Arc<str>) -> Option<Token> {
     match world.store().get_records(&[key], None).await.remove(0).ok()? {
-        Stored::Plain(entry) => Some((digest(entry.value()), entry.ttl_at())),
-        Stored::Record(record) => Some((record.metadata.id, TtlAt::FOREVER)),
+        Stored::Plain(entry) => Some(digest(entry.value())),
+        Stored::Record(record) => Some(record.metadata.id),
         _ => None,
     }
 }
@@ -36,7 +35,7 @@ impl Link {
         let (world, mut kept) = (&self.world, Vec::new());
         for Dependency { prefix, key: bare, digest, .. } in &*record.metadata.dependencies {
             let input: Arc<str> = [&**prefix, bare].concat().into();
-            let current = digest_at(world, Arc::clone(&input)).await.map(|(digest, _)| digest);
+            let current = digest_at(world, Arc::clone(&input)).await;
             let is_skipped = !world.keeps(Rule::CheckDependencies)
                 || (!world.keeps(Rule::InheritDependencies)
                     && key.starts_with(BOOK_PREFIX)
@@ -66,17 +65,6 @@ impl DigestStore<Row> for Link {
 
     fn digest(&self, value: Option<&Arc<Row>>) -> Option<Token> {
         Some(digest(value.map(|row| &**row)))
-    }
-
-    async fn get_digests(&self, keys: &[Arc<str>]) -> Vec<DigestLookup> {
-        let get = |key: &Arc<str>| {
-            let key = Arc::clone(key);
-            self.request(move |world| {
-                let key = Arc::clone(&key);
-                async move { Ok(digest_at(&world, key).await) }
-            })
-        };
-        join_all(keys.iter().map(get)).await
     }
 
     async fn get_digested(

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheStore, Capabilities, Claim, ClearCursor, DigestLookup, DigestStore, DigestedLookup,
-    DistributedCache, Lookup, MarkerStore, Record, RecordStore, RecordWrite, Seen, StoreWrite,
-    Stored, TagToken, Token, TokenStore,
+    CacheStore, Capabilities, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache,
+    Lookup, MarkerStore, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, TagToken,
+    Token, TokenStore,
 };
 use cocache_core::{CacheValue, Error};
 use futures_util::future::join_all;
@@ -175,10 +175,6 @@ impl DigestStore<String> for TagLink {
 
     fn digest(&self, _: Option<&Arc<String>>) -> Option<Token> {
         unreachable!("tags store no values")
-    }
-
-    async fn get_digests(&self, _: &[Arc<str>]) -> Vec<DigestLookup> {
-        unreachable!("tags read only tokens")
     }
 
     async fn get_digested(&self, _: &[Arc<str>], _: Option<u32>) -> Vec<DigestedLookup<String>> {
