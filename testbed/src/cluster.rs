@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// The indexes of the nodes that are masters now.
-    pub fn masters(&self) -> Vec<usize> {
+    pub fn master_indexes(&self) -> Vec<usize> {
         let is_master = |node: &RedisServer| node.info("role").as_deref() == Some("master");
         (0..self.nodes.len()).filter(|&index| is_master(&self.nodes[index])).collect()
     }
@@ -132,7 +132,7 @@ impl Cluster {
         let (slot, id) = (self.slot(key).to_string(), self.id(to));
         // Gossip that is still under way can give the slot back, so this repeats until all agree.
         block_until("the cluster agrees on the move", || {
-            for master in std::iter::once(to).chain(self.masters()) {
+            for master in std::iter::once(to).chain(self.master_indexes()) {
                 self.nodes[master].run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id]);
             }
             let epoch = |node: &RedisServer| {

@@ -8,7 +8,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token, TtlAt};
+use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token};
 
 use super::Backlog;
 use crate::{

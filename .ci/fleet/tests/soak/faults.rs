@@ -83,7 +83,7 @@ impl Drop for Fleet {
 impl Fleet {
     pub fn start() -> Self {
         let (database, mut cluster) = (Database::start(), Cluster::start());
-        for master in cluster.masters() {
+        for master in cluster.master_indexes() {
             cluster.add_replica(master);
         }
         let (folder, servers) =
@@ -101,7 +101,7 @@ impl Fleet {
     /// Faults come one at a time, since a writer that is killed while Redis is away is outside the promises.
     pub fn suffer(&mut self, fault: Fault, random: &mut Rng) -> Injected {
         let began = SystemTime::now();
-        let master = random.choice(self.cluster.masters()).unwrap();
+        let master = random.choice(self.cluster.master_indexes()).unwrap();
         let instances = self.instances.len();
         match fault {
             Fault::KillInstance => {
@@ -146,7 +146,7 @@ impl Fleet {
     }
 
     fn reshard(&self, random: &mut Rng) {
-        let masters = self.cluster.masters();
+        let masters = self.cluster.master_indexes();
         let some_key = |master: usize| self.cluster.nodes[master].query::<String>(&["RANDOMKEY"]);
         let mut keys: Vec<_> =
             masters.iter().cycle().take(3).map(|&master| some_key(master)).collect();
