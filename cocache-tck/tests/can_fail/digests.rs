@@ -29,7 +29,7 @@ impl DigestStore<String> for BrokenStore {
         version: Option<u32>,
     ) -> Vec<DigestedLookup<String>> {
         let reads = self.inner.get_digested(keys, version).await.into_iter();
-        let bend = |(stored, digest)| match stored {
+        let bend = |(stored, digest): (Stored<String>, _)| match stored {
             Stored::Nothing if self.has(Fault::NothingHasADigest) => {
                 (Stored::Plain(CacheValue::new(None, TtlAt::FOREVER)), Some(CONSTANT))
             }
