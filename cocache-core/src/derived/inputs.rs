@@ -142,7 +142,11 @@ impl Inputs {
 
     /// For so many `values`, in a cache whose time begins at `epoch`. A read that ends later counts for nothing.
     pub(crate) fn conclude(&self, values: usize, epoch: Instant) -> MadeFrom {
-        let trail = take(&mut self.state.lock().tracked);
+        let mut state = self.state.lock();
+        let trail = take(&mut state.tracked);
+        // A write that outlives the load still compares this count.
+        state.tracked.reads = trail.reads;
+        drop(state);
         trail.conclude(values, epoch)
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Config<V> {
     pub(crate) keys: KeySpace,
     /// What it says of itself in the store's catalog.
     pub(crate) description: Option<CatalogEntry>,
+    /// Whether the inputs of stored derived values are checked against its entries.
+    pub(crate) checks_inputs: bool,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
     pub(crate) seed: Option<u64>,

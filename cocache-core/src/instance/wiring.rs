@@ -140,8 +140,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             expiry: expiry.clone(),
             settings: settings.clone(),
         });
-        // Tags are listed by their own handle, and the program's instances only stand in for a service's.
-        let listed_input = config.description.as_ref().and_then(|_| Listed::new(&input));
+        let listed_input = config.checks_inputs.then(|| Listed::new(&input)).flatten();
         let announcements = Arc::new(Announcements::new(config.description));
         if settings.has_source {
             announcements.add_loads();

@@ -21,8 +21,10 @@ type Call<V, I, A, T> =
     for<'a> fn(&'a dyn DistributedCache<V>, &'a [I], &'a A) -> BoxFuture<'a, Vec<Result<T, Error>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Read,
+    /// It reads the inputs of a derived value, for callers who may have a loader for them.
+    Check,
     /// It writes, and may also come back with an entry.
     Lease,
     Write,
@@ -137,10 +139,12 @@ impl<V: Send + Sync + 'static> Requests<V> {
         {
             return all(self.monitor.named(cause));
         }
-        let store = match &self.lenient {
-            Some(lenient) if purpose == Purpose::Read && !self.usage.reloads() => lenient,
-            _ => &self.store,
+        let is_lenient = match purpose {
+            Purpose::Read => !self.usage.reloads(),
+            Purpose::Check => !self.usage.reloads() && !self.usage.is_loaded_anywhere(),
+            Purpose::Lease | Purpose::Write => false,
         };
+        let store = self.lenient.as_ref().filter(|_| is_lenient).unwrap_or(&self.store);
         let mut results = match self.timeout.apply("store", call(&**store, items, args)).await {
             Ok(results) if results.len() == items.len() => results,
             Ok(results) => all(Error::unavailable(format!(
@@ -175,7 +179,9 @@ impl<V: Send + Sync + 'static> Requests<V> {
         let error = self.monitor.store_failed(error);
         if is_outage(&error) {
             self.outages.trip(partition, Arc::clone(key), error.clone());
-        } else if purpose != Purpose::Read && error.kind() == ErrorKind::Refused {
+        } else if matches!(purpose, Purpose::Lease | Purpose::Write)
+            && error.kind() == ErrorKind::Refused
+        {
             self.refusals.trip(partition, Arc::clone(key), error.clone());
         }
         error

@@ -146,6 +146,8 @@ impl TagsBuilder {
             channel: "".into(),
             keys: KeySpace::new(TAG_PREFIX),
             description: None,
+            // Their own handle does that.
+            checks_inputs: false,
             settings,
             clock,
             seed,

@@ -154,6 +154,29 @@ async fn a_new_field_in_a_flatten_is_loaded_and_then_shared() {
     assert_eq!(new.stats().source_loads, 2, "its own entries are hits");
 }
 
+#[tokio::test]
+async fn a_page_is_loaded_again_if_its_row_may_lack_a_field_and_only_loaders_fill_that_cache() {
+    async fn page<V>(redis: &cocache_redis::Redis, row: V, render: fn(&V) -> bool) -> bool
+    where
+        V: PartialEq + Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
+    {
+        let rows = cache::<V>(redis).build().await.unwrap();
+        let pages = cache::<bool>(redis).name("page").build().await.unwrap();
+        let row = || rows.get_with(&1, async || io::Result::Ok(Some(row)));
+        let page = pages.get_with(&1, async || row().await.map(|row| row.as_deref().map(render)));
+        let page = *page.await.unwrap().unwrap();
+        crate::until_copied(&pages, 1).await;
+        pages.close().await.and(rows.close().await).unwrap();
+        page
+    }
+
+    let (server, redis) = start().await;
+    assert!(!page(&redis, Flat { inner: Old::default() }, |_| false).await);
+    server.run(&["ZADD", "cocache::catalog", "99999999999999", r#"{"loads":"user"}"#]);
+    let banned = Flat { inner: Sparse { banned: true, ..Sparse::default() } };
+    assert!(page(&crate::connect(server.url()).await, banned, |row| row.inner.banned).await);
+}
+
 /// Fleets of mixed versions depend on these bytes.
 #[test]
 fn the_trailer_is_white_space_after_the_document() {

@@ -292,3 +292,33 @@ async fn a_repositorys_read_is_an_input_and_one_that_passes_its_cache_by_keeps_t
         assert_eq!((page().await.unwrap().is_some(), pages.stats().source_loads), (true, loads));
     }
 }
+
+#[cocache(name = "user", value = String)]
+trait Writer {
+    #[cache(evict)]
+    async fn save(&self, id: u64) -> Result<(), BoxError>;
+}
+
+impl Writer for () {
+    async fn save(&self, _: u64) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_repository_that_only_writes_has_no_say_in_whether_a_page_counts() {
+    let (_server, redis) = start().await;
+    let rows = cache(&redis).schema_version(2).source(named).build().await.unwrap();
+    let without_version = CachedWriter::builder(()).backend(&redis).build().await.unwrap();
+    let pages = pages_of(&redis, &rows).await;
+    for _ in 0..2 {
+        pages.clear_local();
+        pages.get(&7).await.unwrap();
+        until_copied(&pages, 1).await;
+    }
+    assert_eq!((pages.stats().source_loads, pages.stats().shared_hits), (1, 1));
+
+    without_version.save(7).await.unwrap();
+    let is_loaded_again = async || pages.get(&7).await.is_ok() && pages.stats().source_loads > 1;
+    eventually("its write ends the page", is_loaded_again).await;
+}

@@ -34,7 +34,7 @@ impl DigestStore<String> for BrokenStore {
                 (Stored::Plain(CacheValue::new(None, TtlAt::FOREVER)), Some(CONSTANT))
             }
             Stored::Plain(entry) if self.has(Fault::DigestNeverExpires) => {
-                (Stored::Plain(CacheValue::new(entry.into_value(), TtlAt::FOREVER)), digest)
+                (Stored::Plain(CacheValue::from_arc(entry.into_value(), TtlAt::FOREVER)), digest)
             }
             stored => (stored, self.bend(digest)),
         };

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cocache_api::{
-    Dependency, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token, TtlAt,
-};
-use futures_util::future::join_all;
+use cocache_api::{Dependency, DigestStore, DigestedLookup, Record, RecordStore, Stored, Token};
 
 use super::Link;
 use crate::{
