@@ -95,7 +95,10 @@ async fn both_releases_count_and_flush_side_by_side() {
             (before, after) = (None, None);
         }
         if has_new && after.is_none() {
-            after = Some(new::start(&server, new::sink(&postgres.url()).await, SOON).await);
+            // On a new server, it may append before the last release has made a call. While such a
+            // batch is being written, that release would count it twice, so it waits for the `flush` below.
+            let interval = if step == 4 { Duration::MAX } else { SOON };
+            after = Some(new::start(&server, new::sink(&postgres.url()).await, interval).await);
         }
         if has_old && before.is_none() {
             before = Some(old::start(&server, old::sink(&postgres.url()).await, SOON).await);
