@@ -159,6 +159,7 @@ async fn a_rule_that_could_evict_nothing_is_refused_and_a_later_prefix_is_follow
         ("--key", "products=product:cocache:product:{id}", "did you mean \"{id}\"?"),
         ("--key", "products=pair:{id}", "have 2 part(s)"),
         ("--tag", "products=seler:{id}", "did you mean \"seller\"?"),
+        ("--tag", "products=seller:{id}:", "did you mean \"{id}\"?"),
         ("--tag", "products=seller:seller:{id}", "did you mean \"{id}\"?"),
     ] {
         let (code, _, stderr) = operator.run(&["follow", "--postgres", &url, option, rule]);

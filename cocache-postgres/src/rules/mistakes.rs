@@ -30,6 +30,12 @@ pub(super) fn check<'p>(
     }
     let Some(template) = rule.template() else { return Ok(()) };
     let (text, parts) = (template.text(), template.parts());
+    // A key that is only a tenant does end that way, so this is an easy slip.
+    if let (Target::Tags(_), Some(meant)) = (&rule.target, text.strip_suffix("}:")) {
+        return Err(invalid(format!(
+            "the template {text:?} ends with a `:`, and a tag that is only a tenant does not; did you mean \"{meant}}}\"? If not, mark the rule `unchecked`"
+        )));
+    }
     if layouts.iter().any(|layout| layout.parts.contains(&parts)) {
         return Ok(());
     }
