@@ -375,37 +375,6 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         }
     }
 
-    /// What a load for `caller` asks of the reads inside it.
-    fn needs(&self, caller: Caller) -> Needs {
-        let digests = self.input.has_digests();
-        let is_stored_unchecked = self.lookup.reads.is_some() && !digests;
-        let store = is_stored_unchecked || caller.basis == Basis::Store;
-        Needs {
-            digests,
-            store,
-            takes_fresh: self.settings.fresh,
-            life: self.settings.longest_life(),
-            replica_lag: self.settings.replica_lag,
-        }
-    }
-
-    /// What the `inputs` of a load allow so many `values`.
-    fn conclude(&self, inputs: &Inputs, values: usize) -> MadeFrom {
-        let mut made_from = inputs.conclude(values, self.local.trust.epoch());
-        if let Some(lineage) = &made_from.lineage {
-            self.lookup.usage.note_derived();
-            self.announcements.add_derived(self.monitor.name());
-            // Without dependencies, nothing would end it in the shared tier.
-            if lineage.dependencies.is_empty() && !lineage::is_unmarked(lineage) {
-                made_from.keep = Keep::Nowhere;
-            }
-        }
-        if let Some(refusal) = &made_from.refusal {
-            self.monitor.refused_inputs(refusal, values);
-        }
-        made_from
-    }
-
     /// Gives each key's result to the fill, or its error to those who wait for it.
     async fn finish(
         &self,
@@ -440,6 +409,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
                 }
             }
         }
+        // A key that is going to be filled keeps its lease, so this usually releases nothing.
         leases.release_only(&unfilled);
 
         let gone = failed.iter().filter(|(_, error, _)| is_not_found(error)).map(|(job, ..)| job);
@@ -467,6 +437,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         if let Some(end) = ends.map(Instant::from).into_iter().chain(*expiry).min() {
             entry = self.expiry.within(entry, end - Instant::now());
         }
+        // In a plain cache, only a value that was made from other caches needs a record.
         let mut entry = if self.lookup.was_built_for_records || lineage.is_some() {
             let declared = request.declared(&job.target);
             self.lookup.recorder.prepare(
@@ -484,6 +455,37 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         }
         entry.found.keep = *keep;
         entry
+    }
+
+    /// What a load for `caller` asks of the reads inside it.
+    fn needs(&self, caller: Caller) -> Needs {
+        let digests = self.input.has_digests();
+        let is_stored_unchecked = self.lookup.reads.is_some() && !digests;
+        let store = is_stored_unchecked || caller.basis == Basis::Store;
+        Needs {
+            digests,
+            store,
+            takes_fresh: self.settings.fresh,
+            life: self.settings.longest_life(),
+            replica_lag: self.settings.replica_lag,
+        }
+    }
+
+    /// What the `inputs` of a load allow so many `values`. If it has read no cache, they allow everything.
+    fn conclude(&self, inputs: &Inputs, values: usize) -> MadeFrom {
+        let mut made_from = inputs.conclude(values, self.local.trust.epoch());
+        if let Some(lineage) = &made_from.lineage {
+            self.lookup.usage.note_derived();
+            self.announcements.add_derived(self.monitor.name());
+            // Without dependencies, nothing would end it in the shared tier.
+            if lineage.dependencies.is_empty() && !lineage::is_unmarked(lineage) {
+                made_from.keep = Keep::Nowhere;
+            }
+        }
+        if let Some(refusal) = &made_from.refusal {
+            self.monitor.refused_inputs(refusal, values);
+        }
+        made_from
     }
 
     /// Ends the flights of one call that failed.

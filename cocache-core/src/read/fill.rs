@@ -96,6 +96,7 @@ impl<V: Send + Sync + 'static> Filler<V> {
         let filler = Arc::clone(self);
         let fill = self.tasks.tracked(async move { filler.fill_tiers(loaded, began).await });
         match early {
+            // The usual case: the caller returns now, and the fill goes on in a task of its own.
             Some(answers) => {
                 fill.start();
                 answers

@@ -69,6 +69,9 @@ impl<V: Send + Sync + 'static> Reader<V> {
     }
 
     /// The keys of `misses` are distinct. `of_value` gives each entry more tags.
+    ///
+    /// A plain read has no outer load, transaction, fresh scope or grace. It only makes its `Caller`,
+    /// and goes on in [`Read::run`].
     pub(crate) async fn read(
         &self,
         misses: &[Target],
@@ -154,6 +157,7 @@ impl<V: Send + Sync + 'static> Reader<V> {
         keys: usize,
     ) -> Result<Caller, Failure> {
         let Fetcher { lookup, input, local, settings, entropy, monitor, .. } = &*self.fetcher;
+        // Only a cache that is off, a fresh scope or an outer load takes a read off its local copies.
         let (loads, mut basis) = (loader.loads(), Basis::Copies);
         // A miss would be no true answer to a caller who has nothing to load from.
         if local.is_off() && loads {
@@ -290,6 +294,7 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         roles: &mut Roles<V>,
     ) -> Result<(), Failure> {
         let (Fetcher { local, settings, .. }, enclosing) = (self.fetcher(), Enclosing::current());
+        // This is only for the macro's batch loader. A plain miss becomes the leader of a new flight.
         let waits_once =
             matches!(self.loader, Loader::BorrowedOnce(_)) && self.may_wait(&enclosing);
         let joining = waits_once.then(|| self.reader.joining_once.lock());
@@ -403,10 +408,11 @@ impl<'a, V: Send + Sync + 'static> Read<'a, '_, V> {
         if_leased: IfLeased,
     ) -> Result<Option<Loading<'a, V>>, Failure> {
         let (Reader { fetcher, refreshes, .. }, loader) = (self.reader, self.loader);
-        // Those who share such a load may have begun after this scope has last heard from a bus.
-        let is_doubtful = self.caller.basis == Basis::Source || self.caller.has_waited;
+        // Only a fresh read has a scope. It is renewed if the read has waited or goes straight to the source,
+        // since those who share its load may have begun after it last heard from a bus.
+        let needs_renewal = self.caller.basis == Basis::Source || self.caller.has_waited;
         let scope =
-            self.scope.as_ref().map(|it| if is_doubtful { it.renewed() } else { it.for_load() });
+            self.scope.as_ref().map(|it| if needs_renewal { it.renewed() } else { it.for_load() });
         let mut fetch = Fetch::new(self.caller, self.of_value, scope);
         fetcher.begin(&mut fetch, jobs).await?;
         refreshes.start(fetcher, loader, &mut fetch);
