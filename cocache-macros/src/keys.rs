@@ -146,6 +146,14 @@ pub(crate) fn at(span: Span, function: &TokenStream, arguments: &TokenStream) ->
     quote_spanned!(span=> #(#function)*(#arguments))
 }
 
+/// A variable for each part, which the user's code cannot name, and whose errors point at that part.
+pub(crate) fn variables_for<'a>(parts: impl IntoIterator<Item = &'a Expr>) -> Vec<Ident> {
+    let name = |(position, part): (usize, &Expr)| {
+        Ident::new(&format!("part{position}"), Span::mixed_site().located_at(part.span()))
+    };
+    parts.into_iter().enumerate().map(name).collect()
+}
+
 pub(crate) fn find_variable(tokens: TokenStream, name: &str) -> Option<Ident> {
     let mut after_dot = false;
     tokens.into_iter().find_map(|token| {

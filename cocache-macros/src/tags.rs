@@ -1,6 +1,6 @@
 //! Tag expressions: `tag = ("seller", id)`, `tag = (SELLER, id)`, and `tag = ("product", p.id) for p in result`.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
     Error, Expr, Ident, LitStr, Path, Result, Token,
@@ -9,7 +9,7 @@ use syn::{
     spanned::Spanned,
 };
 
-use crate::keys::{Key, at, borrowed, find_variable, shape};
+use crate::keys::{Key, at, borrowed, find_variable, shape, variables_for};
 
 pub(crate) struct TagExpr {
     /// For a declared kind, this is the path of its constant.
@@ -127,10 +127,7 @@ impl TagExpr {
     fn new_tag(&self, tenant: Option<&Expr>, support: &TokenStream) -> TokenStream {
         let tag = self.of(&borrowed(None, &self.value.parts, support), tenant, support);
         let Some(kind) = &self.declared else { return tag };
-        let name = |(position, part): (usize, &Expr)| {
-            Ident::new(&format!("part{position}"), Span::mixed_site().located_at(part.span()))
-        };
-        let names: Vec<_> = self.value.parts.iter().enumerate().map(name).collect();
+        let names = variables_for(&self.value.parts);
         let pattern = if let [only] = &names[..] { quote!(#only) } else { quote!((#(#names),*)) };
         let checks = names.iter().zip(&self.value.parts).map(|(name, part)| {
             let (own, declared) = (shape(part, support), shape(&parse_quote!(#name), support));

@@ -1,13 +1,13 @@
 //! A key in a method's body, with the checks that the compiler makes on it.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{Expr, Ident, Type, parse_quote, spanned::Spanned};
 
 use crate::{
     attribute::Each,
     caches::Cache,
-    keys::{Key, Use, at, borrowed, shape},
+    keys::{Key, Use, at, borrowed, shape, variables_for},
     method::{Method, only_a_part},
     paths::{replace_self, uses_parameter},
     rules,
@@ -93,10 +93,7 @@ impl Wrapper<'_> {
     /// Compares each part of `key` with that of `other`, which is the key of `read`.
     fn compare(&self, key: &Key, read: &Method, other: &Key) -> TokenStream {
         let (support, cfgs) = (&self.support, &read.cfgs);
-        let name = |(position, part): (usize, &Expr)| {
-            Ident::new(&format!("part{position}"), Span::mixed_site().located_at(part.span()))
-        };
-        let own: Vec<_> = key.all_parts().enumerate().map(name).collect();
+        let own = variables_for(key.all_parts());
         let shapes = key.all_parts().map(|part| shape(part, support));
         let arguments =
             in_key(read).map(|(name, kind)| quote!(let #name: #kind = #support::imagine();));
