@@ -30,6 +30,24 @@ impl Drop for Owner {
     }
 }
 
+/// Held by the task. It reports an end that nobody asked for, since the caches outlive their runtime
+/// and would go on without evictions.
+struct Running(Arc<Task>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.0.ended.borrow().is_none() && !*self.0.stop.borrow() {
+            self.0.follower.0.monitor.ended(cut_short());
+        }
+    }
+}
+
+fn cut_short() -> Error {
+    Error::unavailable(
+        "the follower's task has panicked, or its runtime was shut down: start the follower on a runtime that lives as long as the caches",
+    )
+}
+
 /// Returns after the follower's first try at the database.
 pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Result<(), Error> {
     let ((stop, mut stopped), (end, ended)) = (watch::channel(false), watch::channel(None));
@@ -37,8 +55,9 @@ pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Resul
     registry.add_service(Arc::<Task>::downgrade(&task));
     let owner = Owner(Arc::clone(&task));
     registry.keep(move || owner.has_ended());
-    let running = Arc::clone(&task);
+    let running = Running(Arc::clone(&task));
     tokio::spawn(async move {
+        let Running(running) = &running;
         let stop = async move { drop(stopped.wait_for(|is_stopped| *is_stopped).await) };
         let mut stop = pin!(stop);
         let outcome = loop {
@@ -67,7 +86,7 @@ impl Task {
     async fn outcome(&self) -> Result<(), Error> {
         let outcome =
             self.ended.clone().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        outcome.unwrap_or_else(|| Err(Error::unavailable("the follower's task has panicked")))
+        outcome.unwrap_or_else(|| Err(cut_short()))
     }
 }
 

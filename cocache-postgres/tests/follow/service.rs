@@ -6,6 +6,7 @@ use cocache_core::{Caches, CoherentCache};
 use cocache_postgres::{Follower, Rule};
 use cocache_redis::Redis;
 use testbed::{Postgres, RedisServer, eventually};
+use tokio::runtime::Runtime;
 
 const SCHEMA: &str = r"
     CREATE TABLE plans (org text PRIMARY KEY, seats int);
@@ -84,4 +85,17 @@ async fn it_ends_with_caches_that_are_only_dropped() {
     drop(start(&postgres, &redis).await);
     let streams = || postgres.psql("SELECT count(*) FROM pg_replication_slots WHERE active");
     eventually("it has ended", async || streams() == "0").await;
+}
+
+#[test]
+fn it_shows_in_the_health_if_its_runtime_ends_before_the_caches() {
+    let (postgres, redis) = (Postgres::logical(), RedisServer::start());
+    let runtime = Runtime::new().unwrap();
+    let (caches, _pages, follower) = runtime.block_on(start(&postgres, &redis));
+    drop(runtime);
+
+    let health = caches.health();
+    let trouble = health.troubles().iter().find(|it| it.part == "follower cocache").unwrap();
+    assert!(trouble.cause.contains("its runtime was shut down"), "{trouble:?}");
+    assert!(!follower.status().following);
 }
