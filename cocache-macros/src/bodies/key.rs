@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{Expr, Ident, Type, parse_quote, spanned::Spanned};
+use syn::{Ident, Type, parse_quote, spanned::Spanned};
 
 use crate::{
     attribute::Each,
