@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) struct Usage {
     reloads: AtomicBool,
+    has_read_leniently: AtomicBool,
     is_loaded_anywhere: AtomicBool,
     sets: AtomicBool,
     is_derived: AtomicBool,
@@ -15,11 +16,24 @@ pub(crate) struct Usage {
 impl Usage {
     pub(crate) fn new(has_source: bool) -> Self {
         let (reloads, is_loaded_anywhere) = (has_source.into(), has_source.into());
-        Self { reloads, is_loaded_anywhere, sets: false.into(), is_derived: false.into() }
+        let (has_read_leniently, sets, is_derived) = Default::default();
+        Self { reloads, has_read_leniently, is_loaded_anywhere, sets, is_derived }
     }
 
-    pub(crate) fn note_loader(&self) {
+    /// Returns whether a lenient read may have left a local copy, which a loader must not be given.
+    pub(crate) fn note_loader(&self) -> bool {
         self.reloads.store(true, SeqCst);
+        self.has_read_leniently.load(SeqCst)
+    }
+
+    /// Whether the next read may take an entry that might lack a field, since nothing could replace it.
+    pub(crate) fn begin_lenient_read(&self) -> bool {
+        if self.reloads() {
+            return false;
+        }
+        // In this order, either the first loader learns of this read, or this read of that loader.
+        self.has_read_leniently.store(true, SeqCst);
+        !self.reloads()
     }
 
     /// Returns whether that is news.

@@ -218,6 +218,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         F: Future<Output = Result<Option<Loaded<V>>, E>> + Send,
         E: Send + 'static,
     {
+        self.instance().note_loader();
         // The audit cannot call a loader that borrows from its caller.
         if let Some(value) = self.local_hit(key, &Declared { tags, of_value: None }, value_of, drop)
         {
@@ -226,7 +227,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         match self.probe_filter(key, tags).map_err(LoadError::Cache)? {
             Probe::Answered(entry) => Ok(entry.into_value()),
             Probe::Miss(miss) => {
-                self.instance().note_loader();
                 boxed(|| self.read_with(miss, None, is_not_found, loader)).await.value
             }
         }

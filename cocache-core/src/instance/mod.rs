@@ -167,11 +167,14 @@ impl<V: Send + Sync + 'static> Instance<V> {
 
     /// Call it before a read with a loader. A cache without a source then knows that its entries can
     /// be loaded again, and checks the store for a restore as one with a source does.
+    #[inline]
     pub(crate) fn note_loader(&self) {
         self.first_loader.call_once(|| {
             let usage = &self.writer.usage;
             if !usage.reloads() {
-                usage.note_loader();
+                if usage.note_loader() {
+                    self.local.reset();
+                }
                 self.note_loaded_anywhere();
                 self.throw(|_| {});
                 self.announcements.add_loads();

@@ -139,12 +139,12 @@ impl<V: Send + Sync + 'static> Requests<V> {
         {
             return all(self.monitor.named(cause));
         }
-        let is_lenient = match purpose {
-            Purpose::Read => !self.usage.reloads(),
-            Purpose::Check => !self.usage.reloads() && !self.usage.is_loaded_anywhere(),
+        let lenient = self.lenient.as_ref().filter(|_| match purpose {
+            Purpose::Read => self.usage.begin_lenient_read(),
+            Purpose::Check => !self.usage.is_loaded_anywhere() && self.usage.begin_lenient_read(),
             Purpose::Lease | Purpose::Write => false,
-        };
-        let store = self.lenient.as_ref().filter(|_| is_lenient).unwrap_or(&self.store);
+        });
+        let store = lenient.unwrap_or(&self.store);
         let mut results = match self.timeout.apply("store", call(&**store, items, args)).await {
             Ok(results) if results.len() == items.len() => results,
             Ok(results) => all(Error::unavailable(format!(

@@ -155,6 +155,19 @@ async fn a_new_field_in_a_flatten_is_loaded_and_then_shared() {
 }
 
 #[tokio::test]
+async fn a_loader_is_not_given_the_copy_of_an_entry_that_may_lack_a_field() {
+    let (server, redis) = start().await;
+    server.run(&["SET", "cocache:user:1", r#"{"id":1,"nick":null}"#]);
+    let rows = cache::<Flat<Sparse>>(&redis).build().await.unwrap();
+    assert!(!rows.get(&1).await.unwrap().unwrap().inner.banned, "it has no loader to ask");
+    assert_eq!(rows.stats().local_size, 1);
+
+    let banned = Flat { inner: Sparse { id: 1, nick: None, banned: true } };
+    let row = rows.get_with(&1, async || io::Result::Ok(Some(banned))).await;
+    assert!(row.unwrap().unwrap().inner.banned);
+}
+
+#[tokio::test]
 async fn a_page_is_loaded_again_if_its_row_may_lack_a_field_and_only_loaders_fill_that_cache() {
     async fn page<V>(redis: &cocache_redis::Redis, row: V, render: fn(&V) -> bool) -> bool
     where
