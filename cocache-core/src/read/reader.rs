@@ -157,7 +157,8 @@ impl<V: Send + Sync + 'static> Reader<V> {
         keys: usize,
     ) -> Result<Caller, Failure> {
         let Fetcher { lookup, input, local, settings, entropy, monitor, .. } = &*self.fetcher;
-        // Only a cache that is off, a fresh scope or an outer load takes a read off its local copies.
+        // A read is taken off its local copies only by a cache that is off, a fresh scope, an outer
+        // load or a transaction.
         let (loads, mut basis) = (loader.loads(), Basis::Copies);
         // A miss would be no true answer to a caller who has nothing to load from.
         if local.is_off() && loads {
