@@ -25,7 +25,7 @@ async fn a_page_ends_when_its_row_changes_in_postgres() -> Result<(), BoxError> 
     postgres.psql("CREATE TABLE users (id int PRIMARY KEY, name text)");
     postgres.psql("INSERT INTO users VALUES (1, 'Ada')");
 
-    let caches = Caches::<Redis>::connect(redis.url()).await?;
+    let caches = Caches::<Redis>::connect(&redis.url()).await?;
     let database = Arc::clone(&postgres);
     let names = CoherentCache::<i32, String>::builder("name")
         .local_store(MokaCache::builder().build()?)
