@@ -88,6 +88,8 @@ enum State {
         is_local: bool,
     },
     Fenced,
+    /// Its eviction has yet to reach the store, so the token there does not count.
+    Queued,
     Unavailable(Error),
 }
 
@@ -113,6 +115,7 @@ pub(super) fn outlook<'h>(
             // A token that is younger may follow a write that the replica has yet to see.
             State::Token { age, .. } if *age >= replica_lag => {}
             State::Token { .. } | State::Fenced => return Ok(Keep::Nowhere),
+            State::Queued => keep = keep.map(|_| Keep::Briefly),
             State::Unavailable(cause) => keep = Err(cause.clone()),
         }
     }
@@ -205,9 +208,7 @@ impl Tokens {
                 }
                 Ok(None) => State::Fenced,
                 Err(NoReply::Failed(cause)) => State::Unavailable(cause),
-                Err(NoReply::Queued) => {
-                    State::Unavailable(Error::unavailable("the eviction of a tag is still queued"))
-                }
+                Err(NoReply::Queued) => State::Queued,
             };
             held.insert(tag.clone(), Held { flag, state, trusted });
         }

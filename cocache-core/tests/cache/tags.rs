@@ -52,6 +52,18 @@ async fn an_eviction_that_the_store_missed_counts_here_at_once_and_is_retried() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_strict_cache_loads_past_an_eviction_that_is_only_queued() {
+    let world = World::new();
+    let writer = process(&world, |builder| builder.strict(true)).await;
+    assert_eq!(writer.cache.read(1).await, OLD);
+    world.commit(1, NEW);
+    writer.link.state().store = Health::Failing(ErrorKind::Refused);
+    assert_eq!(writer.tags.evict([row(1)]).await.unwrap(), WriteOutcome::Queued);
+    writer.link.state().store = Health::Up;
+    assert_eq!(writer.cache.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_copy_needs_trust_in_the_tags_as_well_as_in_its_own_bus() {
     let world = World::new();
     let (writer, reader) = outdated_pair(&world).await;
