@@ -44,8 +44,8 @@ local function store(call)
 end
 
 if op == 'lease' and kind == 'string' then
-  local found = redis.call('GET', key)
-  return #found > SMALL and { 'large' } or { 'filled', found, redis.call('PTTL', key) }
+  local found = small_string()
+  return found and { 'filled', found, redis.call('PTTL', key) } or { 'large' }
 
 -- A record with dependencies stays. The client reads records from then on.
 elseif op == 'lease' and kind == 'hash' and string.sub(redis.pcall('HMGET', key, 'tags')[1] or '', 1, 1) == '[' then

@@ -26,6 +26,14 @@ end
 -- A larger value is left to a connection on which it holds up no small reply.
 local SMALL = 65536
 
+-- The key's string, or false if that is large. Lua copies and hashes all that it is given, and a few
+-- megabytes would hold up the server. GETRANGE is an optional right.
+local function small_string()
+  local head = redis.pcall('GETRANGE', key, 0, SMALL)
+  head = type(head) == 'string' and head or redis.call('GET', key)
+  return #head <= SMALL and head
+end
+
 -- `none`, `string`, `hash`, `lease`, `write`, or the type of something foreign. For a lease or a fence,
 -- its holder's token, its score and whether it is uncontended follow.
 local function kind_of(name)

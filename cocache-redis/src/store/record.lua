@@ -6,9 +6,9 @@ end
 
 -- `read_whole` is `read` on the connection for large replies.
 if op == 'read' or op == 'read_whole' then
-  local reply
   if kind == 'string' then
-    reply = { 'plain', redis.call('GET', key), redis.call('PTTL', key) }
+    local value = op == 'read_whole' and redis.call('GET', key) or small_string()
+    return value and { 'plain', value, redis.call('PTTL', key) } or { 'large' }
   elseif kind == 'hash' then
     local id, value, version, tags, stored_at, fresh_until =
       unpack(redis.call('HMGET', key, 'id', 'value', 'version', 'tags', 'stored_at', 'fresh_until'))
@@ -19,12 +19,12 @@ if op == 'read' or op == 'read_whole' then
     end
     local time = now()
     local fresh_for = fresh_until == '0' and 'ever' or fresh_until - time
-    reply = { 'record', value, tags, id, version, fresh_for, redis.call('PTTL', key), time - stored_at }
-  else
-    return { 'nothing' }
+    if op == 'read' and #value + #tags > SMALL then
+      return { 'large' }
+    end
+    return { 'record', value, tags, id, version, fresh_for, redis.call('PTTL', key), time - stored_at }
   end
-  local size = #reply[2] + (kind == 'hash' and #reply[3] or 0)
-  return (op == 'read' and size > SMALL) and { 'large' } or reply
+  return { 'nothing' }
 
 -- What the client has seen is nothing, `plain`, or a record's id.
 elseif op == 'lease' then

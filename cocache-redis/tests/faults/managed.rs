@@ -2,6 +2,7 @@
 
 use std::{future::ready, io, time::Duration};
 
+use cocache_api::{Claim, Stored, Token};
 use cocache_core::{Journal, Loss};
 use cocache_redis::{Credentials, Redis, RedisConfig};
 use testbed::{Behaviour, Cluster, Logs, Managed, RedisServer, Table, eventually};
@@ -242,5 +243,13 @@ async fn a_script_takes_the_whole_of_a_large_value_only_once() {
         assert_eq!(store.get(key).await.unwrap().unwrap().value(), Some(&value));
         assert!(scripts() >= earlier_scripts + 2, "a key that has changed is read by script");
         assert_eq!(server.calls("get") - before, gets, "{rights}");
+
+        let claim = store.lease(key, Token(1), Duration::from_secs(60)).await.unwrap();
+        assert!(matches!(claim, Claim::Filled(entry) if entry.value() == Some(&value)));
+        assert_eq!(server.calls("get") - before, 2 * gets, "a lease, with {rights}");
+
+        let stored = store.records().unwrap().get_records(&[key.into()], None).await.pop();
+        assert!(matches!(stored, Some(Ok(Stored::Plain(entry))) if entry.value() == Some(&value)));
+        assert_eq!(server.calls("get") - before, 3 * gets, "a reader of records, with {rights}");
     }
 }
