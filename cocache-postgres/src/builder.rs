@@ -138,7 +138,7 @@ impl FollowerBuilder {
         })))
     }
 
-    /// Follows for `caches`, in a task of its own, until those are closed. It returns once the database has
+    /// Follows for `caches`, on a thread of its own, until those are closed. It returns once the database has
     /// passed the first check, or has turned out to be away.
     ///
     /// # Errors

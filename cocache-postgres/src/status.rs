@@ -116,14 +116,6 @@ impl Monitor {
         self.failed(error);
     }
 
-    /// For a failure after which no session follows.
-    pub(crate) fn ended(&self, error: Error) {
-        tracing::warn!(slot = self.slot, %error, "the follower has ended");
-        self.stopped_at.lock().get_or_insert_with(Instant::now);
-        self.update(|status| status.last_error = Some(error));
-        self.export();
-    }
-
     pub(crate) fn warn_once(&self, warning: &str) {
         if self.warned.lock().insert(warning.to_owned()) {
             tracing::warn!(slot = self.slot, "{warning}");

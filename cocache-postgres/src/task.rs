@@ -1,9 +1,14 @@
-//! A follower in a task of its own, which its caches' registry watches and stops.
+//! A follower on a thread of its own, which its caches' registry watches and stops.
+//!
+//! Caches outlive the runtime that they were built on. A follower that ended with that runtime, or stood
+//! still with it, would leave them stale.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, thread, time::Duration};
 
 use cocache_core::{__Service as Service, BoxFuture, CacheRegistry, Error, Trouble};
-use tokio::{sync::watch, time::timeout};
+use futures_util::FutureExt;
+use tokio::{runtime::Builder, sync::watch, time::timeout};
+use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
 
 use crate::Follower;
 
@@ -30,50 +35,21 @@ impl Drop for Owner {
     }
 }
 
-/// Held by the task. It reports an end that nobody asked for, since the caches outlive their runtime
-/// and would go on without evictions.
-struct Running(Arc<Task>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if self.0.ended.borrow().is_none() && !*self.0.stop.borrow() {
-            self.0.follower.0.monitor.ended(cut_short());
-        }
-    }
-}
-
-fn cut_short() -> Error {
-    Error::unavailable(
-        "the follower's task has panicked, or its runtime was shut down: start the follower on a runtime that lives as long as the caches",
-    )
-}
-
 /// Returns after the follower's first try at the database.
 pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Result<(), Error> {
-    let ((stop, mut stopped), (end, ended)) = (watch::channel(false), watch::channel(None));
-    let task = Arc::new(Task { follower, stop, ended });
-    registry.add_service(Arc::<Task>::downgrade(&task));
+    let (end, ended) = watch::channel(None);
+    let task = Arc::new(Task { follower, stop: watch::Sender::new(false), ended });
+    let (running, log) = (Arc::clone(&task), Dispatch::default());
+    let run = move || {
+        // It logs to where the caller does. With no subscriber yet, it takes the global one when that is set.
+        let _log = (!log.is::<NoSubscriber>()).then(|| dispatcher::set_default(&log));
+        end.send_replace(Some(running.run_on_this_thread()));
+    };
+    thread::Builder::new().name("cocache-follow".into()).spawn(run).map_err(Error::unavailable)?;
+
     let owner = Owner(Arc::clone(&task));
+    registry.add_service(Arc::<Task>::downgrade(&task));
     registry.keep(move || owner.has_ended());
-    let running = Running(Arc::clone(&task));
-    tokio::spawn(async move {
-        let Running(running) = &running;
-        let stop = async move { drop(stopped.wait_for(|is_stopped| *is_stopped).await) };
-        let mut stop = pin!(stop);
-        let outcome = loop {
-            match running.follower.run(&mut stop).await {
-                // The database was away at the start, so nobody is waiting for this refusal any more.
-                Err(error) if *running.follower.0.monitor.has_begun.borrow() => {
-                    running.follower.0.monitor.stopped(error);
-                    if timeout(RETRY_PAUSE, &mut stop).await.is_ok() {
-                        break Ok(());
-                    }
-                }
-                outcome => break outcome,
-            }
-        };
-        end.send_replace(Some(outcome));
-    });
     let mut has_begun = task.follower.0.monitor.has_begun.subscribe();
     tokio::select! {
         biased;
@@ -83,11 +59,43 @@ pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Resul
 }
 
 impl Task {
+    fn run_on_this_thread(&self) -> Result<(), Error> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(Error::unavailable)?;
+        let outcome = runtime.block_on(self.run_until_stopped());
+        // A lookup of a host's name may still be running, and nobody needs its answer.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn run_until_stopped(&self) -> Result<(), Error> {
+        let monitor = &self.follower.0.monitor;
+        loop {
+            let run = AssertUnwindSafe(self.follower.run(self.stopped())).catch_unwind();
+            match run.await.unwrap_or_else(|_| Err(panicked())) {
+                // `start` has returned, so nobody is waiting for this error.
+                Err(error) if *monitor.has_begun.borrow() => monitor.stopped(error),
+                outcome => return outcome,
+            }
+            if timeout(RETRY_PAUSE, self.stopped()).await.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn stopped(&self) {
+        drop(self.stop.subscribe().wait_for(|is_stopped| *is_stopped).await);
+    }
+
     async fn outcome(&self) -> Result<(), Error> {
         let outcome =
             self.ended.clone().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        outcome.unwrap_or_else(|| Err(cut_short()))
+        outcome.unwrap_or_else(|| Err(panicked()))
     }
+}
+
+fn panicked() -> Error {
+    Error::unavailable("the follower has panicked")
 }
 
 impl Service for Task {

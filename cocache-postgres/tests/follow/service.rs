@@ -6,7 +6,7 @@ use cocache_core::{Caches, CoherentCache};
 use cocache_postgres::{Follower, Rule};
 use cocache_redis::Redis;
 use testbed::{Postgres, RedisServer, eventually};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 const SCHEMA: &str = r"
     CREATE TABLE plans (org text PRIMARY KEY, seats int);
@@ -88,14 +88,24 @@ async fn it_ends_with_caches_that_are_only_dropped() {
 }
 
 #[test]
-fn it_shows_in_the_health_if_its_runtime_ends_before_the_caches() {
-    let (postgres, redis) = (Postgres::logical(), RedisServer::start());
-    let runtime = Runtime::new().unwrap();
-    let (caches, _pages, follower) = runtime.block_on(start(&postgres, &redis));
-    drop(runtime);
+fn it_goes_on_when_the_runtime_that_started_it_ends_or_stands_still() {
+    for is_dropped in [true, false] {
+        let (postgres, redis) = (Postgres::logical(), RedisServer::start());
+        let first = Builder::new_current_thread().enable_all().build().unwrap();
+        let (caches, pages, follower) = first.block_on(start(&postgres, &redis));
+        let _idle = (!is_dropped).then_some(first);
 
-    let health = caches.health();
-    let trouble = health.troubles().iter().find(|it| it.part == "follower cocache").unwrap();
-    assert!(trouble.cause.contains("its runtime was shut down"), "{trouble:?}");
-    assert!(!follower.status().following);
+        Runtime::new().unwrap().block_on(async {
+            // A new follower begins with a clear, which is over once it has passed a commit.
+            postgres.psql("INSERT INTO plans VALUES ('first', 1)");
+            eventually("it has begun", async || follower.status().commits > 0).await;
+            let key = (TENANTS[0], 1);
+            pages.set(&key, 5).await.unwrap();
+            assert_eq!(pages.get(&key).await.unwrap(), Some(Arc::new(5)));
+
+            postgres.psql("UPDATE plans SET seats = 2");
+            eventually("it evicts", async || pages.get(&key).await.unwrap().is_none()).await;
+            caches.close().await.unwrap();
+        });
+    }
 }
