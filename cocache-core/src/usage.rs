@@ -20,25 +20,27 @@ impl Usage {
         Self { reloads, has_read_leniently, is_loaded_anywhere, sets, is_derived }
     }
 
-    /// Returns whether a lenient read may have left a local copy, which a loader must not be given.
-    pub(crate) fn note_loader(&self) -> bool {
+    pub(crate) fn note_loader(&self) {
         self.reloads.store(true, SeqCst);
-        self.has_read_leniently.load(SeqCst)
     }
 
     /// Whether the next read may take an entry that might lack a field, since nothing could replace it.
     pub(crate) fn begin_lenient_read(&self) -> bool {
-        if self.reloads() {
+        if self.is_loaded_anywhere() {
             return false;
         }
-        // In this order, either the first loader learns of this read, or this read of that loader.
+        // In this order, either the news of a loader learns of this read, or this read of that news.
         self.has_read_leniently.store(true, SeqCst);
-        !self.reloads()
+        !self.is_loaded_anywhere()
     }
 
-    /// Returns whether that is news.
-    pub(crate) fn note_loaded_anywhere(&self) -> bool {
-        !self.is_loaded_anywhere.swap(true, SeqCst)
+    /// Whether such a read may have left a local copy.
+    pub(crate) fn has_read_leniently(&self) -> bool {
+        self.has_read_leniently.load(SeqCst)
+    }
+
+    pub(crate) fn note_loaded_anywhere(&self) {
+        self.is_loaded_anywhere.store(true, SeqCst);
     }
 
     /// Whether any instance is known to load its entries. A miss then does not show that a key has no value.

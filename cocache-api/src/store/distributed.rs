@@ -46,7 +46,7 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
     }
 
     /// This store, as one that reads with [`decode_lenient`](crate::CodecExt::decode_lenient). A
-    /// cache that cannot load reads through that one, since a miss would lose the only copy of a
+    /// cache that no instance is known to load reads through that one, since a miss would lose the only copy of a
     /// value that is most likely whole.
     fn lenient(&self) -> Option<Arc<dyn DistributedCache<V>>> {
         None

@@ -13,7 +13,7 @@ use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token};
 use super::Backlog;
 use crate::{
     key::{PerKey, StorageKey},
-    shared::{Answers, Keyed, Purpose, SharedTier},
+    shared::{Answers, Keyed, SharedTier},
 };
 
 /// One for each key, in the same order.
@@ -55,10 +55,9 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
     /// The same with the digests of plain entries.
     pub(crate) async fn digested(
         &self,
-        purpose: Purpose,
         keys: &[StorageKey],
     ) -> Replies<(Stored<V>, Option<Token>)> {
-        self.read(keys, |keys| async move { self.shared.read_digested(purpose, &keys).await }).await
+        self.read(keys, |keys| async move { self.shared.read_digested(&keys).await }).await
     }
 
     /// `None` for a tag that is being written. `unused` becomes the token of a tag that has none.

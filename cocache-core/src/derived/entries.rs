@@ -19,7 +19,6 @@ use crate::{
     key::{KeySpace, Target},
     local::{Declared, Found, Keep, LocalTier, Provenance, ReadContext},
     settings::Settings,
-    shared::Purpose,
     usage::Usage,
 };
 
@@ -178,7 +177,7 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
         let (end, date) = (self.end_without_copy(began), self.expiry.clock.now());
         // The entries are decoded, and not only compared. One that this release cannot read, as after a
         // change of its schema version, was understood in another way by the load that depends on it.
-        for (at, read) in open.into_iter().zip(reads.digested(Purpose::Check, &keys).await) {
+        for (at, read) in open.into_iter().zip(reads.digested(&keys).await) {
             let (digest, ttl_at) = match read {
                 Ok((Stored::Nothing, _)) => (None, TtlAt::FOREVER),
                 Ok((Stored::Plain(entry), digest @ Some(_))) => (digest, entry.ttl_at()),

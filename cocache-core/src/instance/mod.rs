@@ -64,6 +64,7 @@ pub(crate) struct Instance<V> {
     restore_guard: Option<RestoreGuard<V>>,
     listing: Option<Listing>,
     first_loader: Once,
+    first_loader_anywhere: Once,
     switches: Mutex<config::Switches>,
     /// The backend's list of caches, for as long as this one is in it.
     listed_in: Mutex<Option<Arc<BuiltCaches>>>,
@@ -132,11 +133,21 @@ impl<V: Send + Sync + 'static> Instance<V> {
         }
     }
 
-    /// A load sends no event, so whatever was made from a miss here could outlast the miss.
+    /// Ends what rested on the cache having no loader: copies that may lack a field, and values that were made
+    /// from its misses. A second caller waits until that is done.
     fn note_loaded_anywhere(&self) {
-        if self.writer.usage.note_loaded_anywhere() {
-            self.local.flags.invalidate_all();
-        }
+        self.first_loader_anywhere.call_once(|| {
+            let usage = &self.writer.usage;
+            if usage.is_loaded_anywhere() {
+                return;
+            }
+            usage.note_loaded_anywhere();
+            if usage.has_read_leniently() {
+                self.local.reset();
+            } else {
+                self.local.flags.invalidate_all();
+            }
+        });
     }
 
     /// `None` for a cache without a key filter.
@@ -172,9 +183,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         self.first_loader.call_once(|| {
             let usage = &self.writer.usage;
             if !usage.reloads() {
-                if usage.note_loader() {
-                    self.local.reset();
-                }
+                usage.note_loader();
                 self.note_loaded_anywhere();
                 self.throw(|_| {});
                 self.announcements.add_loads();

@@ -192,6 +192,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             journals: Arc::default(),
             announcements,
             first_loader: Once::new(),
+            first_loader_anywhere: Once::new(),
             switches: Mutex::default(),
             listed_in: Mutex::new(None),
             listener,

@@ -13,7 +13,7 @@ use crate::{
     local::{Declared, Found, Keep, LocalTier, Provenance, ValueTags},
     observe::{Count, Monitor},
     records::{Freshness, HeldTags, Recorder, recorded_tags},
-    shared::{Format, Purpose, with_size},
+    shared::{Format, with_size},
     tasks::boxed,
     usage::Usage,
 };
@@ -133,7 +133,7 @@ impl<V: Send + Sync + 'static> Lookup<V> {
         targets: &[impl AsRef<Target> + Sync],
         request: &mut Request<V>,
     ) -> PerKey<Finding<V>> {
-        let replies = reads.digested(Purpose::Read, keys).await;
+        let replies = reads.digested(keys).await;
         let digests: Vec<_> = replies.iter().map(|reply| reply.as_ref().ok()?.1).collect();
         let stored = replies.into_iter().map(|reply| Ok(with_size(reply?.0))).collect();
         let mut findings = self.judge_records(targets, stored, request).await;

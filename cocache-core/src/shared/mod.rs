@@ -24,11 +24,15 @@ use cocache_api::{
     SizedLookup, StoreWrite, Stored, TagToken, Token, TtlAt,
 };
 
-use self::{admission::Admission, breaker::Breaker, requests::Requests};
+use self::{
+    admission::Admission,
+    breaker::Breaker,
+    requests::{Purpose, Requests},
+};
 pub(crate) use self::{
     admission::Verdict,
     catalog::{Announcements, InFleet},
-    requests::{Keyed, Purpose, is_uncacheable},
+    requests::{Keyed, is_uncacheable},
 };
 use crate::{
     clock::Clock,
@@ -146,11 +150,10 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
     /// What each key holds, with the digest of a plain entry. Only for a store that has digests.
     pub(crate) async fn read_digested(
         &self,
-        purpose: Purpose,
         keys: &[StorageKey],
     ) -> Answers<(Stored<V>, Option<Token>)> {
         let version = if let Format::Records(version) = self.format { version } else { None };
-        let read = self.requests.send(purpose, keys, &version, |store, keys, version| {
+        let read = self.requests.send(Purpose::Read, keys, &version, |store, keys, version| {
             store.digests().map_or_else(no_answers, |store| store.get_digested(keys, *version))
         });
         read.await.into()

@@ -21,10 +21,8 @@ type Call<V, I, A, T> =
     for<'a> fn(&'a dyn DistributedCache<V>, &'a [I], &'a A) -> BoxFuture<'a, Vec<Result<T, Error>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(super) enum Purpose {
     Read,
-    /// It reads the inputs of a derived value, for callers who may have a loader for them.
-    Check,
     /// It writes, and may also come back with an entry.
     Lease,
     Write,
@@ -57,7 +55,7 @@ pub(super) fn is_outage(error: &Error) -> bool {
 
 pub(super) struct Requests<V> {
     pub(super) store: Arc<dyn DistributedCache<V>>,
-    /// The same store for the reads of a cache that cannot load, if it tells the two apart.
+    /// The same store for the reads of a cache that nobody loads, if it tells the two apart.
     pub(super) lenient: Option<Arc<dyn DistributedCache<V>>>,
     pub(super) usage: Arc<Usage>,
     pub(super) capabilities: Capabilities,
@@ -139,12 +137,8 @@ impl<V: Send + Sync + 'static> Requests<V> {
         {
             return all(self.monitor.named(cause));
         }
-        let lenient = self.lenient.as_ref().filter(|_| match purpose {
-            Purpose::Read => self.usage.begin_lenient_read(),
-            Purpose::Check => !self.usage.is_loaded_anywhere() && self.usage.begin_lenient_read(),
-            Purpose::Lease | Purpose::Write => false,
-        });
-        let store = lenient.unwrap_or(&self.store);
+        let is_lenient = |_: &_| purpose == Purpose::Read && self.usage.begin_lenient_read();
+        let store = self.lenient.as_ref().filter(is_lenient).unwrap_or(&self.store);
         let mut results = match self.timeout.apply("store", call(&**store, items, args)).await {
             Ok(results) if results.len() == items.len() => results,
             Ok(results) => all(Error::unavailable(format!(

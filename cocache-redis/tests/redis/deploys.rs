@@ -250,6 +250,20 @@ async fn a_cache_that_cannot_load_keeps_an_entry_without_a_trailer() {
 }
 
 #[tokio::test]
+async fn an_entry_that_may_lack_a_field_is_a_miss_for_all_if_any_instance_loads_its_cache() {
+    let (server, redis) = start().await;
+    let load = |id| async move { io::Result::Ok(Some(Old { id, nick: None })) };
+    let old = cache(&redis).source(load).build().await.unwrap();
+    old.get(&1).await.unwrap();
+    crate::until_copied(&old, 1).await;
+    assert_eq!(server.query::<String>(&["GET", "cocache:user:1"]), r#"{"id":1,"nick":null}"#);
+
+    assert_eq!(cache::<Sparse>(&redis).build().await.unwrap().get(&1).await.unwrap(), None);
+    assert_eq!(cache::<Flat<Sparse>>(&redis).build().await.unwrap().get(&1).await.unwrap(), None);
+    assert!(cache::<Old>(&redis).build().await.unwrap().get(&1).await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn an_entry_with_no_expiry_gets_the_ttl_of_a_reader_that_can_load_it() {
     let (server, redis) = start().await;
     let left = |id: u64| server.query::<i64>(&["TTL", &format!("cocache:user:{id}")]);

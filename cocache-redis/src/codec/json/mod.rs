@@ -17,7 +17,7 @@ use super::{Comparable, Unchecked};
 /// An entry that lacks one of the reader's fields is a miss, even where serde would fill in `None`
 /// or a default. Extra fields, their order and white space do not matter.
 ///
-/// Serde does not name the fields of a struct with a `flatten`. So a cache that can load takes such
+/// Serde does not name the fields of a struct with a `flatten`. So a cache that any instance loads takes such
 /// an entry only from the same build of the program, and loads it again after a deploy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
