@@ -68,7 +68,7 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
                 // A miss in a cache that has nothing to load from is as good as a "missing".
                 None => {
                     trail.expire(Some(self.settings.missing_ttl));
-                    trail.end(self.end_without_copy(read.began));
+                    trail.end(self.end_of_miss(read.began));
                     trail.depend(self.place.as_ref(), self.keys.bare(key), || Some(None));
                 }
             }
@@ -134,6 +134,13 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
     fn end_without_copy(&self, began: Instant) -> Instant {
         later(began, self.local.max_read_age().unwrap_or(self.settings.local_ttl))
     }
+
+    /// Until when a copy may rest on a miss. Another instance or client may load the key into the shared tier,
+    /// which sends no event.
+    fn end_of_miss(&self, began: Instant) -> Instant {
+        let end = self.end_without_copy(began);
+        if self.reads.is_some() { end.min(later(began, self.settings.degraded_ttl)) } else { end }
+    }
 }
 
 #[async_trait]
@@ -174,7 +181,7 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             })
             .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
             .unzip();
-        let (end, date) = (self.end_without_copy(began), self.expiry.clock.now());
+        let date = self.expiry.clock.now();
         // The entries are decoded, and not only compared. One that this release cannot read, as after a
         // change of its schema version, was understood in another way by the load that depends on it.
         for (at, read) in open.into_iter().zip(reads.digested(&keys).await) {
@@ -188,6 +195,7 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             };
             // The same value may have been stored again, for a shorter time.
             let left = ttl_at.remaining(date).unwrap_or(Duration::MAX);
+            let end = digest.map_or(self.end_of_miss(began), |_| self.end_without_copy(began));
             ends[at] = (digest == dependencies[at].digest).then(|| end.min(later(began, left)));
         }
         ends

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use cocache_api::{CacheStore, RecordStore, Stored};
+use cocache_api::{CacheStore, CacheValue, RecordStore, Stored, TtlAt};
 use cocache_core::{
     Audit, BoxError, CoherentCache, Error, Provenance, Tag, Tags, WriteBehind, carry_load, cocache,
     fresh, transaction, untracked,
@@ -664,8 +664,28 @@ async fn a_page_from_a_miss_ends_when_that_cache_turns_out_to_have_a_loader_on_a
     load(2).await;
     assert_eq!(page(&late, 2).await, OLD);
 
-    pass(30_000).await;
-    assert_eq!(page(&peer, 1).await, OLD, "it has read the catalog again");
+    pass(1000).await;
+    assert_eq!(page(&peer, 1).await, OLD, "it has asked the store again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_from_a_miss_is_checked_each_second_and_ends_with_a_fill_that_sends_no_event() {
+    let process = Process::start(&World::new()).await;
+    let notes = process.world.sourceless_instance(|it| it.name("note")).await;
+    let render = async || Ok::<_, Error>(Some(copy(&notes, 1).await?.unwrap_or(0)));
+    let page = async || *process.pages.get_with(&1, render).await.unwrap().unwrap();
+    for _ in 0..3 {
+        assert_eq!((page().await, pass(1).await, page().await), (0, (), 0));
+        pass(1000).await;
+    }
+    let stats = process.pages.stats();
+    assert_eq!((stats.source_loads, stats.shared_hits, stats.local_hits), (1, 2, 3));
+
+    assert_eq!(page().await, 0);
+    let entry = CacheValue::new(Some(OLD), TtlAt::FOREVER);
+    process.world.store.set("cocache:note:1", entry).await.unwrap();
+    pass(1000).await;
+    assert_eq!(page().await, OLD);
 }
 
 #[tokio::test(start_paused = true)]
