@@ -22,8 +22,7 @@ pub(crate) struct Config<V> {
     pub(crate) keys: KeySpace,
     /// What it says of itself in the store's catalog.
     pub(crate) description: Option<CatalogEntry>,
-    /// Whether the inputs of stored derived values are checked against its entries.
-    pub(crate) checks_inputs: bool,
+    pub(crate) role: Role,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
     pub(crate) seed: Option<u64>,
@@ -36,6 +35,17 @@ pub(crate) struct Config<V> {
     pub(crate) tag_input: Option<Arc<TagInput>>,
     pub(crate) value_ttl: Option<ValueTtl<V>>,
     pub(crate) filter: Option<(Arc<dyn KeyFilter>, Listing)>,
+}
+
+/// What an instance is to the others of its cache in this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The inputs of stored derived values are checked against its entries.
+    Reads,
+    /// A repository that need not have the version or the codec of those that read. Its writes drop their copies.
+    OnlyWrites,
+    /// It serves the tags, or stands in for a service's cache, as in the `cocache` program.
+    Internal,
 }
 
 /// Either of these takes a cache out of use.

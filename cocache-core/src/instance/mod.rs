@@ -19,7 +19,11 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use self::close_error::CloseError;
-pub(crate) use self::{close_error::close_all, config::Config, listing::Listing};
+pub(crate) use self::{
+    close_error::close_all,
+    config::{Config, Role},
+    listing::Listing,
+};
 use self::{
     listener::{Listener, Subscription},
     listing::Lister,
@@ -30,7 +34,7 @@ use crate::{
     derived::{EntryInput, Listed},
     expiry::Expiry,
     key::{KeySpace, StorageKey},
-    local::{Declared, LocalTier, Spender},
+    local::{Declared, LocalTier, Siblings, Spender},
     observe::{Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
     records::Recorder,
@@ -54,6 +58,7 @@ pub(crate) struct Instance<V> {
     pub(crate) reader: Reader<V>,
     pub(crate) input: Arc<EntryInput<V>>,
     _listed_input: Option<Listed>,
+    _siblings: Option<Arc<Siblings>>,
     pub(crate) writer: Arc<Writer<V>>,
     /// `None` in a cache without tags, grace, refresh or a schema version.
     pub(crate) recorder: Option<Arc<Recorder<V>>>,

@@ -6,14 +6,14 @@ use cocache_api::{CacheEvictedEventBus, Error};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{Config, Instance, listener::Listener};
+use super::{Config, Instance, Role, listener::Listener};
 use crate::{
     backlog::{Backlog, SharedReads},
     bus::{Announcer, Inbox},
     derived::{EntryInput, Feed, Listed},
     entropy::Entropy,
     expiry::Expiry,
-    local::{Filter, LocalTier},
+    local::{Filter, LocalTier, Siblings},
     observe::{Monitor, Sampler},
     read::{CatchUp, Fetcher, Filler, Forecast, LoadLimits, Lookup, Reader},
     records::Recorder,
@@ -54,6 +54,10 @@ impl<V: Send + Sync + 'static> Instance<V> {
         if let Some(budget) = config.budget {
             budget.add(Arc::<LocalTier<V>>::downgrade(&local));
         }
+        let siblings = bus.address().map(|address| Siblings::of(address, keys.prefix()));
+        if let (Some(siblings), Role::Reads) = (&siblings, config.role) {
+            siblings.add(Arc::<LocalTier<V>>::downgrade(&local));
+        }
         let usage = Arc::new(Usage::new(settings.has_source));
         let has_records = tagging.is_some() || settings.needs_records();
         let format =
@@ -88,6 +92,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let writer = Arc::new(Writer {
             keys: keys.clone(),
             local: local.clone(),
+            siblings: siblings.clone().filter(|_| config.role == Role::OnlyWrites),
             shared: shared.clone(),
             recorder: recorder.clone(),
             announcer,
@@ -140,7 +145,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             expiry: expiry.clone(),
             settings: settings.clone(),
         });
-        let listed_input = config.checks_inputs.then(|| Listed::new(&input)).flatten();
+        let listed_input = (config.role == Role::Reads).then(|| Listed::new(&input)).flatten();
         let announcements = Arc::new(Announcements::new(config.description));
         if settings.has_source {
             announcements.add_loads();
@@ -184,6 +189,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             reader,
             input,
             _listed_input: listed_input,
+            _siblings: siblings,
             restore_guard: RestoreGuard::new(&writer),
             writer,
             recorder,

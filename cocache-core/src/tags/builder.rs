@@ -8,7 +8,7 @@ use crate::{
     backlog::SharedReads,
     clock::Clock,
     derived::{Listed, TagInput},
-    instance::{Config, Instance},
+    instance::{Config, Instance, Role},
     key::{KeySpace, TAG_PREFIX},
     local::{Copies, Flags, FlagsAsStore, TagView},
     records::Tokens,
@@ -146,8 +146,7 @@ impl TagsBuilder {
             channel: "".into(),
             keys: KeySpace::new(TAG_PREFIX),
             description: None,
-            // Their own handle does that.
-            checks_inputs: false,
+            role: Role::Internal,
             settings,
             clock,
             seed,

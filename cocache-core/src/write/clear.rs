@@ -89,7 +89,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
 
     fn queue_clear(&self, prefix: &StorageKey) -> WriteOutcome {
         self.backlog.queue.push_clear(prefix);
-        self.local.reset();
+        self.drop_copies();
         self.monitor.add(Count::QueuedWrites, 1);
         self.backlog.queued_outcome()
     }
@@ -99,7 +99,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
     pub(super) async fn clear_after_restore(&self) -> Result<(), Error> {
         let Some(shared) = &self.shared else { return Ok(()) };
         shared.clear(self.keys.prefix()).await?;
-        self.local.reset();
+        self.drop_copies();
         // For instances that only warn or leave no markers, which may have copied what was restored.
         let _ = self.announcer.publish_clear().await;
         Ok(())
@@ -118,10 +118,10 @@ impl<V: Send + Sync + 'static> Writer<V> {
 
     async fn try_clear(&self, prefix: &str) -> Result<(), Error> {
         self.check_clear()?;
-        self.local.reset();
+        self.drop_copies();
         if let Some(shared) = &self.shared {
             shared.clear(prefix).await?;
-            self.local.reset();
+            self.drop_copies();
         }
         self.announcer.publish_clear().await
     }

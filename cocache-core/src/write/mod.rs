@@ -34,7 +34,7 @@ use crate::{
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
-    local::{Found, LocalTier, Provenance, ReadContext, Stamp},
+    local::{Found, LocalTier, Provenance, ReadContext, Siblings, Stamp},
     observe::{Count, Monitor},
     records::Recorder,
     settings::Settings,
@@ -115,7 +115,7 @@ impl<V: Send + Sync> Drop for Pending<V> {
         // The local tier may be what panicked, and a second panic would abort the process.
         if !std::thread::panicking() {
             for key in &keys {
-                self.writer.local.invalidate(key);
+                self.writer.drop_copy(key);
             }
         }
     }
@@ -124,6 +124,8 @@ impl<V: Send + Sync> Drop for Pending<V> {
 pub(crate) struct Writer<V> {
     pub(crate) keys: KeySpace,
     pub(crate) local: Arc<LocalTier<V>>,
+    /// `None` unless this is a repository that only writes.
+    pub(crate) siblings: Option<Arc<Siblings>>,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) announcer: Announcer,
@@ -141,6 +143,24 @@ pub(crate) struct Writer<V> {
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) monitor: Arc<Monitor>,
+}
+
+impl<V: Send + Sync> Writer<V> {
+    /// Invalidates `key` wherever this process reads what is written here. Returns its new stamp.
+    fn drop_copy(&self, key: &str) -> Stamp {
+        self.drop_siblings_copies(key);
+        self.local.invalidate(key)
+    }
+
+    fn drop_siblings_copies(&self, key: &str) {
+        self.siblings.iter().flat_map(|it| it.readers()).for_each(|reader| reader.drop_copy(key));
+    }
+
+    /// The same for every key.
+    fn drop_copies(&self) {
+        self.siblings.iter().flat_map(|it| it.readers()).for_each(|reader| reader.drop_copies());
+        self.local.reset();
+    }
 }
 
 impl<V: Send + Sync + 'static> Writer<V> {
@@ -250,7 +270,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         changed: &mut Changed,
     ) -> Vec<Progress> {
         for (key, _) in writes {
-            self.local.invalidate(key);
+            self.drop_copy(key);
         }
         let noted = (author != Author::Retry).then(|| {
             let evictions = writes.iter().map(|(key, _)| Eviction::Key(Arc::clone(key)));
@@ -287,7 +307,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         // A reader may have copied the old shared value meanwhile, and this instance ignores its
         // own event.
         for (key, _) in writes {
-            self.local.invalidate(key);
+            self.drop_copy(key);
         }
         progress
     }
@@ -324,6 +344,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             match write {
                 StoreWrite::Set(entry) => {
                     let read = ReadContext { began: Instant::now(), degraded: false };
+                    self.drop_siblings_copies(key);
                     self.local.replace(
                         key,
                         expected,
@@ -331,7 +352,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
                         read,
                     );
                 }
-                _ => changed.stamp = Some(self.local.invalidate(key)),
+                _ => changed.stamp = Some(self.drop_copy(key)),
             }
         }
         vec![Progress::Stored; writes.len()]

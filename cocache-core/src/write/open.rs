@@ -170,14 +170,14 @@ impl<V: Send + Sync + 'static> State<V> {
     /// Turns the keys that no result has named into clears. A run of failing writes shares one clear
     /// for each `fence_ttl`, since a clear is costly.
     fn clear_unnamed(&self, changes: &mut Changes) {
-        let Writer { backlog, settings, monitor, local, .. } = &*self.writer;
+        let Writer { backlog, settings, monitor, .. } = &*self.writer;
         if changes.unnamed.is_empty() {
             return;
         }
         monitor.clearing_unnamed_keys();
         if self.writer.check_clear().is_err() {
             changes.unnamed.clear();
-            return local.reset();
+            return self.writer.drop_copies();
         }
         let is_shared = |prefix: &mut StorageKey| {
             backlog.doubts.has_recent(&Eviction::Prefix(Arc::clone(prefix)), settings.fence_life())
@@ -187,7 +187,7 @@ impl<V: Send + Sync + 'static> State<V> {
 
     /// Has `changes` evicted again later, for a commit that may still arrive.
     fn doubt(&self, changes: &Changes, commit: Commit) {
-        let Writer { backlog, settings, local, usage, .. } = &*self.writer;
+        let Writer { backlog, settings, usage, .. } = &*self.writer;
         let life = settings.fence_life();
         // A commit that is later than the TTL leaves an old value for less time than it was late.
         // A cache that does not load may hold only what was `set`, which each eviction would destroy.
@@ -202,7 +202,7 @@ impl<V: Send + Sync + 'static> State<V> {
 
         // A write that was dropped ends in another task, which this instance's next read may overtake.
         for key in &changes.keys {
-            local.invalidate(key);
+            self.writer.drop_copy(key);
         }
     }
 

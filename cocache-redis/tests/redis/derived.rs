@@ -3,14 +3,19 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt::Debug,
+    future::ready,
     io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
 use cocache_core::{BoxError, CoherentCache, Error, cocache};
 use cocache_redis::{Bincode, Codec, Json, Redis, RedisConfig};
 use serde::{Deserialize, Serialize};
-use testbed::{Logs, Proxy, RedisServer, eventually};
+use testbed::{Logs, Proxy, RedisServer, Traffic, eventually};
 
 use crate::{cache, connect, named, start, until_copied};
 
@@ -319,6 +324,39 @@ async fn a_repository_that_only_writes_has_no_say_in_whether_a_page_counts() {
     assert_eq!((pages.stats().source_loads, pages.stats().shared_hits), (1, 1));
 
     without_version.save(7).await.unwrap();
-    let is_loaded_again = async || pages.get(&7).await.is_ok() && pages.stats().source_loads > 1;
-    eventually("its write ends the page", is_loaded_again).await;
+    pages.get(&7).await.unwrap();
+    assert_eq!(pages.stats().source_loads, 2, "its write ends the page");
+}
+
+#[tokio::test]
+async fn a_process_reads_what_its_repository_that_only_writes_has_written_without_the_event() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(&server).await;
+    let redis = connect(proxy.url()).await;
+    let exists = Arc::new(AtomicBool::new(true));
+    let load = {
+        let exists = Arc::clone(&exists);
+        move |_| ready(io::Result::Ok(exists.load(SeqCst).then(String::new)))
+    };
+    let rows = cache(&redis).source(load).build().await.unwrap();
+    let writer = CachedWriter::builder(()).backend(&redis).build().await.unwrap();
+    let pages = pages_of(&redis, &rows).await;
+    proxy.black_hole(Traffic::Subscriptions);
+
+    for clears in [false, true] {
+        // The second time, the page comes from Redis.
+        for _ in 0..2 {
+            pages.clear_local();
+            assert_eq!(*pages.get(&7).await.unwrap().unwrap(), usize::from(!clears));
+            until_copied(&pages, 1).await;
+        }
+        exists.store(clears, SeqCst);
+        if clears {
+            writer.cache().clear().await.unwrap();
+        } else {
+            writer.save(7).await.unwrap();
+        }
+        assert_eq!(*pages.get(&7).await.unwrap().unwrap(), usize::from(clears));
+        assert_eq!(rows.get(&7).await.unwrap().is_some(), clears);
+    }
 }

@@ -21,7 +21,7 @@ use crate::{
     Audit, CacheRegistry, Clock, LocalCache, Tags,
     audit::Auditor,
     expiry::ValueTtl,
-    instance::{Config, Instance, Listing},
+    instance::{Config, Instance, Listing, Role},
     key::{KeyFormat, KeySpace},
     local::{Budget, Copies},
     read::Database,
@@ -355,15 +355,19 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
         let prefix = in_force.key_prefix.get_or_insert_with(|| format!("cocache:{name}:")).clone();
         let keys = KeySpace::new(&prefix).with_layout(&self.key_layout);
         let description = CacheDescription::new(&*name, &prefix, self.key_layout);
-        // Such a repository need not have the version or the codec of the one that reads its entries.
-        let only_writes = self.methods.is_some() && self.identities.is_empty();
+        let role = if !self.is_announced {
+            Role::Internal
+        } else if self.methods.is_some() && self.identities.is_empty() {
+            Role::OnlyWrites
+        } else {
+            Role::Reads
+        };
         let config = Config {
             name: Arc::clone(&name),
             channel: Arc::clone(&name),
             keys,
             description: self.is_announced.then_some(CatalogEntry::Cache(description)),
-            // One that is not announced, as in the `cocache` program, only stands in for a service's.
-            checks_inputs: self.is_announced && !only_writes,
+            role,
             settings,
             clock: self.clock,
             seed: self.seed,
