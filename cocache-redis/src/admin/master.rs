@@ -48,6 +48,7 @@ const TRIALS: &[&str] = &[
     "zscore KEY 0",
     "hget KEY 0",
     "hmget KEY 0",
+    "hstrlen KEY 0",
     "hset KEY 0 0 0",
     "hdel KEY 0",
     "hincrby KEY 0 x",

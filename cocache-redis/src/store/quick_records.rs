@@ -3,7 +3,7 @@
 //! That leaves to the script what they cannot do: a key of another type, a damaged record, and keeping a
 //! large value off the connection for small ones.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use cocache_api::{Error, ErrorKind};
 
@@ -45,7 +45,6 @@ impl Request<3> for ReadRecord<'_> {
 
 /// What the script would have answered, unless it is needed.
 pub(super) fn as_from_script(replies: [Reply; 3]) -> Option<Reply> {
-    let word = |word: &str| Reply::SimpleString(word.to_owned());
     let [Reply::Array(fields), pttl, Reply::Array(time)] = replies else { return None };
     let [id, value, version, tags, fresh_until, stored_at] = fields.try_into().ok()?;
     if id == Reply::Nil {
@@ -65,23 +64,43 @@ pub(super) fn as_from_script(replies: [Reply; 3]) -> Option<Reply> {
         .then(|| Reply::Array(vec![word("record"), value, tags, id, version, fresh_for, pttl, age]))
 }
 
+/// The same for a plain entry's value and `PTTL`.
+pub(super) fn plain_as_from_script((value, pttl): (Vec<u8>, i64)) -> Reply {
+    Reply::Array(vec![word("plain"), Reply::BulkString(value), Reply::Int(pttl)])
+}
+
+fn word(word: &str) -> Reply {
+    Reply::SimpleString(word.to_owned())
+}
+
 fn is_token(text: &[u8]) -> bool {
     text.len() == 32 && text.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// How many of a cache's next reads go straight to the script.
 #[derive(Default)]
-pub(crate) struct ScriptReads(AtomicU32);
+pub(crate) struct ScriptReads {
+    left: AtomicU32,
+    has_warned: AtomicBool,
+}
 
 impl ScriptReads {
     pub(super) fn take_one(&self) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    pub(super) fn warn_of_hstrlen(&self) {
+        if !self.has_warned.swap(true, Relaxed) {
+            tracing::warn!(
+                "Redis does not allow HSTRLEN (the right `+hstrlen`), so a large record holds up the server while it is read"
+            );
+        }
     }
 
     /// A record that is too large to arrive looks like an outage. The script tells the two apart.
     pub(super) fn learn_from_failure(&self, error: &Error) {
         if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Denied) {
-            self.0.fetch_max(AFTER_A_LARGE_RECORD, Relaxed);
+            self.left.fetch_max(AFTER_A_LARGE_RECORD, Relaxed);
         }
     }
 
@@ -96,6 +115,6 @@ impl ScriptReads {
             Some(("plain", _)) => AFTER_A_PLAIN_ENTRY,
             _ => return,
         };
-        self.0.fetch_max(reads, Relaxed);
+        self.left.fetch_max(reads, Relaxed);
     }
 }

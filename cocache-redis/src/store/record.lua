@@ -8,8 +8,13 @@ end
 if op == 'read' or op == 'read_whole' then
   if kind == 'string' then
     local value = op == 'read_whole' and redis.call('GET', key) or small_string()
-    return value and { 'plain', value, redis.call('PTTL', key) } or { 'large' }
+    return value and { 'plain', value, redis.call('PTTL', key) } or { 'large', 'plain' }
   elseif kind == 'hash' then
+    -- This keeps a large value out of Lua, as `small_string` does. HSTRLEN is an optional right.
+    local size = op == 'read' and redis.pcall('HSTRLEN', key, 'value')
+    if type(size) == 'number' and size > SMALL then
+      return { 'large', 'record' }
+    end
     local id, value, version, tags, stored_at, fresh_until =
       unpack(redis.call('HMGET', key, 'id', 'value', 'version', 'tags', 'stored_at', 'fresh_until'))
     if not is_token(id) then
@@ -20,7 +25,7 @@ if op == 'read' or op == 'read_whole' then
     local time = now()
     local fresh_for = fresh_until == '0' and 'ever' or fresh_until - time
     if op == 'read' and #value + #tags > SMALL then
-      return { 'large' }
+      return { 'large', type(size) == 'number' and 'record' or 'unmeasured' }
     end
     return { 'record', value, tags, id, version, fresh_for, redis.call('PTTL', key), time - stored_at }
   end

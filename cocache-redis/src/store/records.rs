@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 
 use super::{
     RedisStore, only,
-    quick_records::{ReadRecord, as_from_script},
+    quick_records::{ReadRecord, as_from_script, plain_as_from_script},
     read::of_large_read,
     write::{self, Operation, Write},
 };
@@ -72,13 +72,37 @@ impl<C> RedisStore<C> {
 
     /// The reply, or the whole of it if it was too large for its connection.
     async fn whole(&self, key: &Arc<str>, reply: Result<Reply, Error>) -> Result<Reply, Error> {
-        if !matches!(reply.as_ref().ok().and_then(outcome), Some(("large", _))) {
-            return reply;
+        let Some(("large", [kind])) = reply.as_ref().ok().and_then(outcome) else { return reply };
+        if text(kind) == Some("unmeasured") {
+            self.script_reads.warn_of_hstrlen();
         }
-        let again = self.for_each(std::slice::from_ref(key), |key| {
-            Write::new(key, Operation::ReadLargeRecord, None)
-        });
-        only(Box::pin(again).await).map_err(of_large_read)
+        Box::pin(self.read_large(key, text(kind) == Some("plain"))).await.map_err(of_large_read)
+    }
+
+    /// Lua would hold up the server, so the script reads only what plain commands cannot.
+    async fn read_large(&self, key: &Arc<str>, is_plain: bool) -> Result<Reply, Error> {
+        let keys = std::slice::from_ref(key);
+        let reading = self.reading(keys);
+        let read = if is_plain {
+            self.reader
+                .read_large(key, reading)
+                .await
+                .map(|stored| stored.map(plain_as_from_script))
+        } else if reading.by_script {
+            Ok(None)
+        } else {
+            let delivery = Delivery::new(Lane::LargeReads, self.timeout);
+            only(self.router.send(delivery, &[ReadRecord(key)]).await).map(as_from_script)
+        };
+        match read {
+            Ok(Some(reply)) => Ok(reply),
+            // That kind of error shows that the key holds something else by now.
+            Err(error) if error.kind() != ErrorKind::Undecodable => Err(error),
+            _ => {
+                let read = |key| Write::new(key, Operation::ReadLargeRecord, None);
+                only(write::send(&self.router, &[read(key.as_bytes())], self.timeout).await)
+            }
+        }
     }
 
     /// What `take` makes of what each key holds, and of the reply that says so.

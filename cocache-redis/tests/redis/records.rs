@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, io};
 
+use cocache_api::{Backend, Stored};
 use cocache_core::{CoherentCache, Tag, Tags};
 use cocache_redis::Redis;
-use testbed::{Proxy, RedisServer, eventually};
+use testbed::{Logs, Proxy, RedisServer, eventually};
 
 use crate::{cache, connect, named, start, until_copied};
 
@@ -201,4 +202,38 @@ async fn a_record_is_read_without_a_script() {
         read.epoch_millis().abs_diff(loaded.epoch_millis()) < 30_000,
         "its grace is not its life"
     );
+}
+
+#[tokio::test]
+async fn no_script_takes_the_whole_of_a_large_entry_unless_it_may_not_measure_it() {
+    for (rights, by_script, warnings) in [("+hstrlen", 0, 0), ("-hstrlen", 1, 1)] {
+        let ((server, redis), logs) = (start().await, Logs::capture());
+        server.run(&["ACL", "SETUSER", "default", rights]);
+        let value = "x".repeat(100_000);
+        let writer = cache(&redis).schema_version(1).build().await.unwrap();
+        writer.set(&1, value.clone()).await.unwrap();
+        server.run(&["SET", "cocache:user:2", &format!("{value:?}")]);
+
+        let store = Backend::<String>::store(&redis);
+        let read = async |key: &str, version| {
+            store.records().unwrap().get_records(&[key.into()], version).await.remove(0).unwrap()
+        };
+        server.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]);
+        // A key that has just changed is read by script, until a heartbeat has passed.
+        eventually("no script reads a whole entry", async || {
+            server.run(&["SLOWLOG", "RESET"]);
+            let record = read("cocache:user:1", Some(1)).await;
+            assert!(matches!(record, Stored::Record(it) if it.entry.value() == Some(&value)));
+            let plain = read("cocache:user:2", None).await;
+            assert!(matches!(plain, Stored::Plain(entry) if entry.value() == Some(&value)));
+            let commands = format!("{:?}", server.query::<redis::Value>(&["SLOWLOG", "GET", "-1"]));
+            commands.contains("HMGET") && !commands.contains("read_whole")
+        })
+        .await;
+
+        let before = server.calls("hmget");
+        read("cocache:user:1", Some(1)).await;
+        assert_eq!(server.calls("hmget") - before, 1 + by_script, "{rights}");
+        assert_eq!(logs.count("`+hstrlen`"), warnings, "{}", logs.text());
+    }
 }
