@@ -1,11 +1,14 @@
+mod document;
 mod fields;
-mod omitted;
+mod path;
+mod shape;
 
 use std::io;
 
 use cocache_api::{BoxError, Codec, CodecExt, FieldDiff};
 use serde::{Serialize, de::DeserializeOwned};
 
+use self::shape::Shape;
 use super::{Comparable, Unchecked};
 
 /// Plain JSON, the default. Other languages read it, and a rolling deploy can change the type.
@@ -25,7 +28,7 @@ pub struct Json;
 impl<V: Serialize + DeserializeOwned> Codec<V> for Unchecked<Json> {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
         let mut bytes = serde_json::to_vec(value)?;
-        fields::append_trailer::<V>(&omitted::fields_of(value)?, &mut bytes);
+        fields::append_trailer::<V>(&Shape::of(value)?, &mut bytes);
         Ok(bytes)
     }
 
@@ -70,13 +73,7 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Json {
         if !matches!(bytes.trim_ascii_start().first(), Some(b'{' | b'[')) {
             return Ok((value, FieldDiff::default()));
         }
-        let omitted = omitted::fields_of(&value)?;
-        let mut own = Vec::with_capacity(bytes.len());
-        serde_json::to_writer(&mut own, &value)?;
-        if omitted.is_empty() && own == bytes {
-            return Ok((value, FieldDiff::default()));
-        }
-        let diff = fields::compare::<V>(bytes, &own, &omitted)?;
+        let diff = fields::compare(bytes, &value)?;
         Ok((value, diff))
     }
 }

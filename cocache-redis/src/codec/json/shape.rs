@@ -1,44 +1,67 @@
-//! Finds the fields that `skip_serializing_if` leaves out of a value.
+//! Finds the fields that a value writes, and those that `skip_serializing_if` leaves out.
 //!
-//! Serde tells a serializer of each through `skip_field`, which `serde_json` ignores. This one
+//! Serde tells a serializer of the latter through `skip_field`, which `serde_json` ignores. This one
 //! writes nothing, and only follows the paths that `serde_json` would write.
 //!
 //! A struct with a `flatten` is the exception. Serde writes it as a map of unknown length, and names
 //! none of the fields that it leaves out there, neither to a serializer nor to a deserializer.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, Serializer, ser};
 use serde_json::{Error, Result, Value};
 
-use super::fields::{Omitted, Path};
+use super::path::{Checksum, Path};
 
-pub(super) fn fields_of(value: &impl Serialize) -> Result<Omitted> {
-    let mut omitted = Omitted::default();
-    value.serialize(Walker::at(Path::ROOT, &mut omitted))?;
-    Ok(omitted)
+/// How often each field occurs.
+pub(super) type Counts = BTreeMap<Path, u64>;
+
+#[derive(Default)]
+pub(super) struct Shape {
+    pub(super) written: Checksum,
+    pub(super) omitted: Counts,
+    /// Whether more may be left out, in or beside a `flatten`.
+    pub(super) may_omit_unnamed: bool,
+}
+
+impl Shape {
+    pub(super) fn of(value: &impl Serialize) -> Result<Self> {
+        let mut shape = Self::default();
+        value.serialize(Walker::at(Path::ROOT, &mut shape))?;
+        Ok(shape)
+    }
+
+    /// Notes a field that is written, and returns its path.
+    #[inline]
+    fn field(&mut self, parent: Path, name: &str) -> Path {
+        let path = parent.child(name);
+        self.written.add(path);
+        path
+    }
 }
 
 struct Walker<'a> {
     path: Path,
     /// In a map, the path of the value that comes next.
     entry: Path,
-    omitted: &'a mut Omitted,
+    shape: &'a mut Shape,
 }
 
 impl<'a> Walker<'a> {
     #[inline]
-    fn at(path: Path, omitted: &'a mut Omitted) -> Self {
-        Self { path, entry: path, omitted }
+    fn at(path: Path, shape: &'a mut Shape) -> Self {
+        Self { path, entry: path, shape }
     }
 
     /// JSON puts a variant's content under its name.
     #[inline]
     fn inside(self, variant: &str) -> Self {
-        Self::at(self.path.child(variant), self.omitted)
+        Self::at(self.shape.field(self.path, variant), self.shape)
     }
 
     #[inline]
     fn walk(&mut self, path: Path, value: &(impl Serialize + ?Sized)) -> Result<()> {
-        value.serialize(Walker::at(path, self.omitted))
+        value.serialize(Walker::at(path, self.shape))
     }
 }
 
@@ -112,7 +135,7 @@ impl Serializer for Walker<'_> {
     }
 
     fn serialize_map(self, length: Option<usize>) -> Result<Self> {
-        self.omitted.has_unnamed |= length.is_none();
+        self.shape.may_omit_unnamed |= length.is_none();
         Ok(self)
     }
 
@@ -156,11 +179,12 @@ macro_rules! structs {
             type Error = Error;
 
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: Name, value: &T) -> Result<()> {
-                self.walk(self.path.child(name), value)
+                let path = self.shape.field(self.path, name);
+                self.walk(path, value)
             }
 
             fn skip_field(&mut self, name: Name) -> Result<()> {
-                *self.omitted.named.entry(self.path.child(name)).or_default() += 1;
+                *self.shape.omitted.entry(self.path.child(name)).or_default() += 1;
                 Ok(())
             }
 
@@ -179,9 +203,9 @@ impl ser::SerializeMap for Walker<'_> {
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
         self.entry = match serde_json::to_value(key) {
-            Ok(Value::String(name)) => self.path.child(&name),
+            Ok(Value::String(name)) => self.shape.field(self.path, &name),
             // A number or a `bool`, which JSON puts in quotes.
-            _ => self.path.child(&serde_json::to_string(key)?),
+            _ => self.shape.field(self.path, &serde_json::to_string(key)?),
         };
         Ok(())
     }
@@ -216,9 +240,9 @@ mod tests {
     /// If this fails, a flattened value no longer needs the stamp of its program.
     #[test]
     fn serde_names_no_field_that_it_leaves_out_in_or_beside_a_flatten() {
-        let plain = super::fields_of(&Inner::default()).unwrap();
-        assert_eq!((plain.named.len(), plain.has_unnamed), (1, false));
-        let flattened = super::fields_of(&Outer::default()).unwrap();
-        assert_eq!((flattened.named.len(), flattened.has_unnamed), (0, true));
+        let plain = super::Shape::of(&Inner::default()).unwrap();
+        assert_eq!((plain.omitted.len(), plain.may_omit_unnamed), (1, false));
+        let flattened = super::Shape::of(&Outer::default()).unwrap();
+        assert_eq!((flattened.omitted.len(), flattened.may_omit_unnamed), (0, true));
     }
 }
