@@ -210,7 +210,7 @@ async fn no_script_takes_the_whole_of_a_large_entry_unless_it_may_not_measure_it
         let ((server, redis), logs) = (start().await, Logs::capture());
         server.run(&["ACL", "SETUSER", "default", rights]);
         let value = "x".repeat(100_000);
-        let writer = cache(&redis).schema_version(1).build().await.unwrap();
+        let writer = cache::<String>(&redis).schema_version(1).build().await.unwrap();
         writer.set(&1, value.clone()).await.unwrap();
         server.run(&["SET", "cocache:user:2", &format!("{value:?}")]);
 
