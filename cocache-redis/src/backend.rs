@@ -144,6 +144,7 @@ impl<C> Redis<C> {
             reader: Arc::clone(&self.reader),
             clears: Arc::clone(&self.clears),
             script_reads: Arc::default(),
+            quick_batches: Arc::default(),
             format: self.format.clone(),
             leases: self.leases,
             markers: self.markers,

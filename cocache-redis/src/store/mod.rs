@@ -7,6 +7,7 @@ mod intents;
 mod journal;
 mod leases;
 mod markers;
+mod quick_batches;
 mod quick_records;
 mod read;
 mod records;
@@ -36,7 +37,10 @@ use self::{
     script::millis,
     write::{Operation, Write},
 };
-pub(crate) use self::{quick_records::ScriptReads, read::ValueReader, shared_clear::SharedClears};
+pub(crate) use self::{
+    quick_batches::QuickBatches, quick_records::ScriptReads, read::ValueReader,
+    shared_clear::SharedClears,
+};
 use crate::{
     Codec,
     connection::{Delivery, Lane, Timeout},
@@ -65,6 +69,7 @@ pub(crate) struct RedisStore<C> {
     pub(crate) built: Arc<BuiltCaches>,
     pub(crate) clears: Arc<SharedClears>,
     pub(crate) script_reads: Arc<ScriptReads>,
+    pub(crate) quick_batches: Arc<QuickBatches>,
 }
 
 impl<C> Clone for RedisStore<C> {
@@ -79,6 +84,7 @@ impl<C> Clone for RedisStore<C> {
             built: Arc::clone(&self.built),
             clears: Arc::clone(&self.clears),
             script_reads: Arc::clone(&self.script_reads),
+            quick_batches: Arc::clone(&self.quick_batches),
             ..*self
         }
     }
@@ -378,7 +384,13 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
 
     async fn get_many_sized(&self, keys: &[Arc<str>]) -> Vec<SizedLookup<V>> {
         let (keys, asked) = (self.namespace.apply_to_all(keys), SystemTime::now());
-        let stored = self.reader.read(&keys, self.reading(&keys)).await;
+        let how = self.reading(&keys);
+        // Without leases, a key of another type is an error, which `MGET` would hide.
+        let stored = if self.leases && QuickBatches::suit(&keys, &self.router, how) {
+            Box::pin(self.quick_batches.read(&self.reader, &keys, how)).await
+        } else {
+            self.reader.read(&keys, how).await
+        };
         stored.into_iter().map(|stored| self.lookup(stored, asked)).collect()
     }
 

@@ -80,7 +80,7 @@ pub(super) struct Reading {
 }
 
 pub(crate) struct ValueReader {
-    router: Arc<Router>,
+    pub(super) router: Arc<Router>,
     /// Set once the server has turned out not to allow `GETRANGE`.
     reads_whole: AtomicBool,
 }
@@ -141,7 +141,7 @@ impl ValueReader {
     }
 }
 
-fn stored(replies: [Reply; 2]) -> Stored {
+pub(super) fn stored(replies: [Reply; 2]) -> Stored {
     match replies {
         // A PTTL of -2 means that the key is empty, or went between the two commands.
         [Reply::Nil, _] | [_, Reply::Int(-2 | 0)] => Ok(None),

@@ -1,5 +1,6 @@
 //! What the TCK cannot know about Redis: its bytes, its errors, its costs and its limits.
 
+mod batches;
 mod codecs;
 mod collisions;
 #[cfg(feature = "compression")]

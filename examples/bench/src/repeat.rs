@@ -11,7 +11,7 @@ use crate::{
         BareRedis, CoCache, CoCacheByString, CoCacheRepo, Contender, Integers, Pages, QuickCache,
         Strings, TaggedCoCache,
     },
-    source::{Source, all_keys},
+    source::{IDS, Source, all_keys},
     timing::time_tasks,
 };
 
@@ -33,6 +33,8 @@ pub enum Read {
     BareSharedHit,
     SharedHit,
     SharedHitGrace,
+    BareBatch,
+    Batch,
     BareMiss,
     Miss,
 }
@@ -57,6 +59,22 @@ pub async fn run(url: &str, read: Read, times: usize, tasks: usize) -> Result<()
                 each_once(&Arc::new(BareRedis::connect(url, &source).await?), keys, tasks).await?;
             }
             Ok(())
+        }
+        Read::BareBatch => {
+            let redis = BareRedis::warm(url, &source).await?;
+            for ids in IDS[..times].chunks(100) {
+                redis.get_many(ids).await?;
+            }
+            Ok(())
+        }
+        Read::Batch => {
+            CoCache::warm(url, &source).await?.0.close().await?;
+            let patient = |it: CacheBuilder<_, _>| it.store_timeout(Duration::from_secs(30));
+            let CoCache(cache) = CoCache::configured(url, &source, patient).await?;
+            for ids in IDS[..times].chunks(100) {
+                cache.get_many(ids).await?;
+            }
+            Ok(cache.close().await?)
         }
         Read::SharedHit | Read::SharedHitGrace | Read::Miss => {
             let grace = Duration::from_secs(matches!(read, Read::SharedHitGrace).into());

@@ -165,6 +165,7 @@ fn slots(name: &str, words: &[String]) -> Vec<u16> {
     let keys = match name {
         "EVAL" | "EVALSHA" => &words[3..3 + words[2].parse().unwrap_or(0)],
         "GET" | "GETRANGE" | "PTTL" | "HMGET" | "INCR" | "PEXPIRE" | "SET" => &words[1..2],
+        "MGET" => &words[1..],
         _ => &[],
     };
     let slot = |key: &String| {

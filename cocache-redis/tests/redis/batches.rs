@@ -1,0 +1,105 @@
+//! When a batch is read with one `MGET`, and that it then gives the same answers.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use cocache_api::{Backend, CacheValue, DistributedCache, TtlAt};
+use testbed::{Behaviour, Managed, RedisServer, eventually};
+
+use crate::{connect, start};
+
+type Store = Arc<dyn DistributedCache<String>>;
+
+fn keys() -> Vec<Arc<str>> {
+    (0..100).map(|id| format!("cocache:user:{id}").into()).collect()
+}
+
+/// Each key holds its own name.
+async fn filled(url: String) -> Store {
+    let store = connect(url).await.store();
+    for key in keys() {
+        store.set(&key, CacheValue::new(Some(key.to_string()), TtlAt::FOREVER)).await.unwrap();
+    }
+    store
+}
+
+async fn read(store: &Store) -> Vec<Option<CacheValue<String>>> {
+    store.get_many(&keys()).await.into_iter().map(Result::unwrap).collect()
+}
+
+async fn has_all(store: &Store) -> bool {
+    let names = read(store).await.into_iter().map(|entry| entry?.value().cloned());
+    names.eq(keys().iter().map(|key| Some(key.to_string())))
+}
+
+/// A key that has just changed is read by script, until a heartbeat has passed.
+async fn until_mget(server: &RedisServer, store: &Store) {
+    eventually("it uses MGET", async || has_all(store).await && server.calls("mget") > 0).await;
+}
+
+#[tokio::test]
+async fn each_key_of_an_mget_has_its_own_value_and_expiry() {
+    let server = RedisServer::start();
+    let store = filled(server.url()).await;
+    until_mget(&server, &store).await;
+
+    server.run(&["DEL", "cocache:user:0", "cocache:user:1"]);
+    server.run(&["ZADD", "cocache:user:1", "1", "as a lease is"]);
+    server.run(&["SET", "cocache:user:2", "_nil_"]);
+    server.run(&["EXPIRE", "cocache:user:3", "100"]);
+    let (before, entries) = (server.calls("mget"), read(&store).await);
+    assert_eq!(server.calls("mget"), before + 1);
+
+    assert!(matches!(entries[..3], [None, None, Some(CacheValue::Missing { .. })]));
+    let left = |at: usize| entries[at].as_ref().unwrap().ttl_at().remaining(SystemTime::now());
+    assert!(left(3).is_some_and(|left| left <= Duration::from_secs(100) && !left.is_zero()));
+    assert_eq!(left(4), None);
+    assert_eq!(entries[99].as_ref().unwrap().value().unwrap(), "cocache:user:99");
+}
+
+#[tokio::test]
+async fn no_mget_is_sent_before_small_values_have_been_seen_or_after_a_large_one() {
+    let (server, redis) = start().await;
+    let cold: Store = redis.store();
+    read(&cold).await;
+    read(&cold).await;
+    assert_eq!(server.calls("mget"), 0, "misses say nothing of sizes");
+
+    let store = filled(server.url()).await;
+    until_mget(&server, &store).await;
+    let large = "x".repeat(100_000);
+    server.run(&["SET", "cocache:user:0", &format!("{large:?}")]);
+    let before = server.calls("mget");
+    for _ in 0..3 {
+        assert_eq!(read(&store).await[0].as_ref().unwrap().value(), Some(&large));
+    }
+    assert_eq!(server.calls("mget"), before + 1);
+}
+
+#[tokio::test]
+async fn a_user_without_the_right_to_mget_tries_it_once() {
+    let server = RedisServer::start();
+    server.run(&["ACL", "SETUSER", "default", "-mget"]);
+    let store = filled(server.url()).await;
+    let refusals = || server.info("errorstat_NOPERM");
+    eventually("it has tried", async || has_all(&store).await && refusals().is_some()).await;
+    assert!(has_all(&store).await);
+    assert_eq!(refusals().unwrap(), "count=1");
+}
+
+#[tokio::test]
+async fn a_batch_finds_its_keys_on_all_shards_behind_a_proxy() {
+    let service = Managed::start(Behaviour::HidesShards);
+    let store = filled(service.url()).await;
+    let plain_reads = || service.servers[0].calls("getrange");
+    let scripts = || service.servers[0].calls("evalsha");
+    let is_read_plainly = async || {
+        let before = (plain_reads(), scripts());
+        assert!(has_all(&store).await);
+        plain_reads() - before.0 > scripts() - before.1
+    };
+    eventually("it reads without scripts", is_read_plainly).await;
+    assert!(has_all(&store).await && has_all(&store).await);
+}
