@@ -34,6 +34,13 @@ impl<V> Probed<V> {
             let asked = match probe? {
                 Probe::Answered(entry) => Ok(entry),
                 Probe::Miss(miss) => {
+                    // A batch of hits needs no room, and after one miss more are likely.
+                    if batch.misses.is_empty() {
+                        let left = batch.asked.capacity() - position;
+                        places.reserve(left);
+                        batch.misses.reserve(left);
+                        batch.positions.reserve(left);
+                    }
                     Err(*places.entry(Arc::clone(&miss.key)).or_insert_with(|| {
                         batch.misses.push(miss);
                         batch.positions.push(position);

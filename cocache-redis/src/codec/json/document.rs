@@ -10,43 +10,59 @@ use super::path::Path;
 /// Gives `visit` the path of each field in `document`, which `serde_json` has accepted.
 pub(super) fn for_each_field(document: &[u8], mut visit: impl FnMut(Path)) {
     let mut objects = SmallVec::<[Path; 8]>::new();
-    // Where the next value stands, and the last string with its quotes.
-    let (mut path, mut string, mut rest) = (Path::ROOT, &document[..0], document);
+    // Where the next value stands, and the last string.
+    let (mut path, mut string, mut rest) = (Path::ROOT, Quoted::default(), document);
     while let Some((byte, after)) = rest.split_first() {
-        match byte {
+        rest = match byte {
             b'"' => {
-                (string, rest) = rest.split_at(string_length(rest));
-                continue;
+                string = Quoted::at_start_of(rest);
+                &rest[string.bytes.len()..]
             }
             b':' => {
-                path = child(objects.last().copied().unwrap_or(Path::ROOT), string);
+                path = string.as_field_of(objects.last().copied().unwrap_or(Path::ROOT));
                 visit(path);
+                after
             }
-            b'{' => objects.push(path),
-            b'}' => path = objects.pop().unwrap_or(Path::ROOT),
-            _ => {}
-        }
-        rest = after;
+            b'{' => {
+                objects.push(path);
+                after
+            }
+            b'}' => {
+                path = objects.pop().unwrap_or(Path::ROOT);
+                after
+            }
+            _ => after,
+        };
     }
 }
 
-/// That of the string which `text` starts with, including its quotes.
-fn string_length(text: &[u8]) -> usize {
-    let mut length = 1;
-    while let Some(found) = text.get(length..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
-        if text[length + found] == b'"' {
-            return length + found + 1;
-        }
-        length += found + 2;
-    }
-    text.len()
+/// A string as it stands in a document, with its quotes.
+#[derive(Default)]
+struct Quoted<'d> {
+    bytes: &'d [u8],
+    has_escapes: bool,
 }
 
-fn child(parent: Path, quoted_name: &[u8]) -> Path {
-    match quoted_name {
-        [_, name @ .., _] if !name.contains(&b'\\') => parent.child(name),
-        // Only a name that the reader has ignored can fail here.
-        _ => parent.child(serde_json::from_slice::<String>(quoted_name).unwrap_or_default()),
+impl<'d> Quoted<'d> {
+    #[inline]
+    fn at_start_of(text: &'d [u8]) -> Self {
+        let mut from = 1;
+        while let Some(found) = text.get(from..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
+            if text[from + found] == b'"' {
+                return Self { bytes: &text[..=from + found], has_escapes: from > 1 };
+            }
+            from += found + 2;
+        }
+        Self { bytes: text, has_escapes: true }
+    }
+
+    #[inline]
+    fn as_field_of(&self, parent: Path) -> Path {
+        match self.bytes {
+            [_, name @ .., _] if !self.has_escapes => parent.child(name),
+            // Only a name that the reader has ignored can fail here.
+            quoted => parent.child(serde_json::from_slice::<String>(quoted).unwrap_or_default()),
+        }
     }
 }
 

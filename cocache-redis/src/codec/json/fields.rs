@@ -59,15 +59,20 @@ pub(super) fn append_trailer<V>(shape: &Shape, document: &mut Vec<u8>) {
 pub(super) fn compare<V: Serialize>(stored: &[u8], value: &V) -> serde_json::Result<FieldDiff> {
     let Shape { written, omitted, may_omit_unnamed } = &Shape::of(value)?;
     let (document, trailer) = stored.split_at(stored.trim_ascii_end().len());
+    let mut checksum = Checksum::default();
+    for_each_field(document, |path| checksum.add(path));
+    let has_same_fields = checksum == *written;
+    if has_same_fields && trailer.is_empty() && omitted.is_empty() && !may_omit_unnamed {
+        return Ok(FieldDiff::default());
+    }
+
     let marks = trailer.chunks_exact(DIGITS_PER_MARK);
     let may_have_missing = *may_omit_unnamed && marks.remainder() != stamp::<V>();
     let mut marks: Vec<_> = marks.collect();
     marks.sort_unstable();
 
-    let mut checksum = Checksum::default();
-    for_each_field(document, |path| checksum.add(path));
     // The counts of equal fields would cancel out.
-    let (mut found, mut needed) = if checksum == *written {
+    let (mut found, mut needed) = if has_same_fields {
         (Counts::new(), Counts::new())
     } else {
         (count_fields(document), count_fields(&serde_json::to_vec(value)?))
