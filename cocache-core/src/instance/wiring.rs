@@ -15,7 +15,7 @@ use crate::{
     expiry::Expiry,
     local::{Filter, LocalTier, Siblings},
     observe::{Monitor, Sampler},
-    read::{CatchUp, Fetcher, Filler, Forecast, LoadLimits, Lookup, Reader},
+    read::{CatchUp, Fetcher, Filler, Forecast, LoadLimits, Lookup, Preparer, Reader},
     records::Recorder,
     shared::{Announcements, Format, SharedTier},
     tasks::{Alarms, Tasks},
@@ -122,7 +122,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let lookup = Lookup {
             local: local.clone(),
             reads: reads(),
-            recorder: any_recorder,
+            recorder: any_recorder.clone(),
             was_built_for_records: has_records,
             catch_up: CatchUp { inboxes, limit: timeout, monitor: monitor.clone() },
             usage: usage.clone(),
@@ -155,8 +155,16 @@ impl<V: Send + Sync + 'static> Instance<V> {
             !settings.strict && shared.as_ref().is_some_and(|it| it.capabilities().eager_leases());
         let reader = Reader::new(Fetcher {
             forecast: is_eager.then(Forecast::default),
-            announcements: announcements.clone(),
             lookup,
+            preparer: Preparer {
+                input: input.clone(),
+                recorder: any_recorder,
+                was_built_for_records: has_records,
+                expiry: expiry.clone(),
+                settings: settings.clone(),
+                announcements: announcements.clone(),
+                monitor: monitor.clone(),
+            },
             local: local.clone(),
             filler,
             input: input.clone(),

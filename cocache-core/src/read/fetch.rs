@@ -9,7 +9,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cocache_api::{Claim, Loaded, StoreWrite, Token};
+use cocache_api::{Claim, StoreWrite, Token};
 use foldhash::HashSet;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -25,18 +25,17 @@ use super::{
     limits::LoadLimits,
     loader::{Failure, KeyLoad, Loader, is_not_found},
     lookup::{Finding, Lookup, Next, Request},
+    prepare::Preparer,
 };
 use crate::{
-    derived::{EntryInput, Inputs, MadeFrom, Needs},
+    derived::{EntryInput, Inputs},
     entropy::Entropy,
     expiry::Expiry,
     fresh::Scope,
     key::{PerKey, StorageKey},
-    local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags, lineage},
+    local::{Found, Keep, LocalTier, Provenance, ReadContext, ValueTags},
     observe::{Count, Monitor},
-    records::Prepared,
     settings::Settings,
-    shared::Announcements,
     tasks::{Tasks, boxed},
 };
 
@@ -128,6 +127,7 @@ pub(crate) struct Fetcher<V> {
     pub(crate) lookup: Lookup<V>,
     /// `None` unless a lease can take the place of a look.
     pub(crate) forecast: Option<Forecast>,
+    pub(crate) preparer: Preparer<V>,
     pub(crate) filler: Arc<Filler<V>>,
     /// This cache, for the loads that read it.
     pub(crate) input: Arc<EntryInput<V>>,
@@ -137,7 +137,6 @@ pub(crate) struct Fetcher<V> {
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,
-    pub(crate) announcements: Arc<Announcements>,
     pub(crate) monitor: Arc<Monitor>,
 }
 
@@ -361,7 +360,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         leases: Leases<'_, V>,
     ) -> Result<(), Failure> {
         let (jobs, inputs) =
-            (std::mem::take(&mut fetch.to_load), Inputs::new(self.needs(fetch.caller)));
+            (std::mem::take(&mut fetch.to_load), Inputs::new(self.preparer.needs(fetch.caller)));
         let wanted = jobs.iter().map(|job| (job.position, Arc::clone(job.key()))).collect();
         let began = Instant::now();
         let call = || loader.call(&self.limits, fetch.caller.id, Some(Arc::clone(&inputs)), wanted);
@@ -384,16 +383,16 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         leases: Leases<'_, V>,
         began: Instant,
     ) -> Result<(), Failure> {
-        let of_all = self.conclude(inputs, jobs.len());
+        let of_all = self.preparer.conclude(inputs, jobs.len());
         let (mut loaded, mut failed) = (PerKey::with_capacity(jobs.len()), Vec::new());
         let mut unfilled = HashSet::default();
         for (mut job, load) in jobs.into_iter().zip(loads) {
             let key = Arc::clone(job.key());
-            let own = inputs.take_for(&key).map(|inputs| self.conclude(&inputs, 1));
+            let own = inputs.take_for(&key).map(|inputs| self.preparer.conclude(&inputs, 1));
             let made_from = own.as_ref().unwrap_or(&of_all);
             match load {
                 KeyLoad::Done(value) => {
-                    let entry = self.prepare(&job, value, made_from, &fetch.request);
+                    let entry = self.preparer.prepare(&job, value, made_from, &fetch.request);
                     // The look, the entry's tags and the load's own reads each have a say.
                     job.keep = job.keep.stricter(entry.keep).stricter(entry.found.keep);
                     if job.keep != Keep::Everywhere {
@@ -419,73 +418,6 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
         // What has been loaded is kept, even if another key has failed.
         fetch.answers.extend(self.filler.fill(loaded, began, fetch.caller).await);
         failures.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    /// The entry for a loaded value. It lasts no longer, and is kept no better, than what the load has
-    /// read from other caches.
-    fn prepare(
-        &self,
-        job: &Job<V>,
-        value: Option<Loaded<V>>,
-        MadeFrom { keep, expiry, lineage, .. }: &MadeFrom,
-        request: &Request<V>,
-    ) -> Prepared<V> {
-        let ttl = value.as_ref().and_then(Loaded::ttl);
-        let mut entry = self.expiry.entry(value.map(Loaded::into_value), ttl);
-        // With no shared tier, the copy is the entry.
-        let ends = lineage.as_ref().and_then(|it| it.ends).filter(|_| self.lookup.reads.is_none());
-        if let Some(end) = ends.map(Instant::from).into_iter().chain(*expiry).min() {
-            entry = self.expiry.within(entry, end - Instant::now());
-        }
-        // In a plain cache, only a value that was made from other caches needs a record.
-        let mut entry = if self.lookup.was_built_for_records || lineage.is_some() {
-            let declared = request.declared(&job.target);
-            self.lookup.recorder.prepare(
-                job.key(),
-                entry,
-                &declared,
-                &request.held,
-                lineage.clone(),
-            )
-        } else {
-            entry.into()
-        };
-        if request.wants_digests && entry.metadata.is_none() && lineage.is_none() {
-            entry.found.set_digest(self.input.digest_of_value(&entry.found.entry));
-        }
-        entry.found.keep = *keep;
-        entry
-    }
-
-    /// What a load for `caller` asks of the reads inside it.
-    fn needs(&self, caller: Caller) -> Needs {
-        let digests = self.input.has_digests();
-        let is_stored_unchecked = self.lookup.reads.is_some() && !digests;
-        let store = is_stored_unchecked || caller.basis == Basis::Store;
-        Needs {
-            digests,
-            store,
-            takes_fresh: self.settings.fresh,
-            life: self.settings.longest_life(),
-            replica_lag: self.settings.replica_lag,
-        }
-    }
-
-    /// What the `inputs` of a load allow so many `values`. If it has read no cache, they allow everything.
-    fn conclude(&self, inputs: &Inputs, values: usize) -> MadeFrom {
-        let mut made_from = inputs.conclude(values, self.local.trust.epoch());
-        if let Some(lineage) = &made_from.lineage {
-            self.lookup.usage.note_derived();
-            self.announcements.add_derived(self.monitor.name());
-            // Without dependencies, nothing would end it in the shared tier.
-            if lineage.dependencies.is_empty() && !lineage::is_unmarked(lineage) {
-                made_from.keep = Keep::Nowhere;
-            }
-        }
-        if let Some(refusal) = &made_from.refusal {
-            self.monitor.refused_inputs(refusal, values);
-        }
-        made_from
     }
 
     /// Ends the flights of one call that failed.

@@ -7,6 +7,7 @@
 //! lookup     look: is there an entry in the shared tier, and do its tags and dependencies match?
 //!                  It is left out where a miss is likely                (forecast)
 //! loader     load: call the user's code                                (limits, database, reentry, carry)
+//! prepare  make the entry of a loaded value
 //! fill     put the result into the tiers, unless an eviction has overtaken it
 //! ```
 //!
@@ -25,6 +26,7 @@ mod job;
 mod limits;
 mod loader;
 mod lookup;
+mod prepare;
 #[cfg(test)]
 mod races;
 mod reader;
@@ -41,5 +43,6 @@ pub(crate) use self::{
     limits::LoadLimits,
     loader::{Failure, KeyLoad, Load, Loader, Loads, Wanted, is_not_found},
     lookup::Lookup,
+    prepare::Preparer,
     reader::{Entries, Reader},
 };
