@@ -6,9 +6,10 @@ use std::{
 };
 
 use cocache_api::{Backend, CacheValue, DistributedCache, TtlAt};
+use cocache_core::CoherentCache;
 use testbed::{Behaviour, Managed, RedisServer, eventually};
 
-use crate::{connect, start};
+use crate::{cache, connect};
 
 type Store = Arc<dyn DistributedCache<String>>;
 
@@ -16,13 +17,19 @@ fn keys() -> Vec<Arc<str>> {
     (0..100).map(|id| format!("cocache:user:{id}").into()).collect()
 }
 
+/// A store reads by script until a heartbeat has passed, and only a cache makes those run.
+async fn open(url: String) -> (Store, CoherentCache<u64, String>) {
+    let redis = connect(url).await;
+    (redis.store(), cache(&redis).build().await.unwrap())
+}
+
 /// Each key holds its own name.
-async fn filled(url: String) -> Store {
-    let store = connect(url).await.store();
+async fn filled(url: String) -> (Store, CoherentCache<u64, String>) {
+    let (store, cache) = open(url).await;
     for key in keys() {
         store.set(&key, CacheValue::new(Some(key.to_string()), TtlAt::FOREVER)).await.unwrap();
     }
-    store
+    (store, cache)
 }
 
 async fn read(store: &Store) -> Vec<Option<CacheValue<String>>> {
@@ -34,7 +41,14 @@ async fn has_all(store: &Store) -> bool {
     names.eq(keys().iter().map(|key| Some(key.to_string())))
 }
 
-/// A key that has just changed is read by script, until a heartbeat has passed.
+async fn is_read_plainly(server: &RedisServer, store: &Store) -> bool {
+    let calls = || ["getrange", "evalsha"].map(|command| server.calls(command));
+    let [reads, scripts] = calls();
+    read(store).await;
+    let [more_reads, more_scripts] = calls();
+    more_reads - reads > more_scripts - scripts
+}
+
 async fn until_mget(server: &RedisServer, store: &Store) {
     eventually("it uses MGET", async || has_all(store).await && server.calls("mget") > 0).await;
 }
@@ -42,7 +56,7 @@ async fn until_mget(server: &RedisServer, store: &Store) {
 #[tokio::test]
 async fn each_key_of_an_mget_has_its_own_value_and_expiry() {
     let server = RedisServer::start();
-    let store = filled(server.url()).await;
+    let (store, _cache) = filled(server.url()).await;
     until_mget(&server, &store).await;
 
     server.run(&["DEL", "cocache:user:0", "cocache:user:1"]);
@@ -61,13 +75,13 @@ async fn each_key_of_an_mget_has_its_own_value_and_expiry() {
 
 #[tokio::test]
 async fn no_mget_is_sent_before_small_values_have_been_seen_or_after_a_large_one() {
-    let (server, redis) = start().await;
-    let cold: Store = redis.store();
-    read(&cold).await;
+    let server = RedisServer::start();
+    let (cold, _cache) = open(server.url()).await;
+    eventually("it reads without scripts", async || is_read_plainly(&server, &cold).await).await;
     read(&cold).await;
     assert_eq!(server.calls("mget"), 0, "misses say nothing of sizes");
 
-    let store = filled(server.url()).await;
+    let (store, _cache) = filled(server.url()).await;
     until_mget(&server, &store).await;
     let large = "x".repeat(100_000);
     server.run(&["SET", "cocache:user:0", &format!("{large:?}")]);
@@ -82,7 +96,7 @@ async fn no_mget_is_sent_before_small_values_have_been_seen_or_after_a_large_one
 async fn a_user_without_the_right_to_mget_tries_it_once() {
     let server = RedisServer::start();
     server.run(&["ACL", "SETUSER", "default", "-mget"]);
-    let store = filled(server.url()).await;
+    let (store, _cache) = filled(server.url()).await;
     let refusals = || server.info("errorstat_NOPERM");
     eventually("it has tried", async || has_all(&store).await && refusals().is_some()).await;
     assert!(has_all(&store).await);
@@ -92,14 +106,8 @@ async fn a_user_without_the_right_to_mget_tries_it_once() {
 #[tokio::test]
 async fn a_batch_finds_its_keys_on_all_shards_behind_a_proxy() {
     let service = Managed::start(Behaviour::HidesShards);
-    let store = filled(service.url()).await;
-    let plain_reads = || service.servers[0].calls("getrange");
-    let scripts = || service.servers[0].calls("evalsha");
-    let is_read_plainly = async || {
-        let before = (plain_reads(), scripts());
-        assert!(has_all(&store).await);
-        plain_reads() - before.0 > scripts() - before.1
-    };
-    eventually("it reads without scripts", is_read_plainly).await;
+    let (store, _cache) = filled(service.url()).await;
+    let shard = &service.servers[0];
+    eventually("it reads without scripts", async || is_read_plainly(shard, &store).await).await;
     assert!(has_all(&store).await && has_all(&store).await);
 }
