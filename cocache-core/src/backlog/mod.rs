@@ -7,6 +7,7 @@ mod eviction;
 mod queue;
 mod reads;
 mod recent;
+mod siblings;
 mod timer;
 
 use std::{
@@ -25,6 +26,7 @@ pub(crate) use self::{
     queue::RetryQueue,
     reads::{NoReply, SharedReads},
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
+    siblings::Siblings,
     timer::Timer,
 };
 use crate::{

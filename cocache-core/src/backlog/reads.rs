@@ -10,7 +10,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use cocache_api::{CacheValue, Claim, Error, Seen, Stored, TagToken, Token};
 
-use super::Backlog;
+use super::{Backlog, Siblings};
 use crate::{
     key::{PerKey, StorageKey},
     shared::{Answers, Keyed, SharedTier},
@@ -28,6 +28,8 @@ pub(crate) enum NoReply {
 pub(crate) struct SharedReads<V> {
     pub(crate) shared: Arc<SharedTier<V>>,
     pub(crate) backlog: Arc<Backlog>,
+    /// `None` on a bus that has no address.
+    pub(crate) siblings: Option<Arc<Siblings>>,
 }
 
 impl<V: Send + Sync + 'static> SharedReads<V> {
@@ -106,6 +108,16 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         }
     }
 
+    /// The positions of the items whose key this process has yet to evict.
+    fn queued(&self, items: &[impl Keyed]) -> Vec<usize> {
+        let mut writers = self.siblings.as_ref().map(|it| it.writers.all()).unwrap_or_default();
+        // One that has been closed has reported what it owed, and never sends it.
+        writers.retain(|backlog| !backlog.has_stopped());
+        let backlogs = || writers.iter().chain([&self.backlog]);
+        let is_queued = |at: &usize| backlogs().any(|it| it.queue.covers(items[*at].key()));
+        (0..items.len()).filter(is_queued).collect()
+    }
+
     /// Sends the items whose key has no eviction queued. Also returns whether the master has changed
     /// meanwhile. The evictions that it may lack are then queued, so a second request is safe.
     async fn ask<'k, I: Keyed, T, F: Future<Output = Answers<T>>>(
@@ -114,8 +126,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
         send: impl FnOnce(Cow<'k, [I]>) -> F,
     ) -> (Replies<T>, bool) {
         let failovers = self.backlog.failovers();
-        let is_queued = |at: &usize| self.backlog.queue.covers(items[*at].key());
-        let queued: Vec<_> = (0..items.len()).filter(is_queued).collect();
+        let queued = self.queued(items);
         let is_asked = |at: &usize| queued.binary_search(at).is_err();
         let asked = if queued.is_empty() {
             Cow::Borrowed(items)

@@ -29,12 +29,12 @@ use self::{
     listing::Lister,
 };
 use crate::{
-    backlog::Backlog,
+    backlog::{Backlog, Siblings},
     bus::{Inbox, NoOpBus},
     derived::{EntryInput, Listed},
     expiry::Expiry,
     key::{KeySpace, StorageKey},
-    local::{Declared, LocalTier, Siblings, Spender},
+    local::{Declared, LocalTier, Spender},
     observe::{Monitor, Stats, report_forever},
     read::{LoadLimits, Reader},
     records::Recorder,

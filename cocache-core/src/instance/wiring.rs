@@ -8,12 +8,12 @@ use tokio::sync::OnceCell;
 
 use super::{Config, Instance, Role, listener::Listener};
 use crate::{
-    backlog::{Backlog, SharedReads},
+    backlog::{Backlog, SharedReads, Siblings},
     bus::{Announcer, Inbox},
     derived::{EntryInput, Feed, Listed},
     entropy::Entropy,
     expiry::Expiry,
-    local::{Filter, LocalTier, Siblings},
+    local::{Filter, LocalTier},
     observe::{Monitor, Sampler},
     read::{CatchUp, Fetcher, Filler, Forecast, LoadLimits, Lookup, Preparer, Reader},
     records::Recorder,
@@ -55,9 +55,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
             budget.add(Arc::<LocalTier<V>>::downgrade(&local));
         }
         let siblings = bus.address().map(|address| Siblings::of(address, keys.prefix()));
-        if let (Some(siblings), Role::Reads) = (&siblings, config.role) {
-            siblings.add(Arc::<LocalTier<V>>::downgrade(&local));
-        }
         let usage = Arc::new(Usage::new(settings.has_source));
         let has_records = tagging.is_some() || settings.needs_records();
         let format =
@@ -75,6 +72,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let store_publishes = shared.as_ref().is_some_and(|shared| shared.publishes_on(&*bus));
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
         let backlog = Arc::new(Backlog::new(&keys, &settings, clock, monitor.clone()));
+        match (&siblings, config.role) {
+            (Some(all), Role::Reads) => all.readers.add(Arc::<LocalTier<V>>::downgrade(&local)),
+            (Some(all), Role::OnlyWrites) => all.writers.add(Arc::downgrade(&backlog)),
+            _ => {}
+        }
         let receipts = shared.clone().filter(|shared| shared.has_markers() && !settings.has_source);
         let receipts =
             receipts.map(|it| Arc::new(Receipts::new(&client_id, &keys, it, &backlog, timeout)));
@@ -117,8 +119,10 @@ impl<V: Send + Sync + 'static> Instance<V> {
             tasks: tasks.clone(),
             monitor: monitor.clone(),
         });
-        let reads =
-            || shared.clone().map(|shared| SharedReads { shared, backlog: backlog.clone() });
+        let reads = || {
+            let (backlog, siblings) = (backlog.clone(), siblings.clone());
+            shared.clone().map(|shared| SharedReads { shared, backlog, siblings })
+        };
         let lookup = Lookup {
             local: local.clone(),
             reads: reads(),

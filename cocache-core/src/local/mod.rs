@@ -8,7 +8,6 @@ mod found;
 pub(crate) mod lineage;
 #[cfg(test)]
 pub(crate) mod races;
-mod siblings;
 mod size;
 mod stamps;
 mod store;
@@ -37,7 +36,6 @@ pub(crate) use self::{
     filter::Filter,
     flags::{Flags, FlagsAsStore, KnownToken},
     found::{Found, Keep},
-    siblings::{Sibling, Siblings},
     size::size_of,
     stamps::Stamp,
     tags::{TagSnapshot, TagView, ValueTags},
@@ -528,15 +526,5 @@ impl<V: Send + Sync> Spender for LocalTier<V> {
 
     fn loosen(&self) {
         self.copies.table().into_iter().for_each(Table::loosen);
-    }
-}
-
-impl<V: Send + Sync> Sibling for LocalTier<V> {
-    fn drop_copy(&self, key: &str) {
-        self.invalidate(key);
-    }
-
-    fn drop_copies(&self) {
-        self.reset();
     }
 }

@@ -167,6 +167,7 @@ impl TagsBuilder {
             inbox: instance.inbox.clone(),
             keys: instance.keys.clone(),
             reads: SharedReads {
+                siblings: None,
                 shared: instance.shared.clone().ok_or_else(unsupported)?,
                 backlog: Arc::clone(&instance.backlog),
             },

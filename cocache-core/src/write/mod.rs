@@ -30,11 +30,11 @@ pub(crate) use self::{
     retry::Retrier, unfence::LeftFences,
 };
 use crate::{
-    backlog::{Backlog, Eviction},
+    backlog::{Backlog, Eviction, Siblings},
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
-    local::{Found, LocalTier, Provenance, ReadContext, Siblings, Stamp},
+    local::{Found, LocalTier, Provenance, ReadContext, Stamp},
     observe::{Count, Monitor},
     records::Recorder,
     settings::Settings,
@@ -153,12 +153,18 @@ impl<V: Send + Sync> Writer<V> {
     }
 
     fn drop_siblings_copies(&self, key: &str) {
-        self.siblings.iter().flat_map(|it| it.readers()).for_each(|reader| reader.drop_copy(key));
+        self.siblings
+            .iter()
+            .flat_map(|it| it.readers.all())
+            .for_each(|reader| reader.drop_copy(key));
     }
 
     /// The same for every key.
     fn drop_copies(&self) {
-        self.siblings.iter().flat_map(|it| it.readers()).for_each(|reader| reader.drop_copies());
+        self.siblings
+            .iter()
+            .flat_map(|it| it.readers.all())
+            .for_each(|reader| reader.drop_copies());
         self.local.reset();
     }
 }

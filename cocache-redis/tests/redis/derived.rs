@@ -360,3 +360,19 @@ async fn a_process_reads_what_its_repository_that_only_writes_has_written_withou
         assert_eq!(rows.get(&7).await.unwrap().is_some(), clears);
     }
 }
+
+#[tokio::test]
+async fn a_process_keeps_off_an_entry_whose_eviction_its_writing_repository_still_owes() {
+    let (server, redis) = start().await;
+    server.run(&["SET", "cocache:user:7", r#""old""#, "EX", "600"]);
+    server.run(&["ACL", "SETUSER", "writer", "on", ">s3cret", "~*", "&*", "+@all"]);
+    let other = connect(server.url().replace("://", "://writer:s3cret@")).await;
+    let rows = cache(&redis).source(named).build().await.unwrap();
+    let writer = CachedWriter::builder(()).backend(&other).build().await.unwrap();
+    assert_eq!(*rows.get(&7).await.unwrap().unwrap(), "old");
+
+    server.run(&["ACL", "SETUSER", "writer", "-eval", "-evalsha"]);
+    writer.save(7).await.unwrap();
+    assert_eq!(*rows.get(&7).await.unwrap().unwrap(), "7");
+    assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), r#""old""#);
+}
