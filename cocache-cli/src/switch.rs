@@ -48,7 +48,10 @@ impl Switch {
         let redis = deployment.connect().await?;
         let (admin, catalog) = (Admin::new(&redis), Catalog::read(&redis, deployment).await?);
         let (entries, own) = (admin.catalog().await?, CatalogEntry::Off(self.cache.clone()));
-        let obeys = |name: &str| entries.contains(&CatalogEntry::Loads(name.to_owned()));
+        let obeys = |name: &str| {
+            let mut caches = catalog.caches().iter().filter(|cache| cache.name == name);
+            caches.any(|cache| entries.contains(&CatalogEntry::Loads(cache.prefix.clone())))
+        };
         let known: BTreeSet<_> = catalog.caches().iter().map(|cache| &*cache.name).collect();
         match &self.cache {
             Some(name) if is_off => {

@@ -13,7 +13,7 @@ pub enum CatalogEntry {
     /// The name of a cache whose loads have read a cache. A tool that clears several caches has to
     /// clear it again after its inputs.
     Derived(String),
-    /// The name of a cache that can load its entries again, and so can be switched off.
+    /// The prefix of a cache that can load its entries again, and so can be switched off.
     Loads(String),
     /// An operator has switched off the cache of this name, or all caches.
     Off(Option<String>),

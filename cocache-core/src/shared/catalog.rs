@@ -38,8 +38,8 @@ pub(crate) struct Announcements {
     entries: Mutex<BTreeSet<CatalogEntry>>,
     added: Notify,
     derived: Once,
-    /// The cache's name, unless it is not announced.
-    name: Option<String>,
+    /// The cache, unless it is not announced.
+    own: Option<CacheDescription>,
     /// Signalled when an operator may have thrown a switch.
     pub(crate) may_have_switched: Notify,
     switches: Switches,
@@ -49,17 +49,14 @@ pub(crate) struct Announcements {
 
 impl Announcements {
     pub(crate) fn new(entry: Option<CatalogEntry>) -> Self {
-        let unchecked = match &entry {
-            Some(CatalogEntry::Cache(cache)) if !cache.keys.names.is_empty() => Some(cache.clone()),
+        let own = match &entry {
+            Some(CatalogEntry::Cache(cache)) => Some(cache.clone()),
             _ => None,
         };
-        let name = match &entry {
-            Some(CatalogEntry::Cache(cache)) => Some(cache.name.clone()),
-            _ => None,
-        };
+        let unchecked = own.clone().filter(|cache| !cache.keys.names.is_empty());
         let entries = Mutex::new(entry.into_iter().collect());
         Self {
-            name,
+            own,
             may_have_switched: Notify::new(),
             switches: Switches::default(),
             entries,
@@ -89,7 +86,8 @@ impl Announcements {
 
     /// For a cache that has a source, or has been read with a loader.
     pub(crate) fn add_loads(&self) {
-        self.entries.lock().extend(self.name.clone().map(CatalogEntry::Loads));
+        let loads = self.own.as_ref().map(|cache| CatalogEntry::Loads(cache.prefix.clone()));
+        self.entries.lock().extend(loads);
         self.added.notify_one();
     }
 
@@ -134,7 +132,7 @@ impl Announcements {
         check_key_order(&cache, &catalog)?;
         *self.unchecked.lock() = None;
         self.announce(shared).await;
-        Ok(Some(self.read(&cache.name, &catalog)))
+        Ok(Some(self.read(&cache, &catalog)))
     }
 
     async fn announce<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) {
@@ -143,29 +141,31 @@ impl Announcements {
     }
 
     async fn look<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) -> Option<InFleet> {
-        let (name, catalog) = (self.name.as_ref()?, shared.catalog_entries().await?);
-        let is_own = |it: &CatalogEntry| matches!(it, CatalogEntry::Cache(it) if it.name == *name);
+        let (own, catalog) = (self.own.as_ref()?, shared.catalog_entries().await?);
+        let is_own =
+            |it: &CatalogEntry| matches!(it, CatalogEntry::Cache(it) if it.name == own.name);
         let is_listed = catalog.iter().any(is_own);
         if is_listed && self.unchecked.lock().is_none() {
             self.switches.note_listed();
         }
         let lost = if is_listed { Vec::new() } else { self.switches.lost() };
         if lost.is_empty() {
-            return Some(self.read(name, &catalog));
+            return Some(self.read(own, &catalog));
         }
         // Nobody has switched it on: the store has lost the whole catalog.
         join_all(lost.iter().map(|it| shared.announce(it.clone(), CatalogEntry::OFF_TTL))).await;
         let catalog = shared.catalog_entries().await?;
         lost.iter().all(|it| catalog.contains(it)).then_some(())?;
         self.announce(shared).await;
-        Some(self.read(name, &catalog))
+        Some(self.read(own, &catalog))
     }
 
-    fn read(&self, name: &str, catalog: &[CatalogEntry]) -> InFleet {
+    fn read(&self, cache: &CacheDescription, catalog: &[CatalogEntry]) -> InFleet {
+        let CacheDescription { name, prefix, .. } = cache;
         InFleet {
             is_off: self.switches.read(name, catalog),
-            is_loaded: catalog.contains(&CatalogEntry::Loads(name.to_owned())),
-            is_derived: catalog.contains(&CatalogEntry::Derived(name.to_owned())),
+            is_loaded: catalog.contains(&CatalogEntry::Loads(prefix.clone())),
+            is_derived: catalog.contains(&CatalogEntry::Derived(name.clone())),
         }
     }
 

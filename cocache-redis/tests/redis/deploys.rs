@@ -185,7 +185,7 @@ async fn a_page_is_loaded_again_if_its_row_may_lack_a_field_and_only_loaders_fil
 
     let (server, redis) = start().await;
     assert!(!page(&redis, Flat { inner: Old::default() }, |_| false).await);
-    server.run(&["ZADD", "cocache::catalog", "99999999999999", r#"{"loads":"user"}"#]);
+    server.run(&["ZADD", "cocache::catalog", "99999999999999", r#"{"loads":"cocache:user:"}"#]);
     let banned = Flat { inner: Sparse { banned: true, ..Sparse::default() } };
     assert!(page(&crate::connect(server.url()).await, banned, |row| row.inner.banned).await);
 }
@@ -261,6 +261,10 @@ async fn an_entry_that_may_lack_a_field_is_a_miss_for_all_if_any_instance_loads_
     assert_eq!(cache::<Sparse>(&redis).build().await.unwrap().get(&1).await.unwrap(), None);
     assert_eq!(cache::<Flat<Sparse>>(&redis).build().await.unwrap().get(&1).await.unwrap(), None);
     assert!(cache::<Old>(&redis).build().await.unwrap().get(&1).await.unwrap().is_some());
+
+    server.run(&["SET", "other:1", r#"{"id":1,"nick":null}"#]);
+    let of_same_name = cache::<Sparse>(&redis).key_prefix("other:").build().await.unwrap();
+    assert!(of_same_name.get(&1).await.unwrap().is_some(), "nobody loads these entries");
 }
 
 #[tokio::test]
