@@ -235,7 +235,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
             self.monitor.local_hit(found.entry.value().is_none());
         } else {
             self.monitor.shared_hit(found.entry.value().is_none());
-            if fetch.caller.loads {
+            if fetch.caller.loads || self.lookup.usage.is_loaded_anywhere() {
                 self.limit_endless(job.key(), &mut found);
             }
         }
@@ -245,7 +245,7 @@ impl<V: Send + Sync + 'static> Fetcher<V> {
     }
 
     /// Another client may store entries with no expiry, so that nothing would bound their staleness.
-    /// A reader that could load the key again gives such an entry the TTL that it would give its own.
+    /// If any instance could load the key again, such an entry gets the TTL that this one would give its own.
     fn limit_endless(&self, key: &StorageKey, found: &mut Found<V>) {
         if found.entry.ttl_at().is_forever() && found.life().is_none() {
             found.entry = self.expiry.entry(found.entry.clone().into_value(), None);

@@ -269,9 +269,10 @@ async fn an_entry_that_may_lack_a_field_is_a_miss_for_all_if_any_instance_loads_
 
 #[tokio::test]
 async fn an_entry_with_no_expiry_gets_the_ttl_of_a_reader_that_can_load_it() {
-    let (server, redis) = start().await;
-    let left = |id: u64| server.query::<i64>(&["TTL", &format!("cocache:user:{id}")]);
-    for redis in [redis.clone(), redis.without_leases()] {
+    for has_leases in [true, false] {
+        let (server, redis) = start().await;
+        let redis = if has_leases { redis } else { redis.without_leases() };
+        let left = |id: u64| server.query::<i64>(&["TTL", &format!("cocache:user:{id}")]);
         server.run(&["MSET", "cocache:user:1", "\"old\"", "cocache:user:2", "_nil_"]);
         let sourceless = cache::<String>(&redis).build().await.unwrap();
         assert!(sourceless.get_ttl_at(&1).await.unwrap().unwrap().is_forever());
@@ -286,6 +287,14 @@ async fn an_entry_with_no_expiry_gets_the_ttl_of_a_reader_that_can_load_it() {
         names.set_with_ttl(&3, "own".to_owned(), Duration::MAX).await.unwrap();
         names.get(&3).await.unwrap();
         assert!(left(3) > 99 * 365 * 86_400, "an entry of our own lasts");
+
+        server.run(&["SET", "cocache:user:4", "\"old\""]);
+        let later = cache::<String>(&redis).build().await.unwrap();
+        let is_forever = later.get_ttl_at(&4).await.unwrap().unwrap().is_forever();
+        assert_eq!(
+            is_forever, !has_leases,
+            "the catalog, which needs scripts, tells of the source"
+        );
     }
 }
 
