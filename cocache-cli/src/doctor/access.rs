@@ -49,6 +49,7 @@ pub async fn rights(master: &Master, namespace: &str, has_journals: bool) -> Res
     report(&["incr"], false, "a proxy can hide a failover, or that it reads from a replica");
     report(&["client|info"], false, "reads go by script if the master has replicas");
     report(&["getrange", "hstrlen"], false, "a large value holds up the small ones");
+    report(&["mget"], false, "batches are slower");
     report(
         &["hmget", "hset", "hdel"],
         has_journals,

@@ -33,6 +33,7 @@ const TRIALS: &[&str] = &[
     "evalsha 0 0",
     "get KEY",
     "getrange KEY 0 0",
+    "mget KEY",
     "pttl KEY",
     "type KEY",
     "exists KEY",

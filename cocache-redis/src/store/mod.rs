@@ -33,7 +33,7 @@ use cocache_api::{
 
 use self::{
     journal::RedisStream,
-    read::{Reading, Stored},
+    read::{Reading, SMALL, Stored},
     script::millis,
     write::{Operation, Write},
 };
@@ -102,6 +102,14 @@ impl<C> RedisStore<C> {
         Reading { timeout: self.timeout, by_script }
     }
 
+    async fn read_batch(&self, keys: &[Arc<str>], how: Reading) -> Vec<Stored> {
+        let stored = self.quick_batches.read(&self.reader, keys, how).await;
+        let values =
+            stored.iter().flatten().flatten().filter_map(|(it, _)| self.format.payload(it));
+        self.quick_batches.count_small(values.filter(|value| value.len() <= SMALL).count());
+        stored
+    }
+
     /// `asked` is when the request was sent, so the expiry errs on the early side.
     fn entry<V>(&self, bytes: &[u8], pttl: i64, asked: SystemTime) -> Result<CacheValue<V>, Error>
     where
@@ -115,6 +123,7 @@ impl<C> RedisStore<C> {
     where
         C: Codec<V>,
     {
+        self.quick_batches.watch_for_large(&stored);
         match stored {
             Ok(Some((bytes, pttl))) => {
                 Ok(Some((self.entry(&bytes, pttl, asked)?, self.format.codec.size_in(&bytes))))
@@ -387,7 +396,7 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         let how = self.reading(&keys);
         // Without leases, a key of another type is an error, which `MGET` would hide.
         let stored = if self.leases && QuickBatches::suit(&keys, &self.router, how) {
-            Box::pin(self.quick_batches.read(&self.reader, &keys, how)).await
+            Box::pin(self.read_batch(&keys, how)).await
         } else {
             self.reader.read(&keys, how).await
         };

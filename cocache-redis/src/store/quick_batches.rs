@@ -1,6 +1,7 @@
 //! Reads a batch with one `MGET`, which halves its commands.
 //!
-//! `MGET` cannot bound the size of its reply. So a cache uses it only while its batches have had no large value.
+//! `MGET` cannot bound the size of its reply. So a cache uses it only after its batches have brought small
+//! values, and not for a long while after it has read a large one.
 
 use std::sync::{
     Arc,
@@ -75,12 +76,10 @@ impl QuickBatches {
         let is_usable =
             self.small_values_needed.load(Relaxed) == 0 && !self.is_refused.load(Relaxed);
         let values = if is_usable { self.mget(&reader.router, keys, how).await } else { None };
-        let values = match values {
+        match values {
             Some(values) => values,
             None => reader.read(keys, how).await,
-        };
-        self.learn_from(&values);
-        values
+        }
     }
 
     /// `None` if the server does not take it.
@@ -102,18 +101,20 @@ impl QuickBatches {
         }
     }
 
-    /// A batch that has failed may have been too large to arrive.
-    fn learn_from(&self, values: &[Stored]) {
-        let is_small = |value: &Stored| match value {
-            Ok(value) => value.as_ref().is_none_or(|(bytes, _)| bytes.len() <= SMALL),
-            Err(error) => !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::TooLarge),
+    /// Call it with each value that the cache reads. A read that has failed may have been too large to arrive.
+    pub(super) fn watch_for_large(&self, value: &Stored) {
+        let may_be_large = match value {
+            Ok(value) => value.as_ref().is_some_and(|(bytes, _)| bytes.len() > SMALL),
+            Err(error) => matches!(error.kind(), ErrorKind::Timeout | ErrorKind::TooLarge),
         };
-        if values.iter().all(is_small) {
-            let found = values.iter().filter(|value| matches!(value, Ok(Some(_)))).count();
-            let fewer = |needed: usize| (needed > 0).then(|| needed.saturating_sub(found));
-            let _ = self.small_values_needed.fetch_update(Relaxed, Relaxed, fewer);
-        } else {
+        if may_be_large {
             self.small_values_needed.store(AFTER_A_LARGE_VALUE, Relaxed);
         }
+    }
+
+    /// Call it with the number of small values in a batch. An entry that says "missing" is none.
+    pub(super) fn count_small(&self, values: usize) {
+        let fewer = |needed: usize| (needed > 0).then(|| needed.saturating_sub(values));
+        let _ = self.small_values_needed.fetch_update(Relaxed, Relaxed, fewer);
     }
 }

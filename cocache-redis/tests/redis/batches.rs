@@ -78,18 +78,28 @@ async fn no_mget_is_sent_before_small_values_have_been_seen_or_after_a_large_one
     let server = RedisServer::start();
     let (cold, _cache) = open(server.url()).await;
     eventually("it reads without scripts", async || is_read_plainly(&server, &cold).await).await;
-    read(&cold).await;
-    assert_eq!(server.calls("mget"), 0, "misses say nothing of sizes");
-
-    let (store, _cache) = filled(server.url()).await;
-    until_mget(&server, &store).await;
-    let large = "x".repeat(100_000);
-    server.run(&["SET", "cocache:user:0", &format!("{large:?}")]);
-    let before = server.calls("mget");
-    for _ in 0..3 {
-        assert_eq!(read(&store).await[0].as_ref().unwrap().value(), Some(&large));
+    for key in keys() {
+        server.run(&["SET", &key, "_nil_"]);
     }
-    assert_eq!(server.calls("mget"), before + 1);
+    read(&cold).await;
+    read(&cold).await;
+    assert_eq!(server.calls("mget"), 0, "misses and missing entries say nothing of sizes");
+
+    let large = "x".repeat(100_000);
+    for is_read_alone in [false, true] {
+        let (store, _cache) = filled(server.url()).await;
+        server.run(&["CONFIG", "RESETSTAT"]);
+        until_mget(&server, &store).await;
+        server.run(&["SET", "cocache:user:0", &format!("{large:?}")]);
+        if is_read_alone {
+            store.get("cocache:user:0").await.unwrap();
+        }
+        let before = server.calls("mget");
+        for _ in 0..3 {
+            assert_eq!(read(&store).await[0].as_ref().unwrap().value(), Some(&large));
+        }
+        assert_eq!(server.calls("mget") - before, u64::from(!is_read_alone));
+    }
 }
 
 #[tokio::test]
@@ -107,7 +117,8 @@ async fn a_user_without_the_right_to_mget_tries_it_once() {
 async fn a_batch_finds_its_keys_on_all_shards_behind_a_proxy() {
     let service = Managed::start(Behaviour::HidesShards);
     let (store, _cache) = filled(service.url()).await;
-    let shard = &service.servers[0];
-    eventually("it reads without scripts", async || is_read_plainly(shard, &store).await).await;
-    assert!(has_all(&store).await && has_all(&store).await);
+    let has_tried = async || has_all(&store).await && service.refused_across_slots() > 0;
+    eventually("it has tried MGET", has_tried).await;
+    assert!(has_all(&store).await);
+    assert_eq!(service.refused_across_slots(), 1);
 }

@@ -30,10 +30,8 @@ impl Stores {
 }
 
 pub(super) async fn get_many_answers_each_key_in_order(s: &Stores) {
-    let chunks = s.chunks(&s.sparse_keys().await);
-    // A store may learn from its first batches, and read later ones in another way.
-    for keys in std::iter::repeat_n(&chunks, 40).flatten() {
-        let lookups = s.b.get_many(keys).await;
+    for keys in s.chunks(&s.sparse_keys().await) {
+        let lookups = s.b.get_many(&keys).await;
         let values: Vec<_> =
             lookups.into_iter().map(|lookup| lookup.expect("get_many")?.value().cloned()).collect();
         assert_eq!(

@@ -105,3 +105,19 @@ pub(super) async fn a_fresh_read_of_an_unchanged_key_is_a_local_hit(f: &Fleet) {
     cocache_core::fresh(a.assert_reads("k", "old")).await;
     assert_eq!(a.stats().local_hits, hits + 1);
 }
+
+/// A store may learn from its first batches, and read later ones in another way.
+pub(super) async fn a_large_batch_from_the_store_has_each_row_and_sees_an_evict(f: &Fleet) {
+    let keys = f.source.fill(70);
+    let (a, b) = (f.instance().await, f.instance().await);
+    a.read_many(&keys).await;
+    for _ in 0..2 {
+        b.clear_local();
+        assert_eq!(b.read_many(&keys).await, f.source.rows(&keys));
+    }
+    f.source.write("0001", "new");
+    a.drop_key("0001").await;
+    f.await_events(&b, 1).await;
+    b.clear_local();
+    assert_eq!(b.read_many(&keys).await, f.source.rows(&keys));
+}

@@ -9,6 +9,7 @@ spec! { $
     /// The cases for several instances of one cache, with each race forced.
     MultipleInstanceSyncSpec<StoreFixture>, multiple_instance_sync_spec, crate::harness::run_fleet, [
         events::an_evict_reaches_the_other_instance,
+        events::a_large_batch_from_the_store_has_each_row_and_sees_an_evict,
         events::a_set_reaches_the_other_instance_without_a_load,
         events::a_fresh_read_sees_a_peers_write_as_soon_as_that_has_returned,
         events::a_fresh_read_of_an_unchanged_key_is_a_local_hit if CatchUp,

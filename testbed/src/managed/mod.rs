@@ -56,6 +56,7 @@ impl Managed {
             tokens: Mutex::default(),
             fails_over_after: Mutex::default(),
             expired_connections: AtomicUsize::new(0),
+            refused_across_slots: AtomicUsize::new(0),
         });
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let (runtime, ports) = (runtime.expect("a runtime"), [Port::reserve(), Port::reserve()]);
@@ -118,6 +119,11 @@ impl Managed {
             state.tokens.lock().insert(token.clone(), Instant::now() + life);
             token
         }
+    }
+
+    /// How many commands it has refused because their keys are in several hash slots.
+    pub fn refused_across_slots(&self) -> usize {
+        self.state.refused_across_slots.load(SeqCst)
     }
 
     /// How many connections have been closed because their token had ended.

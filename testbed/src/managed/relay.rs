@@ -95,6 +95,7 @@ impl Relay {
             }
             (Behaviour::HidesShards, name) => match &slots(name, &words)[..] {
                 [first, others @ ..] if others.iter().any(|other| other != first) => {
+                    self.state.refused_across_slots.fetch_add(1, SeqCst);
                     return error("CROSSSLOT Keys in request don't hash to the same slot");
                 }
                 [(8192..), ..] => return self.ask_other(self.state.second_shard, &command).await,

@@ -44,4 +44,5 @@ pub(super) struct State {
     /// The reply to this command is held back until its client has sent more. A failover follows.
     pub(super) fails_over_after: Mutex<Option<&'static str>>,
     pub(super) expired_connections: AtomicUsize,
+    pub(super) refused_across_slots: AtomicUsize,
 }
