@@ -3,12 +3,12 @@
 //! Caches outlive the runtime that they were built on. A follower that ended with that runtime, or stood
 //! still with it, would leave them stale.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, thread, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use cocache_core::{__Service as Service, BoxFuture, CacheRegistry, Error, Trouble};
 use futures_util::FutureExt;
 use tokio::{runtime::Builder, sync::watch, time::timeout};
-use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
+use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::Follower;
 
@@ -39,13 +39,21 @@ impl Drop for Owner {
 pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Result<(), Error> {
     let (end, ended) = watch::channel(None);
     let task = Arc::new(Task { follower, stop: watch::Sender::new(false), ended });
-    let (running, log) = (Arc::clone(&task), Dispatch::default());
-    let run = move || {
-        // It logs to where the caller does. With no subscriber yet, it takes the global one when that is set.
-        let _log = (!log.is::<NoSubscriber>()).then(|| dispatcher::set_default(&log));
-        end.send_replace(Some(running.run_on_this_thread()));
+    let mut builder = Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).thread_name("cocache-follow").enable_all().build();
+    let (runtime, running) = (runtime.map_err(Error::unavailable)?, Arc::clone(&task));
+    let handle = runtime.handle().clone();
+    let run = async move {
+        let outcome = running.run_until_stopped().await;
+        runtime.shutdown_background();
+        end.send_replace(Some(outcome));
     };
-    thread::Builder::new().name("cocache-follow".into()).spawn(run).map_err(Error::unavailable)?;
+    // It logs to where the caller does. With no subscriber yet, it takes the global one when that is set.
+    if Dispatch::default().is::<NoSubscriber>() {
+        handle.spawn(run);
+    } else {
+        handle.spawn(run.with_current_subscriber());
+    }
 
     let owner = Owner(Arc::clone(&task));
     registry.add_service(Arc::<Task>::downgrade(&task));
@@ -59,15 +67,6 @@ pub(crate) async fn start(follower: Follower, registry: &CacheRegistry) -> Resul
 }
 
 impl Task {
-    fn run_on_this_thread(&self) -> Result<(), Error> {
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(Error::unavailable)?;
-        let outcome = runtime.block_on(self.run_until_stopped());
-        // A lookup of a host's name may still be running, and nobody needs its answer.
-        runtime.shutdown_background();
-        outcome
-    }
-
     async fn run_until_stopped(&self) -> Result<(), Error> {
         let monitor = &self.follower.0.monitor;
         loop {
