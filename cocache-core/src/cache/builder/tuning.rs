@@ -50,7 +50,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static, T> CacheBuilder
     /// Limits how long a local copy lives while the store or the bus is out of reach.
     ///
     /// No eviction can arrive then. A longer time spares the source, and allows values to be that
-    /// much out of date.
+    /// much out of date. It also limits a copy in another cache that was made from a miss in this one.
     ///
     /// Default: 1 s.
     pub fn degraded_ttl(mut self, ttl: Duration) -> Self {
