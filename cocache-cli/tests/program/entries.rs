@@ -360,3 +360,20 @@ async fn clear_under_reaches_one_tenant_whatever_its_name() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_page_ends_when_its_row_is_evicted_or_cleared() {
+    let (_server, redis, operator) = start().await;
+    let rows = products(&redis).build().await.unwrap();
+    let pages = products(&redis).name("page").build().await.unwrap();
+    let render = async || rows.get("1").await.map(|row| Some(format!("{row:?}")));
+    let shows = async |text: &str| *pages.get_with("7", render).await.unwrap().unwrap() == text;
+    for command in [&["evict", "product", "1"][..], &["clear", "product"]] {
+        rows.set("1", "a".to_owned()).await.unwrap();
+        let hits = pages.stats().local_hits;
+        let is_cached = async || shows(r#"Some("a")"#).await && pages.stats().local_hits > hits;
+        eventually("the page is cached", is_cached).await;
+        assert_eq!(operator.run(command).0, 0);
+        eventually("the page has ended", async || shows("None").await).await;
+    }
+}

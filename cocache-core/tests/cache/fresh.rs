@@ -165,6 +165,15 @@ async fn so_do_the_reads_inside_its_load() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn reads_that_go_to_the_source_keep_to_the_limit_on_loads() {
+    let world = World::new();
+    let reader = world.instance_with(|it| it.max_concurrent_loads(2)).await;
+    (reader.link.state().pings, world.source().latency) = (DOWN, 100);
+    let (_, took) = timed(join_all((1..=6).map(|key| fresh(reader.read(key))))).await;
+    assert_eq!((reader.stats().fresh_bypasses, took), (6, 300));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_flood_without_the_bus_keeps_one_load_running() {
     let world = World::new();
     let reader = world.instance().await;

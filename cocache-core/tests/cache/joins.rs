@@ -1,10 +1,10 @@
 use std::{io, sync::Arc};
 
 use cocache_core::{
-    CacheGetter, CacheSetter, CacheValue, CoherentCache, Join, JoinCache, JoinValue,
+    CacheGetter, CacheSetter, CacheValue, CoherentCache, Join, JoinCache, JoinValue, fresh,
 };
 
-use crate::world::{Instance, World, ms};
+use crate::world::{Instance, NEW, OLD, World, ms, pass};
 
 type Cache = CoherentCache<u32, u32>;
 
@@ -100,4 +100,31 @@ async fn joins_nest() {
         (parts(Some(Arc::clone(all.first()))), **all.second().unwrap()),
         (Some((10, Some(100))), 1000)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_scope_covers_both_sides_of_a_join() {
+    let world = World::new();
+    let ((writer, second), first) =
+        (world.outdated_pair(|it| it).await, tens(&world, "first").await);
+    let join: Join<Cache, Cache, u32, u32> =
+        Join::new(first.cache, second.cache, |_: &u32| Some(1));
+    second.link.hold_events().await;
+    writer.evict(&1).await.unwrap();
+    assert_eq!(parts(join.get(&2).await.unwrap()), Some((20, Some(OLD))));
+    assert_eq!(parts(fresh(join.get(&2)).await.unwrap()), Some((20, Some(NEW))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_ends_with_either_side_of_a_join() {
+    let world = World::new();
+    let (first, second, join) = start(&world).await;
+    let pages = world.sourceless_instance(|it| it.name("page")).await;
+    let render = async || join.get(&1).await.map(|pair| parts(pair)?.1);
+    let page = async || (*pages.get_with(&1, render).await.unwrap().unwrap(), pass(1).await).0;
+    assert_eq!((page().await, page().await, pages.stats().source_loads), (100, 100, 1));
+    second.set(&10, 5).await.unwrap();
+    assert_eq!(page().await, 5);
+    first.set(&1, 2).await.unwrap();
+    assert_eq!(page().await, 20);
 }

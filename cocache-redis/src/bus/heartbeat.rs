@@ -90,8 +90,7 @@ impl<'a> MasterCheck<'a> {
             let cause = format!("the connection to Redis at {address} had to be made again");
             return Err(Error::unavailable(cause));
         }
-        // The second word is Dragonfly's.
-        Ok(matches!(field(&hello, "role").and_then(text), Some("replica" | "slave")))
+        Ok(is_of_a_replica(&hello))
     }
 
     async fn ask(&self, words: &[&str]) -> Result<Reply, Error> {
@@ -101,4 +100,23 @@ impl<'a> MasterCheck<'a> {
 
 fn delivery() -> Delivery<'static> {
     Delivery::new(Lane::Control, Timeout::NONE)
+}
+
+/// The second word is Dragonfly's.
+fn is_of_a_replica(hello: &Reply) -> bool {
+    matches!(field(hello, "role").and_then(text), Some("replica" | "slave"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hello_has_two_words_for_a_replica() {
+        let hello = |role: &str| {
+            Reply::Array(["id", "7", "role", role].map(|it| Reply::BulkString(it.into())).into())
+        };
+        let found = ["master", "replica", "slave"].map(|role| is_of_a_replica(&hello(role)));
+        assert_eq!(found, [false, true, true]);
+    }
 }

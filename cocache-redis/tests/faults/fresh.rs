@@ -147,3 +147,22 @@ async fn a_replica_has_the_fence_before_the_source_is_touched() {
     let all = join_all((0..writes).map(|_| try_write(&cache, &source))).await;
     assert!(all.iter().all(Result::is_ok) && server.calls("wait") - waits < writes, "they share");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_has_the_fence_of_a_tag_too() {
+    let server = RedisServer::start();
+    let redis = Redis::connect(server.url()).await.unwrap();
+    let tags = Tags::builder(&redis).store_timeout(Duration::from_secs(2));
+    let tags = tags.wait_for_replicas(1).build().await.unwrap();
+    let begin = async || tags.try_begin_write([cocache_core::Tag::new("team", 1)]).await;
+    assert_eq!(begin().await.unwrap_err().kind(), ErrorKind::Unfenced, "it has none");
+
+    let replica = RedisServer::with_args(&["--replicaof", "127.0.0.1", &server.port().to_string()]);
+    eventually("the replica has the fence", async || {
+        let Ok(guard) = begin().await else { return false };
+        assert_eq!(replica.query::<String>(&["TYPE", "cocache::tag:team:1"]), "zset");
+        guard.finish().await;
+        true
+    })
+    .await;
+}

@@ -248,3 +248,23 @@ async fn each_form_of_a_url_reaches_its_database_as_its_user() {
     let open = RedisServer::start();
     Redis::connect(with_login(&open, "default")).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_lease_is_not_sent_again_when_its_connection_closes_though_other_requests_are() {
+    use cocache_api::{Backend, Claim, Token};
+
+    let server = RedisServer::start();
+    let proxy = testbed::Proxy::start(&server).await;
+    let store = Backend::<String>::store(&crate::connect(proxy.url()).await);
+    let lease = async |key| store.lease(key, Token(1), std::time::Duration::from_secs(60)).await;
+    assert!(matches!(lease("first").await, Ok(Claim::Granted)));
+
+    proxy.forget_connections();
+    assert_eq!(lease("second").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(!server.query::<bool>(&["EXISTS", "second"]));
+
+    assert!(matches!(lease("third").await, Ok(Claim::Granted)));
+    proxy.forget_connections();
+    store.release("third", Token(1)).await.unwrap();
+    assert!(!server.query::<bool>(&["EXISTS", "third"]));
+}

@@ -93,6 +93,7 @@ macro_rules! derived {
 derived! {
     standalone_derived: Standalone,
     least_rights_derived: RecordRights,
+    sentinel_derived: testbed::Sentinel,
     cluster_derived: testbed::Cluster,
     reads_from_replica_derived: ReadsFromReplica,
 }
