@@ -129,11 +129,27 @@ mod tests {
         }
     }
 
+    /// Where `--without` has found the rarer bugs. If a change moves one, the search only takes longer.
+    fn likely_seed(rule: Rule) -> u64 {
+        match rule {
+            Rule::Resend => 226,
+            Rule::GraceChecksTags => 82,
+            Rule::InputLimits => 140,
+            Rule::FlagOutlivesCopy => 58,
+            Rule::InheritFlags => 238,
+            Rule::AgreedSkips => 146,
+            Rule::Settling => 66,
+            _ => 0,
+        }
+    }
+
     #[test]
     fn the_bug_is_found_when_a_rule_is_taken_out() {
         for &rule in <Rule as clap::ValueEnum>::value_variants() {
             let whole = Plan { without: None, audit: rule.needs_calm() };
-            let (seed, _) = search(0..3000, Plan { without: Some(rule), ..whole })
+            let (broken, likely) = (Plan { without: Some(rule), ..whole }, likely_seed(rule));
+            let (seed, _) = search(likely..3000, broken)
+                .and_then(|_| search(0..likely, broken))
                 .err()
                 .unwrap_or_else(|| panic!("no seed fails without {rule:?}"));
             assert!(search(seed..seed + 1, whole).is_ok(), "seed {seed} fails with {rule:?} too");
