@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use cocache_core::{CoherentCache, ErrorKind, Tags, UpdateError, fresh, transaction};
+use cocache_core::{CoherentCache, ErrorKind, Tag, Tags, UpdateError, fresh, transaction};
 use cocache_redis::Redis;
 use futures_util::future::join_all;
 use testbed::{Port, Proxy, RedisServer, Traffic, eventually};
@@ -154,7 +154,7 @@ async fn a_replica_has_the_fence_of_a_tag_too() {
     let redis = Redis::connect(server.url()).await.unwrap();
     let tags = Tags::builder(&redis).store_timeout(Duration::from_secs(2));
     let tags = tags.wait_for_replicas(1).build().await.unwrap();
-    let begin = async || tags.try_begin_write([cocache_core::Tag::new("team", 1)]).await;
+    let begin = async || tags.begin_write([Tag::new("team", 1)]).await;
     assert_eq!(begin().await.unwrap_err().kind(), ErrorKind::Unfenced, "it has none");
 
     let replica = RedisServer::with_args(&["--replicaof", "127.0.0.1", &server.port().to_string()]);

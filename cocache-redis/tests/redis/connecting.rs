@@ -4,10 +4,11 @@ use std::{
     time::Duration,
 };
 
+use cocache_api::{Backend, Claim, Token};
 use cocache_core::{ErrorKind, WriteOutcome};
 use cocache_redis::{Credentials, Redis, RedisConfig, Text};
 use futures_util::FutureExt;
-use testbed::{Cluster, Logs, RedisServer, eventually};
+use testbed::{Cluster, Logs, Proxy, RedisServer, eventually};
 
 use crate::{assert_names, cache, named, refusal, start, until_copied};
 
@@ -251,12 +252,10 @@ async fn each_form_of_a_url_reaches_its_database_as_its_user() {
 
 #[tokio::test]
 async fn a_lease_is_not_sent_again_when_its_connection_closes_though_other_requests_are() {
-    use cocache_api::{Backend, Claim, Token};
-
     let server = RedisServer::start();
-    let proxy = testbed::Proxy::start(&server).await;
+    let proxy = Proxy::start(&server).await;
     let store = Backend::<String>::store(&crate::connect(proxy.url()).await);
-    let lease = async |key| store.lease(key, Token(1), std::time::Duration::from_secs(60)).await;
+    let lease = async |key| store.lease(key, Token(1), Duration::from_secs(60)).await;
     assert!(matches!(lease("first").await, Ok(Claim::Granted)));
 
     proxy.forget_connections();
