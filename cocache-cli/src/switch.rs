@@ -50,7 +50,7 @@ impl Switch {
         let (entries, own) = (admin.catalog().await?, CatalogEntry::Off(self.cache.clone()));
         let obeys = |name: &str| {
             let mut caches = catalog.caches().iter().filter(|cache| cache.name == name);
-            caches.any(|cache| entries.contains(&CatalogEntry::Loads(cache.prefix.clone())))
+            caches.any(|cache| entries.contains(&cache.loads()))
         };
         let known: BTreeSet<_> = catalog.caches().iter().map(|cache| &*cache.name).collect();
         match &self.cache {

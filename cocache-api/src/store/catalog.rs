@@ -13,8 +13,13 @@ pub enum CatalogEntry {
     /// The name of a cache whose loads have read a cache. A tool that clears several caches has to
     /// clear it again after its inputs.
     Derived(String),
-    /// The prefix of a cache that can load its entries again, and so can be switched off.
-    Loads(String),
+    /// A cache that can load its entries again, and so can be switched off.
+    Loads {
+        /// Its name.
+        name: String,
+        /// What its storage keys start with.
+        prefix: String,
+    },
     /// An operator has switched off the cache of this name, or all caches.
     Off(Option<String>),
 }
@@ -40,6 +45,11 @@ impl CacheDescription {
     /// See the fields.
     pub fn new(name: impl Into<String>, prefix: impl Into<String>, keys: KeyLayout) -> Self {
         Self { name: name.into(), prefix: prefix.into(), keys }
+    }
+
+    /// The entry which says that this cache can load.
+    pub fn loads(&self) -> CatalogEntry {
+        CatalogEntry::Loads { name: self.name.clone(), prefix: self.prefix.clone() }
     }
 }
 

@@ -151,7 +151,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         });
         let listed_input = (config.role == Role::Reads).then(|| Listed::new(&input)).flatten();
         let announcements = Arc::new(Announcements::new(config.description));
-        if settings.has_source {
+        if settings.has_source && config.role != Role::OnlyWrites {
             announcements.add_loads();
         }
         // No lease is sent twice, so only a look gets a strict cache past a connection that died idle.

@@ -86,8 +86,7 @@ impl Announcements {
 
     /// For a cache that has a source, or has been read with a loader.
     pub(crate) fn add_loads(&self) {
-        let loads = self.own.as_ref().map(|cache| CatalogEntry::Loads(cache.prefix.clone()));
-        self.entries.lock().extend(loads);
+        self.entries.lock().extend(self.own.as_ref().map(CacheDescription::loads));
         self.added.notify_one();
     }
 
@@ -161,11 +160,10 @@ impl Announcements {
     }
 
     fn read(&self, cache: &CacheDescription, catalog: &[CatalogEntry]) -> InFleet {
-        let CacheDescription { name, prefix, .. } = cache;
         InFleet {
-            is_off: self.switches.read(name, catalog),
-            is_loaded: catalog.contains(&CatalogEntry::Loads(prefix.clone())),
-            is_derived: catalog.contains(&CatalogEntry::Derived(name.clone())),
+            is_off: self.switches.read(&cache.name, catalog),
+            is_loaded: catalog.contains(&cache.loads()),
+            is_derived: catalog.contains(&CatalogEntry::Derived(cache.name.clone())),
         }
     }
 

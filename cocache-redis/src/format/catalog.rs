@@ -14,7 +14,7 @@ pub(crate) fn encode(entry: &CatalogEntry) -> Option<String> {
         }
         CatalogEntry::TagKind(kind) => json!({ "tag_kind": kind }),
         CatalogEntry::Derived(name) => json!({ "derived": name }),
-        CatalogEntry::Loads(prefix) => json!({ "loads": prefix }),
+        CatalogEntry::Loads { name, prefix } => json!({ "loads": name, "prefix": prefix }),
         CatalogEntry::Off(name) => json!({ "off": name }),
         _ => return None,
     };
@@ -29,8 +29,9 @@ pub(crate) fn decode(member: &str) -> Option<CatalogEntry> {
     if let Some(name) = json["derived"].as_str() {
         return Some(CatalogEntry::Derived(name.to_owned()));
     }
-    if let Some(prefix) = json["loads"].as_str() {
-        return Some(CatalogEntry::Loads(prefix.to_owned()));
+    if let Some(name) = json["loads"].as_str() {
+        let (name, prefix) = (name.to_owned(), json["prefix"].as_str()?.to_owned());
+        return Some(CatalogEntry::Loads { name, prefix });
     }
     if let Some(name) = json.get("off") {
         return Some(CatalogEntry::Off(Deserialize::deserialize(name).ok()?));

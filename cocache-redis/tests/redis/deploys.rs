@@ -185,7 +185,12 @@ async fn a_page_is_loaded_again_if_its_row_may_lack_a_field_and_only_loaders_fil
 
     let (server, redis) = start().await;
     assert!(!page(&redis, Flat { inner: Old::default() }, |_| false).await);
-    server.run(&["ZADD", "cocache::catalog", "99999999999999", r#"{"loads":"cocache:user:"}"#]);
+    server.run(&[
+        "ZADD",
+        "cocache::catalog",
+        "99999999999999",
+        r#"{"loads":"user","prefix":"cocache:user:"}"#,
+    ]);
     let banned = Flat { inner: Sparse { banned: true, ..Sparse::default() } };
     assert!(page(&crate::connect(server.url()).await, banned, |row| row.inner.banned).await);
 }
@@ -265,6 +270,8 @@ async fn an_entry_that_may_lack_a_field_is_a_miss_for_all_if_any_instance_loads_
     server.run(&["SET", "other:1", r#"{"id":1,"nick":null}"#]);
     let of_same_name = cache::<Sparse>(&redis).key_prefix("other:").build().await.unwrap();
     assert!(of_same_name.get(&1).await.unwrap().is_some(), "nobody loads these entries");
+    let of_same_prefix = cache::<Sparse>(&redis).name("other").key_prefix("cocache:user:");
+    assert!(of_same_prefix.build().await.unwrap().get(&1).await.unwrap().is_some());
 }
 
 #[tokio::test]
@@ -295,6 +302,7 @@ async fn an_entry_with_no_expiry_gets_the_ttl_of_a_reader_that_can_load_it() {
             is_forever, !has_leases,
             "the catalog, which needs scripts, tells of the source"
         );
+        eventually("Redis has the same", async || (left(4) < 0) == is_forever).await;
     }
 }
 

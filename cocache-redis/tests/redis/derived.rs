@@ -376,3 +376,12 @@ async fn a_process_keeps_off_an_entry_whose_eviction_its_writing_repository_stil
     assert_eq!(*rows.get(&7).await.unwrap().unwrap(), "7");
     assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), r#""old""#);
 }
+
+#[tokio::test]
+async fn a_repository_that_only_writes_is_not_taken_for_a_loader() {
+    let (server, redis) = start().await;
+    server.run(&["SET", "cocache:user:7", r#""the only copy""#]);
+    let _writer = CachedWriter::builder(()).backend(&redis).build().await.unwrap();
+    let rows = cache::<String>(&redis).build().await.unwrap();
+    assert!(rows.get_ttl_at(&7).await.unwrap().unwrap().is_forever());
+}

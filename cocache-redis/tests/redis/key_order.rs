@@ -160,7 +160,7 @@ async fn a_repository_announces_the_parts_of_its_keys() {
         server.query::<Vec<String>>(&["ZRANGE", "cocache::catalog", "0", "-1"]),
         [
             r#"{"cache":"role","key_names":[["user","team"]],"key_parts":[2],"prefix":"cocache:role:"}"#,
-            r#"{"loads":"cocache:role:"}"#
+            r#"{"loads":"role","prefix":"cocache:role:"}"#
         ]
     );
 }
