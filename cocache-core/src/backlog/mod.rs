@@ -26,7 +26,7 @@ pub(crate) use self::{
     queue::RetryQueue,
     reads::{NoReply, SharedReads},
     recent::{REPEAT_WINDOW, RecentChanges, Repeat},
-    siblings::Siblings,
+    siblings::{AnyTier, Siblings},
     timer::Timer,
 };
 use crate::{

@@ -110,9 +110,7 @@ impl<V: Send + Sync + 'static> SharedReads<V> {
 
     /// The positions of the items whose key this process has yet to evict.
     fn queued(&self, items: &[impl Keyed]) -> Vec<usize> {
-        let mut writers = self.siblings.as_ref().map(|it| it.writers.all()).unwrap_or_default();
-        // One that has been closed has reported what it owed, and never sends it.
-        writers.retain(|backlog| !backlog.has_stopped());
+        let writers = self.siblings.as_deref().map(Siblings::backlogs).unwrap_or_default();
         let backlogs = || writers.iter().chain([&self.backlog]);
         let is_queued = |at: &usize| backlogs().any(|it| it.queue.covers(items[*at].key()));
         (0..items.len()).filter(is_queued).collect()

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use super::Backlog;
 use crate::local::LocalTier;
 
-/// By the address of their bus, and the prefix of their keys.
+/// By the address of their store or bus, and the prefix of their keys.
 static GROUPS: Mutex<BTreeMap<(String, String), Weak<Siblings>>> = Mutex::new(BTreeMap::new());
 
 /// A local tier, whatever the type of its values.
@@ -38,19 +38,26 @@ impl<V: Send + Sync> AnyTier for LocalTier<V> {
 pub(crate) struct Siblings {
     /// The copies of those that read.
     pub(crate) readers: Members<dyn AnyTier>,
-    /// The evictions that those which only write still owe.
+    /// The backlogs of those that only write.
     pub(crate) writers: Members<Backlog>,
 }
 
 impl Siblings {
     /// The group lasts for as long as someone holds it.
-    pub(crate) fn of(bus_address: &str, prefix: &str) -> Arc<Self> {
+    pub(crate) fn of(address: &str, prefix: &str) -> Arc<Self> {
         let mut groups = GROUPS.lock();
         groups.retain(|_, group| group.strong_count() > 0);
-        let known = groups.entry((bus_address.to_owned(), prefix.to_owned())).or_default();
+        let known = groups.entry((address.to_owned(), prefix.to_owned())).or_default();
         let group = known.upgrade().unwrap_or_default();
         *known = Arc::downgrade(&group);
         group
+    }
+
+    /// What the writers still owe. One that has been closed has reported that, and never sends it.
+    pub(crate) fn backlogs(&self) -> Vec<Arc<Backlog>> {
+        let mut backlogs = self.writers.all();
+        backlogs.retain(|backlog| !backlog.has_stopped());
+        backlogs
     }
 }
 

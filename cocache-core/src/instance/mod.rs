@@ -29,7 +29,7 @@ use self::{
     listing::Lister,
 };
 use crate::{
-    backlog::{Backlog, Siblings},
+    backlog::Backlog,
     bus::{Inbox, NoOpBus},
     derived::{EntryInput, Listed},
     expiry::Expiry,
@@ -58,7 +58,6 @@ pub(crate) struct Instance<V> {
     pub(crate) reader: Reader<V>,
     pub(crate) input: Arc<EntryInput<V>>,
     _listed_input: Option<Listed>,
-    _siblings: Option<Arc<Siblings>>,
     pub(crate) writer: Arc<Writer<V>>,
     /// `None` in a cache without tags, grace, refresh or a schema version.
     pub(crate) recorder: Option<Arc<Recorder<V>>>,

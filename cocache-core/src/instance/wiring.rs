@@ -54,7 +54,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
         if let Some(budget) = config.budget {
             budget.add(Arc::<LocalTier<V>>::downgrade(&local));
         }
-        let siblings = bus.address().map(|address| Siblings::of(address, keys.prefix()));
         let usage = Arc::new(Usage::new(settings.has_source));
         let has_records = tagging.is_some() || settings.needs_records();
         let format =
@@ -70,6 +69,10 @@ impl<V: Send + Sync + 'static> Instance<V> {
             ))
         });
         let store_publishes = shared.as_ref().is_some_and(|shared| shared.publishes_on(&*bus));
+        let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
+        // One bus can serve the stores of several databases.
+        let place = bus.address().map(|of_bus| address.as_deref().unwrap_or(of_bus));
+        let siblings = place.map(|place| Siblings::of(place, keys.prefix()));
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
         let backlog = Arc::new(Backlog::new(&keys, &settings, clock, monitor.clone()));
         match (&siblings, config.role) {
@@ -94,7 +97,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let writer = Arc::new(Writer {
             keys: keys.clone(),
             local: local.clone(),
-            siblings: siblings.clone().filter(|_| config.role == Role::OnlyWrites),
+            siblings: siblings.clone(),
+            only_writes: config.role == Role::OnlyWrites,
             shared: shared.clone(),
             recorder: recorder.clone(),
             announcer,
@@ -132,7 +136,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
             usage: usage.clone(),
             monitor: monitor.clone(),
         };
-        let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
         let input = Arc::new(EntryInput {
             feed: Arc::new(Feed {
                 flags: local.flags.clone(),
@@ -201,7 +204,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
             reader,
             input,
             _listed_input: listed_input,
-            _siblings: siblings,
             restore_guard: RestoreGuard::new(&writer),
             writer,
             recorder,

@@ -30,7 +30,7 @@ pub(crate) use self::{
     retry::Retrier, unfence::LeftFences,
 };
 use crate::{
-    backlog::{Backlog, Eviction, Siblings},
+    backlog::{AnyTier, Backlog, Eviction, Siblings},
     bus::Announcer,
     entropy::Entropy,
     key::{KeySpace, StorageKey},
@@ -124,8 +124,10 @@ impl<V: Send + Sync> Drop for Pending<V> {
 pub(crate) struct Writer<V> {
     pub(crate) keys: KeySpace,
     pub(crate) local: Arc<LocalTier<V>>,
-    /// `None` unless this is a repository that only writes.
+    /// `None` on a bus that has no address.
     pub(crate) siblings: Option<Arc<Siblings>>,
+    /// Whether this is a repository without reads, whose writes drop its siblings' copies.
+    pub(crate) only_writes: bool,
     pub(crate) shared: Option<Arc<SharedTier<V>>>,
     pub(crate) recorder: Option<Arc<Recorder<V>>>,
     pub(crate) announcer: Announcer,
@@ -148,24 +150,18 @@ pub(crate) struct Writer<V> {
 impl<V: Send + Sync> Writer<V> {
     /// Invalidates `key` wherever this process reads what is written here. Returns its new stamp.
     fn drop_copy(&self, key: &str) -> Stamp {
-        self.drop_siblings_copies(key);
+        self.other_tiers().for_each(|tier| tier.drop_copy(key));
         self.local.invalidate(key)
-    }
-
-    fn drop_siblings_copies(&self, key: &str) {
-        self.siblings
-            .iter()
-            .flat_map(|it| it.readers.all())
-            .for_each(|reader| reader.drop_copy(key));
     }
 
     /// The same for every key.
     fn drop_copies(&self) {
-        self.siblings
-            .iter()
-            .flat_map(|it| it.readers.all())
-            .for_each(|reader| reader.drop_copies());
+        self.other_tiers().for_each(|tier| tier.drop_copies());
         self.local.reset();
+    }
+
+    fn other_tiers(&self) -> impl Iterator<Item = Arc<dyn AnyTier>> {
+        self.siblings.iter().filter(|_| self.only_writes).flat_map(|it| it.readers.all())
     }
 }
 
@@ -207,7 +203,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         }
         // Last, so that a reader who sees the count move also finds the queue and waits for the check.
         self.backlog.count_failover();
-        self.local.reset();
+        self.drop_copies();
     }
 
     fn change(self: &Arc<Self>, writes: Writes<V>, author: Author) -> Unstoppable<'_, Changed> {
@@ -350,7 +346,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
             match write {
                 StoreWrite::Set(entry) => {
                     let read = ReadContext { began: Instant::now(), degraded: false };
-                    self.drop_siblings_copies(key);
+                    self.other_tiers().for_each(|tier| tier.drop_copy(key));
                     self.local.replace(
                         key,
                         expected,

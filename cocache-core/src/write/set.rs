@@ -26,7 +26,10 @@ impl<V: Send + Sync + 'static> Writer<V> {
         let keys: Vec<_> = entries.iter().map(|(target, _)| Arc::clone(&target.key)).collect();
         // `Applied` has to mean that the value stays, which it will not if an eviction is still owed.
         let is_owed = || {
-            keys.iter().any(|key| self.backlog.queue.covers(key) || self.backlog.doubts.covers(key))
+            let writers = self.siblings.iter().flat_map(|siblings| siblings.backlogs());
+            writers.chain([Arc::clone(&self.backlog)]).any(|backlog| {
+                keys.iter().any(|key| backlog.queue.covers(key) || backlog.doubts.covers(key))
+            })
         };
         let (failovers, was_owed) = (self.backlog.failovers(), is_owed());
         let outcome = self.set_or_evict(entries).await?;

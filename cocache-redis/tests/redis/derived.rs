@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_core::{BoxError, CoherentCache, Error, cocache};
+use cocache_core::{BoxError, CoherentCache, Error, WriteOutcome, cocache};
 use cocache_redis::{Bincode, Codec, Json, Redis, RedisConfig};
 use serde::{Deserialize, Serialize};
 use testbed::{Logs, Proxy, RedisServer, Traffic, eventually};
@@ -375,6 +375,13 @@ async fn a_process_keeps_off_an_entry_whose_eviction_its_writing_repository_stil
     writer.save(7).await.unwrap();
     assert_eq!(*rows.get(&7).await.unwrap().unwrap(), "7");
     assert_eq!(server.query::<String>(&["GET", "cocache:user:7"]), r#""old""#);
+
+    let sourceless = cache::<String>(&redis).build().await.unwrap();
+    assert_eq!(sourceless.set(&7, "new".to_owned()).await.unwrap(), WriteOutcome::Queued);
+    let elsewhere = cache::<String>(&connect(format!("{}/1", server.url())).await);
+    let elsewhere = elsewhere.build().await.unwrap();
+    assert_eq!(elsewhere.set(&7, "new".to_owned()).await.unwrap(), WriteOutcome::Applied);
+    assert!(elsewhere.get(&7).await.unwrap().is_some(), "nothing is owed in another database");
 }
 
 #[tokio::test]
