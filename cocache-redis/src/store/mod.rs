@@ -33,7 +33,7 @@ use cocache_api::{
 
 use self::{
     journal::RedisStream,
-    read::{Reading, SMALL, Stored},
+    read::{Reading, Stored},
     script::millis,
     write::{Operation, Write},
 };
@@ -102,19 +102,12 @@ impl<C> RedisStore<C> {
         Reading { timeout: self.timeout, by_script }
     }
 
-    async fn read_batch(&self, keys: &[Arc<str>], how: Reading) -> Vec<Stored> {
-        let stored = self.quick_batches.read(&self.reader, keys, how).await;
-        let values =
-            stored.iter().flatten().flatten().filter_map(|(it, _)| self.format.payload(it));
-        self.quick_batches.count_small(values.filter(|value| value.len() <= SMALL).count());
-        stored
-    }
-
     /// `asked` is when the request was sent, so the expiry errs on the early side.
     fn entry<V>(&self, bytes: &[u8], pttl: i64, asked: SystemTime) -> Result<CacheValue<V>, Error>
     where
         C: Codec<V>,
     {
+        self.quick_batches.note_size(bytes.len());
         let ttl = u64::try_from(pttl).map_or(Duration::MAX, Duration::from_millis);
         Ok(CacheValue::new(self.format.decode(bytes)?, TtlAt::at(ttl, Duration::ZERO, asked, 0)))
     }
@@ -123,7 +116,6 @@ impl<C> RedisStore<C> {
     where
         C: Codec<V>,
     {
-        self.quick_batches.watch_for_large(&stored);
         match stored {
             Ok(Some((bytes, pttl))) => {
                 Ok(Some((self.entry(&bytes, pttl, asked)?, self.format.codec.size_in(&bytes))))
@@ -396,7 +388,9 @@ impl<V: Send + Sync + 'static, C: Codec<V>> DistributedCache<V> for RedisStore<C
         let how = self.reading(&keys);
         // Without leases, a key of another type is an error, which `MGET` would hide.
         let stored = if self.leases && QuickBatches::suit(&keys, &self.router, how) {
-            Box::pin(self.read_batch(&keys, how)).await
+            let batch = Box::pin(self.quick_batches.read(&self.reader, &keys, how)).await;
+            self.quick_batches.learn_from(&batch, |bytes| self.format.payload(bytes).is_none());
+            batch
         } else {
             self.reader.read(&keys, how).await
         };

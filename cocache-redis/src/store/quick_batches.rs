@@ -101,20 +101,24 @@ impl QuickBatches {
         }
     }
 
-    /// Call it with each value that the cache reads. A read that has failed may have been too large to arrive.
-    pub(super) fn watch_for_large(&self, value: &Stored) {
-        let may_be_large = match value {
-            Ok(value) => value.as_ref().is_some_and(|(bytes, _)| bytes.len() > SMALL),
-            Err(error) => matches!(error.kind(), ErrorKind::Timeout | ErrorKind::TooLarge),
-        };
-        if may_be_large {
+    /// Call it with the size of each plain entry that the cache reads, in whatever way.
+    pub(super) fn note_size(&self, bytes: usize) {
+        if bytes > SMALL {
             self.small_values_needed.store(AFTER_A_LARGE_VALUE, Relaxed);
         }
     }
 
-    /// Call it with the number of small values in a batch. An entry that says "missing" is none.
-    pub(super) fn count_small(&self, values: usize) {
-        let fewer = |needed: usize| (needed > 0).then(|| needed.saturating_sub(values));
+    /// A batch that has failed may have been too large to arrive. An entry that says "missing" shows nothing.
+    pub(super) fn learn_from(&self, batch: &[Stored], is_missing: impl Fn(&[u8]) -> bool) {
+        let may_be_large = |entry: &Stored| match entry {
+            Ok(entry) => entry.as_ref().is_some_and(|(bytes, _)| bytes.len() > SMALL),
+            Err(error) => matches!(error.kind(), ErrorKind::Timeout | ErrorKind::TooLarge),
+        };
+        if batch.iter().any(may_be_large) {
+            return self.small_values_needed.store(AFTER_A_LARGE_VALUE, Relaxed);
+        }
+        let values = || batch.iter().flatten().flatten().filter(|(it, _)| !is_missing(it)).count();
+        let fewer = |needed: usize| (needed > 0).then(|| needed.saturating_sub(values()));
         let _ = self.small_values_needed.fetch_update(Relaxed, Relaxed, fewer);
     }
 }

@@ -115,6 +115,7 @@ pub(super) async fn a_large_batch_from_the_store_has_each_row_and_sees_an_evict(
         b.clear_local();
         assert_eq!(b.read_many(&keys).await, f.source.rows(&keys));
     }
+    assert_eq!((b.stats().shared_hits, b.stats().source_loads), (140, 0));
     f.source.write("0001", "new");
     a.drop_key("0001").await;
     f.await_events(&b, 1).await;
