@@ -6,7 +6,10 @@ use cocache_core::{Caches, CoherentCache};
 use cocache_postgres::{Follower, Rule};
 use cocache_redis::Redis;
 use testbed::{Postgres, RedisServer, eventually};
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::block_in_place,
+};
 
 const SCHEMA: &str = r"
     CREATE TABLE plans (org text PRIMARY KEY, seats int);
@@ -108,4 +111,18 @@ fn it_goes_on_when_the_runtime_that_started_it_ends_or_stands_still() {
             caches.close().await.unwrap();
         });
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rule_may_block_in_place() {
+    let (postgres, redis) = (Postgres::logical(), RedisServer::start());
+    postgres.psql("CREATE TABLE t (id int PRIMARY KEY)");
+    let caches = Caches::<Redis>::connect(&redis.url()).await.unwrap();
+    let _rows = CoherentCache::<i32, u32>::builder("row").build_in(&caches).await.unwrap();
+    let rule = Rule::keys_with("t", "row", ["id"], |row| block_in_place(|| row.get::<i32>("id")));
+    let follower = Follower::builder(postgres.url()).rule(rule).start(&caches).await.unwrap();
+    eventually("it follows", async || follower.status().following).await;
+    postgres.psql("INSERT INTO t VALUES (1)");
+    eventually("it has evicted a key", async || follower.status().evictions > 0).await;
+    caches.close().await.unwrap();
 }
