@@ -117,7 +117,7 @@ async fn a_fresh_scope_covers_both_sides_of_a_join() {
 
 #[tokio::test(start_paused = true)]
 async fn a_page_ends_with_either_side_of_a_join() {
-    let world = World::new();
+    let world = World::new().process();
     let (first, second, join) = start(&world).await;
     let pages = world.sourceless_instance(|it| it.name("page")).await;
     let render = async || join.get(&1).await.map(|pair| parts(pair)?.1);

@@ -13,7 +13,7 @@ pub(super) async fn an_announcement_is_listed_until_it_expires(s: &Stores) {
         cache(pair),
         CatalogEntry::TagKind(s.key("\"a\"")),
         CatalogEntry::Derived(s.key("page")),
-        CatalogEntry::Loads { name: s.key("page"), prefix: s.prefix.to_string() },
+        CatalogEntry::Loads { name: s.key("page"), prefix: s.prefix.clone() },
         CatalogEntry::Off(Some(s.key("page"))),
     ];
     let expired = cache(KeyLayout::with_parts(1));
