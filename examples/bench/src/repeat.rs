@@ -1,4 +1,4 @@
-//! Makes one kind of read a fixed number of times, for `scripts/count-instructions`.
+//! Makes one kind of read a fixed number of times, for `scripts/count-instructions` or a profile.
 
 use std::{hint::black_box, sync::Arc, time::Duration};
 
