@@ -13,8 +13,11 @@ use parking_lot::{Mutex, RwLock};
 use super::Backlog;
 use crate::local::LocalTier;
 
-/// By the address of their store or bus, and the prefix of their keys.
-static GROUPS: Mutex<BTreeMap<(String, String), Weak<Siblings>>> = Mutex::new(BTreeMap::new());
+/// By an address and the prefix of their keys. A group lasts for as long as someone holds it.
+type Groups<T> = Mutex<BTreeMap<(String, String), Weak<Members<T>>>>;
+
+static READERS: Groups<dyn AnyTier> = Mutex::new(BTreeMap::new());
+static WRITERS: Groups<Backlog> = Mutex::new(BTreeMap::new());
 
 /// A local tier, whatever the type of its values.
 pub(crate) trait AnyTier: Send + Sync {
@@ -34,23 +37,19 @@ impl<V: Send + Sync> AnyTier for LocalTier<V> {
 }
 
 /// The instances of one cache in this process.
-#[derive(Default)]
 pub(crate) struct Siblings {
-    /// The copies of those that read.
-    pub(crate) readers: Members<dyn AnyTier>,
-    /// The backlogs of those that only write.
-    pub(crate) writers: Members<Backlog>,
+    /// The copies of those that read, and hear the same bus.
+    pub(crate) readers: Arc<Members<dyn AnyTier>>,
+    /// The backlogs of those that only write, to the same store. One bus can serve several databases.
+    pub(crate) writers: Arc<Members<Backlog>>,
 }
 
 impl Siblings {
-    /// The group lasts for as long as someone holds it.
-    pub(crate) fn of(address: &str, prefix: &str) -> Arc<Self> {
-        let mut groups = GROUPS.lock();
-        groups.retain(|_, group| group.strong_count() > 0);
-        let known = groups.entry((address.to_owned(), prefix.to_owned())).or_default();
-        let group = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&group);
-        group
+    pub(crate) fn of(bus_address: &str, store_address: Option<&str>, prefix: &str) -> Self {
+        Self {
+            readers: Members::of(&READERS, bus_address, prefix),
+            writers: Members::of(&WRITERS, store_address.unwrap_or(bus_address), prefix),
+        }
     }
 
     /// What the writers still owe. One that has been closed has reported that, and never sends it.
@@ -63,13 +62,16 @@ impl Siblings {
 
 pub(crate) struct Members<T: ?Sized>(RwLock<Vec<Weak<T>>>);
 
-impl<T: ?Sized> Default for Members<T> {
-    fn default() -> Self {
-        Self(RwLock::default())
-    }
-}
-
 impl<T: ?Sized> Members<T> {
+    fn of(groups: &Groups<T>, address: &str, prefix: &str) -> Arc<Self> {
+        let mut groups = groups.lock();
+        groups.retain(|_, group| group.strong_count() > 0);
+        let known = groups.entry((address.to_owned(), prefix.to_owned())).or_default();
+        let group = known.upgrade().unwrap_or_else(|| Arc::new(Self(RwLock::default())));
+        *known = Arc::downgrade(&group);
+        group
+    }
+
     pub(crate) fn add(&self, member: Weak<T>) {
         let mut members = self.0.write();
         members.retain(|member| member.strong_count() > 0);

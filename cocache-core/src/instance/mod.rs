@@ -192,6 +192,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
                 self.throw(|_| {});
                 self.announcements.add_loads();
                 self.shared.iter().for_each(|shared| shared.admission.server_changed());
+            } else if self.writer.only_writes {
+                self.announcements.add_loads();
             }
         });
     }

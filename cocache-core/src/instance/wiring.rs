@@ -70,9 +70,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
         });
         let store_publishes = shared.as_ref().is_some_and(|shared| shared.publishes_on(&*bus));
         let address = shared.as_ref().and_then(|shared| Some(shared.digests()?.address()));
-        // One bus can serve the stores of several databases.
-        let place = bus.address().map(|of_bus| address.as_deref().unwrap_or(of_bus));
-        let siblings = place.map(|place| Siblings::of(place, keys.prefix()));
+        let siblings =
+            bus.address().map(|bus| Arc::new(Siblings::of(bus, address.as_deref(), keys.prefix())));
         let announcer = Announcer::new(bus, client_id.clone(), timeout, monitor.clone());
         let backlog = Arc::new(Backlog::new(&keys, &settings, clock, monitor.clone()));
         match (&siblings, config.role) {

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use cocache_core::{BoxError, CoherentCache, Error, WriteOutcome, cocache};
+use cocache_core::{Backend, BoxError, CoherentCache, Error, WriteOutcome, cocache};
 use cocache_redis::{Bincode, Codec, Json, Redis, RedisConfig};
 use serde::{Deserialize, Serialize};
 use testbed::{Logs, Proxy, RedisServer, Traffic, eventually};
@@ -391,4 +391,20 @@ async fn a_repository_that_only_writes_is_not_taken_for_a_loader() {
     let _writer = CachedWriter::builder(()).backend(&redis).build().await.unwrap();
     let rows = cache::<String>(&redis).build().await.unwrap();
     assert!(rows.get_ttl_at(&7).await.unwrap().unwrap().is_forever());
+}
+
+#[tokio::test]
+async fn a_repository_that_only_writes_ends_the_copies_of_a_reader_without_a_store() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(&server).await;
+    let redis = connect(proxy.url()).await;
+    let rows = CoherentCache::builder("user").bus(Backend::<String>::bus(&redis)).source(named);
+    let rows = rows.build().await.unwrap();
+    let writer = CachedWriter::builder(()).backend(&redis).build().await.unwrap();
+    proxy.black_hole(Traffic::Subscriptions);
+
+    rows.get(&7).await.unwrap();
+    assert_eq!(rows.stats().local_size, 1);
+    writer.save(7).await.unwrap();
+    assert_eq!(rows.stats().local_size, 0);
 }
