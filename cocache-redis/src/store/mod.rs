@@ -123,7 +123,12 @@ impl<C> RedisStore<C> {
             Ok(None) => Ok(None),
             // A lease, a fence or something foreign. The request for a lease tells them apart.
             Err(error) if self.leases && error.kind() == ErrorKind::Undecodable => Ok(None),
-            Err(error) => Err(error),
+            Err(error) => {
+                if error.kind() == ErrorKind::TooLarge {
+                    self.quick_batches.note_size(usize::MAX);
+                }
+                Err(error)
+            }
         }
     }
 

@@ -86,19 +86,21 @@ async fn no_mget_is_sent_before_small_values_have_been_seen_or_after_a_large_one
     assert_eq!(server.calls("mget"), 0, "misses and missing entries say nothing of sizes");
 
     let large = "x".repeat(100_000);
-    for is_read_alone in [false, true] {
+    for first_reader in ["a batch", "a get", "a load"] {
         let (store, _cache) = filled(server.url()).await;
         server.run(&["CONFIG", "RESETSTAT"]);
         until_mget(&server, &store).await;
         server.run(&["SET", "cocache:user:0", &format!("{large:?}")]);
-        if is_read_alone {
-            store.get("cocache:user:0").await.unwrap();
+        match first_reader {
+            "a get" => drop(store.get("cocache:user:0").await.unwrap()),
+            "a load" => drop(store.digests().unwrap().get_digested(&keys()[..1], None).await),
+            _ => {}
         }
         let before = server.calls("mget");
         for _ in 0..3 {
             assert_eq!(read(&store).await[0].as_ref().unwrap().value(), Some(&large));
         }
-        assert_eq!(server.calls("mget") - before, u64::from(!is_read_alone));
+        assert_eq!(server.calls("mget") - before, u64::from(first_reader == "a batch"));
     }
 }
 
