@@ -84,6 +84,8 @@ impl<C> RedisStore<C> {
         let keys = std::slice::from_ref(key);
         let reading = self.reading(keys);
         let read = if is_plain {
+            // It may never arrive, and so never be measured.
+            self.quick_batches.note_size(usize::MAX);
             self.reader
                 .read_large(key, reading)
                 .await

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use cocache_api::{Backend, CacheValue, DistributedCache, TtlAt};
+use cocache_api::{Backend, CacheValue, DistributedCache, ErrorKind, TtlAt};
 use cocache_core::CoherentCache;
-use testbed::{Behaviour, Managed, RedisServer, eventually};
+use testbed::{Behaviour, Managed, Proxy, RedisServer, Traffic, eventually};
 
 use crate::{cache, connect};
 
@@ -123,4 +123,31 @@ async fn a_batch_finds_its_keys_on_all_shards_behind_a_proxy() {
     eventually("it has tried MGET", has_tried).await;
     assert!(has_all(&store).await);
     assert_eq!(service.refused_across_slots(), 1);
+}
+
+#[tokio::test]
+async fn a_large_value_that_does_not_arrive_stops_mget_too() {
+    for is_in_load in [false, true] {
+        let server = RedisServer::start();
+        let proxy = Proxy::start(&server).await;
+        let (store, _cache) = filled(proxy.url()).await;
+        until_mget(&server, &store).await;
+        server.run(&["SET", "large", &format!("{:?}", "x".repeat(100_000))]);
+        proxy.black_hole(Traffic::LargeReads);
+
+        let (timed, key) =
+            (store.self_timed(Duration::from_millis(500)).unwrap(), ["large".into()]);
+        eventually("it is too large to arrive", async || {
+            let error = if is_in_load {
+                timed.digests().unwrap().get_digested(&key, None).await.remove(0).err()
+            } else {
+                timed.get(&key[0]).await.err()
+            };
+            error.unwrap().kind() == ErrorKind::TooLarge
+        })
+        .await;
+        let before = server.calls("mget");
+        assert!(has_all(&store).await);
+        assert_eq!(server.calls("mget"), before);
+    }
 }
