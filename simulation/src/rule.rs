@@ -75,9 +75,10 @@ pub enum Rule {
     MarkWithDrop,
     /// Inherited flags come with the answer, and are not taken anew
     InheritFlags,
-    /// A second read of a key replaces neither the digest nor the flag of the first
-    #[value(alias = "every-flag")]
+    /// A second read of a key does not replace the digest of the first
     EveryToken,
+    /// Nor its flag
+    EveryFlag,
     /// A reader refuses another's load if one of its inputs was invalidated since
     WaitersCheckFlags,
     /// That holds for an uncached result too
@@ -151,6 +152,7 @@ impl Rule {
             | Self::MarkWithDrop
             | Self::InheritFlags
             | Self::EveryToken
+            | Self::EveryFlag
             | Self::WaitersCheckFlags
             | Self::UncachedHasFlags
             | Self::UncachedSpreads => setup.derived,

@@ -65,7 +65,10 @@ impl Client {
             self.record_fresh(&[key], began, &rows);
             return self.record_as(true, &[key], began, rows);
         }
+        // With only the flag of its second read, a load that has yet to take that looks current to all.
         let shares = !world.keeps(Rule::WaitersCheckFlags)
+            || (!world.keeps(Rule::EveryFlag)
+                && (derived.is_between_reads(key) || !self.has_shared_read(KEYS + key)))
             || (!world.keeps(Rule::UncachedHasFlags) && world.state().fenced.contains(&key));
         let is_joined =
             shares || (!world.keeps(Rule::UncachedHasFlags) && self.has_shared_read(KEYS + key));

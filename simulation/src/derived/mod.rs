@@ -5,7 +5,10 @@ mod copies;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -32,7 +35,13 @@ pub struct Derived {
     pub pages: Cache,
     pub books: Cache,
     /// For each key, the latest render of its page. It is held for as long as that runs.
-    renders: Arc<Mutex<BTreeMap<Key, Weak<()>>>>,
+    renders: Arc<Mutex<BTreeMap<Key, Weak<Render>>>>,
+}
+
+#[derive(Default)]
+pub struct Render {
+    /// Whether it has read its row, and has yet to do so again.
+    is_between_reads: AtomicBool,
 }
 
 impl Derived {
@@ -58,9 +67,9 @@ impl Derived {
         let renders = Arc::<Mutex<BTreeMap<_, _>>>::default();
         let shared = (Arc::clone(world), rows.clone(), Arc::clone(&renders));
         let pages = builder("page").local_store(tiers.of_pages()).source(move |key| {
-            let ((world, rows, renders), running) = (shared.clone(), Arc::new(()));
+            let ((world, rows, renders), running) = (shared.clone(), Arc::default());
             renders.lock().insert(key, Arc::downgrade(&running));
-            async move { (RENDERING.scope((), render(&world, &rows, key)).await, drop(running)).0 }
+            async move { RENDERING.scope((), render(&world, &rows, key, &running)).await }
         });
         let pages = pages.build().await?;
         let shared = (Arc::clone(world), pages.clone());
@@ -72,8 +81,14 @@ impl Derived {
     }
 
     /// Stands for the render of `key`'s page that is under way.
-    pub fn render_of(&self, key: Key) -> Option<Weak<()>> {
+    pub fn render_of(&self, key: Key) -> Option<Weak<Render>> {
         self.renders.lock().get(&key).filter(|render| render.strong_count() > 0).cloned()
+    }
+
+    /// Whether that render is going to take a second flag of its row.
+    pub fn is_between_reads(&self, key: Key) -> bool {
+        let render = self.render_of(key).and_then(|render| render.upgrade());
+        render.is_some_and(|render| render.is_between_reads.load(SeqCst))
     }
 
     /// Before the first write: leaves books in the store whose pages were made from nothing. Those pages will come
@@ -93,12 +108,19 @@ async fn copy(inner: &Cache, key: Key) -> Result<Option<Row>, Error> {
 }
 
 /// The page of an odd key reads its row twice, and shows what it saw first.
-async fn render(world: &World, rows: &Cache, key: Key) -> Result<Option<Row>, Error> {
+async fn render(
+    world: &World,
+    rows: &Cache,
+    key: Key,
+    render: &Render,
+) -> Result<Option<Row>, Error> {
     let reads_twice = key % 2 == 1;
     let is_left_out = (reads_twice && !world.keeps(Rule::EveryToken))
         || (!world.keeps(Rule::UncachedSpreads) && world.state().fenced.contains(&key));
     let row = if is_left_out { untracked(copy(rows, key)).await } else { copy(rows, key).await }?;
+    render.is_between_reads.store(reads_twice, SeqCst);
     pause(world.latency(300)).await;
+    render.is_between_reads.store(false, SeqCst);
     if reads_twice {
         copy(rows, key).await?;
     }
