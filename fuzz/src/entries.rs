@@ -37,13 +37,18 @@ pub(crate) fn entry(bytes: &[u8]) -> bool {
         | reads_back::<Row>(Bincode::new(0), bytes)
 }
 
-fn reads_back<V: PartialEq>(codec: impl Codec<V>, bytes: &[u8]) -> bool {
+pub(crate) fn value_format<C>(codec: C) -> ValueFormat<C> {
     let (codec, sentinel) = (Arc::new(codec), b"_nil_"[..].into());
-    let format = ValueFormat { codec, sentinel, max_size: MAX_SIZE, is_lenient: false };
-    let lenient = ValueFormat { is_lenient: true, ..format.clone() }.decode::<V>(bytes);
+    ValueFormat { codec, sentinel, max_size: MAX_SIZE, is_lenient: false }
+}
+
+fn reads_back<V: PartialEq>(codec: impl Codec<V>, bytes: &[u8]) -> bool {
+    let format = value_format(codec);
+    let lenient = ValueFormat { is_lenient: true, ..format.clone() };
+    let read_leniently = lenient.decode::<V>(bytes);
     let Ok(value) = format.decode::<V>(bytes) else { return false };
-    assert!(lenient.is_ok_and(|lenient| lenient == value));
-    if let Ok(stored) = format.encode(value.as_ref()) {
+    assert!(read_leniently.is_ok_and(|lenient| lenient == value));
+    for stored in [&format, &lenient].into_iter().flat_map(|it| it.encode(value.as_ref())) {
         assert!(format.decode::<V>(&stored).is_ok_and(|again| again == value));
     }
     true

@@ -4,6 +4,7 @@
 mod entries;
 mod keys;
 mod messages;
+mod replies;
 mod requests;
 mod runtime;
 mod templates;
@@ -20,6 +21,15 @@ mod format {
     pub(crate) mod slots;
     pub(crate) mod value;
 }
+
+#[path = "../../cocache-redis/src/store/journal/replies.rs"]
+mod journal_replies;
+#[path = "../../cocache-redis/src/store/record_replies.rs"]
+#[expect(dead_code, reason = "only the parsers are called")]
+mod record_replies;
+#[path = "../../cocache-redis/src/wire/reply.rs"]
+#[expect(dead_code, reason = "only the parsers are called")]
+mod wire;
 
 /// Panics if the parser misbehaves on this input, and returns whether it has accepted it.
 pub type Check = fn(&[u8]) -> bool;
@@ -40,9 +50,11 @@ pub fn run(check: Check, input: &[u8]) -> bool {
 }
 
 /// Each by the name of its folder in `seeds`.
-pub const PARSERS: [(&str, Check); 8] = [
+pub const PARSERS: [(&str, Check); 10] = [
     ("entries", entries::entry),
     ("records", entries::record),
+    ("record-fields", replies::record),
+    ("journals", replies::journal),
     ("events", messages::event),
     ("markers", messages::marker),
     ("positions", messages::position),

@@ -10,6 +10,7 @@ mod markers;
 mod quick_batches;
 mod quick_records;
 mod read;
+mod record_replies;
 mod records;
 mod replicas;
 pub(crate) mod scan;

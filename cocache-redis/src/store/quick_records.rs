@@ -10,7 +10,7 @@ use cocache_api::{Error, ErrorKind};
 use super::read::SMALL;
 use crate::{
     topology::{Request, Script},
-    wire::{Commands, Reply, outcome, parsed},
+    wire::{Commands, Reply, outcome},
 };
 
 /// Where one key has needed the script, others are likely to. So many reads then go straight to it.
@@ -41,40 +41,6 @@ impl Request<3> for ReadRecord<'_> {
             _ => commands.push(&["TIME"]),
         }
     }
-}
-
-/// What the script would have answered, unless it is needed.
-pub(super) fn as_from_script(replies: [Reply; 3]) -> Option<Reply> {
-    let [Reply::Array(fields), pttl, Reply::Array(time)] = replies else { return None };
-    let [id, value, version, tags, fresh_until, stored_at] = fields.try_into().ok()?;
-    if id == Reply::Nil {
-        return Some(Reply::Array(vec![word("nothing")]));
-    }
-    let [seconds, micros] = &time[..] else { return None };
-    let number = |reply| i64::try_from(parsed::<u64>(reply)?).ok();
-    let now = number(seconds)?.checked_mul(1000)?.checked_add(number(micros)? / 1000)?;
-    let fresh_for = match number(&fresh_until)? {
-        0 => word("ever"),
-        until => Reply::Int(until - now),
-    };
-    let age = Reply::Int(now - number(&stored_at)?);
-    let is_whole = [&value, &version, &tags].iter().all(|it| matches!(it, Reply::BulkString(_)))
-        && matches!(&id, Reply::BulkString(id) if is_token(id));
-    is_whole
-        .then(|| Reply::Array(vec![word("record"), value, tags, id, version, fresh_for, pttl, age]))
-}
-
-/// The same for a plain entry's value and `PTTL`.
-pub(super) fn plain_as_from_script((value, pttl): (Vec<u8>, i64)) -> Reply {
-    Reply::Array(vec![word("plain"), Reply::BulkString(value), Reply::Int(pttl)])
-}
-
-fn word(word: &str) -> Reply {
-    Reply::SimpleString(word.to_owned())
-}
-
-fn is_token(text: &[u8]) -> bool {
-    text.len() == 32 && text.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// How many of a cache's next reads go straight to the script.

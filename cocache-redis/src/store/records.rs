@@ -7,21 +7,20 @@ use std::{
 
 use async_trait::async_trait;
 use cocache_api::{
-    CacheValue, Claim, Error, ErrorKind, Metadata, Record, RecordStore, RecordWrite, Seen,
-    StoreWrite, Stored, Token, TtlAt,
+    Claim, Error, ErrorKind, Record, RecordStore, RecordWrite, Seen, StoreWrite, Stored, Token,
 };
 use futures_util::future::join_all;
 
 use super::{
     RedisStore, only,
-    quick_records::{ReadRecord, as_from_script, plain_as_from_script},
+    quick_records::ReadRecord,
     read::of_large_read,
+    record_replies::{as_from_script, plain_as_from_script, record, token},
     write::{self, Operation, Write},
 };
 use crate::{
     Codec,
     connection::{Delivery, Lane},
-    format::record::{self, Conditions},
     wire::{Reply, outcome, text, unexpected},
 };
 
@@ -100,10 +99,9 @@ impl<C> RedisStore<C> {
             Ok(Some(reply)) => Ok(reply),
             // That kind of error shows that the key holds something else by now.
             Err(error) if error.kind() != ErrorKind::Undecodable => Err(error),
-            _ => {
-                let read = |key| Write::new(key, Operation::ReadLargeRecord, None);
-                only(write::send(&self.router, &[read(key.as_bytes())], self.timeout).await)
-            }
+            _ => only(
+                self.for_each(keys, |key| Write::new(key, Operation::ReadLargeRecord, None)).await,
+            ),
         }
     }
 
@@ -134,56 +132,18 @@ impl<C> RedisStore<C> {
     where
         C: Codec<V>,
     {
-        use Reply::{BulkString as Bytes, Int};
         Some(match outcome(reply)? {
             ("nothing", []) => Stored::Nothing,
-            ("plain", [Bytes(value), Int(pttl)]) => {
+            ("plain", [Reply::BulkString(value), Reply::Int(pttl)]) => {
                 let entry =
                     version.is_none().then(|| self.entry(value, *pttl, asked).ok()).flatten();
                 entry.map_or(Stored::Unreadable(Seen::Plain), Stored::Plain)
             }
             ("damaged", [id]) => Stored::Unreadable(Seen::Record(token(id)?)),
-            (
-                "record",
-                [Bytes(value), Bytes(tags), id, Bytes(found), fresh_for, Int(pttl), Int(age)],
-            ) => {
-                let id = token(id)?;
-                let read = || {
-                    let mut metadata = Metadata::new(id);
-                    let Conditions { tags, dependencies } =
-                        record::decode_conditions(tags, &self.address)?;
-                    (metadata.version, metadata.tags, metadata.dependencies) =
-                        (version, tags, dependencies);
-                    let mut ttl_at = TtlAt::FOREVER;
-                    // It is negative for a record under grace.
-                    if let Int(fresh_for) = *fresh_for {
-                        ttl_at = TtlAt::from_epoch_millis(
-                            TtlAt::from(asked).epoch_millis().saturating_add_signed(fresh_for),
-                        );
-                        metadata.grace = duration(pttl.saturating_sub(fresh_for));
-                    }
-                    let mut record = Record::new(
-                        CacheValue::new(self.format.decode(value).ok()?, ttl_at),
-                        metadata,
-                    );
-                    (record.age, record.size) = (duration(*age), self.format.codec.size_in(value));
-                    Some(record)
-                };
-                let record =
-                    (found == record::encode_version(version).as_bytes()).then(read).flatten();
-                record.map_or(Stored::Unreadable(Seen::Record(id)), Stored::Record)
-            }
+            ("record", fields) => record(fields, &self.format, &self.address, version, asked)?,
             _ => return None,
         })
     }
-}
-
-pub(super) fn token(reply: &Reply) -> Option<Token> {
-    text(reply)?.parse().ok()
-}
-
-pub(super) fn duration(millis: i64) -> Duration {
-    Duration::from_millis(u64::try_from(millis).unwrap_or(0))
 }
 
 #[async_trait]

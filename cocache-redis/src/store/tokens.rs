@@ -7,7 +7,7 @@ use cocache_api::{Error, ErrorKind, TagToken, Token, TokenStore};
 
 use super::{
     RedisStore,
-    records::{duration, token},
+    record_replies::{duration, token},
     script::millis,
     write::RECORD,
 };

@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use cocache_api::{
-    Appended, CounterState, CounterTicket, Epoch, Error, Increment, JournalEntry, Position,
+    Appended, Codec, CounterState, CounterTicket, Epoch, Error, Increment, JournalEntry, Position,
     StreamState,
 };
 
 use crate::{
-    Codec,
     format::value::ValueFormat,
     wire::{Reply, outcome, parsed, text},
 };
