@@ -21,7 +21,6 @@ mod records;
 mod refusals;
 mod released;
 mod runtimes;
-mod scale;
 mod shared_clears;
 #[cfg(feature = "tls")]
 mod tls;

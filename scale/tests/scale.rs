@@ -1,26 +1,36 @@
+//! One cache on a real Redis, with 100,000 keys or writes.
+
 use std::{
     io,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
-use cocache_core::WriteOutcome;
-use testbed::eventually;
+use cocache_core::{CacheBuilder, CoherentCache, WriteOutcome};
+use cocache_redis::{Redis, RedisConfig};
+use testbed::{RedisServer, eventually};
 use tokio::task::{JoinSet, yield_now};
 
-use crate::{cache, connect, start};
+/// An instance with a connection of its own, on which a busy machine is not mistaken for an outage.
+async fn instance(server: &RedisServer) -> CacheBuilder<u64, u64> {
+    let long = Duration::from_secs(60);
+    let config = RedisConfig::new(server.url()).heartbeat(Duration::from_secs(1), long);
+    let redis = Redis::connect(config).await.unwrap();
+    CoherentCache::builder("user").backend(&redis).store_timeout(long).lease_wait(long)
+}
 
 #[tokio::test]
 async fn a_hundred_thousand_keys_are_read_set_evicted_and_cleared() {
-    let (server, redis) = start().await;
+    let server = RedisServer::start();
     server.run(&["SET", "other", "1"]);
     let source = |ids: Vec<u64>| async {
         assert_eq!(ids.len(), 100_000, "one call has them all");
         io::Result::Ok(ids.into_iter().map(|id| (id, id * 2)))
     };
-    let doubles = cache(&redis).batch_source(source).build().await.unwrap();
+    let doubles = instance(&server).await.batch_source(source).build().await.unwrap();
     let ids: Vec<u64> = (0..100_000).collect();
     let stored = || server.entries() - 1;
 
@@ -43,16 +53,15 @@ async fn a_hundred_thousand_keys_are_read_set_evicted_and_cleared() {
 async fn a_hundred_thousand_racing_write_throughs_leave_every_tier_true() {
     const INSTANCES: u64 = 4;
     const TASKS: u64 = 5;
-    let (server, _) = start().await;
+    let server = RedisServer::start();
     let rows: Arc<[AtomicU64; 10]> = Arc::default();
     let (mut instances, mut writers) = (Vec::new(), JoinSet::new());
-    for instance in 0..INSTANCES {
-        let redis = connect(server.url()).await;
-        let versions = cache::<u64>(&redis).build().await.unwrap();
+    for number in 0..INSTANCES {
+        let versions = instance(&server).await.build().await.unwrap();
         for task in 0..TASKS {
             let (versions, rows) = (versions.clone(), Arc::clone(&rows));
             writers.spawn(async move {
-                let mut random = fastrand::Rng::with_seed(instance * TASKS + task);
+                let mut random = fastrand::Rng::with_seed(number * TASKS + task);
                 for _ in 0..100_000 / (INSTANCES * TASKS) {
                     let key = random.usize(..10);
                     let commit = async {
