@@ -30,6 +30,8 @@ const POOL: usize = 20;
 const QUERY: Duration = Duration::from_millis(10);
 /// The peak is what this many callers get answered, each reading one key after the other.
 const CALLERS: usize = 256;
+/// One takes half a second, which a busy host can make twice as long.
+const PEAK_ROUNDS: usize = 15;
 /// As many as a server has connections. A request that finds them all busy is turned away.
 const MOST_IN_FLIGHT: u64 = 50_000;
 const PHASE: Duration = Duration::from_secs(8);
@@ -93,11 +95,11 @@ async fn read_all(cache: &Arc<impl TwoLevel>) -> Result<f64> {
 async fn contender<C: TwoLevel>(report: &Report) -> Result<()> {
     let service = Service::<C>::start().await?;
     let mut peaks = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..PEAK_ROUNDS {
         peaks.push(read_all(&service.cache).await?);
     }
     peaks.sort_by(f64::total_cmp);
-    let peak = peaks[1];
+    let peak = peaks[PEAK_ROUNDS / 2];
     report.figure("overload", C::NAME, format_args!("peak {peak:.0} reads a second"));
 
     for factor in [0.5, 1.0, 2.0, 4.0] {
