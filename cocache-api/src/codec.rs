@@ -61,6 +61,16 @@ pub trait Codec<V>: Send + Sync + 'static {
     fn decode_with_fields(&self, bytes: &[u8]) -> Result<(V, FieldDiff), BoxError> {
         Ok((self.decode(bytes)?, FieldDiff::default()))
     }
+
+    /// [`encode`](Self::encode) for a cache that nobody loads, which serves an entry that only
+    /// [may lack](FieldDiff::may_have_missing) a field. Override it if a few more bytes spare a later reader that doubt.
+    ///
+    /// # Errors
+    ///
+    /// As for `encode`.
+    fn encode_with_fields(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        self.encode(value)
+    }
 }
 
 /// How stored bytes differ from what the reader's type would write. The default is no difference.
@@ -105,19 +115,16 @@ pub trait CodecExt<V>: Codec<V> {
     /// [`TooLarge`](ErrorKind::TooLarge) past `max_size` bytes, and
     /// [`Unencodable`](ErrorKind::Unencodable) if the value would not read back.
     fn encode_checked(&self, value: &V, max_size: usize) -> Result<Vec<u8>, Error> {
-        let unencodable = |fault: &str, cause: BoxError| {
-            Error::new(ErrorKind::Unencodable, format!("a `{}` {fault}: {cause}", type_name::<V>()))
-        };
-        let bytes = self.encode(value).map_err(|cause| unencodable("cannot be written", cause))?;
-        if bytes.len() > max_size {
-            let size = bytes.len();
-            let cause = format!(
-                "the encoded value has {size} bytes, and the limit is {max_size}: cache less, or raise it, on Redis with `with_max_value_size`"
-            );
-            return Err(Error::new(ErrorKind::TooLarge, cause));
-        }
-        self.verify(value, &bytes).map_err(|cause| unencodable("would not read back", cause))?;
-        Ok(bytes)
+        check_encoded(self, value, self.encode(value), max_size)
+    }
+
+    /// [`encode_checked`](Self::encode_checked) for a [lenient](crate::DistributedCache::lenient) store.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    fn encode_lenient(&self, value: &V, max_size: usize) -> Result<Vec<u8>, Error> {
+        check_encoded(self, value, self.encode_with_fields(value), max_size)
     }
 
     /// The value of a stored entry.
@@ -142,6 +149,27 @@ pub trait CodecExt<V>: Codec<V> {
 }
 
 impl<V, C: Codec<V> + ?Sized> CodecExt<V> for C {}
+
+fn check_encoded<V>(
+    codec: &(impl Codec<V> + ?Sized),
+    value: &V,
+    encoded: Result<Vec<u8>, BoxError>,
+    max_size: usize,
+) -> Result<Vec<u8>, Error> {
+    let unencodable = |fault: &str, cause: BoxError| {
+        Error::new(ErrorKind::Unencodable, format!("a `{}` {fault}: {cause}", type_name::<V>()))
+    };
+    let bytes = encoded.map_err(|cause| unencodable("cannot be written", cause))?;
+    if bytes.len() > max_size {
+        let size = bytes.len();
+        let cause = format!(
+            "the encoded value has {size} bytes, and the limit is {max_size}: cache less, or raise it, on Redis with `with_max_value_size`"
+        );
+        return Err(Error::new(ErrorKind::TooLarge, cause));
+    }
+    codec.verify(value, &bytes).map_err(|cause| unencodable("would not read back", cause))?;
+    Ok(bytes)
+}
 
 fn decode_unless<V>(
     codec: &(impl Codec<V> + ?Sized),

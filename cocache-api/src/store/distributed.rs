@@ -45,8 +45,8 @@ pub trait DistributedCache<V: Send + Sync>: CacheStore<V> {
         None
     }
 
-    /// This store, as one that reads with [`decode_lenient`](crate::CodecExt::decode_lenient). A
-    /// cache that no instance is known to load reads through that one, since a miss would lose the only copy of a
+    /// This store, as one that uses [`decode_lenient`](crate::CodecExt::decode_lenient) and `encode_lenient`. A
+    /// cache that no instance is known to load goes through that one, since a miss would lose the only copy of a
     /// value that is most likely whole.
     fn lenient(&self) -> Option<Arc<dyn DistributedCache<V>>> {
         None

@@ -102,7 +102,8 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
     }
 
     pub(crate) fn digests(&self) -> Option<&dyn DigestStore<V>> {
-        self.requests.store.digests()
+        // The digest of a value has to be that of the bytes which a write would store.
+        self.requests.store_for(Purpose::Write).digests()
     }
 
     /// A cache with plain entries has records too once its loads read other caches.

@@ -55,7 +55,7 @@ pub(super) fn is_outage(error: &Error) -> bool {
 
 pub(super) struct Requests<V> {
     pub(super) store: Arc<dyn DistributedCache<V>>,
-    /// The same store for the reads of a cache that nobody loads, if it tells the two apart.
+    /// The same store for a cache that nobody loads, if it tells the two apart.
     pub(super) lenient: Option<Arc<dyn DistributedCache<V>>>,
     pub(super) usage: Arc<Usage>,
     pub(super) capabilities: Capabilities,
@@ -69,6 +69,15 @@ pub(super) struct Requests<V> {
 }
 
 impl<V: Send + Sync + 'static> Requests<V> {
+    pub(super) fn store_for(&self, purpose: Purpose) -> &dyn DistributedCache<V> {
+        let is_lenient = |_: &_| match purpose {
+            Purpose::Read => self.usage.begin_lenient_read(),
+            Purpose::Write => !self.usage.is_loaded_anywhere(),
+            Purpose::Lease => false,
+        };
+        &**self.lenient.as_ref().filter(is_lenient).unwrap_or(&self.store)
+    }
+
     /// One result for each item, in the same order.
     pub(super) async fn send<I: Keyed, A, T>(
         &self,
@@ -137,9 +146,8 @@ impl<V: Send + Sync + 'static> Requests<V> {
         {
             return all(self.monitor.named(cause));
         }
-        let is_lenient = |_: &_| purpose == Purpose::Read && self.usage.begin_lenient_read();
-        let store = self.lenient.as_ref().filter(is_lenient).unwrap_or(&self.store);
-        let mut results = match self.timeout.apply("store", call(&**store, items, args)).await {
+        let store = self.store_for(purpose);
+        let mut results = match self.timeout.apply("store", call(store, items, args)).await {
             Ok(results) if results.len() == items.len() => results,
             Ok(results) => all(Error::unavailable(format!(
                 "the store gave {} answers for {} keys",

@@ -48,6 +48,19 @@ impl<C> Compressed<C> {
         Self { max_size: bytes, ..self }
     }
 
+    fn deflate(&self, plain: Vec<u8>) -> Result<Vec<u8>, BoxError> {
+        // Such bytes would be taken for a compressed value, so they have to become one.
+        let is_ambiguous = plain.starts_with(&MAGIC);
+        if !is_ambiguous && !(self.threshold..=self.max_size).contains(&plain.len()) {
+            return Ok(plain);
+        }
+        let block = lz4_flex::block::compress(&plain);
+        if !is_ambiguous && HEADER + block.len() >= plain.len() {
+            return Ok(plain);
+        }
+        Ok([&MAGIC[..], &u32::try_from(plain.len())?.to_be_bytes(), &block].concat())
+    }
+
     /// The inner codec's bytes, if `bytes` are compressed.
     fn inflate(&self, bytes: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
         let Some(rest) = bytes.strip_prefix(&MAGIC) else { return Ok(None) };
@@ -70,17 +83,11 @@ impl<C> Compressed<C> {
 
 impl<V, C: Codec<V>> Codec<V> for Compressed<C> {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
-        let plain = self.inner.encode(value)?;
-        // Such bytes would be taken for a compressed value, so they have to become one.
-        let is_ambiguous = plain.starts_with(&MAGIC);
-        if !is_ambiguous && !(self.threshold..=self.max_size).contains(&plain.len()) {
-            return Ok(plain);
-        }
-        let block = lz4_flex::block::compress(&plain);
-        if !is_ambiguous && HEADER + block.len() >= plain.len() {
-            return Ok(plain);
-        }
-        Ok([&MAGIC[..], &u32::try_from(plain.len())?.to_be_bytes(), &block].concat())
+        self.deflate(self.inner.encode(value)?)
+    }
+
+    fn encode_with_fields(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        self.deflate(self.inner.encode_with_fields(value)?)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {

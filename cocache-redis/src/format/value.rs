@@ -13,7 +13,7 @@ pub(crate) struct ValueFormat<C> {
     pub(crate) codec: Arc<C>,
     pub(crate) sentinel: Arc<[u8]>,
     pub(crate) max_size: usize,
-    /// Whether to serve an entry that only may lack a field.
+    /// Whether it is for a cache that nobody loads.
     pub(crate) is_lenient: bool,
 }
 
@@ -23,7 +23,8 @@ impl<C> ValueFormat<C> {
         C: Codec<V>,
     {
         let Some(value) = value else { return Ok(self.sentinel.to_vec()) };
-        let mut bytes = self.codec.encode_checked(value, self.max_size)?;
+        let encode = if self.is_lenient { C::encode_lenient } else { C::encode_checked };
+        let mut bytes = encode(&self.codec, value, self.max_size)?;
         if self.escapes(&bytes).is_some() {
             bytes.insert(0, ESCAPE);
         }

@@ -1,6 +1,6 @@
 //! Format version 1, byte for byte. Released fleets have these in Redis: never change one.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use cocache_api::{CacheEvictedEvent, Claim, StoreWrite, Token};
 use cocache_core::{Backend, CacheValue, ClientId, CoherentCache, TtlAt};
@@ -41,7 +41,7 @@ fn assert_expires_in(server: &RedisServer, millis: i64) {
 #[tokio::test]
 async fn a_value_is_plain_json_with_a_relative_ttl() {
     let (server, redis) = start().await;
-    let users = cache::<User>(&redis).build().await.unwrap();
+    let users = cache::<User>(&redis).source(async |_| io::Result::Ok(None)).build().await.unwrap();
     users.set_with_ttl(&7, ada(), MINUTE).await.unwrap();
     assert_eq!(stored(&server), b"{\"id\":7,\"name\":\"Ad\xc3\xa1\"}");
     assert_expires_in(&server, 60_000);

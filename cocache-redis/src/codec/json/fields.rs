@@ -28,6 +28,8 @@ const DIGITS: [u8; 4] = *b" \t\n\r";
 const DIGITS_PER_MARK: usize = 16;
 /// One less, which tells a stamp from a mark.
 const DIGITS_PER_STAMP: usize = 15;
+/// The trailer which says that no field was left out.
+const NONE_OMITTED: &[u8] = b" ";
 
 fn digits<const N: usize>(hash: u64) -> [u8; N] {
     let folded = hash ^ (hash >> 32);
@@ -55,6 +57,14 @@ pub(super) fn append_trailer<V>(shape: &Shape, document: &mut Vec<u8>) {
     }
 }
 
+/// `encoded` with a trailer, if it has fields. Without one, it could be from a writer that names no omissions.
+pub(super) fn with_some_trailer(mut encoded: Vec<u8>) -> Vec<u8> {
+    if matches!(encoded.last(), Some(b'}' | b']')) && encoded.contains(&b'{') {
+        encoded.extend(NONE_OMITTED);
+    }
+    encoded
+}
+
 /// `value` is what `stored` decodes to.
 pub(super) fn compare<V: Serialize>(stored: &[u8], value: &V) -> serde_json::Result<FieldDiff> {
     let Shape { written, omitted, may_omit_unnamed } = &Shape::of(value)?;
@@ -62,12 +72,15 @@ pub(super) fn compare<V: Serialize>(stored: &[u8], value: &V) -> serde_json::Res
     let mut checksum = Checksum::default();
     for_each_field(document, |path| checksum.add(path));
     let has_same_fields = checksum == *written;
-    if has_same_fields && trailer.is_empty() && omitted.is_empty() && !may_omit_unnamed {
+    if has_same_fields && trailer.len() < DIGITS_PER_MARK && omitted.is_empty() && !may_omit_unnamed
+    {
         return Ok(FieldDiff::default());
     }
 
     let marks = trailer.chunks_exact(DIGITS_PER_MARK);
     let may_have_missing = *may_omit_unnamed && marks.remainder() != stamp::<V>();
+    // A writer that leaves a trailer names every field that it has left out, as far as serde does.
+    let names_omissions = trailer == NONE_OMITTED || trailer.len() >= DIGITS_PER_STAMP;
     let mut marks: Vec<_> = marks.collect();
     marks.sort_unstable();
 
@@ -88,8 +101,7 @@ pub(super) fn compare<V: Serialize>(stored: &[u8], value: &V) -> serde_json::Res
             diff.has_unknown |= found > needed;
         } else if marks.binary_search(&&mark(path, needed - found)[..]).is_ok() {
             used_marks += 1;
-        } else if marks.is_empty() && omitted.get(&path).is_some_and(|it| needed - found <= *it) {
-            // A writer that leaves a trailer names every field that it has left out.
+        } else if !names_omissions && omitted.get(&path).is_some_and(|it| needed - found <= *it) {
             diff.may_have_missing = true;
         } else {
             diff.has_missing = true;

@@ -67,6 +67,10 @@ impl<V: Serialize + DeserializeOwned + Comparable> Codec<V> for Json {
         self.reads_back(value, bytes)
     }
 
+    fn encode_with_fields(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        self.encode(value).map(fields::with_some_trailer)
+    }
+
     fn decode_with_fields(&self, bytes: &[u8]) -> Result<(V, FieldDiff), BoxError> {
         let value: V = self.decode(bytes)?;
         // A string or a number has no fields.
