@@ -53,7 +53,7 @@ pub use key::{KeyConverter, KeyFilter};
 pub use local::{ClientSideCache, Deadline, LocalCopy};
 pub use source::{CacheSource, Loaded};
 pub use store::{
-    BuiltCaches, CacheDescription, CacheIdentity, CacheStore, Capabilities, CatalogEntry,
+    BuiltCaches, CacheDescription, CacheIdentity, CacheStore, CacheUse, Capabilities, CatalogEntry,
     CatalogStore, Claim, ClearCursor, Dependency, DigestStore, DigestedLookup, DistributedCache,
     Intent, IntentStore, KeyLayout, Lookup, Marker, MarkerStore, Metadata, Partition,
     PublishingStore, Record, RecordStore, RecordWrite, ReplicatedStore, Seen, ServerState,

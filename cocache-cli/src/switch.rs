@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
-use cocache_api::CatalogEntry;
+use cocache_api::{CacheUse, CatalogEntry};
 use cocache_core::{Backend, ClientId};
 use cocache_redis::__admin::{Admin, TIMEOUT};
 use serde_json::json;
@@ -50,7 +50,7 @@ impl Switch {
         let (entries, own) = (admin.catalog().await?, CatalogEntry::Off(self.cache.clone()));
         let obeys = |name: &str| {
             let mut caches = catalog.caches().iter().filter(|cache| cache.name == name);
-            caches.any(|cache| entries.contains(&cache.loads()))
+            caches.any(|cache| entries.contains(&cache.entry(CacheUse::Loads)))
         };
         let known: BTreeSet<_> = catalog.caches().iter().map(|cache| &*cache.name).collect();
         match &self.cache {

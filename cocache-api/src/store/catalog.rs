@@ -10,23 +10,44 @@ pub enum CatalogEntry {
     Cache(CacheDescription),
     /// A kind of tag.
     TagKind(String),
-    /// The name of a cache whose loads have read a cache. A tool that clears several caches has to
-    /// clear it again after its inputs.
-    Derived(String),
-    /// A cache that can load its entries again, and so can be switched off.
-    Loads {
-        /// Its name.
+    /// What some instance does with a cache.
+    Use {
+        /// The cache's name.
         name: String,
         /// What its storage keys start with.
         prefix: String,
+        /// What the instance does.
+        what: CacheUse,
     },
     /// An operator has switched off the cache of this name, or all caches.
     Off(Option<String>),
 }
 
 impl CatalogEntry {
+    /// The key of an [event](crate::CacheEvictedEvent) which says that the catalog has news of its cache.
+    pub const EVENT_KEY: &str = "cocache::catalog";
+
     /// How long an [`Off`](Self::Off) stays unless it is removed: ten years.
     pub const OFF_TTL: Duration = Duration::from_secs(10 * 365 * 86_400);
+}
+
+/// Something that one instance does with a cache, and that the others or a tool have to know of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum CacheUse {
+    /// It can load its entries again, so the cache can be switched off.
+    Loads,
+    /// Its loads read other caches. A tool that clears several caches has to clear this one again after its inputs.
+    Derives,
+    /// It has no source, and `set`s values. Unless another instance loads them, they are the only copies.
+    Sets,
+    /// It stores the results of writes, which have no inputs.
+    WritesThrough,
+}
+
+impl CacheUse {
+    /// Every kind.
+    pub const ALL: [Self; 4] = [Self::Loads, Self::Derives, Self::Sets, Self::WritesThrough];
 }
 
 /// A cache in the catalog. During a deploy, one name can have several.
@@ -47,9 +68,9 @@ impl CacheDescription {
         Self { name: name.into(), prefix: prefix.into(), keys }
     }
 
-    /// The entry which says that this cache can load.
-    pub fn loads(&self) -> CatalogEntry {
-        CatalogEntry::Loads { name: self.name.clone(), prefix: self.prefix.clone() }
+    /// The entry which says that an instance does `what` with this cache.
+    pub fn entry(&self, what: CacheUse) -> CatalogEntry {
+        CatalogEntry::Use { name: self.name.clone(), prefix: self.prefix.clone(), what }
     }
 }
 

@@ -17,7 +17,7 @@ mod write;
 
 pub use built::{BuiltCaches, CacheIdentity, SourceIdentity};
 pub use capabilities::{Capabilities, ClearCursor, Partition};
-pub use catalog::{CacheDescription, CatalogEntry, CatalogStore};
+pub use catalog::{CacheDescription, CacheUse, CatalogEntry, CatalogStore};
 pub use digests::{Dependency, DigestStore, DigestedLookup};
 pub use distributed::DistributedCache;
 pub use intents::{Intent, IntentStore};

@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::Result;
-use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, WeakSubscriber};
+use cocache_api::{CacheEvictedEvent, CacheEvictedSubscriber, CatalogEntry, WeakSubscriber};
 use cocache_core::{Backend, ClientId, Error, NamedCache};
 use cocache_redis::__admin::{PROBE_PREFIX, TAG_PREFIX};
 use serde_json::json;
@@ -180,8 +180,8 @@ impl NamedCache for Listener {
 
 impl CacheEvictedSubscriber for Listener {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
-        // Such as the test event of `doctor`.
-        if !event.key().starts_with(PROBE_PREFIX) {
+        // Neither the test event of `doctor` nor news of the catalog evicts anything.
+        if !event.key().starts_with(PROBE_PREFIX) && event.key() != CatalogEntry::EVENT_KEY {
             self.send(Event::Evicted(event.clone()));
         }
     }

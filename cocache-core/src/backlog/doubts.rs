@@ -60,6 +60,11 @@ impl State {
         Some(doubt)
     }
 
+    fn take_first_due(&mut self, now: Instant) -> Option<(Eviction, Doubt)> {
+        let (_, eviction) = self.by_time.first().filter(|(at, _)| *at <= now).cloned()?;
+        self.remove(&eviction).map(|doubt| (eviction, doubt))
+    }
+
     /// Returns whether there is room for a doubt from `since`. The longer a commit has not come, the
     /// less likely it is to come, so an older doubt gives way, and its last eviction is `due` now.
     fn make_room(&mut self, since: Instant, due: &mut BTreeSet<Eviction>) -> bool {
@@ -118,34 +123,38 @@ impl Doubts {
             || doubts.contains_key(&Eviction::Key(key.clone()))
     }
 
-    /// Returns when an eviction may be due.
+    /// Returns when an eviction is due.
     pub(crate) async fn wait(&self) {
-        let added = self.added.notified();
-        let next = self.state.lock().by_time.first().map(|(at, _)| *at);
-        match next {
-            Some(at) => drop(timeout_at(at, added).await),
-            None => added.await,
+        loop {
+            let added = self.added.notified();
+            let next = self.state.lock().by_time.first().map(|(at, _)| *at);
+            match next {
+                Some(at) if at <= Instant::now() => return,
+                Some(at) => drop(timeout_at(at, added).await),
+                None => added.await,
+            }
         }
     }
 
     /// Hands what is due to `begin`, unless nothing is. It runs under the lock, so that `close` finds
-    /// each eviction either here or in progress.
+    /// each eviction either here or in progress. Nothing is due later than `limit` after its write.
     pub(crate) fn take_due<T>(
         &self,
         pause: Duration,
+        limit: Duration,
         begin: impl FnOnce(BTreeSet<Eviction>) -> T,
     ) -> Option<T> {
         let (mut state, now, mut due) = (self.state.lock(), Instant::now(), BTreeSet::new());
-        while let Some((_, eviction)) = state.by_time.first().filter(|(at, _)| *at <= now).cloned()
-        {
-            if let Some(doubt) = state.remove(&eviction)
-                && now < doubt.until
-                && state.make_room(doubt.since, &mut due)
-            {
+        while let Some((eviction, doubt)) = state.take_first_due(now) {
+            let end = later(doubt.since, limit);
+            if doubt.next > end {
+                continue;
+            }
+            if now < doubt.until.min(end) && state.make_room(doubt.since, &mut due) {
                 // A clear may have come early, for an earlier write, and must not set the pace.
                 let least =
                     if matches!(eviction, Eviction::Prefix(_)) { pause } else { Duration::ZERO };
-                let next = later(now, (now - doubt.since).max(least));
+                let next = later(now, (now - doubt.since).max(least)).min(end);
                 state.insert(eviction.clone(), Doubt { next, ..doubt });
             }
             due.insert(eviction);
@@ -171,7 +180,7 @@ mod tests {
         let schedule = Schedule { first: second, last: 3600 * second };
         let due_after = async |seconds: u32| {
             tokio::time::advance(seconds * second).await;
-            doubts.take_due(second, |due| due).unwrap_or_default()
+            doubts.take_due(second, Duration::MAX, |due| due).unwrap_or_default()
         };
         doubts.add((0..MOST_DOUBTS).map(|key| Eviction::Key(key.to_string().into())), schedule);
         assert_eq!(due_after(1000).await.len(), MOST_DOUBTS);

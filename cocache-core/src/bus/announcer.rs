@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use cocache_api::{BoxFuture, CacheEvictedEvent, CacheEvictedEventBus, ClientId, Error, ErrorKind};
+use cocache_api::{
+    BoxFuture, CacheEvictedEvent, CacheEvictedEventBus, CatalogEntry, ClientId, Error, ErrorKind,
+};
 
 use crate::{
     key::StorageKey,
@@ -58,13 +60,9 @@ impl Announcer {
 
     /// Returns how many of `keys`, from the first on, were published.
     pub(crate) async fn publish(&self, keys: &[StorageKey]) -> usize {
-        let event = |key: &StorageKey| {
-            let name = Arc::clone(self.monitor.channel());
-            CacheEvictedEvent::new(name, Arc::clone(key), self.client_id.clone())
-        };
         let mut published = 0;
         for keys in keys.chunks(EVENTS_PER_REQUEST) {
-            let events: Vec<_> = keys.iter().map(event).collect();
+            let events: Vec<_> = keys.iter().map(|key| self.event(Arc::clone(key))).collect();
             if self.send(self.bus.publish(&events)).await.is_err() {
                 break;
             }
@@ -74,12 +72,21 @@ impl Announcer {
         published
     }
 
+    /// Has the other instances read the catalog. If this fails, they do so at their next renewal.
+    pub(crate) async fn publish_news(&self) {
+        let _ = self.send(self.bus.publish(&[self.event(CatalogEntry::EVENT_KEY.into())])).await;
+    }
+
     pub(crate) async fn publish_clear(&self) -> Result<(), Error> {
         let sent = self.send(self.bus.publish_clear(self.monitor.channel(), &self.client_id)).await;
         if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
             self.cannot_clear.store(true, Relaxed);
         }
         sent
+    }
+
+    fn event(&self, key: StorageKey) -> CacheEvictedEvent {
+        CacheEvictedEvent::new(Arc::clone(self.monitor.channel()), key, self.client_id.clone())
     }
 
     async fn send(&self, request: BoxFuture<'_, Result<(), Error>>) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::{Error, ErrorKind, Loaded};
+use cocache_api::{CacheUse, Error, ErrorKind, Loaded};
 
 use super::{CoherentCache, LoadError};
 use crate::{
@@ -113,7 +113,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> CoherentCache<K
         };
         // Only a load can record what a value is made from, so the write leaves the key to the next one.
         // That loses nothing, since the source has the value.
-        if self.instance().writer.usage.is_derived() || !reads.is_empty() {
+        if reads.is_empty() && self.instance().writer.usage.begin_write_through() {
+            self.instance().announcements.add(CacheUse::WritesThrough);
+        } else {
             prepared.keep = Keep::Nowhere;
         }
         (key, prepared)

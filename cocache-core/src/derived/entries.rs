@@ -135,8 +135,8 @@ impl<V: Send + Sync + 'static> EntryInput<V> {
         later(began, self.local.max_read_age().unwrap_or(self.settings.local_ttl))
     }
 
-    /// Until when a copy may rest on a miss. Another instance or client may load the key into the shared tier,
-    /// which sends no event.
+    /// Until when a copy may rest on a miss. A client that is not in the catalog may load the key into the
+    /// shared tier, which sends no event.
     fn end_of_miss(&self, began: Instant) -> Instant {
         let end = self.end_without_copy(began);
         if self.reads.is_some() { end.min(later(began, self.settings.degraded_ttl)) } else { end }
@@ -181,7 +181,8 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             })
             .filter_map(|at| Some((at, self.keys.storage_key(&dependencies[at].key).ok()?)))
             .unzip();
-        let date = self.expiry.clock.now();
+        let (date, of_miss, of_entry) =
+            (self.expiry.clock.now(), self.end_of_miss(began), self.end_without_copy(began));
         // The entries are decoded, and not only compared. One that this release cannot read, as after a
         // change of its schema version, was understood in another way by the load that depends on it.
         for (at, read) in open.into_iter().zip(reads.digested(&keys).await) {
@@ -195,7 +196,7 @@ impl<V: Send + Sync + 'static> Input for EntryInput<V> {
             };
             // The same value may have been stored again, for a shorter time.
             let left = ttl_at.remaining(date).unwrap_or(Duration::MAX);
-            let end = digest.map_or(self.end_of_miss(began), |_| self.end_without_copy(began));
+            let end = if digest.is_some() { of_entry } else { of_miss };
             ends[at] = (digest == dependencies[at].digest).then(|| end.min(later(began, left)));
         }
         ends

@@ -28,6 +28,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         };
         let finish = async {
             Retrier(&self.writer).hand_over_doubts().await;
+            self.announce_last_uses().await;
             tasks.wait_until(idle).await;
         };
         let finished = timeout(settings.close_timeout, finish).await.is_ok();
@@ -35,6 +36,8 @@ impl<V: Send + Sync + 'static> Instance<V> {
         backlog.stop_retries();
         tasks.worker.stop();
         if !finished {
+            // The time may have run out before it got to them.
+            Retrier(&self.writer).hand_over_doubts().await;
             if let Some(receipts) = receipts {
                 receipts.give_up();
             }
@@ -59,6 +62,16 @@ impl<V: Send + Sync + 'static> Instance<V> {
         };
         tracing::error!(cache = &**name, "{error}");
         Err(error)
+    }
+
+    /// A job may end right after its first write, and what it has stored outlives it.
+    async fn announce_last_uses(&self) {
+        if let Some(shared) = self.shared.as_ref().filter(|shared| !shared.is_impaired())
+            && self.announcements.is_behind()
+            && let Ok(Some(in_fleet)) = self.announcements.send(shared).await
+        {
+            self.follow(in_fleet).await;
+        }
     }
 
     /// Sends everything that is left, even if it is not yet due or its circuit is open.

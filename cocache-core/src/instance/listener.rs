@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Instant};
 
 use cocache_api::{
-    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, ClientId, Error, NamedCache,
-    WeakSubscriber,
+    CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CatalogEntry, ClientId, Error,
+    NamedCache, WeakSubscriber,
 };
 
 use crate::{
@@ -36,16 +36,20 @@ impl<V> NamedCache for Listener<V> {
 #[warn(clippy::missing_trait_methods)]
 impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     fn on_evicted(&self, event: &CacheEvictedEvent) {
-        let is_ours =
-            event.cache_name() == self.cache_name() && event.key().starts_with(self.keys.prefix());
-        if is_ours && *event.publisher_id() != self.client_id {
+        if event.cache_name() != self.cache_name() || *event.publisher_id() == self.client_id {
+            return;
+        }
+        if event.key() == CatalogEntry::EVENT_KEY {
+            self.announcements.may_have_changed.notify_one();
+        }
+        if event.key().starts_with(self.keys.prefix()) {
             self.local.invalidate(event.key());
             self.monitor.add(Count::EventsReceived, 1);
         }
     }
 
     fn on_reset(&self) {
-        self.announcements.may_have_switched.notify_one();
+        self.announcements.may_have_changed.notify_one();
         self.backlog.recent.outage_ended();
         if self.local.reconnect() {
             self.monitor.recovered("the bus");
@@ -64,7 +68,7 @@ impl<V: Send + Sync + 'static> CacheEvictedSubscriber for Listener<V> {
     fn on_cleared(&self, publisher_id: &ClientId) {
         if *publisher_id != self.client_id {
             // Whoever throws a switch announces a clear.
-            self.announcements.may_have_switched.notify_one();
+            self.announcements.may_have_changed.notify_one();
             self.local.reset();
             self.monitor.add(Count::Resets, 1);
         }

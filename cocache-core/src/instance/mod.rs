@@ -12,7 +12,7 @@ mod wiring;
 use std::sync::{Arc, Once};
 
 use cocache_api::{
-    BuiltCaches, CacheIdentity, CacheValue, Error, ErrorKind, Stored, WeakSubscriber,
+    BuiltCaches, CacheIdentity, CacheUse, CacheValue, Error, ErrorKind, Stored, WeakSubscriber,
 };
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
@@ -92,7 +92,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
         let (_, announced) =
             tokio::join!(biased; OptionFuture::from(check), OptionFuture::from(announce));
         if let Some(in_fleet) = announced.transpose()?.flatten() {
-            instance.follow(in_fleet);
+            instance.follow(in_fleet).await;
         }
         OptionFuture::from(instance.lister().map(Lister::list_first)).await;
         instance.tasks.worker.start(instance.tasks.runtime(), &instance, Self::work);
@@ -127,13 +127,24 @@ impl<V: Send + Sync + 'static> Instance<V> {
         );
     }
 
-    fn follow(&self, InFleet { is_off, is_loaded, is_derived }: InFleet) {
+    async fn follow(&self, InFleet { is_off, is_listed, uses, news }: InFleet) {
         self.throw(|switches| switches.fleet = is_off);
-        if is_loaded {
-            self.note_loaded_anywhere();
+        for what in &uses {
+            match what {
+                CacheUse::Loads => self.note_loaded_anywhere(),
+                CacheUse::Derives => self.writer.note_derived_loads(),
+                CacheUse::Sets => self.writer.usage.note_set(),
+                // The instance that did so may have ended since.
+                CacheUse::WritesThrough if news.contains(&CacheUse::Derives) => {
+                    self.writer.clear_write_throughs();
+                }
+                _ => {}
+            }
         }
-        if is_derived {
-            self.writer.usage.note_derived();
+        // Another instance can give wrong values until it knows of these.
+        if is_listed && news.iter().any(|it| matches!(it, CacheUse::Loads | CacheUse::Derives)) {
+            let writer = Arc::clone(&self.writer);
+            self.tasks.tracked(async move { writer.announcer.publish_news().await }).await;
         }
     }
 
@@ -186,15 +197,13 @@ impl<V: Send + Sync + 'static> Instance<V> {
     pub(crate) fn note_loader(&self) {
         self.first_loader.call_once(|| {
             let usage = &self.writer.usage;
+            self.note_loaded_anywhere();
             if !usage.reloads() {
                 usage.note_loader();
-                self.note_loaded_anywhere();
                 self.throw(|_| {});
-                self.announcements.add_loads();
                 self.shared.iter().for_each(|shared| shared.admission.server_changed());
-            } else if self.writer.only_writes {
-                self.announcements.add_loads();
             }
+            self.announcements.add(CacheUse::Loads);
         });
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Once};
 
-use cocache_api::{CacheEvictedEventBus, Error};
+use cocache_api::{CacheEvictedEventBus, CacheUse, Error};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -92,6 +92,11 @@ impl<V: Send + Sync + 'static> Instance<V> {
             monitor: monitor.clone(),
         });
         let recorder = has_records.then(|| any_recorder.clone());
+        let announcements = Arc::new(Announcements::new(config.description));
+        if settings.has_source && config.role != Role::OnlyWrites {
+            usage.note_loaded_anywhere();
+            announcements.add(CacheUse::Loads);
+        }
 
         let writer = Arc::new(Writer {
             keys: keys.clone(),
@@ -107,6 +112,7 @@ impl<V: Send + Sync + 'static> Instance<V> {
             left_fences: LeftFences::default(),
             renewals: Alarms::new(settings.fence_ttl / RENEWALS_PER_TTL),
             usage: usage.clone(),
+            announcements: announcements.clone(),
             backlog: backlog.clone(),
             settings: settings.clone(),
             entropy: entropy.clone(),
@@ -152,10 +158,6 @@ impl<V: Send + Sync + 'static> Instance<V> {
             settings: settings.clone(),
         });
         let listed_input = (config.role == Role::Reads).then(|| Listed::new(&input)).flatten();
-        let announcements = Arc::new(Announcements::new(config.description));
-        if settings.has_source && config.role != Role::OnlyWrites {
-            announcements.add_loads();
-        }
         // No lease is sent twice, so only a look gets a strict cache past a connection that died idle.
         let is_eager =
             !settings.strict && shared.as_ref().is_some_and(|it| it.capabilities().eager_leases());
@@ -165,10 +167,9 @@ impl<V: Send + Sync + 'static> Instance<V> {
             preparer: Preparer {
                 input: input.clone(),
                 recorder: any_recorder,
-                was_built_for_records: has_records,
+                writer: writer.clone(),
                 expiry: expiry.clone(),
                 settings: settings.clone(),
-                announcements: announcements.clone(),
                 monitor: monitor.clone(),
             },
             local: local.clone(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::Loaded;
+use cocache_api::{CacheUse, Loaded};
 use tokio::time::Instant;
 
 use super::{
@@ -17,17 +17,15 @@ use crate::{
     observe::Monitor,
     records::{Prepared, Recorder},
     settings::Settings,
-    shared::Announcements,
+    write::Writer,
 };
 
 pub(crate) struct Preparer<V> {
     pub(crate) input: Arc<EntryInput<V>>,
     pub(crate) recorder: Arc<Recorder<V>>,
-    /// Whether the cache has tags, grace, refresh or a schema version.
-    pub(crate) was_built_for_records: bool,
+    pub(crate) writer: Arc<Writer<V>>,
     pub(crate) expiry: Arc<Expiry<V>>,
     pub(crate) settings: Arc<Settings>,
-    pub(crate) announcements: Arc<Announcements>,
     pub(crate) monitor: Arc<Monitor>,
 }
 
@@ -50,8 +48,8 @@ impl<V: Send + Sync + 'static> Preparer<V> {
     pub(super) fn conclude(&self, inputs: &Inputs, values: usize) -> MadeFrom {
         let mut made_from = inputs.conclude(values, self.input.local.trust.epoch());
         if let Some(lineage) = &made_from.lineage {
-            self.input.usage.note_derived();
-            self.announcements.add_derived(self.monitor.name());
+            self.writer.announcements.add(CacheUse::Derives);
+            self.writer.note_derived_loads();
             // Without dependencies, nothing would end it in the shared tier.
             if lineage.dependencies.is_empty() && !lineage::is_unmarked(lineage) {
                 made_from.keep = Keep::Nowhere;
@@ -80,7 +78,7 @@ impl<V: Send + Sync + 'static> Preparer<V> {
             entry = self.expiry.within(entry, end - Instant::now());
         }
         // In a plain cache, only a value that was made from other caches needs a record.
-        let mut entry = if self.was_built_for_records || lineage.is_some() {
+        let mut entry = if self.writer.recorder.is_some() || lineage.is_some() {
             let declared = request.declared(&job.target);
             self.recorder.prepare(job.key(), entry, &declared, &request.held, lineage.clone())
         } else {

@@ -1,8 +1,16 @@
 //! Keeps what an instance has to say of itself in the store's catalog, and reads there what the fleet says of its cache.
 
-use std::{collections::BTreeSet, sync::Once, time::Duration};
+use std::{
+    collections::BTreeSet,
+    mem::take,
+    sync::{
+        Once,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
-use cocache_api::{CacheDescription, CatalogEntry, Error, ErrorKind};
+use cocache_api::{CacheDescription, CacheUse, CatalogEntry, Error, ErrorKind};
 use futures_util::{
     FutureExt,
     future::{OptionFuture, join_all},
@@ -24,24 +32,30 @@ const RENEWAL: Duration = Duration::from_secs(30);
 const MOST_ENTRIES: usize = 100;
 
 /// What the catalog says of one cache.
-#[derive(Clone, Copy)]
 pub(crate) struct InFleet {
     /// An operator has switched it off.
     pub(crate) is_off: bool,
-    /// Some instance loads its entries.
-    pub(crate) is_loaded: bool,
-    /// Some instance has made one of them from other cached values.
-    pub(crate) is_derived: bool,
+    /// Some instance has announced it before.
+    pub(crate) is_listed: bool,
+    /// Those of any instance.
+    pub(crate) uses: Vec<CacheUse>,
+    /// Those that it lacked, and that this instance has just added.
+    pub(crate) news: BTreeSet<CacheUse>,
 }
 
 pub(crate) struct Announcements {
     entries: Mutex<BTreeSet<CatalogEntry>>,
     added: Notify,
-    derived: Once,
+    /// One for each [`CacheUse`].
+    uses: [Once; CacheUse::ALL.len()],
+    /// The uses that the catalog has lacked, until it is known to have taken them.
+    news: Mutex<BTreeSet<CacheUse>>,
+    /// How many of the `entries`, which only grow, the catalog has taken.
+    announced: AtomicUsize,
     /// The cache, unless it is not announced.
     own: Option<CacheDescription>,
-    /// Signalled when an operator may have thrown a switch.
-    pub(crate) may_have_switched: Notify,
+    /// Signalled when the catalog may have news: a switch, or another instance's use.
+    pub(crate) may_have_changed: Notify,
     switches: Switches,
     /// The cache, until its keys have been compared with those in the catalog.
     unchecked: Mutex<Option<CacheDescription>>,
@@ -57,11 +71,13 @@ impl Announcements {
         let entries = Mutex::new(entry.into_iter().collect());
         Self {
             own,
-            may_have_switched: Notify::new(),
+            may_have_changed: Notify::new(),
             switches: Switches::default(),
             entries,
             added: Notify::new(),
-            derived: Once::new(),
+            uses: [const { Once::new() }; CacheUse::ALL.len()],
+            news: Mutex::default(),
+            announced: AtomicUsize::new(0),
             unchecked: Mutex::new(unchecked),
         }
     }
@@ -76,18 +92,11 @@ impl Announcements {
         }
     }
 
-    /// For a cache one of whose loads has read a cache.
-    pub(crate) fn add_derived(&self, name: &str) {
-        self.derived.call_once(|| {
-            self.entries.lock().insert(CatalogEntry::Derived(name.to_owned()));
+    pub(crate) fn add(&self, what: CacheUse) {
+        self.uses[what as usize].call_once(|| {
+            self.entries.lock().extend(self.own.as_ref().map(|own| own.entry(what)));
             self.added.notify_one();
         });
-    }
-
-    /// For a cache that has a source, or has been read with a loader.
-    pub(crate) fn add_loads(&self) {
-        self.entries.lock().extend(self.own.as_ref().map(CacheDescription::loads));
-        self.added.notify_one();
     }
 
     /// Announces the entries, and returns what the catalog says of the cache, if that is known.
@@ -98,52 +107,65 @@ impl Announcements {
         &self,
         shared: &SharedTier<V>,
     ) -> Result<Option<InFleet>, Error> {
-        let seen = self.look_and_announce(shared).await?;
-        if seen.is_some_and(|it| it.is_off) && !self.switches.was_listed() {
-            let confirmed = self.look(shared).await;
-            if confirmed.is_none() {
-                self.may_have_switched.notify_one();
-            }
-            return Ok(confirmed.or(seen));
+        // What has been signalled so far is seen to below.
+        for signal in [&self.added, &self.may_have_changed] {
+            signal.notified().now_or_never();
         }
-        Ok(seen)
+        let entries = self.entries.lock().clone();
+        let Some(own) = &self.own else {
+            announce(shared, &entries).await;
+            return Ok(None);
+        };
+        // The look comes first. It shows what is news, and whether a switch has been lost with the entries.
+        let Some(mut seen) = self.checked_look(shared).await? else { return Ok(None) };
+        let is_new = |it: &CacheUse| entries.contains(&own.entry(*it)) && !seen.uses.contains(it);
+        self.news.lock().extend(CacheUse::ALL.into_iter().filter(is_new));
+        let is_announced = announce(shared, &entries).await;
+        if seen.is_off && !self.switches.was_listed() {
+            match self.look(shared).await {
+                Some(confirmed) => seen = confirmed,
+                None => self.may_have_changed.notify_one(),
+            }
+        }
+        if is_announced {
+            self.announced.fetch_max(entries.len(), SeqCst);
+            seen.news = take(&mut self.news.lock());
+        }
+        Ok(Some(seen))
     }
 
-    async fn look_and_announce<V: Send + Sync + 'static>(
+    /// Whether the cache has a use that the catalog may lack.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.own.is_some() && self.entries.lock().len() > self.announced.load(SeqCst)
+    }
+
+    /// Whether the catalog says that some instance `set`s the cache's values, and that none loads them.
+    pub(crate) async fn is_only_set<V: Send + Sync + 'static>(
+        &self,
+        shared: &SharedTier<V>,
+    ) -> bool {
+        let Some(own) = &self.own else { return false };
+        let catalog = shared.catalog_entries().await.unwrap_or_default();
+        catalog.contains(&own.entry(CacheUse::Sets))
+            && !catalog.contains(&own.entry(CacheUse::Loads))
+    }
+
+    /// The first one that is answered also checks the order of the cache's keys.
+    async fn checked_look<V: Send + Sync + 'static>(
         &self,
         shared: &SharedTier<V>,
     ) -> Result<Option<InFleet>, Error> {
-        // What has been signalled so far is seen to below.
-        for signal in [&self.added, &self.may_have_switched] {
-            signal.notified().now_or_never();
-        }
         let unchecked = self.unchecked.lock().clone();
-        let Some(cache) = unchecked else {
-            // Its own entries show that the switch has not been lost, so they must not come back before that.
-            if self.switches.are_thrown() {
-                let seen = self.look(shared).await;
-                OptionFuture::from(seen.map(|_| self.announce(shared))).await;
-                return Ok(seen);
-            }
-            return Ok(tokio::join!(biased; self.look(shared), self.announce(shared)).0);
-        };
+        let Some(cache) = unchecked else { return Ok(self.look(shared).await) };
         let Some(catalog) = shared.catalog_entries().await else { return Ok(None) };
         check_key_order(&cache, &catalog)?;
         *self.unchecked.lock() = None;
-        self.announce(shared).await;
         Ok(Some(self.read(&cache, &catalog)))
-    }
-
-    async fn announce<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) {
-        let entries = self.entries.lock().clone();
-        join_all(entries.into_iter().map(|entry| shared.announce(entry, LIFE))).await;
     }
 
     async fn look<V: Send + Sync + 'static>(&self, shared: &SharedTier<V>) -> Option<InFleet> {
         let (own, catalog) = (self.own.as_ref()?, shared.catalog_entries().await?);
-        let is_own =
-            |it: &CatalogEntry| matches!(it, CatalogEntry::Cache(it) if it.name == own.name);
-        let is_listed = catalog.iter().any(is_own);
+        let is_listed = lists(&catalog, own);
         if is_listed && self.unchecked.lock().is_none() {
             self.switches.note_listed();
         }
@@ -155,30 +177,35 @@ impl Announcements {
         join_all(lost.iter().map(|it| shared.announce(it.clone(), CatalogEntry::OFF_TTL))).await;
         let catalog = shared.catalog_entries().await?;
         lost.iter().all(|it| catalog.contains(it)).then_some(())?;
-        self.announce(shared).await;
+        let entries = self.entries.lock().clone();
+        announce(shared, &entries).await;
         Some(self.read(own, &catalog))
     }
 
     fn read(&self, cache: &CacheDescription, catalog: &[CatalogEntry]) -> InFleet {
         InFleet {
             is_off: self.switches.read(&cache.name, catalog),
-            is_loaded: catalog.contains(&cache.loads()),
-            is_derived: catalog.contains(&CatalogEntry::Derived(cache.name.clone())),
+            uses: CacheUse::ALL
+                .into_iter()
+                .filter(|it| catalog.contains(&cache.entry(*it)))
+                .collect(),
+            news: BTreeSet::new(),
+            is_listed: lists(catalog, cache),
         }
     }
 
     /// Tells `follow` of each look at the catalog.
-    pub(crate) async fn renew_forever<V: Send + Sync + 'static>(
+    pub(crate) async fn renew_forever<V: Send + Sync + 'static, F: Future<Output = ()>>(
         &self,
         shared: &SharedTier<V>,
-        follow: impl Fn(InFleet),
+        follow: impl Fn(InFleet) -> F,
     ) {
         let mut renewal = Instant::now() + RENEWAL;
         loop {
             let is_due = tokio::select! {
                 biased;
                 _ = timeout_at(renewal, self.added.notified()) => true,
-                () = self.may_have_switched.notified() => false,
+                () = self.may_have_changed.notified() => false,
             };
             let seen = if is_due {
                 renewal = Instant::now() + RENEWAL;
@@ -193,11 +220,24 @@ impl Announcements {
             if seen.is_none() && !is_due {
                 // The next renewal ends these tries.
                 sleep(RETRY_PAUSE).await;
-                self.may_have_switched.notify_one();
+                self.may_have_changed.notify_one();
             }
-            seen.into_iter().for_each(&follow);
+            OptionFuture::from(seen.map(&follow)).await;
         }
     }
+}
+
+/// Returns whether the store has taken them all.
+async fn announce<V: Send + Sync + 'static>(
+    shared: &SharedTier<V>,
+    entries: &BTreeSet<CatalogEntry>,
+) -> bool {
+    let taken = join_all(entries.iter().map(|entry| shared.announce(entry.clone(), LIFE))).await;
+    !taken.contains(&false)
+}
+
+fn lists(catalog: &[CatalogEntry], cache: &CacheDescription) -> bool {
+    catalog.iter().any(|it| matches!(it, CatalogEntry::Cache(it) if it.name == cache.name))
 }
 
 /// Refuses a cache whose keys have their parts in another order than an earlier release had them, since

@@ -319,11 +319,11 @@ impl<V: Send + Sync + 'static> SharedTier<V> {
         )
     }
 
-    async fn announce(&self, entry: CatalogEntry, ttl: Duration) {
+    /// Returns whether the catalog has taken it.
+    async fn announce(&self, entry: CatalogEntry, ttl: Duration) -> bool {
         let Requests { store, timeout, .. } = &self.requests;
-        if let Some(catalog) = store.catalog() {
-            let _ = timeout.apply("store", catalog.announce(entry, ttl)).await;
-        }
+        let Some(catalog) = store.catalog() else { return false };
+        matches!(timeout.apply("store", catalog.announce(entry, ttl)).await, Ok(Ok(())))
     }
 
     /// `None` if the store has no catalog or does not answer.

@@ -17,10 +17,6 @@ pub(super) struct Switches {
 }
 
 impl Switches {
-    pub(super) fn are_thrown(&self) -> bool {
-        !self.thrown.lock().is_empty()
-    }
-
     pub(super) fn was_listed(&self) -> bool {
         self.was_listed.load(Relaxed)
     }

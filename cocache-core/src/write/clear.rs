@@ -94,6 +94,25 @@ impl<V: Send + Sync + 'static> Writer<V> {
         self.backlog.queued_outcome()
     }
 
+    /// Call it on learning that the loads of this cache read other caches.
+    pub(crate) fn note_derived_loads(&self) {
+        if self.usage.end_write_throughs() {
+            self.clear_write_throughs();
+        }
+    }
+
+    /// What they have stored has no inputs, so no change of those would end it.
+    pub(crate) fn clear_write_throughs(&self) {
+        match self.check_clear() {
+            Ok(()) => self.backlog.queue.push_clear(&self.keys.prefix().into()),
+            Err(error) => tracing::warn!(
+                %error,
+                "its loads read other caches, and what was written through before that stays until its TTL"
+            ),
+        }
+        self.drop_copies();
+    }
+
     /// A bus that cannot announce it does not matter here: the change of server has already made
     /// every instance drop its copies.
     pub(super) async fn clear_after_restore(&self) -> Result<(), Error> {

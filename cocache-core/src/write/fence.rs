@@ -43,6 +43,7 @@ impl<V> From<Commit> for Ending<V> {
 
 impl<V: Send + Sync + 'static> Fence<V> {
     pub(crate) async fn begin(writer: &Arc<Writer<V>>, changes: Changes) -> Self {
+        writer.usage.note_write_of_source();
         let owner = match Member::of_current_scope() {
             Some(member) => {
                 let participant = writer.within(&member);

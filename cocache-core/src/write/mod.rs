@@ -38,7 +38,7 @@ use crate::{
     observe::{Count, Monitor},
     records::Recorder,
     settings::Settings,
-    shared::{SharedTier, is_uncacheable},
+    shared::{Announcements, SharedTier, is_uncacheable},
     tasks::{Alarms, Tasks, Unstoppable},
     transaction::{Changes, Member},
     usage::Usage,
@@ -141,6 +141,7 @@ pub(crate) struct Writer<V> {
     /// For the first renewal of each open write.
     pub(crate) renewals: Alarms,
     pub(crate) usage: Arc<Usage>,
+    pub(crate) announcements: Arc<Announcements>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) entropy: Arc<Entropy>,
     pub(crate) tasks: Arc<Tasks>,

@@ -190,8 +190,8 @@ impl<V: Send + Sync + 'static> State<V> {
         let Writer { backlog, settings, usage, .. } = &*self.writer;
         let life = settings.fence_life();
         // A commit that is later than the TTL leaves an old value for less time than it was late.
-        // A cache that does not load may hold only what was `set`, which each eviction would destroy.
-        let may_be_late = commit == Commit::InDoubt || usage.reloads();
+        // A cache that knows of no source may hold only what was `set`, which each eviction would destroy.
+        let may_be_late = commit == Commit::InDoubt || usage.knows_of_source();
         let last = if may_be_late { settings.longest_life().max(life) } else { life };
         let is_exposed = commit == Commit::InDoubt && !self.writer.has_fences();
         let first = if is_exposed { life / UNFENCED_FRACTION } else { life };

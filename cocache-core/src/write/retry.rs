@@ -1,6 +1,6 @@
 //! Sends what the backlog holds.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cocache_api::{ErrorKind, StoreWrite, WriteOutcome};
 use tokio::time::Instant;
@@ -53,19 +53,39 @@ impl<V: Send + Sync + 'static> Retrier<'_, V> {
         let (doubts, pause) = (&self.0.backlog.doubts, self.0.settings.fence_life());
         loop {
             doubts.wait().await;
-            if let Some(change) = doubts.take_due(pause, |due| self.evict(due)) {
+            let limit = if self.doubts_briefly().await { pause } else { Duration::MAX };
+            if let Some(change) = doubts.take_due(pause, limit, |due| self.evict(due)) {
                 change.await;
             }
         }
+    }
+
+    /// Whether the evictions for a commit in doubt end after `fence_ttl`, since later ones would only destroy values.
+    ///
+    /// Another instance may have made the cache's first `set` a moment ago, and no event tells of that.
+    async fn doubts_briefly(&self) -> bool {
+        let Writer { usage, shared, announcements, .. } = &**self.0;
+        if usage.knows_of_source() {
+            return false;
+        }
+        if let Some(shared) = shared.as_ref().filter(|shared| !shared.is_impaired())
+            && !usage.holds_only_copies()
+            && announcements.is_only_set(shared).await
+        {
+            usage.note_set();
+        }
+        usage.holds_only_copies()
     }
 
     /// For a cache that closes. A fence outlives the process, so it takes the place of the eviction
     /// that would have come after `fence_ttl`. A clear has left its intent for that.
     pub(crate) async fn hand_over_doubts(&self) {
         let (writer, mut writes) = (self.0, Vec::new());
+        let is_brief = writer.backlog.doubts.len() > 0 && self.doubts_briefly().await;
         let (token, life) = (writer.entropy.token(), writer.settings.fence_life());
         for (eviction, age) in writer.backlog.doubts.stop() {
             match eviction {
+                _ if is_brief && age > life => {}
                 Eviction::Key(key) if writer.has_fences() && age < life => {
                     writes.push((key, StoreWrite::Hold(token, life.saturating_sub(age))));
                 }

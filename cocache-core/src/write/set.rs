@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cocache_api::{CacheValue, Error, ErrorKind, RecordWrite, StoreWrite, WriteOutcome};
+use cocache_api::{CacheUse, CacheValue, Error, ErrorKind, RecordWrite, StoreWrite, WriteOutcome};
 
 use super::{Author, LocalChange, Pending, Writer, evictions};
 use crate::{
@@ -23,6 +23,7 @@ impl<V: Send + Sync + 'static> Writer<V> {
         }
         self.check_set_without_source()?;
         self.usage.note_set();
+        self.announcements.add(CacheUse::Sets);
         let keys: Vec<_> = entries.iter().map(|(target, _)| Arc::clone(&target.key)).collect();
         // `Applied` has to mean that the value stays, which it will not if an eviction is still owed.
         let is_owed = || {

@@ -488,12 +488,42 @@ async fn a_write_through_of_a_page_leaves_it_to_a_load() {
 #[tokio::test(start_paused = true)]
 async fn so_does_a_write_through_on_an_instance_that_has_yet_to_read_a_page() {
     let world = World::new();
-    let first = Process::start(&world).await;
+    let (first, early) = (Process::start(&world).await, Process::start(&world).await);
     first.page_from().await;
+    for (key, peer) in [(2, early), (3, Process::start(&world).await)] {
+        peer.pages.write_through(&key, async { io::Result::Ok(OLD) }).await.unwrap();
+        peer.rows.set(&key, NEW).await.unwrap();
+        assert_eq!((peer.pages.read(key).await, peer.pages.link.state().clears), (NEW, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_written_through_before_the_first_load_of_a_page_goes_with_one_clear() {
+    let world = World::new();
+    let (job, reader) = (Process::start(&world).await, Process::start(&world).await);
+    job.pages.write_through(&2, async { io::Result::Ok(OLD) }).await.unwrap();
+    job.pages.close().await.unwrap();
+    assert_eq!(reader.pages.read(2).await, OLD);
+    reader.page_from().await;
+
+    reader.rows.set(&2, NEW).await.unwrap();
+    assert_eq!(reader.pages.read(2).await, NEW);
     let late = Process::start(&world).await;
-    late.pages.write_through(&1, async { io::Result::Ok(OLD) }).await.unwrap();
-    late.rows.set(&1, NEW).await.unwrap();
-    assert_eq!(late.pages.read(1).await, NEW);
+    late.pages.read(3).await;
+    pass(100_000).await;
+    // A clear that finds keys takes this store two steps.
+    assert_eq!((reader.pages.link.state().clears, late.pages.link.state().clears), (2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_what_was_written_through_to_a_local_cache_of_pages() {
+    let world = World::new();
+    let rows = world.instance().await;
+    let pages = copies_of(&rows, world.local_builder(), "page").build().await.unwrap();
+    pages.write_through(&2, async { io::Result::Ok(OLD) }).await.unwrap();
+    pages.get(&1).await.unwrap();
+    rows.set(&2, NEW).await.unwrap();
+    assert_eq!(copy(&pages, 2).await.unwrap(), Some(NEW));
 }
 
 #[cocache(name = "label", value = u32)]
@@ -523,12 +553,13 @@ async fn a_write_through_that_reads_a_row_caches_nothing_unless_that_read_is_unt
     labels.save(1).await.unwrap();
     process.pages.write_through(&1, row(1)).await.unwrap();
     process.pages.write_through(&2, untracked(row(1))).await.unwrap();
-    process.rows.set(&1, NEW).await.unwrap();
-    assert_eq!((process.pages.read(1).await, labels.find(1).await.unwrap()), (NEW, Some(NEW)));
+    let is_stored = async |key| process.world.store.get(key).await.unwrap().is_some();
     assert_eq!(
-        process.pages.get_answer(&2).await.unwrap().unwrap().provenance(),
-        Provenance::Shared
+        (is_stored("cocache:page:1").await, is_stored("cocache:page:2").await),
+        (false, true)
     );
+    process.rows.set(&1, NEW).await.unwrap();
+    assert_eq!(labels.find(1).await.unwrap(), Some(NEW));
 }
 
 #[tokio::test(start_paused = true)]
@@ -657,15 +688,12 @@ async fn a_page_from_a_miss_ends_when_that_cache_turns_out_to_have_a_loader_on_a
     load(9).await;
     assert_eq!(page(&loader, 1).await, 0);
     load(1).await;
-    assert_eq!(page(&loader, 1).await, OLD);
+    assert_eq!((page(&loader, 1).await, page(&peer, 1).await), (OLD, OLD));
 
     let late = start().await;
     assert_eq!(page(&late, 2).await, 0);
     load(2).await;
     assert_eq!(page(&late, 2).await, OLD);
-
-    pass(1000).await;
-    assert_eq!(page(&peer, 1).await, OLD, "it has asked the store again");
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,10 +10,10 @@ use std::{
 use async_trait::async_trait;
 use cocache_api::{
     CacheEvictedEvent, CacheEvictedEventBus, CacheEvictedSubscriber, CacheStore, Capabilities,
-    CatalogStore, CaughtUp, Claim, ClearCursor, DigestStore, DigestedLookup, DistributedCache,
-    Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore, RecordWrite, Seen,
-    ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token, TokenStore,
-    WeakSubscriber,
+    CatalogEntry, CatalogStore, CaughtUp, Claim, ClearCursor, DigestStore, DigestedLookup,
+    DistributedCache, Lookup, Marker, MarkerStore, NamedCache, Partition, Record, RecordStore,
+    RecordWrite, Seen, ServerState, ServerStates, StoreWrite, Stored, TagToken, Tick, Token,
+    TokenStore, WeakSubscriber,
 };
 use cocache_core::{CacheValue, ClientId, Error, ErrorKind, LocalBus, MemoryStore};
 use tokio::time::sleep;
@@ -42,6 +42,8 @@ pub struct State {
     pub leases: Health,
     /// On top of `store`, for writes alone.
     pub writes: Health,
+    /// For reads of the catalog, which `store` does not affect.
+    pub catalog: Health,
     /// The server's markers, if it has them.
     pub markers: Option<BTreeMap<String, Marker>>,
     /// Whether reads come back with an answer too few.
@@ -176,6 +178,18 @@ impl<V: Send + Sync + 'static> CacheStore<V> for Link<V> {
 }
 
 #[async_trait]
+impl<V: Send + Sync + 'static> CatalogStore for Link<V> {
+    async fn announce(&self, entry: CatalogEntry, ttl: Duration) -> Result<(), Error> {
+        self.store.announce(entry, ttl).await
+    }
+
+    async fn catalog_entries(&self) -> Result<Vec<CatalogEntry>, Error> {
+        let health = self.state().catalog;
+        through(health, self.store.catalog_entries()).await?
+    }
+}
+
+#[async_trait]
 impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
     fn capabilities(&self) -> Capabilities {
         self.state().capabilities.unwrap_or(self.store.capabilities())
@@ -190,7 +204,7 @@ impl<V: Send + Sync + 'static> DistributedCache<V> for Link<V> {
     }
 
     fn catalog(&self) -> Option<&dyn CatalogStore> {
-        DistributedCache::<V>::catalog(&self.store)
+        Some(self)
     }
 
     fn records(&self) -> Option<&dyn RecordStore<V>> {

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, io};
 
-use cocache_api::{CacheStore, Capabilities};
-use cocache_core::{ErrorKind, WriteOutcome, transaction};
+use cocache_api::{CacheStore, CacheValue, Capabilities, TtlAt};
+use cocache_core::{CoherentCache, ErrorKind, WriteOutcome, transaction};
 
 use crate::{
     link::{DOWN, Health, State},
-    world::{NEW, OLD, World, pass},
+    world::{NEW, OLD, World, ms, pass},
 };
 
 #[tokio::test(start_paused = true)]
@@ -132,4 +132,100 @@ async fn a_scope_with_a_carried_task_does_not_go_on_evicting_what_is_set_later()
     peer.set(&1, NEW).await.unwrap();
     pass(100_000).await;
     assert_eq!(peer.get(&1).await.unwrap().as_deref(), Some(&NEW));
+}
+
+/// As a checkout does that empties the cart, and then finds that the card is declined.
+async fn evict_in_a_scope_that_fails(cache: &CoherentCache<u32, u32>) {
+    let declined = transaction(async {
+        cache.evict(&1).await.unwrap();
+        Err::<(), _>(io::Error::other("declined"))
+    });
+    declined.await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_fails_takes_nothing_that_is_set_after_its_fence() {
+    for is_set_before in [true, false] {
+        let world = World::new();
+        let (failing, peer) =
+            (world.sourceless_instance(|it| it).await, world.sourceless_instance(|it| it).await);
+        if is_set_before {
+            peer.set(&2, OLD).await.unwrap();
+            pass(1).await;
+        }
+        evict_in_a_scope_that_fails(&failing).await;
+        pass(11_000).await;
+        peer.set(&1, NEW).await.unwrap();
+        pass(100_000).await;
+        assert_eq!((peer.read(1).await, failing.stats().delayed_evictions), (NEW, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_fences_its_last_eviction_comes_when_a_fence_would_end() {
+    let cache = CoherentCache::<u32, u32>::builder("row").build().await.unwrap();
+    cache.set(&1, OLD).await.unwrap();
+    evict_in_a_scope_that_fails(&cache).await;
+    for (set_after, is_kept) in [(9000, false), (0, true)] {
+        pass(set_after).await;
+        cache.set(&1, NEW).await.unwrap();
+        pass(30_000).await;
+        assert_eq!(cache.get(&1).await.unwrap().is_some(), is_kept);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_closes_after_such_a_scope_leaves_what_was_set() {
+    let world = World::new();
+    let (failing, peer) =
+        (world.sourceless_instance(|it| it).await, world.sourceless_instance(|it| it).await);
+    evict_in_a_scope_that_fails(&failing).await;
+    pass(11_000).await;
+    peer.set(&1, NEW).await.unwrap();
+    pass(1).await;
+    failing.close().await.unwrap();
+    assert_eq!(peer.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_is_set_by_hand_does_not_outlast_a_commit_in_doubt() {
+    for (is_fenced_write, late_by) in [(false, 5000), (true, 15_000)] {
+        let cache = World::new().sourceless_instance(|it| it).await;
+        cache.set(&1, OLD).await.unwrap();
+        if is_fenced_write {
+            cache.update(&1, async { Err::<(), _>("timed out") }).await.unwrap_err();
+        } else {
+            evict_in_a_scope_that_fails(&cache).await;
+        }
+        pass(late_by).await;
+        assert_eq!(cache.set(&1, OLD).await.unwrap(), WriteOutcome::Queued);
+        pass(late_by).await;
+        assert_eq!(cache.get(&1).await.unwrap(), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_evictions_after_a_scope_go_on_if_another_instance_loads_the_cache() {
+    let world = World::new();
+    let (failing, reader) = (world.sourceless_instance(|it| it).await, world.instance().await);
+    failing.set(&1, OLD).await.unwrap();
+    pass(1).await;
+    evict_in_a_scope_that_fails(&failing).await;
+    pass(12_000).await;
+    assert_eq!(reader.read(1).await, OLD);
+    world.commit(1, NEW);
+    pass(12_000).await;
+    assert_eq!(reader.read(1).await, NEW);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_without_time_still_evicts_for_a_commit_in_doubt() {
+    let world = World::new();
+    let failing = world.sourceless_instance(|it| it.close_timeout(ms(0))).await;
+    evict_in_a_scope_that_fails(&failing).await;
+    pass(11_000).await;
+    world.store.set("cocache:row:1", CacheValue::new(Some(OLD), TtlAt::FOREVER)).await.unwrap();
+    failing.link.state().catalog = Health::Slow(ms(100));
+    failing.close().await.unwrap();
+    assert_eq!(world.shared(1).await, None);
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use cocache_api::{CatalogEntry, DistributedCache};
+use cocache_api::{CacheUse, CatalogEntry, DistributedCache};
 use cocache_core::{CacheRegistry, Error, ErrorKind, RegisteredCache, Tag, Tags, WriteOutcome};
 use futures_util::future::join_all;
 use tokio::{
@@ -140,8 +140,7 @@ impl Targets {
                 rule::Target::Tags(_) => true,
             })
         };
-        let is_derived =
-            |entry: &&CatalogEntry| matches!(entry, CatalogEntry::Derived(name) if is_stale(name));
+        let is_derived = |entry: &&CatalogEntry| matches!(entry, CatalogEntry::Use { name, what: CacheUse::Derives, .. } if is_stale(name));
         let most_levels = |catalog: Vec<_>| catalog.iter().filter(is_derived).count() + 2;
         levels < LEAST_PASSES_WITH_CLEARS
             || self.catalog().await.is_none_or(|catalog| levels < most_levels(catalog))

@@ -6,7 +6,7 @@ use std::{
 };
 
 use cocache_core::CoherentCache;
-use testbed::{Proxy, RedisServer};
+use testbed::{Proxy, RedisServer, eventually};
 
 use crate::{cache, connect, named, until_copied};
 
@@ -65,9 +65,14 @@ async fn a_change_takes_one_and_a_fenced_write_two() {
     assert_eq!(meter.round_trips(names.evict_many(&[1, 2, 3])).await, 1);
     assert_eq!(meter.round_trips(names.set(&1, String::new())).await, 1);
     assert_eq!(meter.round_trips(names.update(&1, named(1))).await, 2);
-    let save = async { io::Result::Ok(String::new()) };
-    assert_eq!(meter.round_trips(names.write_through(&1, save)).await, 2);
-    assert_eq!(meter.server.calls("publish"), 9);
+    // The first of these tells the catalog, in the background.
+    let save = async || names.write_through(&1, async { io::Result::Ok(String::new()) }).await;
+    save().await.unwrap();
+    let catalog = || meter.server.query::<Vec<String>>(&["ZRANGE", "cocache::catalog", "0", "-1"]);
+    eventually("it has", async || catalog().concat().contains("writes_through")).await;
+    names.evict(&1).await.unwrap();
+    assert_eq!(meter.round_trips(save()).await, 2);
+    assert_eq!(meter.server.calls("publish"), 12);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use cocache_core::{
 };
 use cocache_redis::{Codec, CodecExt, Json, Unchecked};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use testbed::eventually;
+use testbed::{eventually, within};
 
 use crate::{cache, named, start};
 
@@ -105,6 +105,8 @@ fn a_field_that_a_trailer_does_not_name_is_missing() {
         email: Option<String>,
     }
     assert_eq!(diff::<Sparser>(&Sparse::default()), MISSING);
+    let stamped = (Flat { inner: Old::default() }, Old::default());
+    assert!(diff::<(Flat<Old>, Sparse)>(&stamped).has_missing, "a stamp is a trailer too");
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -252,6 +254,33 @@ async fn a_cache_that_cannot_load_keeps_an_entry_without_a_trailer() {
     let users = cache::<Sparse>(&redis).build().await.unwrap();
     let load = || async { io::Result::Ok(Some(Sparse { id: 1, nick: None, banned: true })) };
     assert!(users.get_with(&1, load).await.unwrap().unwrap().banned, "a loader knows better");
+}
+
+#[tokio::test]
+async fn a_cache_that_cannot_load_misses_what_was_set_before_its_type_had_a_field() {
+    let (server, redis) = start().await;
+    let old = cache::<Vec<Old>>(&redis).build().await.unwrap();
+    old.set(&1, vec![Old::default()]).await.unwrap();
+    assert_eq!(server.query::<String>(&["GET", "cocache:user:1"]), r#"[{"id":0,"nick":null}] "#);
+    assert_eq!(*old.get(&1).await.unwrap().unwrap(), [Old::default()]);
+
+    let new = cache::<Vec<Sparse>>(&redis).build().await.unwrap();
+    assert_eq!(new.get(&1).await.unwrap(), None);
+    new.set(&1, vec![Sparse::default()]).await.unwrap();
+    assert_eq!(*new.get(&1).await.unwrap().unwrap(), [Sparse::default()]);
+}
+
+#[tokio::test]
+async fn a_copy_that_may_lack_a_field_goes_when_another_instance_first_loads_its_cache() {
+    let (server, redis) = start().await;
+    server.run(&["SET", "cocache:user:1", r#"{"id":1,"nick":null}"#]);
+    let reader = cache::<Sparse>(&redis).build().await.unwrap();
+    assert!(reader.get(&1).await.unwrap().is_some());
+
+    let loader = cache::<Old>(&crate::connect(server.url()).await).build().await.unwrap();
+    loader.get_with(&2, async || io::Result::Ok(None)).await.unwrap();
+    let is_miss = async || reader.get(&1).await.unwrap().is_none();
+    within(Duration::from_secs(20), "it is a miss before the catalog's renewal", is_miss).await;
 }
 
 #[tokio::test]

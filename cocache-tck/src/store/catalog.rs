@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use cocache_api::{CacheDescription, CatalogEntry, CatalogStore, KeyLayout};
+use cocache_api::{CacheDescription, CacheUse, CatalogEntry, CatalogStore, KeyLayout};
 
 use super::Stores;
 use crate::harness::{HOUR, Store};
@@ -8,14 +8,14 @@ use crate::harness::{HOUR, Store};
 pub(super) async fn an_announcement_is_listed_until_it_expires(s: &Stores) {
     let cache = |keys| CatalogEntry::Cache(CacheDescription::new(&s.key, &*s.prefix, keys));
     let pair = KeyLayout::tuple(&["user", "team"], [KeyLayout::default(), KeyLayout::default()]);
-    let kept = [
+    let mut kept = vec![
         cache(KeyLayout::default()),
         cache(pair),
         CatalogEntry::TagKind(s.key("\"a\"")),
-        CatalogEntry::Derived(s.key("page")),
-        CatalogEntry::Loads { name: s.key("page"), prefix: s.prefix.clone() },
         CatalogEntry::Off(Some(s.key("page"))),
     ];
+    let page = CacheDescription::new(s.key("page"), &*s.prefix, KeyLayout::default());
+    kept.extend(CacheUse::ALL.map(|what| page.entry(what)));
     let expired = cache(KeyLayout::with_parts(1));
     for entry in kept.iter().chain([&expired]) {
         catalog(&s.a).announce(entry.clone(), Duration::from_millis(1)).await.expect("announce");
