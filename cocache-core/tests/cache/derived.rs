@@ -559,7 +559,7 @@ async fn a_write_through_that_reads_a_row_caches_nothing_unless_that_read_is_unt
         (false, true)
     );
     process.rows.set(&1, NEW).await.unwrap();
-    assert_eq!(labels.find(1).await.unwrap(), Some(NEW));
+    assert_eq!((process.pages.read(1).await, labels.find(1).await.unwrap()), (NEW, Some(NEW)));
 }
 
 #[tokio::test(start_paused = true)]
